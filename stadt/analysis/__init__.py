@@ -1,0 +1,1 @@
+"""Questions about typed IR. Nothing here changes it."""

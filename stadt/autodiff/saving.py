@@ -1,0 +1,172 @@
+"""Gives the reverse pass the forward values that it still uses.
+
+A cheap value is computed again. Any other goes on the stack of its block if that is inside a loop,
+and otherwise is yielded out of its branch.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from stadt import rules
+from stadt.analysis.aliases import Aliases
+from stadt.ir import types
+from stadt.ir.nodes import NONE, UNDEFINED, Block, Call, Effect, Function, If, Loop, Operation, Pullback, Value, constant
+from stadt.ir.pruning import prune
+from stadt.ir.traverse import blocks_of, definitions, operands_of, rename, walk, with_blocks, with_operands
+from stadt.ir.types import Instance, Record, Scalar
+from stadt.rules.kinds import Constant
+from stadt.runtime.shadows import new_stack, pop, push, replay, reversed_range
+
+_SHAPE_QUERIES = (np.shape, np.size, len)
+_CHEAP = (operator.add, operator.sub, operator.mul, operator.neg, operator.truediv, float)
+
+
+class _Saver:
+    def __init__(self, function: Function, outlives: bool) -> None:
+        self.aliases, self.outlives = Aliases(function), outlives
+        self.definitions = definitions(function.body)
+        self.home: dict[Value, int] = {}  # for forward values inside regions
+        self.parent: dict[int, int | None] = {}
+        self.repeated: set[int] = set()
+        self.replacement: dict[Value, Value] = {}
+        self.recomputed: defaultdict[int, list[Operation]] = defaultdict(list)
+        self.saved: defaultdict[int, list[Value]] = defaultdict(list)
+        self.exported: defaultdict[int, list[tuple[Value, Value]]] = defaultdict(list)
+        self.measured: defaultdict[int, list[Call]] = defaultdict(list)
+        self.items: dict[int, Value] = {}
+        self.stacks: dict[int, tuple[Value, Value]] = {}
+        self.free: dict[Value, bool] = {}
+        self.moved: set[Operation] = set()
+        self._index(function.body, None, False)
+        self.mirrors = [(op, block) for op in walk(function.body.operations) for block in blocks_of(op) if block.mirrors is not None]
+        for operation, block in self.mirrors:
+            steps = self.definitions.get(operation.iterable) if isinstance(operation, Loop) and operation.iterable else None
+            if steps is not None and steps.function is reversed_range and block.mirrors in self.items:
+                self.replacement[self.items[block.mirrors]] = block.parameters[0]
+
+    def _index(self, block: Block, tag: int | None, repeated: bool) -> None:
+        for operation in block.operations:
+            if tag is not None:
+                self.home.update(dict.fromkeys(operation.results, tag))
+            for inner in blocks_of(operation):
+                if inner.mirrors is None and not isinstance(operation, Pullback):
+                    self.parent[inner.tag] = tag
+                    self.home.update(dict.fromkeys(inner.parameters, inner.tag))
+                    if isinstance(operation, Loop):
+                        self.items[inner.tag] = inner.parameters[0]
+                    if repeated or isinstance(operation, Loop):
+                        self.repeated.add(inner.tag)
+                    self._index(inner, inner.tag, inner.tag in self.repeated)
+
+    def _is_cheap(self, call: Call) -> bool:
+        if call.effect is Effect.VIEW or call.function in _SHAPE_QUERIES and call.effect is Effect.PURE:
+            return True
+        if call.effect is not Effect.PURE or not isinstance(call.result.type, Scalar):
+            return False
+        if call.function is operator.getitem:
+            sources = call.arguments
+            return not any(self.aliases.may_change(v) or (self.outlives and self.aliases.outlives(v)) for v in sources)
+        is_simple = call.function in _CHEAP or isinstance(rules.primitive_for(call.function), Constant) or not types.is_inexact(call.result.type)
+        return is_simple and all(isinstance(types.widen(value.type), Scalar) for value in call.arguments)
+
+    def _is_structure(self, call: Call) -> bool:
+        """Tuples, slices and ranges are saved as their parts, which keeps stacks flat."""
+        is_record = call.effect is Effect.BUILD and isinstance(call.result.type, Record)
+        return is_record or (call.effect is Effect.PURE and call.function is range)
+
+    def _is_free(self, value: Value) -> bool:
+        """Whether `value` can be had again without saving anything more in its block."""
+        if value not in self.free:
+            call, tag = self.definitions.get(value), self.home[value]
+            simple = call is not None and tag in self.repeated and (self._is_cheap(call) or self._is_structure(call))
+            inputs = call.arguments if call else ()
+            self.free[value] = value in self.replacement or (simple and all(self.home.get(v) != tag or self._is_free(v) for v in inputs))
+        return self.free[value]
+
+    def obtain(self, value: Value) -> Value:
+        if value not in self.home:
+            return value
+        if value not in self.replacement:
+            tag, call, again = self.home[value], self.definitions.get(value), Value(value.type, value.name)
+            if tag not in self.repeated:
+                self.exported[tag].append((value, again))
+                if (parent := self.parent[tag]) is not None:
+                    self.home[again] = parent
+                again = self.obtain(again)
+            elif call is not None and (self._is_free(value) or self._is_structure(call)):
+                arguments = tuple(map(self.obtain, call.arguments))
+                self.recomputed[tag].append(replace(call, results=(again,), arguments=arguments))
+            else:
+                self.saved[tag].append(value)
+            self.replacement[value] = again
+        return self.replacement[value]
+
+    def _measure_early(self, operation: Operation) -> bool:
+        """Ask for a shape in the forward pass, so that the array itself need not be saved."""
+        if not (isinstance(operation, Call) and operation.function in _SHAPE_QUERIES and len(operation.arguments) == 1):
+            return False
+        [array] = operation.arguments
+        if array not in self.home or self._is_free(array):
+            return False
+        self.measured[self.home[array]].append(operation)
+        self.home[operation.result], self.free[operation.result] = self.home[array], False
+        return True
+
+    def plan(self) -> None:
+        self.moved = {op for _, block in self.mirrors for op in block.operations if self._measure_early(op)}
+        for _, block in self.mirrors:
+            for operation in block.operations:
+                for value in () if operation in self.moved else operands_of(operation):
+                    self.obtain(value)
+            for value in block.yields:
+                self.obtain(value)
+        for tag in self.saved:
+            stack = Value(Instance(list), "saved")
+            self.stacks[tag] = stack, Value(Instance(list), "unread") if self.outlives else stack
+
+    def _rebuild_block(self, block: Block) -> Block:
+        operations = [self.rebuild(operation) for operation in block.operations if operation not in self.moved]
+        where = operations[-1].location if operations else None
+        if block.mirrors is None:
+            operations += self.measured[block.tag]
+            if block.tag in self.stacks:
+                arguments = (self.stacks[block.tag][0], *self.saved[block.tag])
+                operations.append(Call((Value(NONE.type),), constant(push), arguments, (), Effect.MOVE, where))
+            return replace(block, operations=tuple(operations))
+        tag = block.mirrors
+        operations = [*self.recomputed[tag], *(with_operands(operation, self.replacement) for operation in operations)]
+        if tag in self.stacks:
+            results = rename(self.saved[tag], self.replacement)
+            operations.insert(0, Call(results, constant(pop), (self.stacks[tag][1],), (), Effect.MOVE, operations[0].location if operations else None))
+        return replace(block, operations=tuple(operations), yields=rename(block.yields, self.replacement))
+
+    def rebuild(self, operation: Operation) -> Operation:
+        operation = with_blocks(operation, self._rebuild_block)
+        if isinstance(operation, Pullback):
+            copies = [Call((copy,), constant(replay), (stack,), (), Effect.MOVE) for stack, copy in self.stacks.values()]
+            return replace(operation, body=replace(operation.body, operations=(*copies, *operation.body.operations)))
+        if not isinstance(operation, If):
+            return operation
+        first, second = self.exported[operation.then.tag], self.exported[operation.otherwise.tag]
+        then = (*operation.then.yields, *(value for value, _ in first), *[UNDEFINED] * len(second))
+        otherwise = (*operation.otherwise.yields, *[UNDEFINED] * len(first), *(value for value, _ in second))
+        return replace(
+            operation,
+            results=(*operation.results, *(outside for _, outside in (*first, *second))),
+            then=replace(operation.then, yields=then),
+            otherwise=replace(operation.otherwise, yields=otherwise),
+        )
+
+
+def save_values(function: Function, outlives: bool) -> Function:
+    """With `outlives`, the pullback runs after the function has returned, and may run many times."""
+    saver = _Saver(function, outlives)
+    saver.plan()
+    stacks = [Call((stack,), constant(new_stack), (), (), Effect.MOVE) for stack, _ in saver.stacks.values()]
+    operations = (*stacks, *map(saver.rebuild, function.body.operations))
+    return prune(replace(function, body=replace(function.body, operations=operations)))

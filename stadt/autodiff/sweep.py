@@ -1,0 +1,246 @@
+"""What both modes do as they copy the user's program: find shadows, and tell the ledger what is active.
+
+An array's derivative follows its memory if that memory may be written. Its shadow then mirrors it:
+a view's shadow is the same view of its base's, and a merge of arrays merges their shadows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stadt.analysis.activity import ALWAYS, Activity, Sources, operands
+from stadt.analysis.aliases import Aliases, may_be_array
+from stadt.ir import types
+from stadt.ir.nodes import Block, Call, Effect, Function, If, Loop, Operation, Value, constant
+from stadt.ir.traverse import calls_in, definitions, merges
+from stadt.ir.types import UNKNOWN, Array, Instance, Record, Scalar, Type
+from stadt.runtime import traps
+from stadt.runtime.ledger import Ledger
+from stadt.runtime.shadows import cast
+from stadt.specialise.builder import Scope, Virtual
+from stadt.specialise.loops import Outlined
+from stadt.specialise.specialiser import Options, Specialiser
+
+
+def builder_for(function: Function) -> Specialiser:
+    """A specialiser that knows the tuples and operations that `function` already has."""
+    s = Specialiser(Options(), trusted=True)
+    s.definitions = definitions(function.body)
+    for value, call in s.definitions.items():
+        if call.effect is Effect.BUILD and isinstance(value.type, Record):
+            s.virtuals[value] = Virtual(call.function, s.scope, list(call.arguments), is_real=True)
+    return s
+
+
+def derivative_type(type_: Type) -> Type:
+    if not isinstance(type_, Scalar):
+        return type_
+    dtype = types.dtype_of(type_)
+    weak = {np.dtype(float): [float], np.dtype(complex): [complex]}.get(dtype, [])
+    return types.scalar(dtype.type, *weak)
+
+
+def named_after(derivative: Value, value: Value) -> Value:
+    if value.name and derivative.name is None and not derivative.is_constant:
+        derivative.name = f"d{value.name}"
+    return derivative
+
+
+def is_complex(value: Value) -> bool:
+    return "c" in types.kinds_of(value.type)
+
+
+class Sweep:
+    """Copies a function's operations in order. A mode overrides `call`, `define` and `merging`."""
+
+    def __init__(self, function: Function, seeds: Collection[Value], private: Collection[Value], dispatched: bool) -> None:
+        self.aliases = Aliases(function, private)
+        self.activity = Activity(function, self.aliases, seeds, dispatched)
+        self.dispatched = dispatched
+        self.s = builder_for(function)
+        self.s.location = function.location
+        self.ledger = Value(Instance(Ledger), "ledger")
+        self.shadows: dict[Value, Value] = {}
+        self.scope_of = {function.body.tag: self.s.scope}  # the blocks that are open
+        self.defined: set[Value] = set()
+        self.marked_groups: set[Value] | None = None  # inside a loop whose writes were announced before it
+
+    def escapes(self, value: Value) -> bool:
+        return value in self.aliases.escaping or (self.dispatched and value in self.aliases.returned)
+
+    def is_in_ledger(self, value: Value) -> bool:
+        """Whether the ledger holds the shadow of `value`, which is not a view."""
+        if not self.activity.is_memory(value):
+            return self.activity.is_ever_active(value) and (value in self.aliases.fetched or self.escapes(value))
+        group = self.aliases.group(value)
+        seen = self.aliases.outliving if self.dispatched else self.aliases.shared
+        return self.activity.is_ever_active(value) and (group in seen or group in self.aliases.uncertain)
+
+    def has_memory_shadow(self, value: Value) -> bool:
+        return isinstance(value.type, Array) and self.activity.is_memory(value) and self.activity.is_ever_active(value)
+
+    def _is_visible(self, value: Value) -> bool:
+        return value in self.defined and self.aliases.order.home[value] in self.scope_of
+
+    def look_up(self, value: Value, sources: Sources) -> Value:
+        """The ledger's shadow of `value`. With `sources`, the ledger also learns that it is active."""
+        certain = ALWAYS in sources or not all(map(self._is_visible, sources))
+        arguments = [self.ledger, value, *(() if certain else sorted(sources, key=lambda v: v.name or ""))]
+        type_ = value.type if may_be_array(value) else Array(types.dtype_of(value.type), ()) if isinstance(value.type, Scalar) and len({np.dtype(c) for c in value.type.classes}) == 1 else UNKNOWN
+        return named_after(self.s.emit(Ledger.activate if sources else Ledger.shadow, arguments, Effect.MOVE, type_), value)
+
+    def ledger_shadow(self, value: Value) -> Value:
+        """Look up a value as it is defined."""
+        sources = frozenset() if value in self.aliases.fetched else self.activity.made_from(value)
+        if self.marked_groups and self.aliases.group(value) in self.marked_groups:
+            sources = frozenset({ALWAYS})
+        return self.look_up(value, sources)
+
+    def shadow_of(self, value: Value) -> Value:
+        if value in self.shadows:
+            return self.shadows[value]
+        view = self.aliases.view_of(value)
+        assert view is not None
+        arguments = [self.shadow_of(view.arguments[0]), *view.positional[1:]]
+        return self.s.emit(view.callee, arguments, Effect.VIEW, value.type, view.named)
+
+    def zeros_like(self, value: Value) -> Value:
+        if not isinstance(value.type, Array):
+            return constant(min(derivative_type(types.widen(value.type)).classes, key=lambda c: issubclass(c, np.generic))(0))  # type: ignore[union-attr]
+        dtype = [] if value.type.dtype == np.dtype(float) else [constant(value.type.dtype)]
+        return self.s.emit(np.zeros, [self.s.apply(np.shape, value), *dtype], Effect.PURE, value.type)
+
+    def conform(self, derivative: Value, value: Value) -> Value:
+        """`derivative`, with exactly the type that merges expect for the derivative of `value`."""
+        wanted, found = derivative_type(types.widen(value.type)), types.widen(derivative.type)
+        if isinstance(wanted, Scalar):
+            if isinstance(found, Scalar) and found.classes <= wanted.classes:
+                return derivative
+            dtype = types.dtype_of(wanted)
+            return self.s.emit(cast, [derivative, constant(dtype)], Effect.PURE, types.scalar(dtype.type))
+        if not isinstance(wanted, Array) or (isinstance(found, Array) and found.dtype == wanted.dtype):
+            return derivative
+        result = self.s.emit(cast, [derivative, constant(wanted.dtype)], Effect.PURE, wanted if wanted.shape else types.scalar(wanted.dtype.type))
+        return result if wanted.shape else self.s.emit(np.array, [result], Effect.PURE, wanted)
+
+    def real_if_needed(self, derivative: Value, value: Value) -> Value:
+        if not types.is_numeric(derivative.type):
+            return self.conform(derivative, value)
+        return self.s.apply(np.real, derivative) if is_complex(derivative) and types.is_numeric(value.type) and not is_complex(value) else derivative
+
+    def rule(self, function: Any, args: Sequence[Value], keywords: dict[str, Value] | None = None) -> Value:
+        result = self.s.inline_rule(function, args, keywords or {})
+        assert result is not None
+        return result
+
+    def is_dispatched(self, call: Call) -> bool:
+        return call.effect is Effect.UNKNOWN and (self.activity.uses_ledger or isinstance(call.function, Outlined))
+
+    def dispatch(self, call: Call, *extra_results: Value) -> None:
+        is_attempt = call.function is traps.attempt
+        arguments = (self.ledger, *(() if is_attempt else (call.callee,)), *call.arguments)
+        callee = constant(Ledger.attempt if is_attempt else Ledger.call)
+        self.s.append(replace(call, results=(call.result, *extra_results), callee=callee, arguments=arguments))
+
+    def is_active_write(self, call: Call) -> bool:
+        return call.effect is Effect.WRITE and self.has_memory_shadow(call.arguments[0])
+
+    def _activating(self, call: Call) -> Sources:
+        """What a write makes a ledger's array depend on."""
+        if not (self.is_active_write(call) and self.is_in_ledger(call.arguments[0])):
+            return frozenset()
+        return self.activity.sources(operands(call)[0], call)
+
+    def announce(self, write: Call) -> None:
+        if self.marked_groups is None and (sources := self._activating(write)):
+            self.look_up(self.aliases.root(write.arguments[0]), sources)
+
+    @contextmanager
+    def _announcing_first(self, loop: Loop) -> Iterator[None]:
+        """Keep the ledger out of a loop in which nothing could ask it anything."""
+        calls = list(calls_in([loop]))
+        if self.marked_groups is not None or any(call.effect is Effect.UNKNOWN for call in calls):
+            yield
+            return
+        groups = self.marked_groups = {self.aliases.group(call.arguments[0]) for call in calls if self._activating(call)}
+        for value in list(self.shadows):
+            if self.aliases.group(value) in groups and self._is_visible(value):
+                self.look_up(value, frozenset({ALWAYS}))
+        yield
+        self.marked_groups = None
+
+    def call(self, call: Call) -> None:
+        raise NotImplementedError
+
+    def define(self, value: Value) -> None:
+        """Called once `value` exists."""
+        raise NotImplementedError
+
+    def merging(self, value: Value) -> bool:
+        """Whether a merge carries something beside `value`."""
+        raise NotImplementedError
+
+    def companion(self, arrival: Value, merged: Value) -> Value:
+        """What is carried beside `arrival`."""
+        raise NotImplementedError
+
+    def accompany(self, merged: Value) -> Value:
+        """A new value to stand beside `merged`."""
+        raise NotImplementedError
+
+    def finish_loop(self, loop: Loop) -> Loop:
+        return loop
+
+    def introduce(self, values: Iterable[Value]) -> None:
+        for value in values:
+            self.defined.add(value)
+            if not (value.is_constant or value.is_undefined):
+                self.define(value)
+
+    def copy_operations(self, operations: Iterable[Operation]) -> None:
+        for operation in operations:
+            self.s.location = operation.location
+            if isinstance(operation, Call):
+                self.call(operation)
+            elif isinstance(operation, Loop):
+                with self._announcing_first(operation):
+                    self._copy_loop(operation)
+            else:
+                assert isinstance(operation, If)
+                self._copy_if(operation)
+            self.s.location = operation.location
+            self.s.scope.raised = False  # what follows a raise was typed already, and is kept as it is
+            self.introduce(operation.results)
+
+    def _copy_block(self, block: Block, merged: list[tuple[Value, Value]], parameters: Sequence[Value] = ()) -> Block:
+        with self.s.inside(Scope()) as scope:
+            self.scope_of[block.tag] = scope
+            self.introduce(block.parameters)
+            self.copy_operations(block.operations)
+            companions = [self.companion(arrival, value) for value, arrival in merged]
+            del self.scope_of[block.tag]
+        yields = (*block.yields, *companions)
+        return replace(block, parameters=(*block.parameters, *parameters), operations=tuple(scope.operations), yields=yields)
+
+    def _copy_if(self, region: If) -> None:
+        merged = [(value, arrivals) for value, arrivals in merges(region) if self.merging(value)]
+        then, otherwise = (
+            self._copy_block(block, [(value, arrivals[k]) for value, arrivals in merged])
+            for k, block in enumerate((region.then, region.otherwise))
+        )
+        results = (*region.results, *(self.accompany(value) for value, _ in merged))
+        self.s.append(replace(region, results=results, then=then, otherwise=otherwise))
+
+    def _copy_loop(self, loop: Loop) -> None:
+        slots = zip(loop.body.parameters[1:], loop.initial, loop.body.yields[1:], loop.results)
+        merged = [slot for slot in slots if self.merging(slot[0])]
+        initial = [self.companion(start, parameter) for parameter, start, _, _ in merged]
+        parameters = [self.accompany(parameter) for parameter, _, _, _ in merged]
+        body = self._copy_block(loop.body, [(parameter, end) for parameter, _, end, _ in merged], parameters)
+        results = (*loop.results, *(self.accompany(result) for _, _, _, result in merged))
+        self.s.append(self.finish_loop(replace(loop, results=results, initial=(*loop.initial, *initial), body=body)))

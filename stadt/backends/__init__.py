@@ -1,0 +1,1 @@
+"""From optimised IR to something that runs."""

@@ -1,0 +1,2 @@
+def with_kernels(f, e):
+    return f

@@ -1,0 +1,1 @@
+"""Compiling, dispatching and caching."""

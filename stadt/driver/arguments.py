@@ -1,0 +1,151 @@
+"""Prepares a call's arguments: which are differentiated, their leaves, and copies that protect them.
+
+An outer derivative compiles these functions like any others. Those that only look at their arguments
+or move references say so, and run as they are.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from stadt.errors import Location, StadtError
+from stadt.rules.references import LOOKUPS, MOVERS
+from stadt.runtime.structure import FIXED, LEAF, Skeleton, flatten, leaf_count, unflatten
+
+Wrt = int | str | tuple[int | str, ...]
+_F = TypeVar("_F", bound=Callable[..., Any])
+_FLOATS = frozenset({float, np.float64, np.float32, complex})
+
+
+def moves(function: _F) -> _F:
+    MOVERS.add(function)
+    return function
+
+
+def observes(function: _F) -> _F:
+    LOOKUPS.add(function)
+    return function
+
+
+def location_of(function: Any) -> Location | None:
+    for _ in range(8):
+        if code := getattr(function, "__code__", None):
+            return Location(code.co_filename, code.co_firstlineno, code.co_name)
+        function = getattr(function, "func", None) or getattr(function, "__wrapped__", None) or type(function).__call__
+    return None
+
+
+def check_wrt(wrt: Any) -> None:
+    parts = wrt if isinstance(wrt, tuple) else (wrt,)
+    if not all(isinstance(part, (int, np.integer, str)) and not isinstance(part, bool) for part in parts):
+        raise StadtError(f"wrt={wrt!r} is not understood", "Give a position, a parameter's name, or a tuple of them.")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the differentiated arguments stand among a call's positional and then keyword values."""
+
+    positions: tuple[int, ...]
+    defaults: dict[str, Any]  # differentiated parameters that the caller left out
+
+
+def place(function: Any, wrt: Wrt, count: int, keywords: Sequence[str]) -> Placement:
+    parts = wrt if isinstance(wrt, tuple) else (wrt,)
+    if all(not isinstance(part, str) and -count <= part < count for part in parts):
+        return Placement(tuple(int(part) % count for part in parts), {})
+    is_readable = location_of(function) is not None
+    parameters = inspect.signature(function).parameters if is_readable else {}
+    by_position = [name for name, p in parameters.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    positions, defaults = [], {}
+    for part in parts:
+        name = part if isinstance(part, str) else by_position[part] if count <= part < len(by_position) else None
+        if not isinstance(part, str) and -count <= part < count:
+            positions.append(int(part) % count)
+        elif name in by_position[:count]:
+            positions.append(by_position.index(name))
+        elif name in keywords:
+            positions.append(count + keywords.index(name))
+        elif name in parameters and parameters[name].default is not inspect.Parameter.empty:
+            defaults[name] = parameters[name].default
+            positions.append(count + len(keywords) + list(defaults).index(name))
+        else:
+            raise StadtError(
+                f"wrt={part!r} names no argument of this call",
+                f"It has {count} positional argument(s), and the parameters are: {', '.join(parameters)}.",
+                location_of(function),
+            )
+    return Placement(tuple(positions), defaults)
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
+
+
+def _as_typed(value: Any) -> Any:
+    """People write 3 for 3.0."""
+    if _is_integer(value):
+        return float(value) if isinstance(value, int) else np.float64(value)
+    if type(value) is np.ndarray and value.dtype.kind in "iu":
+        return value.astype(np.float64)
+    if type(value) in (list, tuple) and all(_is_integer(item) or isinstance(item, (float, complex, np.inexact)) for item in value):
+        return type(value)(map(_as_typed, value))
+    return value
+
+
+@dataclass(frozen=True)
+class Trees:
+    """The differentiated arguments, taken apart."""
+
+    positions: tuple[int, ...]  # without repeats
+    skeletons: tuple[Skeleton, ...]
+    leaves: list[Any]
+    fixed: list[Any]
+
+
+@moves
+def take_apart(values: Sequence[Any], positions: tuple[int, ...], strict: bool = True) -> Trees:
+    distinct, skeletons, leaves, fixed = tuple(dict.fromkeys(positions)), [], [], []
+    for position in distinct:
+        value = values[position]
+        if type(value) in _FLOATS or (type(value) is np.ndarray and value.dtype.kind == "f"):
+            skeletons.append(LEAF)
+            leaves.append(value)
+            continue
+        skeleton, more_leaves, more_fixed = flatten(_as_typed(value))
+        if strict and skeleton == FIXED:
+            kind = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
+            raise StadtError(
+                f"argument {position} is {kind}, which has no derivative",
+                "Pass floats, arrays or containers of them, or choose another argument with wrt=.",
+            )
+        skeletons.append(skeleton)
+        leaves += more_leaves
+        fixed += more_fixed
+    return Trees(distinct, tuple(skeletons), leaves, fixed)
+
+
+@moves
+def put_together(trees: Trees, leaves: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    """`values`, with each differentiated argument rebuilt around new leaves."""
+    result, remaining, fixed = list(values), iter(leaves), iter(trees.fixed)
+    for position, skeleton in zip(trees.positions, trees.skeletons):
+        result[position] = unflatten(skeleton, remaining, fixed)
+    return result
+
+
+@moves
+def mirrored(trees: Trees, leaves: Sequence[Any], positions: tuple[int, ...], as_tuple: bool) -> Any:
+    """Gradients, in the structure of their arguments."""
+    if len(leaves) == len(positions) and all(skeleton is LEAF for skeleton in trees.skeletons):
+        return tuple(leaves) if as_tuple else leaves[0]
+    spans, start = {}, 0
+    for position, skeleton in zip(trees.positions, trees.skeletons):
+        spans[position] = skeleton, leaves[start : start + leaf_count(skeleton)]
+        start += leaf_count(skeleton)
+    gradients = tuple(unflatten(*spans[position]) for position in positions)
+    return gradients if as_tuple else gradients[0]

@@ -1,0 +1,70 @@
+"""The pipeline from typed IR to a function that runs. Entry points and dispatched calls share it."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from stadt.autodiff.saving import save_values
+from stadt.backends.native.partition import with_kernels
+from stadt.backends.python.emitter import emit
+from stadt.driver.settings import Settings
+from stadt.errors import Location
+from stadt.ir.nodes import Block, Function, Value
+from stadt.ir.pruning import prune
+from stadt.ir.traverse import use_counts
+from stadt.ir.verifier import verify
+from stadt.passes.pipelines import optimise
+from stadt.specialise.specialiser import Specialiser
+
+compiling = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Stages:
+    specialised: Function
+    adjoint: Function
+    optimised: Function
+
+
+def finish_specialising(s: Specialiser, name: str, parameters: Sequence[Value], results: Sequence[Value], where: Location | None) -> Function:
+    s.realise(results)
+    body = Block(tuple(parameters), (*s.witnesses.loads, *s.scope.operations), tuple(results))
+    return verify(prune(Function(name, body, where)))
+
+
+def differentiate(function: Function, transform: Callable[[Function], Function], settings: Settings, outlives: bool) -> Stages:
+    adjoint = verify(transform(optimise(function, settings.passes)), unsaved=True)
+    saved = verify(save_values(optimise(adjoint, settings.passes), outlives))
+    return Stages(function, adjoint, saved)
+
+
+def without_unused_parameters(stages: Stages, keep: Sequence[Value]) -> Stages:
+    body, uses = stages.optimised.body, use_counts(stages.optimised.body)
+    parameters = tuple(parameter for parameter in body.parameters if uses[parameter] or parameter in keep)
+    return replace(stages, optimised=replace(stages.optimised, body=replace(body, parameters=parameters)))
+
+
+class WithKernels:
+    """A function that calls native code. An outer derivative reads `py_func`, which does the same in NumPy."""
+
+    _holds_only_code = True
+
+    def __init__(self, native: Callable[..., Any], portable: Function) -> None:
+        self.native, self.portable = native, portable
+
+    def __call__(self, *args: Any) -> Any:
+        return self.native(*args)
+
+    @functools.cached_property
+    def py_func(self) -> Callable[..., Any]:
+        return emit(self.portable).load()
+
+
+def load(function: Function, settings: Settings) -> Callable[..., Any]:
+    native = function if settings.backend == "numpy" else verify(with_kernels(function, settings.backend == "native"))
+    loaded = emit(native).load()
+    return loaded if native is function else WithKernels(loaded, function)

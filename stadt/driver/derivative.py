@@ -1,0 +1,171 @@
+"""The functions that `grad` and `value_and_grad` return, and their memory cache.
+
+Each public entry is a thin shell that handles errors and the stack. An outer derivative compiles the
+plain Python inside it, which is registered as the shell's composite.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+from stadt.driver import compiler, overlap
+from stadt.driver.arguments import Placement, Trees, Wrt, check_wrt, location_of, mirrored, moves, observes, place, take_apart
+from stadt.driver.gradient import Gradient, can_compile, compile_gradient, inputs_of
+from stadt.driver.settings import Settings
+from stadt.driver.stack import room
+from stadt.driver.sweeps import new_ledger, reverse_sweep
+from stadt.rules.kinds import composite
+from stadt.runtime.memory import fresh
+from stadt.runtime.origins import attribute_to_user
+from stadt.runtime.shadows import require_real_scalar
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_MOST_CURIOUS, _MOST_VARIANTS, _MOST_FUNCTIONS = 12, 64, 1024
+Compiled = tuple[Gradient, Callable[..., Any]]
+moves(inputs_of)
+
+
+def entry_point(body: _F) -> _F:
+    """`body`, with room to recurse, and with the user's lines in whatever it raises."""
+
+    @functools.wraps(body)
+    def shell(*args: Any, **keywords: Any) -> Any:
+        try:
+            with room:
+                return body(*args, **keywords)
+        except BaseException as error:
+            attribute_to_user(error, location_of(args[0]) if args else None)
+            raise
+
+    composite(shell)(body)
+    return shell  # type: ignore[return-value]
+
+
+class _Cache:
+    """The compiled gradients of one piece of code. Closures over it share them, since guards check the rest."""
+
+    _holds_only_code = True
+
+    def __init__(self) -> None:
+        self.variants: dict[Hashable, list[Compiled]] = {}
+
+
+@functools.lru_cache(maxsize=_MOST_FUNCTIONS)
+def _cache_for(code: Hashable, has_aux: bool, settings: Settings) -> _Cache:
+    return _Cache()
+
+
+def _code_of(function: Any) -> Hashable:
+    function = function.__func__ if isinstance(function, types.MethodType) else function
+    return function.__code__ if isinstance(function, types.FunctionType) else type(function)
+
+
+class Derivative:
+    """A gradient function. It pickles as its recipe."""
+
+    def __init__(self, function: Any, wrt: Wrt, has_aux: bool, with_value: bool, settings: Settings) -> None:
+        self._function, self._wrt, self._has_aux = function, wrt, has_aux
+        self._with_value, self._settings = with_value, settings
+        self._cache = _cache_for(_code_of(function), has_aux, settings)
+        self._placements: dict[Hashable, Placement] = {}
+        self.__wrapped__ = function
+        prefix = "value_and_grad" if with_value else "grad"
+        self.__name__ = f"{prefix}_{getattr(function, '__name__', type(function).__name__)}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Derivative, (self._function, self._wrt, self._has_aux, self._with_value, self._settings)
+
+    def __repr__(self) -> str:
+        return f"<stadt function {self.__name__}>"
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        try:
+            return evaluate(self, args, keywords)
+        except BaseException as error:
+            attribute_to_user(error, location_of(self._function))
+            raise
+
+
+@moves
+def new_derivative(function: Any, wrt: Wrt, has_aux: bool, with_value: bool, settings: Settings) -> Derivative:
+    check_wrt(wrt)
+    return Derivative(function, wrt, has_aux, with_value, settings)
+
+
+@moves
+def prepare(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Placement, Sequence[Any], tuple[str, ...], Trees]:
+    names = tuple(keywords)
+    placement = derivative._placements.get((len(args), names))
+    if placement is None or placement.defaults:
+        placement = derivative._placements[len(args), names] = place(derivative._function, derivative._wrt, len(args), names)
+    values = args
+    if names or placement.defaults:
+        values, names = (*args, *keywords.values(), *placement.defaults.values()), (*names, *placement.defaults)
+    return placement, values, names, take_apart(values, placement.positions)
+
+
+@observes
+def compiled_for(derivative: Derivative, trees: Trees, values: Sequence[Any], names: tuple[str, ...]) -> Compiled | None:
+    function, variants = derivative._function, derivative._cache.variants
+    key = len(values), names, trees.positions, trees.skeletons
+    inputs = inputs_of(function, trees, trees.leaves, values)
+    for compiled in variants.get(key, ()):
+        if compiled[0].guard(inputs, None):
+            return compiled
+    if not can_compile(trees):
+        return None
+    with compiler.compiling, room:
+        known, settings = variants.get(key, []), derivative._settings
+        if found := next((compiled for compiled in known if compiled[0].guard(inputs, None)), None):
+            return found  # another thread was compiling it
+        gradient = compile_gradient(function, trees, values, names, derivative._has_aux, settings, len(known) < _MOST_CURIOUS)
+        compiled = gradient, compiler.load(gradient.stages.optimised, settings)
+        variants[key] = [compiled, *known[:_MOST_VARIANTS]]
+    return compiled
+
+
+@entry_point
+def _run_with_ledger(function: Any, run: Callable[..., Any], arguments: list[Any], settings: Settings) -> Any:
+    return run(new_ledger(True, settings), *arguments)
+
+
+@entry_point
+def _run_whole(function: Any, trees: Trees, values: Sequence[Any], names: tuple[str, ...], has_aux: bool, settings: Settings) -> Any:
+    result, pullback = reverse_sweep(function, trees, values, names, settings)
+    outputs = [result[0], result[1]] if has_aux else [result]
+    require_real_scalar(outputs[0])
+    return (*outputs, *pullback((1.0, None) if has_aux else 1.0))
+
+
+def _run(derivative: Derivative, compiled: Compiled, trees: Trees, values: Sequence[Any]) -> Any:
+    gradient, run = compiled
+    inputs = inputs_of(derivative._function, trees, trees.leaves, values)
+    for position in gradient.copied:
+        inputs[position] = fresh(inputs[position])
+    watched = overlap.watch(trees, inputs, values) if gradient.may_write else None
+    arguments = [inputs[position] for position in gradient.inputs]
+    outputs = _run_with_ledger(derivative._function, run, arguments, derivative._settings) if gradient.uses_ledger else run(*arguments)
+    if watched:
+        overlap.require_unwritten(watched)
+    return outputs if trees.leaves or derivative._has_aux else (outputs,)
+
+
+def evaluate(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    placement, values, names, trees = prepare(derivative, args, keywords)
+    compiled, has_aux = compiled_for(derivative, trees, values, names), derivative._has_aux
+    if compiled is None:
+        outputs = _run_whole(derivative._function, trees, values, names, has_aux, derivative._settings)
+    else:
+        outputs = _run(derivative, compiled, trees, values)
+    gradient = mirrored(trees, outputs[2 if has_aux else 1 :], placement.positions, isinstance(derivative._wrt, tuple))
+    if derivative._with_value:
+        return (outputs[0], outputs[1]) if has_aux else outputs[0], gradient
+    return (gradient, outputs[1]) if has_aux else gradient
+
+
+@composite(Derivative.__call__)
+def _call_inside_another(derivative: Derivative, /, *args: Any, **keywords: Any) -> Any:
+    return evaluate(derivative, args, keywords)

@@ -1,0 +1,135 @@
+"""Compiles a function's gradient for one kind of call.
+
+The compiled function takes the leaves of the differentiated arguments, and rebuilds those arguments
+as virtual objects. So a dict of arrays costs nothing inside, and the user's own is never changed.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from stadt import rules
+from stadt.analysis.aliases import Aliases
+from stadt.autodiff.reverse import gradient_mode
+from stadt.driver import compiler
+from stadt.driver.arguments import Trees, location_of
+from stadt.driver.compiler import Stages
+from stadt.driver.guards import Guard, make_guard
+from stadt.driver.settings import Settings
+from stadt.errors import StadtError
+from stadt.ir import types
+from stadt.ir.nodes import Function, Value
+from stadt.ir.types import Instance
+from stadt.rules.references import is_record_class
+from stadt.runtime import structure
+from stadt.runtime.ledger import Ledger
+from stadt.runtime.structure import Fixed, Leaf, Node, Skeleton
+from stadt.specialise import containers, inlining
+from stadt.specialise.specialiser import Specialiser
+
+_MOST_LEAVES = 200
+
+
+@dataclass(frozen=True)
+class Gradient:
+    guard: Guard
+    stages: Stages
+    inputs: tuple[int, ...]  # which of the call's inputs the compiled function takes
+    copied: tuple[int, ...]  # the leaves that it may write to or hand on, which it must be given copies of
+    uses_ledger: bool
+    may_write: bool
+    _holds_only_code = True
+
+
+def _can_dissolve(skeleton: Skeleton) -> bool:
+    if not isinstance(skeleton, Node):
+        return isinstance(skeleton, (Leaf, Fixed))
+    cls = skeleton.cls
+    is_known = cls in (list, tuple) or structure.is_plain_class(cls) or (is_record_class(cls) and not skeleton.attributes)
+    return (is_known or (cls is dict and all(map(containers.is_plain_key, skeleton.keys)))) and all(map(_can_dissolve, skeleton.children))
+
+
+def can_compile(trees: Trees) -> bool:
+    """Larger or stranger trees go through the ledger whole."""
+    return len(trees.leaves) + len(trees.fixed) <= _MOST_LEAVES and all(map(_can_dissolve, trees.skeletons))
+
+
+def inputs_of(function: Any, trees: Trees, leaves: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    """All that a compiled gradient could need, in a fixed order. The leaves come first."""
+    return [*leaves, *trees.fixed, function, *values]
+
+
+def _rebuild(s: Specialiser, skeleton: Skeleton, name: str, leaves: Iterator[Value], fixed: Iterator[Value]) -> Value:
+    if not isinstance(skeleton, Node):
+        value = next(leaves if isinstance(skeleton, Leaf) else fixed)
+        value.name = name
+        return value
+    keys = (*skeleton.keys, *skeleton.attributes)
+    parts = [_rebuild(s, child, f"{name}_{key}", leaves, fixed) for key, child in zip(keys, skeleton.children)]
+    if skeleton.cls is list:
+        return s.new_list(parts)
+    if skeleton.cls is dict:
+        return s.new_dict(dict(zip(keys, parts)))
+    if issubclass(skeleton.cls, tuple):
+        return s.record(parts, skeleton.cls)
+    return s.virtual(structure.new_instance, Instance(skeleton.cls), [s.lift(skeleton.cls)], dict(zip(keys, parts)))
+
+
+def _argument_names(function: Any, count: int, keywords: Sequence[str]) -> list[str]:
+    known = [] if location_of(function) is None else list(inspect.signature(function).parameters.values())
+    names = [p.name for p in known if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [*[*names, *(f"argument{k}" for k in range(len(names), count))][:count], *keywords]
+
+
+def _specialise(function: Any, trees: Trees, values: Sequence[Any], keywords: Sequence[str], has_aux: bool, s: Specialiser) -> tuple[Function, list[Value]]:
+    count, leaf_count = len(values) - len(keywords), len(trees.leaves)
+    inputs, names = inputs_of(function, trees, trees.leaves, values), _argument_names(function, len(values) - len(keywords), keywords)
+    first_value = len(inputs) - len(values)
+    unseen = {first_value + position for position in trees.positions}
+    pairs = [(Value(), Value()) if k in unseen else s.witnesses.argument(k, found, None) for k, found in enumerate(inputs)]
+    parameters, seen = [parameter for parameter, _ in pairs], [value for _, value in pairs]
+    callee, args = seen[first_value - 1], seen[first_value:]
+    parameters[first_value - 1].name = "function"
+    for parameter, name in zip(parameters[first_value:], names):
+        parameter.name = name
+    leaves, fixed = iter(seen[:leaf_count]), iter(seen[leaf_count:])
+    for position, skeleton in zip(trees.positions, trees.skeletons):
+        args[position] = _rebuild(s, skeleton, names[position], leaves, fixed)
+    where = s.location = location_of(function)
+    named = dict(zip(keywords, args[count:]))
+    is_python = isinstance(function, FunctionType) and not rules.primitive_for(function) and not rules.composite_for(function)
+    s.location = None if is_python else where
+    result = (is_python and inlining.inline(s, callee, args[:count], named, always=True)) or None
+    s.location = where
+    result = result or s.call(callee, args[:count], named)
+    results = [s.apply(_pair_part, result, 0), s.apply(_pair_part, result, 1)] if has_aux else [result]
+    title = getattr(function, "__name__", type(function).__name__)
+    return compiler.finish_specialising(s, title, parameters, results, where), parameters
+
+
+def _pair_part(result: Any, position: int) -> Any:
+    if not isinstance(result, (tuple, list)) or len(result) != 2:
+        raise StadtError("with has_aux=True the function must return a pair", "Return (value, aux).")
+    return result[position]
+
+
+def compile_gradient(function: Any, trees: Trees, values: Sequence[Any], keywords: Sequence[str], has_aux: bool, settings: Settings, curious: bool = True) -> Gradient:
+    rules.load_library_rules()
+    s = Specialiser(settings.for_specialiser(curious))
+    typed, parameters = _specialise(function, trees, values, keywords, has_aux, s)
+    wrt = parameters[: len(trees.leaves)]
+    transform: Callable[[Function], Function] = lambda optimised: gradient_mode(optimised, wrt)  # noqa: E731
+    stages = compiler.differentiate(typed, transform, settings, outlives=False)
+    stages = compiler.without_unused_parameters(stages, keep=wrt)
+    aliases = Aliases(stages.optimised, wrt)
+    touched = aliases.escaping | {value for value in stages.optimised.body.yields[1 : 1 + has_aux]}
+    copied = [k for k, leaf in enumerate(wrt) if leaf in touched or aliases.has_identity(leaf) or (aliases.writes_outside and types.shape_of(leaf.type))]
+    taken = stages.optimised.body.parameters
+    uses_ledger = bool(taken) and taken[0].type == Instance(Ledger) and taken[0] not in parameters
+    inputs = tuple(parameters.index(parameter) for parameter in taken[uses_ledger:])
+    may_write = aliases.writes_outside or any(map(aliases.is_written, wrt))
+    return Gradient(make_guard(s.witnesses.facts), stages, inputs, tuple(copied), uses_ledger, may_write)

@@ -1,0 +1,114 @@
+"""Turns the facts that specialised code assumes into one `and` expression."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from stadt.ir import types
+from stadt.ir.types import Array, Const, Record, Type
+from stadt.specialise.facts import Argument, Attribute, Fact, HasKeys, HasLength, HasType, IsActive, Item, Lacks, Path
+from stadt.specialise.witnesses import is_literal
+
+Guard = Callable[[Any, Any], bool]  # of the arguments, and the ledger if there is one
+# A path that has gone missing is a fact that no longer holds.
+_TEMPLATE = """
+def guard(arguments, ledger):
+    try:
+        return CONDITION
+    except (LookupError, AttributeError, ValueError):
+        return False
+"""
+
+
+def _call(function: ast.expr, *args: ast.expr) -> ast.expr:
+    return ast.Call(function, list(args), [])
+
+
+def _compare(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> ast.expr:
+    return ast.Compare(left, [operator], [right])
+
+
+def _field(owner: ast.expr, name: str) -> ast.expr:
+    return ast.Attribute(owner, name, ast.Load())
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.scope: dict[str, Any] = {}
+        self.locals: dict[Path, str] = {}
+
+    def held(self, value: Any) -> ast.expr:
+        name = f"k{len(self.scope)}"
+        self.scope[name] = value
+        return ast.Name(name, ast.Load())
+
+    def path(self, path: Path) -> ast.expr:
+        """Each path is followed once, and kept in a local."""
+        if path in self.locals:
+            return ast.Name(self.locals[path], ast.Load())
+        match path:
+            case Argument(position):
+                found: ast.expr = ast.Subscript(ast.Name("arguments", ast.Load()), ast.Constant(position), ast.Load())
+            case Attribute(parent, name):
+                found = _field(self.path(parent), name)
+            case Item(parent, key):
+                found = ast.Subscript(self.path(parent), self.held(key), ast.Load())
+            case _:
+                return self.held(path.value.value)
+        self.locals[path] = f"v{len(self.locals)}"
+        return ast.NamedExpr(ast.Name(self.locals[path], ast.Store()), found)
+
+    def has_type(self, path: Path, type_: Type) -> Iterator[ast.expr]:
+        if isinstance(type_, Const) and not is_literal(type_.value):
+            yield _compare(self.path(path), ast.Is(), self.held(type_.value))
+            return
+        yield _compare(_call(self.held(type), self.path(path)), ast.Is(), self.held(types.class_of(type_)))
+        if isinstance(type_, Const):
+            yield _compare(self.path(path), ast.Eq(), self.held(type_.value))
+        elif isinstance(type_, Array):
+            yield _compare(_field(self.path(path), "dtype"), ast.Eq(), self.held(type_.dtype))
+            yield _compare(_field(self.path(path), "ndim"), ast.Eq(), ast.Constant(len(type_.shape)))
+            yield from self._unit_lengths(path, type_)
+        elif isinstance(type_, Record):
+            if type_.cls is not slice:
+                yield from self.fact(HasLength(path, len(type_.items)))
+            for k, item in enumerate(type_.items):
+                yield from self.has_type(Attribute(path, ("start", "stop", "step")[k]) if type_.cls is slice else Item(path, k), item)
+        elif types.class_of(type_) is np.ndarray:
+            yield _compare(_call(self.held(types.type_of), self.path(path)), ast.Eq(), self.held(type_))
+
+    def _unit_lengths(self, path: Path, array: Array) -> Iterator[ast.expr]:
+        if array.shape and 1 not in array.shape:
+            yield _compare(ast.Constant(1), ast.NotIn(), _field(self.path(path), "shape"))
+            return
+        for axis, length in enumerate(array.shape):
+            yield _compare(self.path(Item(Attribute(path, "shape"), axis)), ast.Eq() if length == 1 else ast.NotEq(), ast.Constant(1))
+
+    def fact(self, fact: Fact) -> Iterator[ast.expr]:
+        match fact:
+            case HasType(path, type_):
+                yield from self.has_type(path, type_)
+            case HasLength(path, length):
+                yield _compare(_call(self.held(len), self.path(path)), ast.Eq(), ast.Constant(length))
+            case HasKeys(path, keys):
+                yield _compare(_call(self.held(tuple), self.path(path)), ast.Eq(), self.held(keys))
+            case Lacks(path, key):
+                yield _compare(ast.Constant(key), ast.NotIn(), self.path(path))
+            case IsActive(path, active):
+                asked = _call(_field(ast.Name("ledger", ast.Load()), "is_active"), self.path(path))
+                yield asked if active else ast.UnaryOp(ast.Not(), asked)
+
+
+def make_guard(facts: Iterable[Fact]) -> Guard:
+    writer = _Writer()
+    tests = [test for fact in facts for test in writer.fact(fact)]
+    module = ast.parse(_TEMPLATE)
+    returned = next(n for n in ast.walk(module) if isinstance(n, ast.Return) and isinstance(n.value, ast.Name))
+    returned.value = ast.BoolOp(ast.And(), tests) if len(tests) > 1 else (*tests, ast.Constant(True))[0]
+    exec(compile(ast.fix_missing_locations(module), "<stadt guard>", "exec", dont_inherit=True), writer.scope)
+    guard: Guard = writer.scope["guard"]
+    return guard

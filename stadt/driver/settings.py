@@ -1,0 +1,35 @@
+"""The options that every transform takes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from stadt.errors import StadtError
+from stadt.passes.pipelines import INLINE, LEVELS, pass_names
+from stadt.specialise.specialiser import Options
+
+BACKENDS = ("auto", "numpy", "native")
+
+
+@dataclass(frozen=True)
+class Settings:
+    backend: str = "auto"
+    passes: tuple[str, ...] = LEVELS["O2"]
+    infer: bool = True  # tests turn this off, to run every call through the dispatcher
+
+    def for_specialiser(self, curious: bool) -> Options:
+        return Options(inline=INLINE in self.passes, outline=self.infer, infer=self.infer, curious=curious)
+
+
+def settings_from(options: dict[str, Any]) -> Settings:
+    unknown = options.keys() - {"backend", "pipeline", "check_finite", "_infer"}
+    if unknown:
+        raise TypeError(f"unexpected option {min(unknown)!r}; the options are backend and pipeline")
+    if options.get("check_finite"):
+        raise StadtError("check_finite is not available in this version", "Test the result with np.isfinite.")
+    backend = options.get("backend", "auto")
+    if backend not in BACKENDS:
+        cause = "this version has no CuPy back end" if backend == "cupy" else f"there is no back end {backend!r}"
+        raise StadtError(cause, f"Use one of {', '.join(BACKENDS)}.")
+    return Settings(backend, pass_names(options.get("pipeline", "O2")), options.get("_infer", True))

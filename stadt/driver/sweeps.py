@@ -1,0 +1,83 @@
+"""Forward and reverse sweeps over any arguments and any result, with every derivative in the ledger."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from stadt.driver import overlap
+from stadt.driver.arguments import Trees, observes, put_together
+from stadt.driver.dispatch import dispatcher_for
+from stadt.driver.settings import Settings
+from stadt.errors import StadtError
+from stadt.runtime.ledger import Ledger
+from stadt.runtime.memory import fresh
+from stadt.runtime.shadows import accumulate
+from stadt.runtime.structure import flatten, matching_leaves, unflatten
+
+
+@observes
+def new_ledger(reverse: bool, settings: Settings) -> Ledger:
+    return dispatcher_for(reverse, settings).new_ledger()
+
+
+@observes
+def require_fit(derivative: Any, shadow: Any, what: str) -> None:
+    given = np.asarray(derivative)
+    if given.shape != shadow.shape or given.dtype.kind not in ("biufc" if shadow.dtype.kind == "c" else "biuf"):
+        raise StadtError(
+            f"the {what} is {given.dtype} of shape {given.shape}, but its value is {shadow.dtype} of shape {shadow.shape}",
+            f"Give each {what} the shape of its value, or None for zero.",
+        )
+
+
+def _add_to(shadows: Sequence[Any], derivatives: Sequence[Any], what: str) -> None:
+    for shadow, derivative in zip(shadows, derivatives):
+        if derivative is not None:
+            require_fit(derivative, shadow, what)
+            accumulate(shadow, np.asarray(derivative))
+
+
+def _read(shadow: Any, like: Any) -> Any:
+    return np.array(shadow) if isinstance(like, np.ndarray) else type(like)(shadow[()])
+
+
+def _call(ledger: Ledger, function: Any, trees: Trees, leaves: list[Any], values: Sequence[Any], keywords: Sequence[str]) -> Any:
+    watched = overlap.watch(trees, leaves, values)
+    arguments = put_together(trees, leaves, values)
+    count = len(arguments) - len(keywords)
+    result = ledger.call(function, *arguments[:count], **dict(zip(keywords, arguments[count:])))
+    overlap.require_unwritten(watched)
+    return result
+
+
+def forward_sweep(function: Any, trees: Trees, values: Sequence[Any], tangents: Sequence[Any], settings: Settings) -> tuple[Any, Any]:
+    ledger = new_ledger(False, settings)
+    leaves = [fresh(leaf) for leaf in trees.leaves]
+    given = [part for k, skeleton in zip(trees.positions, trees.skeletons) for part in matching_leaves(skeleton, tangents[k], "tangent")]
+    shadows = [None if tangent is None else ledger.activate(leaf) for leaf, tangent in zip(leaves, given)]
+    _add_to(shadows, given, "tangent")
+    value = _call(ledger, function, trees, leaves, values, ())
+    skeleton, results, _ = flatten(value)
+    return value, unflatten(skeleton, [_read(ledger.shadow(result), result) for result in results])
+
+
+def reverse_sweep(function: Any, trees: Trees, values: Sequence[Any], keywords: Sequence[str], settings: Settings) -> tuple[Any, Callable[[Any], list[Any]]]:
+    """The value, and a function from its cotangent to the gradient of each leaf."""
+    ledger = new_ledger(True, settings)
+    leaves = [fresh(leaf) for leaf in trees.leaves]
+    shadows = [ledger.activate(leaf) for leaf in leaves]
+    value, pull = _call(ledger, function, trees, leaves, values, keywords)
+    skeleton, results, _ = flatten(value)
+    result_shadows = [ledger.shadow(result) for result in results]
+
+    def pullback(cotangent: Any) -> list[Any]:
+        for shadow in ledger.every_shadow():
+            shadow[...] = 0
+        _add_to(result_shadows, matching_leaves(skeleton, cotangent, "cotangent"), "cotangent")
+        pull()
+        return [_read(shadow, leaf) for shadow, leaf in zip(shadows, leaves)]
+
+    return value, pullback

@@ -1,0 +1,54 @@
+"""The error that stadt raises, and the source locations that it names."""
+
+from __future__ import annotations
+
+import linecache
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A line of source, and the call through which the compiler reached it."""
+
+    file: str
+    line: int
+    function: str
+    caller: Location | None = None
+
+    def called_from(self, caller: Location | None) -> Location:
+        if caller is None:
+            return self
+        outer = self.caller.called_from(caller) if self.caller else caller
+        return Location(self.file, self.line, self.function, outer)
+
+    def chain(self) -> list[Location]:
+        """This line and then its callers, innermost first."""
+        return [self, *self.caller.chain()] if self.caller else [self]
+
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+
+class StadtError(Exception):
+    """A refusal: stadt cannot give a derivative that it knows to be right."""
+
+    def __init__(self, cause: str, remedy: str = "", location: Location | None = None) -> None:
+        super().__init__(cause, remedy, location)
+        self._cause, self._remedy, self._location = cause, remedy, location
+
+    def __str__(self) -> str:
+        if self._location is None:
+            return f"{self._cause}\n{self._remedy}".rstrip()
+        here, *callers = self._location.chain()
+        lines = [f"{here.file}:{here.line}: {self._cause}"]
+        if here.text():
+            lines.append(f"    {here.text()}")
+        lines += [f"  called from {c.file}:{c.line}, in {c.function}" for c in callers[:8]]
+        return "\n".join([*lines, self._remedy]).rstrip()
+
+
+def locate(error: StadtError, location: Location | None) -> None:
+    """Give a line to a refusal that was raised where none was known."""
+    if error._location is None:
+        error._location = location
+        error.args = (error._cause, error._remedy, location)

@@ -1,0 +1,85 @@
+"""Lowers a whole function, once for each code object.
+
+The result's parameters are its module's namespace, its trap, its free variables' cells, and then
+its own parameters in the code object's order.
+"""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+import gast
+
+from stadt.errors import Location, StadtError
+from stadt.frontend import closures, scopes, syntax
+from stadt.frontend.expressions import SPECIAL_BUILTINS
+from stadt.frontend.frame import RESULT, Frame
+from stadt.frontend.generators import state_machine
+from stadt.frontend.source import find_definition
+from stadt.frontend.statements import execute
+from stadt.frontend.syntax import Node
+from stadt.ir.nodes import Block, Function, Value
+from stadt.ir.pruning import prune
+from stadt.ir.traverse import calls_in
+from stadt.runtime import language
+
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+@dataclass(frozen=True)
+class Lowered:
+    function: Function
+    may_refuse: bool
+
+
+# Keyed by identity, since code objects from different files can compare equal.
+_lowered: dict[tuple[int, bool, frozenset[str]], tuple[CodeType, Lowered]] = {}
+
+
+def lower(code: CodeType, module_globals: dict[str, Any], trapped: bool = False) -> Lowered | StadtError:
+    """The IR of `code`. If `trapped`, it records an exception in its trap and returns."""
+    shadowed = frozenset(name for name in SPECIAL_BUILTINS if name in module_globals)
+    key = id(code), trapped, shadowed
+    if key in _lowered:
+        return _lowered[key][1]
+    if code.co_flags & _ASYNC:
+        return StadtError(f"{code.co_qualname} is asynchronous", "Differentiate an ordinary function.")
+    if id(code) in closures.definitions:
+        _, node = closures.definitions[id(code)]
+    else:
+        found = find_definition(code, module_globals)
+        if isinstance(found, StadtError):
+            return found
+        node = syntax.convert(found.node, found.class_name)
+    function = _lower_definition(code, node, shadowed, trapped)
+    calls = calls_in(function.body.operations)
+    may_refuse = any(value.holds(language.refuse) for call in calls for value in (call.callee, *call.arguments))
+    _lowered[key] = code, Lowered(function, may_refuse)
+    return _lowered[key][1]
+
+
+def _lower_definition(
+    code: CodeType, node: Node, shadowed: frozenset[str], trapped: bool
+) -> Function:
+    if scopes.has_yield(syntax.body_of(node)):
+        node = state_machine(node)
+    body, own = syntax.body_of(node), scopes.local_names(node)
+    shadowed = shadowed.union(own, code.co_freevars, scopes.comprehension_targets(body))
+    namespace, trap = Value(name="namespace"), Value(name="trap")
+    frame = Frame(code, shadowed, namespace, None, {*own, RESULT}, code.co_firstlineno)
+    free_cells = {name: Value(name=f"{name}_cell") for name in code.co_freevars}
+    captured = scopes.captured(body, shadowed)
+    if "super" in captured:
+        captured.add("__class__")
+    frame.cells = free_cells | {name: frame.safe(language.make_cell) for name in own if name in captured}
+    parameters = [Value(name=parameter.id) for parameter in syntax.parameter_nodes(node)]
+    for parameter in parameters:
+        frame.store(parameter.name or "", parameter)
+    frame.trap = trap if trapped else None
+    execute(frame, [*body, gast.Return(None)])
+    inputs = (namespace, trap, *free_cells.values(), *parameters)
+    where = Location(code.co_filename, code.co_firstlineno, code.co_name)
+    return prune(Function(code.co_name, Block(inputs, tuple(frame.operations), (frame.result(),)), where))

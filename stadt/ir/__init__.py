@@ -1,0 +1,1 @@
+"""The intermediate representation: structured SSA, its types, a printer and a verifier."""

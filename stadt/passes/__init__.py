@@ -1,0 +1,1 @@
+"""Optimisations, each a function from IR to IR, and the pipelines that order them."""

@@ -1,0 +1,169 @@
+"""Copies, casts, the parts of complex numbers, and arrays made from lists."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from stadt.rules.kinds import (
+    Array,
+    Memory,
+    Products,
+    Shape,
+    composite,
+    constant,
+    elementwise,
+    linear,
+    sample,
+    with_method,
+)
+from stadt.runtime.memory import fresh
+from stadt.runtime.shadows import cast, snapshot, spread, unbroadcast
+
+COPIES = (np.array, *with_method(np.copy))
+SCALAR_CASTS = (float, complex, np.float64, np.float32, np.float16, np.complex128, np.complex64)
+
+
+@linear(*with_method(np.copy), samples=sample((2, 3)), shape=Shape.AXES)
+def copy(g: Array, a: Array, order: str = "K") -> Products:
+    return (g,)
+
+
+@linear(fresh, snapshot, samples=sample((2, 3)), shape=Shape.AXES)
+def identical(g: Array, value: Array) -> Products:
+    return (g,)
+
+
+@linear(np.array, samples=sample((2, 3)), shape=Shape.AXES)
+def array(g: Array, object: Array, dtype: Any = None, *, order: str = "K") -> Products:
+    return (g,)
+
+
+@composite(np.array, samples=sample((3,), ndmin=2, copy=True))
+def array_with_options(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0) -> Array:
+    if copy is not True and copy is not None:
+        return NotImplemented
+    result = np.array(object, dtype) if copy else np.asarray(object, dtype)
+    return result.reshape((1,) * (ndmin - result.ndim) + result.shape) if ndmin > result.ndim else result
+
+
+@composite(np.asarray, np.asanyarray, samples=sample((3,)))
+def asarray(a: Any, dtype: Any = None) -> Array:
+    if type(a) is np.ndarray and (dtype is None or a.dtype == dtype):
+        return a
+    return np.array(a) if dtype is None else np.array(a, dtype)
+
+
+@linear(np.ascontiguousarray, np.asfortranarray, samples=sample((2, 3)), memory=Memory.EITHER)
+def contiguous(g: Array, a: Array, dtype: Any = None) -> Products:
+    return (np.reshape(g, np.shape(a)),)
+
+
+@linear(np.ndarray.astype, np.generic.astype, samples=sample((3,), rest=(complex,)), shape=Shape.AXES)
+def astype(g: Array, a: Array, dtype: Any) -> Products:
+    return (g,)
+
+
+@linear(cast, samples=sample(0.3 + 0.8j, rest=(float,)), shape=Shape.AXES)
+def recast(g: Array, value: Array, dtype: Any) -> Products:
+    return (g,)
+
+
+@composite(np.ndarray.astype, np.astype, samples=sample((3,), rest=(float,), copy=False))
+def astype_if_needed(a: Array, dtype: Any, *, copy: bool = True) -> Array:
+    return a if not copy and a.dtype == dtype else a.astype(dtype)
+
+
+@linear(*SCALAR_CASTS, np.ndarray.item, np.generic.item, samples=sample(0.3), shape=Shape.AXES)
+def number(g: Array, x: Array) -> Products:
+    return (g if np.ndim(x) == 0 else np.reshape(g, np.shape(x)),)
+
+
+@composite(complex, samples=sample(0.3, 0.8))
+def complex_from_parts(real: Any, imag: Any) -> complex:
+    return complex(real + 1j * imag)
+
+
+@composite(np.ndarray.item, samples=sample((2, 3), rest=(1, 2)))
+def item(a: Array, *index: Any) -> Any:
+    return (a.ravel()[index[0]] if len(index) == 1 and not isinstance(index[0], tuple) else a[index[0] if len(index) == 1 else index]).item()
+
+
+@composite(np.ndarray.tolist, np.generic.tolist, samples=sample((2, 3)))
+def tolist(a: Array) -> Any:
+    return a.item() if a.ndim == 0 else [row.tolist() for row in a]
+
+
+@linear(np.real, samples=sample(0.3 + 0.8j), shape=Shape.AXES, memory=Memory.VIEW)
+def real(g: Array, val: Array) -> Products:
+    return (g,)
+
+
+@linear(np.imag, samples=sample(0.3 + 0.8j), shape=Shape.AXES, memory=Memory.EITHER)
+def imag(g: Array, val: Array) -> Products:
+    return (1j * g,)
+
+
+@linear(np.conjugate, complex.conjugate, float.conjugate, samples=sample(0.3 + 0.8j), shape=Shape.AXES)
+def conjugate(g: Array, x: Array) -> Products:
+    return (np.conjugate(g),)
+
+
+@composite(np.ndarray.conj, np.ndarray.conjugate, np.generic.conj, np.generic.conjugate, samples=sample((3,)))
+def conjugate_method(a: Array) -> Array:
+    return np.conjugate(a) if np.iscomplexobj(a) else a
+
+
+@elementwise(np.angle, at=(0.3 + 0.8j,))
+def angle(d: Array, out: Array, z: Array) -> Products:
+    return (np.divide(-1j * d, z + (z == 0)),)
+
+
+@linear(spread, samples=sample((3,), rest=((2, 3), float)), shape=Shape.GIVEN)
+def spread_out(g: Array, value: Array, shape: Any, dtype: Any) -> Products:
+    return (unbroadcast(g, np.shape(value)),)
+
+
+@linear(unbroadcast, samples=sample((2, 3), rest=((1, 3),)), shape=Shape.GIVEN, memory=Memory.EITHER)
+def summed_back(g: Array, cotangent: Array, shape: Any) -> Products:
+    return (spread(g, np.shape(cotangent), np.result_type(g)),)
+
+
+@composite(np.full, samples=())
+def full(shape: Any, fill_value: Array, dtype: Any = None) -> Array:
+    return spread(fill_value, shape, np.asarray(fill_value).dtype if dtype is None else dtype)
+
+
+@composite(np.full_like, samples=sample((2, 3), 0.3))
+def full_like(a: Array, fill_value: Array, dtype: Any = None) -> Array:
+    result = np.empty_like(a, dtype)
+    result[...] = fill_value
+    return result
+
+
+def pack(*items: Array) -> Array:
+    """`np.array([...])` of a list whose length is known while compiling."""
+    return np.array(items)
+
+
+@linear(pack, samples=sample((3,), (3,)), operands=None, shape=Shape.STACKED)
+def packed(g: Array, *items: Array) -> Products:
+    return tuple([g[position] for position in range(len(items))])
+
+
+def unlinked_array(items: Any) -> Array:
+    """The values in a nested list, with no derivative."""
+    return np.array(items)
+
+
+constant(unlinked_array, shape=Shape.UNKNOWN)
+
+
+def array_from(items: Any) -> Array:
+    """`np.array(items)` for a list whose contents are known only at run time."""
+    result = unlinked_array(items)
+    for position in range(len(items)):
+        operator.setitem(result, position, items[position])
+    return result

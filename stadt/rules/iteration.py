@@ -1,0 +1,276 @@
+"""Builtins that iterate or call back, in Python, for when what they iterate over computes."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from stadt.rules.kinds import composite
+from stadt.rules.references import OBSERVERS
+from stadt.runtime import language
+from stadt.runtime.generators import Generator
+from stadt.runtime.language import EXHAUSTED, MISSING, advance
+
+# An iterator made by one of these may be read after its array has become active, so they never run as they are.
+LAZY = frozenset({iter, zip, enumerate, reversed, map, filter, itertools.islice, itertools.pairwise})
+
+
+class _Items:
+    """Iterates over anything with a length by subscripting it, which has a rule where C iteration has none."""
+
+    def __init__(self, sequence: Any, positions: range) -> None:
+        self.sequence = sequence
+        self.positions = iter(positions)
+
+    def __iter__(self) -> _Items:
+        return self
+
+    def __next__(self) -> Any:
+        return self.sequence[next(self.positions)]
+
+
+def _until_index_error(sequence: Any) -> Iterator[Any]:
+    position = 0
+    while True:
+        try:
+            item = sequence[position]
+        except IndexError:
+            return
+        yield item
+        position += 1
+
+
+@composite(iter)
+def iterate(iterable: Any) -> Any:
+    if isinstance(iterable, np.ndarray):
+        return _Items(iterable, range(len(iterable)))
+    if isinstance(iterable, np.flatiter):
+        return _flat_items(iterable)
+    if hasattr(type(iterable), "__next__"):
+        return iterable
+    return type(iterable).__iter__(iterable) if hasattr(type(iterable), "__iter__") else _until_index_error(iterable)
+
+
+def _flat_items(flat: Any) -> Iterator[Any]:
+    for index in np.ndindex(flat.base.shape):
+        yield flat.base[index]
+
+
+@composite(advance)
+def advance_by_protocol(iterator: Any) -> Any:
+    if isinstance(iterator, Generator):
+        return iterator.resume(None, None)
+    if isinstance(iterator, _Items):
+        position = advance(iterator.positions)
+        return EXHAUSTED if position is EXHAUSTED else iterator.sequence[position]
+    try:
+        return type(iterator).__next__(iterator)
+    except StopIteration:
+        return EXHAUSTED
+
+
+@composite(next)
+def next_item(iterator: Any, default: Any = MISSING) -> Any:
+    if default is MISSING:
+        return type(iterator).__next__(iterator)
+    item = advance(iterator)
+    return default if item is EXHAUSTED else item
+
+
+@composite(list)
+def listed(iterable: Iterable[Any]) -> list[Any]:
+    return [item for item in iterable]
+
+
+@composite(tuple)
+def tupled(iterable: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple([item for item in iterable])
+
+
+@composite(set)
+def as_set(iterable: Iterable[Any]) -> set[Any]:
+    return {item for item in iterable}
+
+
+@composite(dict)
+def as_dict(source: Any, /, **more: Any) -> dict[Any, Any]:
+    if hasattr(source, "keys"):
+        return {**{key: source[key] for key in source.keys()}, **more}  # noqa: SIM118
+    return {**{key: value for key, value in source}, **more}
+
+
+@composite(dict.update)
+def update(target: dict[Any, Any], source: Any, /, **more: Any) -> None:
+    dict.update(target, dict(source, **more))
+
+
+@composite(collections.deque)
+def as_deque(iterable: Iterable[Any], maxlen: int | None = None) -> Any:
+    return collections.deque(list(iterable), maxlen)
+
+
+@composite(list.extend, collections.deque.extend)
+def extend(target: Any, iterable: Iterable[Any]) -> None:
+    for item in iterable:
+        target.append(item)
+
+
+@composite(language.unpack)
+def unpack(values: Iterable[Any], count: int) -> tuple[Any, ...]:
+    items = []
+    for item in values:
+        items.append(item)
+        if len(items) > count:
+            break
+    return language.unpack(items, count)
+
+
+def _zipped(iterators: list[Iterator[Any]], strict: bool) -> Iterator[tuple[Any, ...]]:
+    while iterators:
+        items: list[Any] = []
+        for iterator in iterators:
+            item = advance(iterator)
+            if item is EXHAUSTED:
+                if strict and (items or any(advance(other) is not EXHAUSTED for other in iterators[1:])):
+                    raise ValueError("zip() arguments have different lengths")
+                return
+            items.append(item)
+        yield tuple(items)
+
+
+@composite(zip)
+def zipped(*iterables: Iterable[Any], strict: bool = False) -> Iterator[tuple[Any, ...]]:
+    return _zipped([iter(iterable) for iterable in iterables], strict)
+
+
+@composite(enumerate)
+def enumerated(iterable: Iterable[Any], start: int = 0) -> Iterator[tuple[int, Any]]:
+    for item in iterable:
+        yield start, item
+        start += 1
+
+
+@composite(reversed)
+def backwards(sequence: Any) -> Any:
+    if hasattr(type(sequence), "__reversed__"):
+        return sequence.__reversed__()
+    return _Items(sequence, range(len(sequence) - 1, -1, -1))
+
+
+@composite(map)
+def mapped(function: Callable[..., Any], *iterables: Iterable[Any]) -> Iterator[Any]:
+    for items in zip(*iterables):
+        yield function(*items)
+
+
+@composite(filter)
+def filtered(function: Callable[[Any], Any] | None, iterable: Iterable[Any]) -> Iterator[Any]:
+    for item in iterable:
+        if item if function is None else function(item):
+            yield item
+
+
+@composite(itertools.islice)
+def sliced(iterable: Iterable[Any], *bounds: int | None) -> Iterator[Any]:
+    part = slice(*bounds)
+    iterator, position, wanted = iter(iterable), 0, part.start or 0
+    while part.stop is None or position < part.stop:
+        item = advance(iterator)
+        if item is EXHAUSTED:
+            return
+        if position == wanted:
+            yield item
+            wanted += part.step or 1
+        position += 1
+
+
+@composite(itertools.pairwise)
+def pairwise(iterable: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    iterator = iter(iterable)
+    previous = advance(iterator)
+    for item in iterator:
+        yield previous, item
+        previous = item
+
+
+@composite(sum)
+def summed(iterable: Iterable[Any], /, start: Any = 0) -> Any:
+    total = start
+    for item in iterable:
+        total = total + item
+    return total
+
+
+@composite(math.prod)
+def multiplied(iterable: Iterable[Any], /, *, start: Any = 1) -> Any:
+    total = start
+    for item in iterable:
+        total = total * item
+    return total
+
+
+@composite(any)
+def any_true(iterable: Iterable[Any]) -> bool:
+    return any(item for item in iterable)
+
+
+@composite(all)
+def all_true(iterable: Iterable[Any]) -> bool:
+    return all(item for item in iterable)
+
+
+@composite(functools.reduce)
+def reduced(function: Callable[[Any, Any], Any], iterable: Iterable[Any], initial: Any = MISSING) -> Any:
+    result = initial
+    for item in iterable:
+        result = item if result is MISSING else function(result, item)
+    if result is MISSING:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return result
+
+
+def _extreme(beats: Callable[[Any, Any], Any], args: tuple[Any, ...], key: Any, default: Any) -> Any:
+    best = best_rank = MISSING
+    for item in args[0] if len(args) == 1 else args:
+        rank = item if key is None else key(item)
+        if best is MISSING or beats(rank, best_rank):
+            best, best_rank = item, rank
+    if best is MISSING and default is MISSING:
+        raise ValueError("max() or min() of an empty iterable")
+    return default if best is MISSING else best
+
+
+@composite(max)
+def largest(*args: Any, key: Any = None, default: Any = MISSING) -> Any:
+    return _extreme(operator.gt, args, key, default)
+
+
+@composite(min)
+def smallest(*args: Any, key: Any = None, default: Any = MISSING) -> Any:
+    return _extreme(operator.lt, args, key, default)
+
+
+def sorting_order(ranks: list[Any], reverse: bool) -> list[int]:
+    return sorted(range(len(ranks)), key=ranks.__getitem__, reverse=reverse)
+
+
+OBSERVERS[sorting_order] = list
+
+
+@composite(sorted)
+def in_order(iterable: Iterable[Any], /, *, key: Any = None, reverse: bool = False) -> list[Any]:
+    items = list(iterable)
+    ranks = items if key is None else [key(item) for item in items]
+    return [items[position] for position in sorting_order(ranks, reverse)]
+
+
+@composite(list.sort)
+def sort_list(items: list[Any], *, key: Any = None, reverse: bool = False) -> None:
+    items[:] = sorted(items, key=key, reverse=reverse)

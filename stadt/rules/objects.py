@@ -1,0 +1,145 @@
+"""Python's object protocols, in Python: construction, operators and the callables of the standard library."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stadt.rules.kinds import composite, static
+from stadt.runtime import structure
+from stadt.runtime.language import MISSING
+from stadt.runtime.structure import is_plain_class
+
+_NAMES = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()  # noqa: SIM905
+BINARY_METHODS: dict[Any, tuple[str, str]] = {
+    **{getattr(operator, f"__{name}__"): (f"__{name}__", f"__r{name}__") for name in _NAMES},
+    divmod: ("__divmod__", "__rdivmod__"),
+}
+# Each augmented operator, with its method and the operator that it falls back on.
+AUGMENTED: dict[Any, tuple[str, Any]] = {
+    getattr(operator, f"__i{name}__"): (f"__i{name}__", getattr(operator, f"__{name}__")) for name in _NAMES
+}
+SPECIAL_METHODS: dict[Any, str] = {
+    operator.neg: "__neg__", operator.pos: "__pos__", operator.invert: "__invert__", abs: "__abs__",
+    operator.abs: "__abs__", float: "__float__", complex: "__complex__", round: "__round__",
+    operator.getitem: "__getitem__", operator.setitem: "__setitem__", operator.delitem: "__delitem__",
+    copy.copy: "__copy__",
+}  # fmt: skip
+ARRAY_ATTRIBUTES: dict[str, Callable[..., Any]] = {
+    "shape": np.shape, "ndim": np.ndim, "size": np.size, "dtype": np.result_type,
+    "T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag,
+}  # fmt: skip
+
+
+def construct(cls: Any, /, *args: Any, **keywords: Any) -> Any:
+    instance = structure.new_instance(cls) if cls.__new__ is object.__new__ else cls.__new__(cls, *args, **keywords)
+    if isinstance(instance, cls) and (cls.__init__ is not object.__init__):
+        cls.__init__(instance, *args, **keywords)
+    return instance
+
+
+def first_implemented(first: Any, second: Any, reflect_first: bool, a: Any, b: Any) -> Any:
+    """A binary operator, given the methods to try."""
+    result = first(b, a) if reflect_first else first(a, b)
+    if result is NotImplemented and second is not None:
+        result = second(a, b) if reflect_first else second(b, a)
+    if result is NotImplemented:
+        raise TypeError(f"unsupported operand types: {type(a).__name__!r} and {type(b).__name__!r}")
+    return result
+
+
+def augment(method: Any, fallback: Any, a: Any, b: Any) -> Any:
+    result = method(a, b)
+    return fallback(a, b) if result is NotImplemented else result
+
+
+def extend_in_place(items: list[Any], more: Any) -> list[Any]:
+    items.extend(more)
+    return items
+
+
+def attribute_or_default(instance: Any, name: str, default: Any) -> Any:
+    try:
+        return getattr(instance, name)
+    except AttributeError:
+        return default
+
+
+def attribute_or_fallback(instance: Any, name: str, fallback: Any) -> Any:
+    try:
+        return object.__getattribute__(instance, name)
+    except AttributeError:
+        return fallback(instance, name)
+
+
+def cached_attribute(instance: Any, descriptor: Any) -> Any:
+    entries = vars(instance)
+    if descriptor.attrname not in entries:
+        entries[descriptor.attrname] = descriptor.func(instance)
+    return entries[descriptor.attrname]
+
+
+@composite(hasattr)
+def has_attribute(instance: Any, name: str) -> bool:
+    return getattr(instance, name, MISSING) is not MISSING
+
+
+@composite(operator.getitem)
+def item_or_missing(mapping: Any, key: Any) -> Any:
+    if not isinstance(mapping, dict):
+        return NotImplemented
+    if key in mapping:
+        return dict.__getitem__(mapping, key)
+    return type(mapping).__missing__(mapping, key)  # type: ignore[attr-defined]
+
+
+@composite(collections.defaultdict.__missing__)
+def default_item(mapping: Any, key: Any) -> Any:
+    if mapping.default_factory is None:
+        raise KeyError(key)
+    value = mapping[key] = mapping.default_factory()
+    return value
+
+
+static(is_plain_class)
+
+
+@composite(copy.copy)
+def shallow_copy(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.copy(order="K")
+    if isinstance(value, (float, complex, np.generic)):
+        return value
+    if not is_plain_class(type(value)):
+        return NotImplemented
+    duplicate = structure.new_instance(type(value))
+    for name, attribute in structure.attributes_of(value).items():
+        structure.store_attribute(duplicate, name, attribute)
+    return duplicate
+
+
+def call_partial(partial: Any, /, *args: Any, **keywords: Any) -> Any:
+    return partial.func(*partial.args, *args, **{**partial.keywords, **keywords})
+
+
+def call_uncached(cached: Any, /, *args: Any, **keywords: Any) -> Any:
+    """A remembered result would have lost its link to the arguments."""
+    return cached.__wrapped__(*args, **keywords)
+
+
+def call_static(method: Any, /, *args: Any, **keywords: Any) -> Any:
+    return method.__func__(*args, **keywords)
+
+
+# How to call instances of classes that are written in C.
+CALLERS: dict[type, Callable[..., Any]] = {
+    functools.partial: call_partial,
+    type(functools.cache(len)): call_uncached,
+    staticmethod: call_static,
+}

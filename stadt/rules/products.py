@@ -1,0 +1,87 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from stadt.rules.kinds import Array, Products, Shape, composite, linear, sample
+from stadt.runtime.shadows import unbroadcast
+
+_RANKS = [
+    sample((3,), (3,)), sample((2, 3), (3,)), sample((3,), (3, 2)), sample((2, 3), (3, 4)),
+    sample((5, 2, 3), (3, 4)), sample((3,), (5, 3, 2)), sample((5, 2, 3), (3,)), sample((4, 1, 2, 3), (5, 3, 2)),
+]  # fmt: skip
+
+
+def conjugated(a: Array) -> Array:
+    return np.conjugate(a) if np.iscomplexobj(a) else a
+
+
+@linear(operator.matmul, np.matmul, samples=_RANKS, operands=2, shape=Shape.MATMUL, mixes=True)
+def matmul(g: Array, x1: Array, x2: Array) -> Products:
+    a, b = conjugated(x1), conjugated(x2)
+    if a.ndim == 1 and b.ndim == 1:
+        return g * b, g * a
+    if a.ndim == 2 and b.ndim == 1:
+        return g[:, None] * b, g @ a
+    if a.ndim == 1 and b.ndim == 2:
+        return b @ g, a[:, None] * g
+    if a.ndim == 2 and b.ndim == 2:
+        return g @ b.T, a.T @ g
+    if b.ndim == 1:
+        return g[..., None] * b, unbroadcast(g[..., None] * a, b.shape)
+    if a.ndim == 1:
+        return unbroadcast((b @ g[..., None])[..., 0], a.shape), a[:, None] * g[..., None, :]
+    if b.ndim == 2:  # one large product instead of a batch and a sum
+        rows = 1
+        for length in a.shape[:-1]:
+            rows *= length
+        return g @ b.T, a.reshape(rows, a.shape[-1]).T @ g.reshape(rows, g.shape[-1])
+    return unbroadcast(g @ b.mT, a.shape), unbroadcast(a.mT @ g, b.shape)
+
+
+@composite(np.dot, np.ndarray.dot, samples=[*_RANKS[:6], sample((2, 2, 3), (4, 3, 2)), sample((3,), 0.3)])
+def dot(a: Array, b: Array) -> Array:
+    if np.ndim(a) == 0 or np.ndim(b) == 0:
+        return np.multiply(np.asarray(a), np.asarray(b))
+    if np.ndim(a) == 1 or np.ndim(b) <= 2:
+        return np.asarray(a) @ np.asarray(b)
+    return np.tensordot(a, b, (-1, -2))
+
+
+@composite(np.vdot, samples=sample((2, 3), (2, 3)))
+def vdot(a: Array, b: Array) -> Array:
+    return conjugated(np.ravel(a)) @ np.ravel(b)
+
+
+@composite(np.inner, samples=[sample((3,), (3,)), sample((2, 3), (4, 2, 3))])
+def inner(a: Array, b: Array) -> Array:
+    return np.dot(a, b) if np.ndim(a) == 0 or np.ndim(b) < 2 else np.tensordot(a, b, (-1, -1))
+
+
+@composite(np.outer, samples=sample((2, 3), (2,)))
+def outer(a: Array, b: Array) -> Array:
+    return np.ravel(a)[:, None] * np.ravel(b)
+
+
+def _as_matrix(a: Array, summed: Any) -> tuple[Array, tuple[int, ...]]:
+    """`a` with the summed axes as its columns, and the shape of the rest."""
+    inner_axes = [axis % a.ndim for axis in ((summed,) if np.ndim(summed) == 0 else summed)]
+    kept = [axis for axis in range(a.ndim) if axis not in inner_axes]
+    rows = columns = 1
+    for axis in kept:
+        rows *= a.shape[axis]
+    for axis in inner_axes:
+        columns *= a.shape[axis]
+    return np.transpose(a, (*kept, *inner_axes)).reshape(rows, columns), tuple([a.shape[axis] for axis in kept])
+
+
+@composite(np.tensordot, samples=[sample((2, 3, 4), (3, 4, 2)), sample((2, 3, 4), (4, 5, 2), axes=([2, 0], [0, 2]))])
+def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
+    in_a, in_b = axes if isinstance(axes, (tuple, list)) else (tuple(range(-axes, 0)), tuple(range(axes)))
+    left, left_shape = _as_matrix(np.asarray(a), in_a)
+    right, right_shape = _as_matrix(np.asarray(b), in_b)
+    return (left @ right.T).reshape(left_shape + right_shape)

@@ -1,0 +1,129 @@
+"""Sums, extremes, products, moments and norms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from stadt.rules.kinds import Array, Products, Shape, composite, general, linear, sample, with_method
+from stadt.runtime.shadows import spread
+
+_CUBE = (2, 3, 4)
+_AXES = [sample(_CUBE), sample(_CUBE, axis=1), sample(_CUBE, axis=(0, -1), keepdims=True), sample(0.3)]
+
+
+def with_axes(reduced: Array, axis: Any, keepdims: bool) -> Array:
+    """A reduction's result, shaped to broadcast against its input."""
+    return reduced if keepdims or axis is None or np.ndim(reduced) == 0 else np.expand_dims(reduced, axis)
+
+
+def count_along(a: Array, axis: Any) -> int:
+    if axis is None:
+        return int(np.size(a))
+    count = 1
+    for each in axis if isinstance(axis, tuple) else (axis,):
+        count *= np.shape(a)[each]
+    return count
+
+
+@linear(*with_method(np.sum), samples=_AXES, shape=Shape.AXES)
+def total(g: Array, a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Products:
+    return (spread(with_axes(g, axis, keepdims), np.shape(a), np.result_type(a)),)
+
+
+@linear(*with_method(np.mean), samples=_AXES, shape=Shape.AXES)
+def mean(g: Array, a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Products:
+    share = with_axes(g, axis, keepdims) / max(count_along(a, axis), 1)
+    return (spread(share, np.shape(a), np.result_type(a)),)
+
+
+@linear(*with_method(np.cumsum), samples=[sample(_CUBE), sample(_CUBE, axis=1)])
+def cumsum(g: Array, a: Array, axis: int | None = None) -> Products:
+    return (np.reshape(np.flip(np.cumsum(np.flip(g, axis), axis), axis), np.shape(a)),)
+
+
+def _winners(out: Array, a: Array, axis: Any, keepdims: bool) -> tuple[Array, Array]:
+    """Which elements gave the extreme, and how many share each one."""
+    wins = (a == with_axes(out, axis, keepdims)) | (a != a)
+    return wins, np.sum(wins, axis, np.result_type(out), keepdims=keepdims)
+
+
+def _extreme_tangent(d: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    wins, count = _winners(out, a, axis, keepdims)
+    return np.sum(np.where(wins, d, 0), axis, keepdims=keepdims) / count
+
+
+@general(*with_method(np.max), *with_method(np.min), np.amax, np.amin, tangent=_extreme_tangent, samples=_AXES, shape=Shape.AXES, selects=True)
+def extreme(g: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool = False) -> Products:
+    wins, count = _winners(out, a, axis, keepdims)
+    return (np.where(wins, with_axes(g / count, axis, keepdims), 0),)
+
+
+def _product_of_others(a: Array, axis: Any) -> Array:
+    """Polynomial in `a` with no division, so that it is right to any order where `a` has zeros."""
+    axes = tuple(range(np.ndim(a))) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    last = tuple(range(np.ndim(a) - len(axes), np.ndim(a)))
+    moved = np.moveaxis(np.asarray(a), axes, last)
+    rows = moved.reshape((*moved.shape[: moved.ndim - len(axes)], count_along(a, axis)))
+    others = np.ones_like(rows)
+    others[..., 1:] = np.cumprod(rows[..., :-1], -1)
+    others[..., :-1] *= np.cumprod(rows[..., :0:-1], -1)[..., ::-1]
+    return np.moveaxis(others.reshape(moved.shape), last, axes)
+
+
+def _product_tangent(d: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return np.sum(d * _product_of_others(a, axis), axis, keepdims=keepdims)
+
+
+@general(*with_method(np.prod), tangent=_product_tangent, samples=_AXES, shape=Shape.AXES)
+def product(g: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool = False) -> Products:
+    return (with_axes(g, axis, keepdims) * np.conjugate(_product_of_others(a, axis)),)
+
+
+@composite(*with_method(np.cumprod), samples=[sample(_CUBE), sample(_CUBE, axis=1)])
+def cumprod(a: Array, axis: int | None = None) -> Any:
+    """A scan by doubling, which needs no division."""
+    if np.asarray(a).dtype.kind not in "fc":
+        return NotImplemented
+    result = np.ravel(a).copy() if axis is None else np.array(a)
+    rows = np.moveaxis(result, axis or 0, 0)
+    reach = 1
+    while reach < len(rows):
+        rows[reach:] = rows[reach:] * rows[:-reach]
+        reach *= 2
+    return result
+
+
+def squared_size(a: Array) -> Array:
+    return np.real(a * np.conjugate(a)) if np.iscomplexobj(a) else a * a
+
+
+def root_with_flat_zero(square: Array) -> Array:
+    """`sqrt`, with slope 0 at 0."""
+    return np.sqrt(square + (square == 0)) * (square != 0)
+
+
+@composite(*with_method(np.var), samples=[*_AXES[:3], sample(_CUBE, ddof=1)])
+def variance(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    deviations = a - np.mean(a, axis, keepdims=True)
+    return np.sum(squared_size(deviations), axis, keepdims=keepdims) / max(count_along(a, axis) - ddof, 0)
+
+
+@composite(*with_method(np.std), samples=_AXES[:3])
+def deviation(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    return root_with_flat_zero(np.var(a, axis, ddof=ddof, keepdims=keepdims))
+
+
+def _norm_tangent(d: Array, out: Array, x: Array, *, axis: Any = None, keepdims: bool = False) -> Array:
+    return np.sum(np.real(d * np.conjugate(x)), axis, keepdims=keepdims) / (out + (out == 0))
+
+
+@general(np.linalg.norm, tangent=_norm_tangent, samples=_AXES[:3], shape=Shape.AXES, selects=True)
+def euclidean_norm(g: Array, out: Array, x: Array, *, axis: Any = None, keepdims: bool = False) -> Products:
+    return (with_axes(g / (out + (out == 0)), axis, keepdims) * x,)
+
+
+@composite(np.trace, np.ndarray.trace, samples=sample((3, 4), rest=(1,)))
+def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    return np.sum(np.diagonal(a, offset, axis1, axis2), -1)

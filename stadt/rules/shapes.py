@@ -1,0 +1,251 @@
+"""Views, rearrangements and joins."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from stadt.rules.kinds import Array, Memory, Products, Shape, composite, constant, linear, sample, with_method
+from stadt.runtime.shadows import unbroadcast
+
+_MATRIX, _CUBE = (2, 3), (2, 3, 4)
+
+
+@linear(np.reshape, samples=sample(_MATRIX, rest=((3, -1),), order="F"), shape=Shape.GIVEN, memory=Memory.EITHER)
+def reshape(g: Array, a: Array, shape: Any, order: str = "C") -> Products:
+    if order == "A":
+        order = "F" if np.isfortran(a) else "C"
+    return (np.reshape(g, np.shape(a)) if order == "C" else np.reshape(g, np.shape(a), order=order),)
+
+
+@composite(np.ndarray.reshape, np.generic.reshape, samples=sample(_MATRIX, rest=(3, 2)))
+def reshape_method(a: Array, *shape: Any, order: str = "C") -> Array:
+    lengths = shape[0] if len(shape) == 1 else shape
+    return np.reshape(a, lengths) if order == "C" else np.reshape(a, lengths, order=order)
+
+
+def memory_order(a: Array) -> tuple[int, ...]:
+    """The axes from the slowest to the fastest."""
+    return tuple(sorted(range(a.ndim), key=lambda axis: -abs(a.strides[axis])))
+
+
+constant(memory_order, np.isfortran, reads_values=False)
+
+
+@linear(*with_method(np.ravel), samples=sample(_MATRIX), memory=Memory.EITHER)
+def ravel(g: Array, a: Array) -> Products:
+    return (np.reshape(g, np.shape(a)),)
+
+
+@composite(*with_method(np.ravel), samples=[sample(_MATRIX, order=order) for order in "CFAK"])
+def ravel_in_order(a: Array, order: str) -> Array:
+    if order == "K":
+        return np.ravel(np.transpose(a, memory_order(a)))
+    return np.ravel(np.transpose(a) if order == "F" or (order == "A" and np.isfortran(a)) else a)
+
+
+@composite(np.ndarray.flatten, np.generic.flatten, samples=sample(_MATRIX))
+def flatten(a: Array, order: str = "C") -> Array:
+    return np.ravel(a, order).copy()
+
+
+def inverse_permutation(axes: Any) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=lambda position: axes[position] % len(axes)))
+
+
+constant(inverse_permutation)
+
+
+@linear(np.transpose, samples=[sample(_CUBE), sample(_CUBE, rest=((-1, 0, 1),))], shape=Shape.AXES, memory=Memory.VIEW)
+def transpose(g: Array, a: Array, axes: Any = None) -> Products:
+    return (np.transpose(g) if axes is None else np.transpose(g, inverse_permutation(axes)),)
+
+
+@composite(np.ndarray.transpose, np.generic.transpose, samples=sample(_CUBE, rest=(1, 2, 0)))
+def transpose_method(a: Array, *axes: Any) -> Array:
+    return np.transpose(a, axes[0] if len(axes) == 1 else axes) if axes else np.transpose(a)
+
+
+@linear(np.swapaxes, np.ndarray.swapaxes, samples=sample(_CUBE, rest=(0, -1)), shape=Shape.AXES, memory=Memory.VIEW)
+def swapaxes(g: Array, a: Array, axis1: int, axis2: int) -> Products:
+    return (np.swapaxes(g, axis1, axis2),)
+
+
+@linear(np.matrix_transpose, samples=sample(_CUBE), shape=Shape.AXES, memory=Memory.VIEW)
+def matrix_transpose(g: Array, x: Array) -> Products:
+    return (np.matrix_transpose(g),)
+
+
+@linear(np.moveaxis, samples=sample(_CUBE, rest=(0, -1)), shape=Shape.AXES, memory=Memory.VIEW)
+def moveaxis(g: Array, a: Array, source: Any, destination: Any) -> Products:
+    return (np.moveaxis(g, destination, source),)
+
+
+@linear(np.expand_dims, samples=sample(_MATRIX, rest=(1,)), shape=Shape.AXES, memory=Memory.VIEW)
+def expand_dims(g: Array, a: Array, axis: Any) -> Products:
+    return (np.reshape(g, np.shape(a)),)
+
+
+@linear(*with_method(np.squeeze), samples=sample((2, 1, 3)), shape=Shape.UNKNOWN, memory=Memory.VIEW)
+def squeeze(g: Array, a: Array, axis: Any = None) -> Products:
+    return (np.reshape(g, np.shape(a)),)
+
+
+@linear(np.flip, samples=[sample(_MATRIX), sample(_MATRIX, axis=1)], shape=Shape.AXES, memory=Memory.VIEW)
+def flip(g: Array, m: Array, axis: Any = None) -> Products:
+    return (np.flip(g, axis),)
+
+
+@linear(np.broadcast_to, samples=sample((3,), rest=(_MATRIX,)), shape=Shape.GIVEN, memory=Memory.EITHER)
+def broadcast_to(g: Array, array: Array, shape: Any) -> Products:
+    return (unbroadcast(g, np.shape(array)),)
+
+
+@linear(np.roll, samples=[sample(_MATRIX, rest=(4,)), sample(_MATRIX, rest=((1, -1), (0, 1)))], shape=Shape.AXES)
+def roll(g: Array, a: Array, shift: Any, axis: Any = None) -> Products:
+    return (np.roll(g, np.negative(shift), axis),)
+
+
+@composite(np.atleast_1d, samples=sample(0.3))
+def atleast_1d(a: Array) -> Array:
+    return np.asarray(a)[None] if np.ndim(a) == 0 else np.asarray(a)
+
+
+@composite(np.atleast_2d, samples=sample((3,)))
+def atleast_2d(a: Array) -> Array:
+    return np.atleast_1d(a)[None] if np.ndim(a) < 2 else np.asarray(a)
+
+
+def along(axis: int, ndim: int, part: Any) -> tuple[Any, ...]:
+    """The index that applies `part` to one axis."""
+    return (slice(None),) * (axis % ndim) + (part,)
+
+
+def numbered(a: Array) -> Array:
+    """Each element's place, counted from 1, so that 0 can stand for an element that a function supplies."""
+    return np.arange(1, np.size(a) + 1).reshape(np.shape(a))
+
+
+def gathered_back(g: Array, a: Array, sources: Array) -> Products:
+    """The transpose of any function that only copies elements, given what it does to their numbers."""
+    totals = np.zeros(np.size(a) + 1, np.result_type(g))
+    np.add.at(totals, sources, g)
+    return (totals[1:].reshape(np.shape(a)),)
+
+
+@linear(np.tile, samples=sample(_MATRIX, rest=((2, 1, 2),)))
+def tile(g: Array, A: Array, reps: Any) -> Products:
+    return gathered_back(g, A, np.tile(numbered(A), reps))
+
+
+@linear(*with_method(np.repeat), samples=[sample(_MATRIX, rest=(2,)), sample(_MATRIX, rest=([2, 0, 3], 1))])
+def repeat(g: Array, a: Array, repeats: Any, axis: int | None = None) -> Products:
+    return gathered_back(g, a, np.repeat(numbered(a), repeats, axis))
+
+
+@linear(np.take, np.ndarray.take, samples=sample(_MATRIX, rest=([0, 7, 0],), mode="wrap"))
+def take(g: Array, a: Array, indices: Any, axis: int | None = None, *, mode: Any = "raise") -> Products:
+    return gathered_back(g, a, np.take(numbered(a), indices, axis, mode=mode))
+
+
+@linear(np.take_along_axis, samples=sample(_MATRIX, rest=(np.array([[2, 2], [0, 1]]), 1)))
+def take_along_axis(g: Array, arr: Array, indices: Array, axis: int | None = -1) -> Products:
+    return gathered_back(g, arr, np.take_along_axis(numbered(arr), indices, axis))
+
+
+@linear(np.diag, samples=[sample(_MATRIX, rest=(1,)), sample((3,), rest=(-1,))], memory=Memory.EITHER)
+def diag(g: Array, v: Array, k: int = 0) -> Products:
+    return gathered_back(g, v, np.diag(numbered(v), k))
+
+
+@linear(np.diagonal, np.ndarray.diagonal, samples=sample(_CUBE, rest=(1, 1, 2)), memory=Memory.EITHER)
+def diagonal(g: Array, a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Products:
+    return gathered_back(g, a, np.diagonal(numbered(a), offset, axis1, axis2))
+
+
+@linear(np.triu, samples=sample(_MATRIX, rest=(1,)))
+def triu(g: Array, m: Array, k: int = 0) -> Products:
+    return (unbroadcast(np.triu(g, k), np.shape(m)),)
+
+
+@linear(np.tril, samples=sample((3,)))
+def tril(g: Array, m: Array, k: int = 0) -> Products:
+    return (unbroadcast(np.tril(g, k), np.shape(m)),)
+
+
+def blank_join(axis: int, *arrays: Array) -> Array:
+    """Uninitialised memory in the shape and dtype of `np.concatenate(arrays, axis)`."""
+    return np.concatenate([np.empty_like(part) for part in arrays], axis)
+
+
+constant(blank_join, reads_values=False)
+
+
+@composite(np.concatenate)
+def concatenate(arrays: Any, axis: int | None = 0) -> Array:
+    parts = [np.ravel(part) if axis is None else np.asarray(part) for part in arrays]
+    joined_axis = 0 if axis is None else axis
+    joined = blank_join(joined_axis, *parts)
+    start = 0
+    for part in parts:
+        stop = start + part.shape[joined_axis]
+        joined[along(joined_axis, joined.ndim, slice(start, stop))] = part
+        start = stop
+    return joined
+
+
+@composite(np.stack)
+def stack(arrays: Any, axis: int = 0) -> Array:
+    return np.array(arrays) if axis == 0 else np.concatenate([np.expand_dims(part, axis) for part in arrays], axis)
+
+
+@composite(np.vstack)
+def vstack(tup: Any) -> Array:
+    return np.concatenate([np.atleast_2d(part) for part in tup])
+
+
+@composite(np.hstack)
+def hstack(tup: Any) -> Array:
+    parts = [np.atleast_1d(part) for part in tup]
+    return np.concatenate(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+@composite(np.column_stack)
+def column_stack(tup: Any) -> Array:
+    return np.concatenate([np.atleast_1d(part)[:, None] if np.ndim(part) < 2 else part for part in tup], 1)
+
+
+@composite(np.append, samples=[sample(_MATRIX, 0.3), sample(_MATRIX, (1, 3), axis=0)])
+def append(arr: Array, values: Array, axis: int | None = None) -> Array:
+    return np.concatenate((arr, values), axis)
+
+
+@composite(np.array_split, samples=[sample((7,), rest=(3,)), sample(_MATRIX, rest=([1, 5], 1))])
+def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    if np.ndim(indices_or_sections) == 0:
+        each, extra = divmod(ary.shape[axis], indices_or_sections)
+        bounds = [k * each + min(k, extra) for k in range(indices_or_sections + 1)]
+    else:
+        bounds = [0, *indices_or_sections, ary.shape[axis]]
+    return [ary[along(axis, ary.ndim, slice(bounds[k], bounds[k + 1]))] for k in range(len(bounds) - 1)]
+
+
+@composite(np.split, samples=sample((6,), rest=(3,)))
+def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    if np.ndim(indices_or_sections) == 0 and ary.shape[axis] % indices_or_sections:
+        raise ValueError("array split does not result in an equal division")
+    return np.array_split(ary, indices_or_sections, axis)
+
+
+@composite(np.diff, samples=[sample(_MATRIX, axis=0), sample((5,), rest=(2,))])
+def diff(a: Array, n: int = 1, axis: int = -1) -> Array:
+    result = np.asarray(a)
+    if result.dtype == bool:
+        return NotImplemented
+    later, earlier = along(axis, result.ndim, slice(1, None)), along(axis, result.ndim, slice(None, -1))
+    if n == 1:
+        return result[later] - result[earlier]
+    for _ in range(n):
+        result = result[later] - result[earlier]
+    return result

@@ -1,0 +1,1 @@
+"""Everything that emitted code imports. Nothing here knows the IR."""

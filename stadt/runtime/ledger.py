@@ -1,0 +1,97 @@
+"""The ledger, which finds the derivative of a number that lives in memory.
+
+A float's shadow is found by identity and an array's by its owning buffer, so code that only moves
+references needs no rule. The ledger keeps its keys alive, and records no operations.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stadt.runtime.language import apply
+from stadt.runtime.memory import address, extent, owner, view_like
+from stadt.runtime.traps import Trap, spring, sprung
+
+Array = Any
+Target = Callable[..., Any]
+Dispatcher = Callable[["Ledger", Any, tuple[Any, ...], dict[str, Any], bool], Target]
+
+
+def no_pullback() -> None:
+    """The pullback of a call that met no active number."""
+
+
+class Ledger:
+    """The shadows of one derivative call."""
+
+    def __init__(self, dispatcher: Dispatcher, idle: Any) -> None:
+        self.dispatcher = dispatcher
+        self.idle = idle  # what a call that did nothing returns in this mode
+        self.shadows: dict[int, tuple[Any, Array, int]] = {}
+        self.buffers: dict[int, tuple[Array, Array, int]] = {}
+        self.active: set[int] = set()
+
+    def shadow(self, value: Any) -> Array:
+        return (self.shadows.get(id(value)) or self.enter(value))[1]
+
+    def activate(self, value: Any, *sources: Array) -> Array:
+        """The shadow of `value`, which is now active. Given `sources`, it is so only if one of them is."""
+        _, shadow, key = self.shadows.get(id(value)) or self.enter(value)
+        if not sources or any(map(self.is_active, sources)):
+            self.active.add(key)
+        return shadow
+
+    def is_active(self, value: Any) -> bool:
+        if isinstance(value, np.ndarray) and value.base is not None:
+            value = owner(value)
+        return id(value) in self.active
+
+    def enter(self, value: Any) -> tuple[Any, Array, int]:
+        if not is_inexact(value):
+            return value, np.zeros(np.shape(value)), 0
+        if isinstance(value, np.ndarray):
+            root = owner(value)
+            if id(root) not in self.buffers:
+                before, size = extent(root)
+                self.buffers[id(root)] = root, np.zeros(size, np.uint8), before
+            _, memory, offset = self.buffers[id(root)]
+            if value is not root:
+                offset += address(value) - address(root)
+            entry = value, view_like(value, memory, offset), id(root)
+        else:
+            entry = value, np.zeros((), type(value)), id(value)
+        self.shadows[id(value)] = entry
+        return entry
+
+    def every_shadow(self) -> list[Array]:
+        return [shadow for _, shadow, _ in self.shadows.values()]
+
+    def target(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any], trapped: bool) -> Target:
+        return self.dispatcher(self, function, args, keywords, trapped)
+
+    def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        """Run the derivative of `function`, compiled for the types that the arguments have now."""
+        if function is apply:
+            return self.call(args[0], *args[1], **args[2])
+        return self.target(function, args, keywords, False)(self, None, function, *args, *keywords.values())
+
+    def attempt(self, trap: Trap, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        """`call` under a `try`. A callee that fails part-way still hands back its pullback."""
+        if sprung(trap):
+            return self.idle
+        if function is apply:
+            return self.attempt(trap, args[0], *args[1], **args[2])
+        try:
+            return self.target(function, args, keywords, True)(self, trap, function, *args, *keywords.values())
+        except BaseException as error:
+            spring(trap, error)
+            return self.idle
+
+
+def is_inexact(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "fc"
+    return isinstance(value, (float, complex, np.inexact))

@@ -1,0 +1,70 @@
+"""Where an array's elements live: its owner, its extent, and copies with the same layout."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+Array = Any
+
+
+def owner(array: Array) -> Array:
+    """The outermost array whose memory `array` views."""
+    found, base = array, array.base
+    while base is not None:
+        if isinstance(base, np.ndarray):
+            found = base
+        base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
+    return found
+
+
+def address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def extent(array: Array) -> tuple[int, int]:
+    """The bytes spanned before the first element, and in all."""
+    if array.flags.forc or not array.size:
+        return 0, array.nbytes
+    reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides)]
+    return -sum(r for r in reaches if r < 0), sum(map(abs, reaches)) + array.itemsize
+
+
+def view_like(array: Array, memory: Array, offset: int) -> Array:
+    if not array.size:
+        return np.zeros(array.shape, array.dtype)
+    return np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+
+
+def overlaps_itself(array: Array) -> bool:
+    """Whether two indices may name one element, as in a broadcast or a sliding window."""
+    if array.flags.forc:
+        return False
+    covered = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape)):
+        if length > 1 and stride < covered:
+            return True
+        covered += stride * (length - 1)
+    return False
+
+
+def distinct_elements(array: Array) -> tuple[Array, Array]:
+    """A flat view of the memory under `array`, and where in it each element lies."""
+    before, size = extent(array)
+    memory = owner(array)
+    flat = np.ndarray(size // array.itemsize, array.dtype, memory, address(array) - before - address(memory))
+    grid = np.indices(array.shape, sparse=True)
+    return flat, (before + sum(i * stride for i, stride in zip(grid, array.strides))) // array.itemsize
+
+
+def fresh(value: Any) -> Any:
+    """An equal value with an identity of its own. Strides are kept: they decide whether `reshape` aliases."""
+    if not isinstance(value, np.ndarray):
+        return type(value)(np.array(value).item()) if type(value) in (float, complex) else value.copy()
+    if value.flags.forc or overlaps_itself(value):
+        return value.copy(order="K")
+    before, size = extent(value)
+    copy = view_like(value, np.empty(size, np.uint8), before)
+    copy[...] = value
+    return copy

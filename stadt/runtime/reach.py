@@ -1,0 +1,90 @@
+"""Whether a call could meet an active number. If it cannot, it runs untouched."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import sys
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from stadt.runtime.ledger import Ledger
+from stadt.runtime.origins import is_generated, is_library, is_ours
+
+_ATOMS = frozenset({int, bool, str, bytes, type(None), range, type(...), types.CodeType, np.ufunc})
+_NUMBERS = (float, complex, np.generic)
+
+
+def reaches_active(ledger: Ledger, roots: Iterable[Any], budget: float = float("inf")) -> bool:
+    """Walk containers, attributes, cells and named globals. A walk that outruns `budget` says yes."""
+    pending, seen = list(roots), {}
+    for item in pending:  # breadth first: an active argument is found before any large structure
+        if type(item) in _ATOMS or id(item) in seen:
+            continue
+        if isinstance(item, _NUMBERS) or (type(item) is np.ndarray and item.dtype != object):
+            if ledger.is_active(item):
+                return True
+            continue
+        if isinstance(item, np.ndarray) and ledger.is_active(item):
+            return True
+        seen[id(item)] = item
+        if type(item) in (list, tuple, dict) and len(item) > budget:
+            return True
+        pending += _neighbours(item)
+        if len(pending) > budget:
+            return True
+    return False
+
+
+def _neighbours(item: Any) -> Iterable[Any]:
+    if isinstance(item, types.FunctionType):
+        return _named_by(item)
+    if isinstance(item, type):
+        return [*vars(item).values(), *item.__bases__] if _is_users(item.__module__) else ()
+    if isinstance(item, types.ModuleType):
+        return ()
+    if isinstance(item, Ledger):
+        return item.every_shadow()
+    if isinstance(item, np.ndarray):
+        return [*(item.flat if item.dtype == object else ()), getattr(item, "__dict__", None)]
+    if isinstance(item, np.flatiter):
+        return [item.base]
+    if isinstance(item, np.nditer):
+        return item.operands
+    if isinstance(item, np.broadcast):
+        return item.iters
+    if isinstance(item, types.FrameType) or getattr(type(item), "_holds_only_code", False):
+        return ()
+    return gc.get_referents(item)
+
+
+def _is_users(module_name: str) -> bool:
+    if module_name in sys.builtin_module_names:
+        return False
+    file = getattr(sys.modules.get(module_name), "__file__", None) or ""
+    return not (is_library(file) or is_ours(file))
+
+
+def _named_by(function: types.FunctionType) -> list[Any]:
+    found = [function.__closure__, function.__defaults__, function.__kwdefaults__]
+    file = function.__code__.co_filename
+    if is_library(file) or (is_ours(file) and not is_generated(file)):
+        return found
+    names = _names(function.__code__)
+    scopes, visited = [function.__globals__], set()
+    for scope in scopes:
+        for value in (scope[name] for name in names if name in scope):
+            found.append(value)
+            if isinstance(value, types.ModuleType) and value not in visited and _is_users(value.__name__):
+                visited.add(value)
+                scopes.append(vars(value))
+    return [*found, vars(function)]
+
+
+@functools.lru_cache(maxsize=4096)
+def _names(code: types.CodeType) -> frozenset[str]:
+    nested = (_names(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
+    return frozenset(code.co_names).union(*nested)

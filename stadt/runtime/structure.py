@@ -1,0 +1,200 @@
+"""Arguments as trees: their float leaves, and the skeleton that rebuilds them.
+
+Rebuilding never runs `__init__`, and only moves references.
+"""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+import types
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stadt.errors import StadtError
+from stadt.runtime.ledger import is_inexact
+
+_HEAP_TYPE = 1 << 9
+_OPAQUE_PACKAGES = frozenset({"numpy", "scipy", "pandas", "logging", "pathlib", "threading", "stadt"})
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A float or complex number, or an array of them."""
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """Anything that has no derivative."""
+
+
+@dataclass(frozen=True)
+class Node:
+    """A container: `keys` name its items, and then `attributes` name the rest of its children."""
+
+    cls: type
+    keys: tuple[Any, ...]
+    attributes: tuple[str, ...]
+    children: tuple[Skeleton, ...]
+    factory: Any = None
+
+
+@dataclass(frozen=True)
+class Ancestor:
+    """A reference back to the container `height` levels up."""
+
+    height: int
+
+
+Skeleton = Leaf | Fixed | Node | Ancestor
+LEAF, FIXED = Leaf(), Fixed()
+
+
+@functools.cache
+def slot_names(cls: type) -> tuple[str, ...]:
+    members = (vars(base).items() for base in reversed(cls.__mro__) if base.__flags__ & _HEAP_TYPE)
+    return tuple(name for items in members for name, m in items if isinstance(m, types.MemberDescriptorType))
+
+
+@functools.cache
+def is_plain_class(cls: type) -> bool:
+    """Whether instances hold nothing but attributes."""
+    if cls is types.SimpleNamespace:
+        return True
+    if cls.__module__.partition(".")[0] in _OPAQUE_PACKAGES or issubclass(cls, enum.Enum):
+        return False
+    constructors = (vars(base).get("__new__") for base in cls.__mro__[:-1])
+    in_python = all(base.__flags__ & _HEAP_TYPE for base in cls.__mro__[:-1])
+    return cls is not object and in_python and not any(isinstance(c, types.BuiltinFunctionType) for c in constructors)
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    cls: Any = type(value)
+    slots = {name: getattr(value, name) for name in slot_names(cls) if hasattr(value, name)}
+    return {**slots, **getattr(value, "__dict__", {})}
+
+
+def flatten(tree: Any) -> tuple[Skeleton, list[Any], list[Any]]:
+    """The skeleton, the leaves and the fixed parts."""
+    leaves: list[Any] = []
+    fixed: list[Any] = []
+    return _flatten(tree, leaves, fixed, []), leaves, fixed
+
+
+def _flatten(value: Any, leaves: list[Any], fixed: list[Any], path: list[int]) -> Skeleton:
+    if is_inexact(value):
+        if isinstance(value, np.ndarray) and type(value) is not np.ndarray:
+            raise StadtError(
+                f"a {type(value).__name__} cannot be differentiated, since it changes what operators mean",
+                "Pass np.asarray(...) of it.",
+            )
+        leaves.append(value)
+        return LEAF
+    if id(value) in path:
+        return Ancestor(len(path) - path.index(id(value)))
+    items: dict[Any, Any] = {}
+    cls: type = type(value)
+    if isinstance(value, dict):
+        items = value
+    elif isinstance(value, (list, tuple, collections.deque)):
+        items = dict(enumerate(value))
+    elif isinstance(value, type) or not is_plain_class(cls):
+        fixed.append(value)
+        return FIXED
+    attributes = {} if cls in (list, tuple, dict) else attributes_of(value)
+    path.append(id(value))
+    children = tuple([_flatten(child, leaves, fixed, path) for child in (*items.values(), *attributes.values())])
+    path.pop()
+    factory = getattr(value, "default_factory", None) if isinstance(value, dict) else None
+    if isinstance(value, collections.deque):
+        factory = value.maxlen
+    return Node(cls, tuple(items), tuple(attributes), children, factory)
+
+
+def unflatten(skeleton: Skeleton, leaves: Iterable[Any], fixed: Iterable[Any] = ()) -> Any:
+    """The tree with these leaves. Without `fixed`, those parts become None, as in a gradient."""
+    return _unflatten(skeleton, iter(leaves), iter(fixed), [])
+
+
+def _unflatten(skeleton: Skeleton, leaves: Iterator[Any], fixed: Iterator[Any], path: list[Any]) -> Any:
+    match skeleton:
+        case Leaf():
+            return next(leaves)
+        case Fixed():
+            return next(fixed, None)
+        case Ancestor(height):
+            return path[-height]
+    cls: Any = skeleton.cls
+    tree = None if issubclass(cls, tuple) else _empty(cls, skeleton.factory)
+    path.append(tree)
+    children = [_unflatten(child, leaves, fixed, path) for child in skeleton.children]
+    path.pop()
+    items = children[: len(skeleton.keys)]
+    if tree is None:
+        tree = tuple.__new__(cls, items)
+    elif isinstance(tree, dict):
+        base: Any = collections.OrderedDict if isinstance(tree, collections.OrderedDict) else dict
+        for key, item in zip(skeleton.keys, items):
+            base.__setitem__(tree, key, item)
+    elif items:
+        tree.extend(items)
+    for name, child in zip(skeleton.attributes, children[len(items) :]):
+        store_attribute(tree, name, child)
+    return tree
+
+
+def _empty(cls: Any, factory: Any) -> Any:
+    if issubclass(cls, collections.deque):
+        queue = collections.deque.__new__(cls)
+        collections.deque.__init__(queue, (), factory)
+        return queue
+    base: Any = next((b for b in (dict, list, types.SimpleNamespace) if issubclass(cls, b)), object)
+    tree = collections.OrderedDict.__new__(cls) if issubclass(cls, collections.OrderedDict) else base.__new__(cls)
+    if factory is not None:
+        tree.default_factory = factory
+    return tree
+
+
+def new_instance(cls: type) -> Any:
+    return _empty(cls, None)
+
+
+def store_attribute(instance: Any, name: str, value: Any) -> None:
+    """Set an attribute past any property or `__setattr__`."""
+    cls: Any = type(instance)
+    if name in slot_names(cls):
+        getattr(cls, name).__set__(instance, value)
+    else:
+        vars(instance)[name] = value
+
+
+def matching_leaves(skeleton: Skeleton, tree: Any, what: str) -> list[Any]:
+    """The parts of a tangent or cotangent that stand where `skeleton` has leaves. None means zero."""
+    if isinstance(skeleton, Leaf):
+        return [tree]
+    if not isinstance(skeleton, Node) or not leaf_count(skeleton):
+        return []
+    if tree is None:
+        return [None] * leaf_count(skeleton)
+    if issubclass(skeleton.cls, dict):
+        fits = isinstance(tree, dict) and tree.keys() == set(skeleton.keys)
+    else:
+        fits = not skeleton.keys or (hasattr(tree, "__len__") and len(tree) == len(skeleton.keys))
+    attributes = attributes_of(tree) if skeleton.attributes else {}
+    if not fits or not attributes.keys() >= set(skeleton.attributes):
+        raise StadtError(
+            f"the {what} does not have the structure of the {skeleton.cls.__name__} that it belongs to",
+            "Give it the same keys, lengths and attributes, with None for zero.",
+        )
+    parts = [*(tree[key] for key in skeleton.keys), *(attributes[name] for name in skeleton.attributes)]
+    return [leaf for child, part in zip(skeleton.children, parts) for leaf in matching_leaves(child, part, what)]
+
+
+def leaf_count(skeleton: Skeleton) -> int:
+    if isinstance(skeleton, Node):
+        return sum(map(leaf_count, skeleton.children))
+    return int(isinstance(skeleton, Leaf))

@@ -1,0 +1,74 @@
+"""What specialised code assumes about its arguments and the world. The driver turns these into a guard."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from stadt.ir.types import Const, Type
+
+
+@dataclass(frozen=True)
+class Argument:
+    position: int
+
+
+@dataclass(frozen=True)
+class Known:
+    """An object that the guard itself holds."""
+
+    value: Const
+
+
+@dataclass(frozen=True)
+class Attribute:
+    parent: Path
+    name: str
+
+
+@dataclass(frozen=True)
+class Item:
+    parent: Path
+    key: Any
+
+
+Path = Argument | Known | Attribute | Item
+
+
+def known(value: Any) -> Known:
+    return Known(Const(value))
+
+
+@dataclass(frozen=True)
+class HasType:
+    """For a constant this is identity, or equality if it is a number or a string."""
+
+    path: Path
+    type: Type
+
+
+@dataclass(frozen=True)
+class HasLength:
+    path: Path
+    length: int
+
+
+@dataclass(frozen=True)
+class HasKeys:
+    path: Path
+    keys: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Lacks:
+    path: Path
+    key: str
+
+
+@dataclass(frozen=True)
+class IsActive:
+    path: Path
+    active: bool
+
+
+Fact = IsActive | HasType | HasLength | HasKeys | Lacks

@@ -1,0 +1,285 @@
+"""Decides what one call is. The transforms build their output through this too, so that it is typed."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types as python_types
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stadt import rules
+from stadt.errors import Location, StadtError
+from stadt.ir import types
+from stadt.ir.nodes import NONE, Effect, Loop, Value, constant
+from stadt.ir.types import NEVER, UNKNOWN, Const, Instance, Record, Type, Unknown
+from stadt.rules import objects, references
+from stadt.rules.iteration import LAZY
+from stadt.rules.kinds import can_have_rule
+from stadt.runtime import language, traps
+from stadt.runtime.origins import is_library, is_ours
+from stadt.specialise import containers, inlining, numeric, protocols
+from stadt.specialise.builder import Builder, Keywords
+from stadt.specialise.facts import HasType
+from stadt.specialise.inference import FAILED, run_quietly
+from stadt.specialise.witnesses import Witness, Witnesses, is_code, is_literal
+
+_COMPARISONS = frozenset({operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge})
+_FOLDABLE = _COMPARISONS | {
+    operator.add, operator.mul, operator.not_, operator.getitem, operator.or_, language.is_in, language.join_text,
+    len, bool, str, format, min, max, issubclass, callable,
+}  # fmt: skip
+# Movers that leave every existing object as it was.
+_READERS = frozenset({
+    getattr, operator.getitem, operator.add, operator.mul, list, tuple, dict, set, sorted, min, max, type, super,
+    iter, next, zip, enumerate, reversed, language.advance, language.unpack, language.unpack_starred,
+    language.iterate_from, dict.get, dict.keys, dict.values, dict.items, dict.copy, list.copy, functools.partial,
+})  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Options:
+    inline: bool = True  # the user's own functions; rules are always inlined
+    outline: bool = True
+    infer: bool = True  # off, every call in the function is dispatched at run time
+    curious: bool = True  # look inside arguments, and compile again when what was seen changes
+
+
+class Specialiser(Builder):
+    def __init__(self, options: Options, trusted: bool = False) -> None:
+        super().__init__()
+        self.options = options
+        self.trusted = trusted  # only rules are being inlined, so even untyped values are numbers
+        self.witnesses = Witnesses()
+        self.heap_is_clean = True
+        self.running: list[python_types.CodeType] = []
+        self.call_site: Location | None = None
+        self.must_resolve = False  # this is the call being dispatched, so leaving it would not end
+        self.trap: Value | None = None
+        self.outlined: Loop | None = None
+        self.obstacle: StadtError | None = None
+        self.blind = False
+        self.is_stuck = False  # the call being dispatched led only to one that is no better known
+
+    @contextmanager
+    def entering(self, code: python_types.CodeType) -> Iterator[None]:
+        before = self.location, self.call_site, self.must_resolve, self.trap, self.blind
+        self.call_site, self.must_resolve, self.trap = self.location, False, None
+        self.blind = not self.options.infer and not is_ours(code.co_filename)
+        self.running.append(code)
+        yield
+        self.running.pop()
+        self.location, self.call_site, self.must_resolve, self.trap, self.blind = before
+
+    def located(self, location: Location) -> Location:
+        return location.called_from(self.call_site)
+
+    def items(self, value: Value) -> list[Value] | None:
+        return containers.items(self, value)
+
+    def bounds(self, value: Value) -> list[Value]:
+        """The start, stop and step of a slice, or the slice alone if they are not at hand."""
+        return self.virtuals[value].parts if value in self.virtuals else [value]
+
+    def readable(self, value: Value) -> Witness | None:
+        """The object behind `value`, if what it holds now is what it held on entry."""
+        allowed = self.heap_is_clean and (self.options.curious or self.must_resolve and not numeric.is_sequence(value))
+        return self.witnesses.of(value) if allowed else None
+
+    def pin(self, value: Value) -> Value:
+        return self.witnesses.pin(value) if self.options.curious or self.must_resolve else value
+
+    def frozen(self, value: Value) -> Any:
+        """The immutable object that `value` certainly is, or FAILED."""
+        return _frozen(value.type)
+
+    def fold(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+        values = [self.frozen(value) for value in (*args, *keywords.values())]
+        if any(value is FAILED for value in values):
+            return None
+        result = run_quietly(function, values[: len(args)], dict(zip(keywords, values[len(args) :])))
+        return self.lift(result) if _is_immutable(result) else None
+
+    def are_transparent(self, values: Sequence[Value]) -> bool:
+        """Whether a rule that is inlined on these would come out typed."""
+        return self.must_resolve or self.trusted or all(map(self._is_transparent, values))
+
+    def _is_transparent(self, value: Value) -> bool:
+        if types.is_numeric(value.type) or value.is_constant or types.class_of(value.type) in (range, python_types.FunctionType, slice):
+            return True
+        parts = self.items(value)
+        return parts is not None and all(map(self._is_transparent, parts))
+
+    def apply(self, function: Any, *args: Any, **keywords: Any) -> Value:
+        return self.call(self.lift(function), [*map(self.lift, args)], {k: self.lift(v) for k, v in keywords.items()})
+
+    def call(self, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
+        if self.scope.raised:
+            return Value(NEVER)
+        if self.blind and not _is_syntax(callee):
+            return self.generic(callee, args, keywords)
+        return self.resolve(callee, args, keywords) or self.generic(callee, args, keywords)
+
+    def generic(self, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
+        """A call that is left to run time."""
+        values = [*args, *keywords.values()]
+        self.is_stuck |= self.must_resolve and not any(isinstance(v.type, Unknown) for v in (callee, *values))
+        sees_only_numbers = all(types.is_numeric(v.type) or types.is_inert(v.type) and not callable(self.frozen(v)) or _is_foreign_state(v.type) for v in values)
+        self.heap_is_clean &= callee.is_constant and _is_foreign(callee.constant) and sees_only_numbers
+        return self.emit(callee, args, Effect.UNKNOWN, UNKNOWN, keywords)
+
+    def move(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value:
+        cls = references.class_of_moved(function, [types.class_of(value.type) for value in args])
+        makes = isinstance(function, type) or function in _READERS or function in references.BUILDERS
+        self.heap_is_clean &= makes or (bool(args) and args[0] in self.built_here)
+        result = self.emit(function, args, Effect.MOVE, Instance(cls) if cls else UNKNOWN, keywords)
+        if cls is not None:
+            self.built_here.add(result)
+        return result
+
+    def inline_rule(self, rule: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+        result = inlining.inline(self, constant(rule), args, keywords, is_rule=True)
+        return None if result is None or result.holds(NotImplemented) and "NotImplemented" in rule.__code__.co_names else result
+
+    def resolve(self, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
+        """The call's result, or None if too little is known. Nothing observable is emitted in that case."""
+        if method := self.made_by(callee, python_types.MethodType):
+            return self.call(method.parts[0], [method.parts[1], *args], keywords)
+        if callee.is_constant and can_have_rule(callee.constant):
+            return self._known_function(callee.constant, args, keywords) or self._python(callee, args, keywords)
+        return self._python(callee, args, keywords)
+
+    def _known_function(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+        if function is traps.attempt:
+            return self._attempt(args, keywords)
+        if function in references.NEVER_RETURN:
+            return self.emit(function, args, Effect.OBSERVE, NEVER)
+        if function in _COMPARISONS and any(types.class_of(v.type) is str and v.is_constant for v in args):
+            args = [self.pin(value) for value in args]
+        if function in _FOLDABLE and (folded := self.fold(function, args, keywords)):
+            return folded
+        handler = containers.HANDLERS.get(function)
+        if handler and not keywords and _fits(handler, len(args)) and (handled := handler(self, *args)):
+            return handled
+        if references.is_record_class(function) and (record := containers.construct_record(self, function, args, keywords)):
+            return record
+        return (
+            numeric.resolve(self, function, args, keywords)
+            or protocols.special_method(self, function, args, keywords)
+            or self._composite(function, args, keywords)
+            or self._reference(function, args, keywords)
+        )
+
+    def _composite(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+        rule = rules.composite_for(function)
+        if rule is None:
+            return None
+        args = [self.pin(v) if types.class_of(v.type) in (str, bool) else v for v in args]
+        keywords = {k: self.pin(v) if "ax" in k or types.class_of(v.type) in (str, bool) else v for k, v in keywords.items()}
+        values = [*args, *keywords.values()]
+        typed = function in (min, max) and all(map(self._is_transparent, values))
+        if not typed and self._moves(function, args, keywords):
+            return None
+        stays_lazy = function in LAZY and not self.must_resolve
+        return self.inline_rule(rule, args, keywords) if self.are_transparent(values) and not stays_lazy else None
+
+    def _moves(self, function: Any, args: Sequence[Value], keywords: Keywords) -> bool:
+        classes = [float if isinstance(v.type, types.Scalar) and len(v.type.classes) > 1 else types.class_of(v.type) for v in args]
+        if function in (getattr, setattr) and len(args) >= 2:
+            name = self.pin(args[1])
+            subject = classes[0]
+            return subject is not None and name.is_constant and references.is_plain_attribute(subject, name.constant, function is setattr)
+        return references.moves_only(function, classes, list(keywords))
+
+    def _reference(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+        if function in references.OBSERVERS or (function is operator.mod and types.class_of(args[0].type) is str):
+            cls = references.OBSERVERS.get(function, str)
+            type_: Type = UNKNOWN if cls is None else NONE.type if cls is type(None) else types.scalar(cls) if cls in (int, bool) else Instance(cls)
+            unchanging = function in (len, language.join_text, format) and all(types.is_inert(v.type) for v in args)
+            return self.emit(function, args, Effect.PURE if unchanging else Effect.OBSERVE, type_, keywords)
+        if function in references.LOOKUPS:
+            return self.emit(function, args, Effect.LOOKUP, UNKNOWN, keywords)
+        return self.move(function, args, keywords) if self._moves(function, args, keywords) else None
+
+    def _attempt(self, args: Sequence[Value], keywords: Keywords) -> Value:
+        """Under `try` only names of code are resolved, since they cannot fail."""
+        _, callee, *rest = args
+        is_name = callee.holds(language.load_global) or (callee.holds(getattr) and rest[0].is_constant and isinstance(rest[0].constant, python_types.ModuleType))
+        found = containers.HANDLERS[callee.constant](self, *rest) if is_name else None
+        if found is not None and found.is_constant:
+            return found
+        return self.generic(constant(traps.attempt), args, keywords)
+
+    def _python(self, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
+        """A function, class or object whose behaviour is written in Python."""
+        cls = types.class_of(callee.type)
+        if cls is python_types.FunctionType:
+            has_rule = callee.is_constant and (rules.primitive_for(callee.constant) or rules.composite_for(callee.constant))
+            return None if has_rule or callee.holds(language.apply) else inlining.inline(self, callee, args, keywords)
+        if cls is None or types.is_numeric(callee.type):
+            return None
+        witness = self.witnesses.of(callee)
+        if cls is python_types.MethodType and witness:
+            parts = [self.witnesses.attribute(callee, name, self.location) for name in ("__func__", "__self__")]
+            return self.call(parts[0], [parts[1], *args], keywords)
+        if witness and isinstance(original := getattr(cls, "py_func", None) and witness.value.py_func, python_types.FunctionType):
+            self.witnesses.assume(HasType(witness.path, Const(witness.value)))
+            return self.call(constant(original), args, keywords)
+        if cls in objects.CALLERS:
+            return self.inline_rule(objects.CALLERS[cls], [callee, *args], keywords) if self.must_resolve else None
+        method = self.witnesses.class_member(cls, "__call__")
+        if isinstance(method, python_types.FunctionType):
+            return self.call(constant(method), [callee, *args], keywords)
+        if callee.is_constant and isinstance(callee.constant, type) and self._is_built_in_python(callee.constant):
+            return self.inline_rule(objects.construct, [callee, *args], keywords)
+        return None
+
+    def _is_built_in_python(self, cls: type) -> bool:
+        hooks = [references.class_attribute(cls, name) for name in ("__init__", "__new__")]
+        written = [getattr(hook, "__func__", hook) for hook in hooks if isinstance(hook, (python_types.FunctionType, staticmethod))]
+        if not written:
+            return hooks[1] is object.__new__ and hooks[0] is object.__init__
+        return self.must_resolve or (self.options.inline and not any(_is_foreign(hook) for hook in written))
+
+
+def _frozen(type_: Type) -> Any:
+    if isinstance(type_, Const):
+        return type_.value if is_code(type_.value) or _is_immutable(type_.value) else FAILED
+    if not isinstance(type_, Record) or type_.cls not in (tuple, slice):
+        return FAILED
+    parts = [_frozen(item) for item in type_.items]
+    return FAILED if any(part is FAILED for part in parts) else tuple(parts) if type_.cls is tuple else slice(*parts)
+
+
+def _is_immutable(value: Any) -> bool:
+    if type(value) is tuple:
+        return len(value) <= containers.LONGEST and all(map(_is_immutable, value))
+    return is_literal(value) or value is None or isinstance(value, (np.dtype, type))
+
+
+def _is_syntax(callee: Value) -> bool:
+    syntax = (language.load_global, language.make_tuple, slice, language.make_function, traps.attempt, traps.sprung, traps.new_trap)
+    return any(map(callee.holds, syntax))
+
+
+def _is_foreign(function: Any) -> bool:
+    """Whether `function` is a library's, and so cannot know the user's variables."""
+    if isinstance(function, python_types.FunctionType):
+        return is_library(function.__code__.co_filename)
+    module = getattr(function, "__module__", None) or getattr(getattr(function, "__objclass__", None), "__module__", "")
+    return isinstance(function, np.ufunc) or str(module).partition(".")[0] in ("numpy", "scipy", "math", "time")
+
+
+def _is_foreign_state(type_: Type) -> bool:
+    return isinstance(type_, Instance) and type_.cls.__module__.startswith("numpy.random")
+
+
+@functools.cache
+def _fits(handler: Any, count: int) -> bool:
+    code = handler.__code__
+    most = code.co_argcount - 1
+    return most - len(handler.__defaults__ or ()) <= count and (count <= most or bool(code.co_flags & 4))

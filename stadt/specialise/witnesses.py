@@ -1,0 +1,165 @@
+"""Types read off the objects that exist when a function is entered, each backed by a fact.
+
+Data is loaded, never folded. Until something may have changed the heap a load gives what it would
+have given on entry, so it is done there, once, and out of every loop.
+"""
+
+from __future__ import annotations
+
+import dis
+import sys
+import types
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stadt.errors import Location
+from stadt.frontend.source import nested_codes
+from stadt.ir.nodes import Call, Effect, Value, constant
+from stadt.ir.types import NUMBER_CLASSES, Const, Instance, type_of
+from stadt.rules.kinds import COMPOSITES, PRIMITIVES, can_have_rule
+from stadt.rules.references import class_attribute
+from stadt.runtime.language import MISSING, Marker, Namespace
+from stadt.specialise.facts import Argument, Attribute, Fact, HasKeys, HasLength, HasType, Item, Known, Lacks, Path, known
+
+_CODE_CLASSES = (
+    type, types.ModuleType, types.CodeType, types.MethodDescriptorType, types.WrapperDescriptorType,
+    np.ufunc, type(np.sum), np.dtype, Namespace, Marker, property,
+)  # fmt: skip
+_FIXED_PACKAGES = frozenset({"numpy", "scipy", "stadt", *sys.stdlib_module_names}) - {"__main__"}
+_HEAP_TYPE = 1 << 9
+_namespaces: dict[int, Namespace] = {}
+
+
+def namespace_of(variables: dict[str, Any]) -> Namespace:
+    if id(variables) not in _namespaces:
+        _namespaces[id(variables)] = Namespace(variables)
+    return _namespaces[id(variables)]
+
+
+def is_fixed_module(variables: dict[str, Any]) -> bool:
+    """Whether these are the globals of NumPy, SciPy, stadt or the standard library, which nobody rebinds."""
+    package = str(variables.get("__name__")).partition(".")[0]
+    if package in sys.stdlib_module_names:  # the user's own module may have the same name
+        file = variables.get("__file__")
+        return package != "sys" and (file is None or file.startswith((sys.base_prefix, sys.prefix)))
+    return package in _FIXED_PACKAGES
+
+
+def is_code(value: Any) -> bool:
+    """Whether compiled code may depend on this very object."""
+    if isinstance(value, types.FunctionType):
+        return "<" not in value.__code__.co_qualname or value in PRIMITIVES or value in COMPOSITES
+    if isinstance(value, types.BuiltinFunctionType):
+        return isinstance(value.__self__, (types.ModuleType, type, type(None)))
+    if isinstance(value, _CODE_CLASSES) or value is None or value is ... or value is NotImplemented:
+        return True
+    return getattr(type(value), "_is_code", False) or (can_have_rule(value) and (value in PRIMITIVES or value in COMPOSITES))
+
+
+def is_literal(value: Any) -> bool:
+    return type(value) in NUMBER_CLASSES or type(value) in (str, bytes, range)
+
+
+def _functions_in(variables: dict[str, Any]) -> Iterator[Any]:
+    for value in list(variables.values()):
+        for member in vars(value).values() if isinstance(value, type) else (value,):
+            while isinstance(member, (types.FunctionType, staticmethod, classmethod)):
+                if isinstance(member, types.FunctionType):
+                    yield member
+                member = getattr(member, "__wrapped__", None)
+
+
+def is_rebound(variables: dict[str, Any], name: str, running: list[types.CodeType]) -> bool:
+    """Whether some function of a module assigns to this global."""
+    roots = [*running, *(f.__code__ for f in _functions_in(variables) if f.__globals__ is variables)]
+    codes = (code for root in roots for code in (root, *nested_codes(root)) if name in code.co_names)
+    changes = ("STORE_GLOBAL", "DELETE_GLOBAL")
+    return any(step.opname in changes and step.argval == name for code in codes for step in dis.get_instructions(code))
+
+
+@dataclass(frozen=True)
+class Witness:
+    path: Path
+    value: Any
+
+
+class Witnesses:
+    def __init__(self) -> None:
+        self.facts: dict[Fact, None] = {}
+        self.loads: list[Call] = []
+        self.seen: dict[Value, Witness] = {}
+        self.by_path: dict[Path, Value] = {}
+
+    def assume(self, fact: Fact) -> None:
+        self.facts[fact] = None
+
+    def of(self, value: Value) -> Witness | None:
+        return Witness(known(value.constant), value.constant) if value.is_constant else self.seen.get(value)
+
+    def _observe(self, path: Path, found: Any, name: str | None) -> Value:
+        value = constant(found) if is_code(found) else Value(type_of(found), name)
+        self.assume(HasType(path, value.type))
+        self.seen[value] = Witness(path, found)
+        self.by_path[path] = value
+        return value
+
+    def argument(self, position: int, found: Any, name: str | None) -> tuple[Value, Value]:
+        """The parameter, and the value to use for it, which may be a constant."""
+        value = self._observe(Argument(position), found, name)
+        return (Value(Instance(type(found)), name) if value.is_constant else value), value
+
+    def load(self, path: Path, found: Any, how: tuple[Any, Value, Any], location: Location | None) -> Value:
+        """What `path` leads to. `how` is the function, the object and the key that fetch it."""
+        if path not in self.by_path:
+            function, parent, key = how
+            name = key if isinstance(key, str) and key.isidentifier() and not key.startswith("__") else None
+            value = self._observe(path, found, None if name == "cell_contents" else name)
+            if not value.is_constant:
+                self.loads.append(Call((value,), constant(function), (parent, constant(key)), (), Effect.LOAD, location))
+        return self.by_path[path]
+
+    def attribute(self, parent: Value, name: str, location: Location | None) -> Value:
+        witness = self.of(parent)
+        assert witness is not None
+        return self.load(Attribute(witness.path, name), getattr(witness.value, name), (getattr, parent, name), location)
+
+    def item(self, parent: Value, key: Any, getitem: Any, location: Location | None) -> Value:
+        witness = self.seen[parent]
+        return self.load(Item(witness.path, key), witness.value[key], (getitem, parent, key), location)
+
+    def keys(self, parent: Value) -> list[Any]:
+        """The keys of a dict, or the positions in a sequence."""
+        witness = self.seen[parent]
+        if isinstance(witness.value, dict):
+            self.assume(HasKeys(witness.path, tuple(witness.value)))
+            return list(witness.value)
+        self.assume(HasLength(witness.path, len(witness.value)))
+        return list(range(len(witness.value)))
+
+    def pin(self, value: Value) -> Value:
+        """A string, bool or int as a constant, at the price of compiling again for another."""
+        witness = self.seen.get(value)
+        if witness is None or value.is_constant or type(witness.value) not in (str, bool, int):
+            return value
+        self.assume(HasType(witness.path, Const(witness.value)))
+        return constant(witness.value)
+
+    def class_member(self, cls: type, name: str, after: type | None = None) -> Any:
+        """What `cls` inherits under `name`, or MISSING. Only code is pinned; data must still be loaded."""
+        bases = cls.__mro__ if after is None else cls.__mro__[cls.__mro__.index(after) + 1 :]
+        for base in bases:
+            table: Path = Attribute(Known(Const(base)), "__dict__")
+            changeable = base.__flags__ & _HEAP_TYPE
+            if name not in vars(base):
+                if changeable:
+                    self.assume(Lacks(table, name))
+                continue
+            member = vars(base)[name]
+            if changeable:
+                has_behaviour = class_attribute(type(member), "__get__") is not MISSING
+                self.assume(HasType(Item(table, name), Const(member) if has_behaviour else Instance(type(member))))
+            return member
+        return MISSING
