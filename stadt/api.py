@@ -19,7 +19,9 @@ observes(check_wrt)
 @observes
 def _require_callable(f: Any) -> None:
     if not callable(f):
-        raise StadtError(f"expected a function, and got a {type(f).__name__}", "Pass the function, not its result.")
+        raise StadtError(
+            f"expected a function, and got a {type(f).__name__}", "Pass the function, not its result."
+        )
 
 
 def grad(f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **options: Any) -> Callable[..., Any]:
@@ -28,14 +30,18 @@ def grad(f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **options: 
     return new_derivative(f, wrt, has_aux, False, settings_from(options))
 
 
-def value_and_grad(f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **options: Any) -> Callable[..., Any]:
+def value_and_grad(
+    f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **options: Any
+) -> Callable[..., Any]:
     """A function that returns `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
     _require_callable(f)
     return new_derivative(f, wrt, has_aux, True, settings_from(options))
 
 
 @entry_point
-def vjp(f: Callable[..., Any], *args: Any, wrt: Wrt | None = None, **options: Any) -> tuple[Any, Callable[[Any], Any]]:
+def vjp(
+    f: Callable[..., Any], *args: Any, wrt: Wrt | None = None, **options: Any
+) -> tuple[Any, Callable[[Any], Any]]:
     """`f(*args)`, and a function from a cotangent of it to the cotangents of what `wrt` selects.
 
     With `wrt=None` the pullback returns a tuple with an entry for each argument. It may be called many times.
@@ -49,7 +55,9 @@ def vjp(f: Callable[..., Any], *args: Any, wrt: Wrt | None = None, **options: An
     value, pull = reverse_sweep(f, trees, values, tuple(placement.defaults), settings_from(options))
 
     def pullback(cotangent: Any) -> Any:
-        return mirrored(trees, _pull_back(f, pull, cotangent), placement.positions, isinstance(selection, tuple))
+        return mirrored(
+            trees, _pull_back(f, pull, cotangent), placement.positions, isinstance(selection, tuple)
+        )
 
     return value, pullback
 
@@ -60,10 +68,16 @@ def _pull_back(f: Any, pull: Callable[[Any], Any], cotangent: Any) -> Any:
 
 
 @entry_point
-def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], **options: Any) -> tuple[Any, Any]:
+def jvp(
+    f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], **options: Any
+) -> tuple[Any, Any]:
     """`f(*primals)`, and its derivative along `tangents`, where None means zero."""
     _require_callable(f)
-    if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)) or len(primals) != len(tangents):
+    if (
+        not isinstance(primals, (tuple, list))
+        or not isinstance(tangents, (tuple, list))
+        or len(primals) != len(tangents)
+    ):
         raise StadtError("primals and tangents must be tuples of one length", "Write jvp(f, (x,), (dx,)).")
     trees = take_apart(primals, tuple([k for k in range(len(primals)) if tangents[k] is not None]))
     return forward_sweep(f, trees, primals, tangents, settings_from(options))

@@ -43,12 +43,13 @@ class StadtError(Exception):
         lines = [f"{here.file}:{here.line}: {self._cause}"]
         if here.text():
             lines.append(f"    {here.text()}")
-        lines += [f"  called from {c.file}:{c.line}, in {c.function}" for c in callers[:8]]
+        lines += [f"  called from {c.file}:{c.line}, in {c.function}" for c in callers]
         return "\n".join([*lines, self._remedy]).rstrip()
 
 
-def locate(error: StadtError, location: Location | None) -> None:
-    """Give a line to a refusal that was raised where none was known."""
+def locate(error: StadtError, location: Location | None, inside: Location | None = None) -> None:
+    """Give a line to a refusal that was raised where none was known. `inside` is a library's line that it led to."""
     if error._location is None:
+        error._cause += f" (inside {inside.function}, at {inside.file}:{inside.line})" if inside else ""
         error._location = location
         error.args = (error._cause, error._remedy, location)

@@ -70,8 +70,14 @@ class _Forward(Sweep):
         active = [k for k, value in enumerate(inputs) if self.activity.is_active(value, call)]
         if isinstance(rule, Elementwise):
             total = self._sum([self._product(rule, call, k) for k in active])
-            fills = types.is_numeric(total.type) and types.fills(types.shape_of(total.type), types.shape_of(out.type))
-            return total if fills else s.apply(spread, total, s.apply(np.shape, out), s.apply(np.result_type, out))
+            fills = types.is_numeric(total.type) and types.fills(
+                types.shape_of(total.type), types.shape_of(out.type)
+            )
+            return (
+                total
+                if fills
+                else s.apply(spread, total, s.apply(np.shape, out), s.apply(np.result_type, out))
+            )
         tangents = [self.shadow_of(v) if k in active else self.zeros_like(v) for k, v in enumerate(inputs)]
         if isinstance(rule, General):
             return self.rule(rule.tangent, [*tangents, out, *call.positional], call.named)
@@ -99,7 +105,7 @@ class _Forward(Sweep):
             return
         is_merge = value in self.shadows and not isinstance(self.aliases.order.definition.get(value), Call)
         is_memory = self.activity.is_memory(value)
-        if is_memory and is_merge or value in self.aliases.fetched and not types.is_numeric(value.type):
+        if (is_memory and is_merge) or (value in self.aliases.fetched and not types.is_numeric(value.type)):
             return
         tangent = self.shadows.get(value)
         if self.is_in_ledger(value):
@@ -112,7 +118,11 @@ class _Forward(Sweep):
                 self.shadows[value] = self.s.apply(operator.getitem, shadow, ())
         elif is_memory and isinstance(value.type, Array):
             shape, dtype = self.s.apply(np.shape, value), constant(value.type.dtype)
-            own = self.zeros_like(value) if tangent is None else self.s.emit(spread, [tangent, shape, dtype], Effect.PURE, value.type)
+            own = (
+                self.zeros_like(value)
+                if tangent is None
+                else self.s.emit(spread, [tangent, shape, dtype], Effect.PURE, value.type)
+            )
             self.shadows[value] = named_after(own, value)
 
 

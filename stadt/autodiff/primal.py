@@ -15,7 +15,9 @@ from stadt.runtime.shadows import snapshot
 
 
 class Primal(Sweep):
-    def __init__(self, function: Function, seeds: Collection[Value], private: Collection[Value], dispatched: bool) -> None:
+    def __init__(
+        self, function: Function, seeds: Collection[Value], private: Collection[Value], dispatched: bool
+    ) -> None:
         super().__init__(function, seeds, private, dispatched)
         self.pullbacks: dict[Call, Value] = {}
         self.as_read: dict[Call, Call] = {}  # each call, over values that still hold what it read and wrote
@@ -47,7 +49,9 @@ class Primal(Sweep):
             self.pullbacks[call] = Value(name="pull")
             self.dispatch(call, self.pullbacks[call])
             return
-        computes = call.effect in (Effect.PURE, Effect.MAYBE_VIEW, Effect.VIEW) and self.activity.made_from(call.result)
+        computes = call.effect in (Effect.PURE, Effect.MAYBE_VIEW, Effect.VIEW) and self.activity.made_from(
+            call.result
+        )
         if not computes and not self.is_active_write(call):
             self.s.append(call)
             return
@@ -64,7 +68,9 @@ class Primal(Sweep):
         if isinstance(value.type, Record) and not types.is_inert(value.type):
             parts = self.s.items(value) or []
             kept = [self._kept(part, reader) for part in parts]
-            return value if kept == parts else self.s.record(kept, value.type.cls)
+            record = value if kept == parts else self.s.record(kept, value.type.cls)
+            self.s.realise([record])
+            return record
         if not isinstance(value.type, (Array, types.Unknown)):
             return value
         outlives = self.dispatched and self.aliases.outlives(value)
@@ -85,7 +91,14 @@ class Primal(Sweep):
             return loop
         so_far, following = Value(INT, "trips"), Value(INT, "trips")
         total = self.trip_counts[loop.body.tag] = Value(INT, "trips")
-        step = Call((following,), constant(operator.add), (so_far, constant(1)), (), Effect.PURE, loop.location)
+        step = Call(
+            (following,), constant(operator.add), (so_far, constant(1)), (), Effect.PURE, loop.location
+        )
         block = loop.body
-        block = replace(block, parameters=(*block.parameters, so_far), operations=(step, *block.operations), yields=(*block.yields, following))
+        block = replace(
+            block,
+            parameters=(*block.parameters, so_far),
+            operations=(step, *block.operations),
+            yields=(*block.yields, following),
+        )
         return replace(loop, results=(*loop.results, total), initial=(*loop.initial, constant(0)), body=block)

@@ -19,7 +19,20 @@ from stadt.autodiff.primal import Primal
 from stadt.autodiff.sweep import derivative_type, is_complex, named_after
 from stadt.autodiff.terms import Term, added, masked, may_make_nan, summed_to
 from stadt.ir import types
-from stadt.ir.nodes import FALSE, NONE, Block, Call, Effect, Function, If, Loop, Operation, Pullback, Value, constant
+from stadt.ir.nodes import (
+    FALSE,
+    NONE,
+    Block,
+    Call,
+    Effect,
+    Function,
+    If,
+    Loop,
+    Operation,
+    Pullback,
+    Value,
+    constant,
+)
 from stadt.ir.pruning import prune
 from stadt.ir.traverse import blocks_of, free_values, operands_of, walk
 from stadt.ir.types import INT, Array, Instance, Scalar
@@ -32,7 +45,9 @@ from stadt.specialise.containers import entry
 
 
 class _Reverse(Primal):
-    def __init__(self, function: Function, seeds: Collection[Value], private: Collection[Value], dispatched: bool) -> None:
+    def __init__(
+        self, function: Function, seeds: Collection[Value], private: Collection[Value], dispatched: bool
+    ) -> None:
         super().__init__(function, seeds, private, dispatched)
         self.terms: defaultdict[Value, list[Term]] = defaultdict(list)
         self.mirror_of: dict[int, Scope] = {}
@@ -46,14 +61,18 @@ class _Reverse(Primal):
         for operation in walk(function.body.operations):
             uses = [(value, order.block_of[operation]) for value in operands_of(operation)]
             uses += [(value, block.tag) for block in blocks_of(operation) for value in block.yields]
-            found.update(value for value, tag in uses if isinstance(value.type, Array) and order.home[value] != tag)
+            found.update(
+                value for value, tag in uses if isinstance(value.type, Array) and order.home[value] != tag
+            )
             if isinstance(operation, Call) and operation.function is operator.getitem:
                 found.add(operation.arguments[0])
         return {self.aliases.root(value) for value in found if isinstance(value.type, Array)}
 
     def has_shadow(self, value: Value) -> bool:
         root = self.aliases.root(value)
-        return isinstance(root.type, Array) and (root in self.shadows or root in self.buffered or self.activity.is_memory(root))
+        return isinstance(root.type, Array) and (
+            root in self.shadows or root in self.buffered or self.activity.is_memory(root)
+        )
 
     def shadow_of(self, value: Value) -> Value:
         if value not in self.shadows and not self.aliases.view_of(value):
@@ -72,7 +91,12 @@ class _Reverse(Primal):
     def _take(self, value: Value) -> Value:
         shadow = self.shadows[value]
         is_scalar = isinstance(shadow.type, Array) and not shadow.type.shape
-        return self.s.emit(take, [shadow], Effect.WRITE, types.scalar(types.dtype_of(shadow.type).type) if is_scalar else shadow.type)
+        return self.s.emit(
+            take,
+            [shadow],
+            Effect.WRITE,
+            types.scalar(types.dtype_of(shadow.type).type) if is_scalar else shadow.type,
+        )
 
     def collect(self, value: Value) -> Term | None:
         """The whole cotangent of `value`, now that the reverse pass has reached its definition."""
@@ -86,7 +110,11 @@ class _Reverse(Primal):
         if shadow is not None and self.is_in_ledger(value):
             terms += [Term(self._take(value), True)] if self.activity.made_from(value) else []
         elif shadow is not None:  # one made by the forward pass must be left zeroed for the next pullback
-            is_kept = self.dispatched and self.activity.is_memory(value) and self.aliases.group(value) in self.aliases.merged
+            is_kept = (
+                self.dispatched
+                and self.activity.is_memory(value)
+                and self.aliases.group(value) in self.aliases.merged
+            )
             terms.append(Term(self._take(value) if is_kept else shadow, True))
         if not terms:
             return None
@@ -129,23 +157,35 @@ class _Reverse(Primal):
 
     def _undo_primitive(self, call: Call, term: Term) -> None:
         s, read, rule = self.s, self.as_read[call], rules.primitive_for(call.function)
-        active = [(k, value) for k, value in enumerate(operands(call)) if self.activity.is_active(value, call)]
+        active = [
+            (k, value) for k, value in enumerate(operands(call)) if self.activity.is_active(value, call)
+        ]
         if isinstance(rule, Elementwise):
             self._undo_elementwise(call, rule, term, active)
             return
         g = masked(s, term).value
         if isinstance(rule, Linear):
-            parts, has_holes = self.rule(rule.transposes, [g, *read.positional], read.named), term.has_holes and not rule.mixes
+            parts, has_holes = (
+                self.rule(rule.transposes, [g, *read.positional], read.named),
+                term.has_holes and not rule.mixes,
+            )
         elif isinstance(rule, General):
-            parts, has_holes = self.rule(rule.pullback, [g, read.result, *read.positional], read.named), rule.selects
+            parts, has_holes = (
+                self.rule(rule.pullback, [g, read.result, *read.positional], read.named),
+                rule.selects,
+            )
         else:
             array, index = call.arguments[0], read.arguments[1]
-            s.emit(add_at, [self.shadow_of(array), index, self.real_if_needed(g, array)], Effect.WRITE, NONE.type)
+            s.emit(
+                add_at, [self.shadow_of(array), index, self.real_if_needed(g, array)], Effect.WRITE, NONE.type
+            )
             return
         for position, value in active:
             self.contribute(value, Term(s.apply(operator.getitem, parts, position), has_holes))
 
-    def _undo_elementwise(self, call: Call, rule: Elementwise, term: Term, active: list[tuple[int, Value]]) -> None:
+    def _undo_elementwise(
+        self, call: Call, rule: Elementwise, term: Term, active: list[tuple[int, Value]]
+    ) -> None:
         s, read = self.s, self.as_read[call]
         if rule.selects or (len(active) > 1 and not self._feeds_from_chain(active)):
             term = masked(s, term)
@@ -158,24 +198,45 @@ class _Reverse(Primal):
                 continue
             mask = term.mask or (term.value if term.has_holes and may_make_nan(s, product, g) else None)
             product = s.apply(np.conjugate, product) if conjugates else product
-            part = masked(s, Term(product, True, mask)) if rule.selects else Term(product, term.has_holes, mask)
+            part = (
+                masked(s, Term(product, True, mask)) if rule.selects else Term(product, term.has_holes, mask)
+            )
             self.contribute(value, summed_to(s, part, value, call.result.type))
 
     def _feeds_from_chain(self, active: list[tuple[int, Value]]) -> bool:
         """Whether the chain goes on through every operand, so that masking now would be done again."""
         sources = (self.aliases.order.definition.get(value) for _, value in active)
-        return all(isinstance(c, Call) and isinstance(rules.primitive_for(c.function), Elementwise) for c in sources)
+        return all(
+            isinstance(c, Call) and isinstance(rules.primitive_for(c.function), Elementwise) for c in sources
+        )
 
     def _by_value(self, merged: Value) -> bool:
-        return types.is_numeric(merged.type) and self.activity.is_ever_active(merged) and not self.activity.is_memory(merged)
+        return (
+            types.is_numeric(merged.type)
+            and self.activity.is_ever_active(merged)
+            and not self.activity.is_memory(merged)
+        )
 
     def _outer_scalars(self, region: Operation) -> dict[Value, Term | None]:
         """The scalars from outside that `region` may add to, each with its cotangent so far."""
-        inner = [value for block in blocks_of(region) for value in free_values(block.operations, block.yields) if value not in block.parameters]
-        outer = (value for value in dict.fromkeys(inner) if isinstance(value.type, Scalar) and self.activity.is_ever_active(value))
-        return {value: added(self.s, terms) if (terms := self.terms.pop(value, None)) else None for value in outer}
+        inner = [
+            value
+            for block in blocks_of(region)
+            for value in free_values(block.operations, block.yields)
+            if value not in block.parameters
+        ]
+        outer = (
+            value
+            for value in dict.fromkeys(inner)
+            if isinstance(value.type, Scalar) and self.activity.is_ever_active(value)
+        )
+        return {
+            value: added(self.s, terms) if (terms := self.terms.pop(value, None)) else None for value in outer
+        }
 
-    def _undo_block(self, block: Block, arriving: list[tuple[Value, Term | None]], leaving: Sequence[Value]) -> tuple[Scope, list[Value]]:
+    def _undo_block(
+        self, block: Block, arriving: list[tuple[Value, Term | None]], leaving: Sequence[Value]
+    ) -> tuple[Scope, list[Value]]:
         """The adjoint of `block`, given cotangents for values in it, and the cotangents that it ends with."""
         with self.s.inside(Scope()) as scope:
             self.mirror_of[block.tag] = scope
@@ -190,7 +251,9 @@ class _Reverse(Primal):
         return added(self.s, terms) if (terms := self.terms.pop(value, None)) else None
 
     def _undo_if(self, region: If) -> None:
-        incoming = [(k, self.collect(result)) for k, result in enumerate(region.results) if self._by_value(result)]
+        incoming = [
+            (k, self.collect(result)) for k, result in enumerate(region.results) if self._by_value(result)
+        ]
         outer = self._outer_scalars(region)
         blocks = []
         for block in blocks_of(region):
@@ -209,15 +272,22 @@ class _Reverse(Primal):
         outer = self._outer_scalars(loop)
         initial += [self.settled(term, value) for value, term in outer.items()]
         carried = [*(body.parameters[k + 1] for k in slots), *outer]
-        parameters, results = ([named_after(Value(derivative_type(v.type)), v) for v in carried] for _ in range(2))
+        parameters, results = (
+            [named_after(Value(derivative_type(v.type)), v) for v in carried] for _ in range(2)
+        )
         ends = [*(body.yields[k + 1] for k in slots), *outer]
-        scope, yields = self._undo_block(body, [(end, Term(p, True)) for end, p in zip(ends, parameters)], carried)
+        scope, yields = self._undo_block(
+            body, [(end, Term(p, True)) for end, p in zip(ends, parameters)], carried
+        )
         s.location = loop.location
         if body.tag in self.trip_counts:
             steps, item = s.apply(range, self.trip_counts[body.tag]), Value(INT)
         else:
             assert loop.iterable is not None
-            steps, item = s.emit(reversed_range, [loop.iterable], Effect.PURE, Instance(range)), Value(INT, body.parameters[0].name)
+            steps, item = (
+                s.emit(reversed_range, [loop.iterable], Effect.PURE, Instance(range)),
+                Value(INT, body.parameters[0].name),
+            )
         block = Block((item, *parameters), tuple(scope.operations), (FALSE, *yields), mirrors=body.tag)
         s.append(Loop(tuple(results), steps, tuple(initial), block, loop.location))
         for value, result in zip([*(loop.initial[k] for k in slots), *outer], results):
@@ -233,7 +303,9 @@ class _Reverse(Primal):
         memory = g
         while (source := self.s.definitions.get(memory)) is not None and source.function is if_used:
             memory = source.arguments[0]
-        is_own = source is not None and source.effect in (Effect.PURE, Effect.WRITE) and memory not in returned
+        is_own = (
+            source is not None and source.effect in (Effect.PURE, Effect.WRITE) and memory not in returned
+        )
         returned.add(memory)
         return g if is_own else self.s.emit(np.array, [g], Effect.PURE, parameter.type)
 
@@ -263,13 +335,22 @@ def gradient_mode(function: Function, wrt: Sequence[Value]) -> Function:
     if not is_typed and not value.is_undefined:
         s.emit(require_real_scalar, [value], Effect.OBSERVE, NONE.type)
     if is_typed and sweep.activity.is_ever_active(value):
-        sweep.contribute(value, Term(sweep.conform(constant(1.0), value) if isinstance(value.type, Array) else constant(1.0)))
+        sweep.contribute(
+            value,
+            Term(sweep.conform(constant(1.0), value) if isinstance(value.type, Array) else constant(1.0)),
+        )
     elif isinstance(value.type, types.Unknown) and sweep.activity.uses_ledger:
         shadow = s.emit(Ledger.shadow, [sweep.ledger, value], Effect.MOVE)
         s.emit(accumulate, [shadow, constant(1.0)], Effect.WRITE, NONE.type)
     sweep.undo(function.body.operations)
     s.location, returned = function.location, set[Value]()
     yields = (*function.body.yields, *(sweep.gradient_for(parameter, returned) for parameter in wrt))
-    adjoint = prune(Function(f"grad_{function.name}", Block((), tuple(s.scope.operations), yields, function.body.tag), function.location))
+    adjoint = prune(
+        Function(
+            f"grad_{function.name}",
+            Block((), tuple(s.scope.operations), yields, function.body.tag),
+            function.location,
+        )
+    )
     ledger = [sweep.ledger] if sweep.ledger in free_values(adjoint.body.operations) else []
     return replace(adjoint, body=replace(adjoint.body, parameters=(*ledger, *function.body.parameters)))

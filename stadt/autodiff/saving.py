@@ -15,7 +15,20 @@ import numpy as np
 from stadt import rules
 from stadt.analysis.aliases import Aliases
 from stadt.ir import types
-from stadt.ir.nodes import NONE, UNDEFINED, Block, Call, Effect, Function, If, Loop, Operation, Pullback, Value, constant
+from stadt.ir.nodes import (
+    NONE,
+    UNDEFINED,
+    Block,
+    Call,
+    Effect,
+    Function,
+    If,
+    Loop,
+    Operation,
+    Pullback,
+    Value,
+    constant,
+)
 from stadt.ir.pruning import prune
 from stadt.ir.traverse import blocks_of, definitions, operands_of, rename, walk, with_blocks, with_operands
 from stadt.ir.types import Instance, Record, Scalar
@@ -43,9 +56,18 @@ class _Saver:
         self.free: dict[Value, bool] = {}
         self.moved: set[Operation] = set()
         self._index(function.body, None, False)
-        self.mirrors = [(op, block) for op in walk(function.body.operations) for block in blocks_of(op) if block.mirrors is not None]
+        self.mirrors = [
+            (op, block)
+            for op in walk(function.body.operations)
+            for block in blocks_of(op)
+            if block.mirrors is not None
+        ]
         for operation, block in self.mirrors:
-            steps = self.definitions.get(operation.iterable) if isinstance(operation, Loop) and operation.iterable else None
+            steps = (
+                self.definitions.get(operation.iterable)
+                if isinstance(operation, Loop) and operation.iterable
+                else None
+            )
             if steps is not None and steps.function is reversed_range and block.mirrors in self.items:
                 self.replacement[self.items[block.mirrors]] = block.parameters[0]
 
@@ -64,14 +86,20 @@ class _Saver:
                     self._index(inner, inner.tag, inner.tag in self.repeated)
 
     def _is_cheap(self, call: Call) -> bool:
-        if call.effect is Effect.VIEW or call.function in _SHAPE_QUERIES and call.effect is Effect.PURE:
+        if call.effect is Effect.VIEW or (call.function in _SHAPE_QUERIES and call.effect is Effect.PURE):
             return True
         if call.effect is not Effect.PURE or not isinstance(call.result.type, Scalar):
             return False
         if call.function is operator.getitem:
             sources = call.arguments
-            return not any(self.aliases.may_change(v) or (self.outlives and self.aliases.outlives(v)) for v in sources)
-        is_simple = call.function in _CHEAP or isinstance(rules.primitive_for(call.function), Constant) or not types.is_inexact(call.result.type)
+            return not any(
+                self.aliases.may_change(v) or (self.outlives and self.aliases.outlives(v)) for v in sources
+            )
+        is_simple = (
+            call.function in _CHEAP
+            or isinstance(rules.primitive_for(call.function), Constant)
+            or not types.is_inexact(call.result.type)
+        )
         return is_simple and all(isinstance(types.widen(value.type), Scalar) for value in call.arguments)
 
     def _is_structure(self, call: Call) -> bool:
@@ -83,9 +111,15 @@ class _Saver:
         """Whether `value` can be had again without saving anything more in its block."""
         if value not in self.free:
             call, tag = self.definitions.get(value), self.home[value]
-            simple = call is not None and tag in self.repeated and (self._is_cheap(call) or self._is_structure(call))
+            simple = (
+                call is not None
+                and tag in self.repeated
+                and (self._is_cheap(call) or self._is_structure(call))
+            )
             inputs = call.arguments if call else ()
-            self.free[value] = value in self.replacement or (simple and all(self.home.get(v) != tag or self._is_free(v) for v in inputs))
+            self.free[value] = value in self.replacement or (
+                simple and all(self.home.get(v) != tag or self._is_free(v) for v in inputs)
+            )
         return self.free[value]
 
     def obtain(self, value: Value) -> Value:
@@ -108,7 +142,11 @@ class _Saver:
 
     def _measure_early(self, operation: Operation) -> bool:
         """Ask for a shape in the forward pass, so that the array itself need not be saved."""
-        if not (isinstance(operation, Call) and operation.function in _SHAPE_QUERIES and len(operation.arguments) == 1):
+        if not (
+            isinstance(operation, Call)
+            and operation.function in _SHAPE_QUERIES
+            and len(operation.arguments) == 1
+        ):
             return False
         [array] = operation.arguments
         if array not in self.home or self._is_free(array):
@@ -130,26 +168,48 @@ class _Saver:
             self.stacks[tag] = stack, Value(Instance(list), "unread") if self.outlives else stack
 
     def _rebuild_block(self, block: Block) -> Block:
-        operations = [self.rebuild(operation) for operation in block.operations if operation not in self.moved]
+        operations = [
+            self.rebuild(operation) for operation in block.operations if operation not in self.moved
+        ]
         where = operations[-1].location if operations else None
         if block.mirrors is None:
             operations += self.measured[block.tag]
             if block.tag in self.stacks:
                 arguments = (self.stacks[block.tag][0], *self.saved[block.tag])
-                operations.append(Call((Value(NONE.type),), constant(push), arguments, (), Effect.MOVE, where))
+                operations.append(
+                    Call((Value(NONE.type),), constant(push), arguments, (), Effect.MOVE, where)
+                )
             return replace(block, operations=tuple(operations))
         tag = block.mirrors
-        operations = [*self.recomputed[tag], *(with_operands(operation, self.replacement) for operation in operations)]
+        operations = [
+            *self.recomputed[tag],
+            *(with_operands(operation, self.replacement) for operation in operations),
+        ]
         if tag in self.stacks:
             results = rename(self.saved[tag], self.replacement)
-            operations.insert(0, Call(results, constant(pop), (self.stacks[tag][1],), (), Effect.MOVE, operations[0].location if operations else None))
+            operations.insert(
+                0,
+                Call(
+                    results,
+                    constant(pop),
+                    (self.stacks[tag][1],),
+                    (),
+                    Effect.MOVE,
+                    operations[0].location if operations else None,
+                ),
+            )
         return replace(block, operations=tuple(operations), yields=rename(block.yields, self.replacement))
 
     def rebuild(self, operation: Operation) -> Operation:
         operation = with_blocks(operation, self._rebuild_block)
         if isinstance(operation, Pullback):
-            copies = [Call((copy,), constant(replay), (stack,), (), Effect.MOVE) for stack, copy in self.stacks.values()]
-            return replace(operation, body=replace(operation.body, operations=(*copies, *operation.body.operations)))
+            copies = [
+                Call((copy,), constant(replay), (stack,), (), Effect.MOVE)
+                for stack, copy in self.stacks.values()
+            ]
+            return replace(
+                operation, body=replace(operation.body, operations=(*copies, *operation.body.operations))
+            )
         if not isinstance(operation, If):
             return operation
         first, second = self.exported[operation.then.tag], self.exported[operation.otherwise.tag]

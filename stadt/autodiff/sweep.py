@@ -58,7 +58,9 @@ def is_complex(value: Value) -> bool:
 class Sweep:
     """Copies a function's operations in order. A mode overrides `call`, `define` and `merging`."""
 
-    def __init__(self, function: Function, seeds: Collection[Value], private: Collection[Value], dispatched: bool) -> None:
+    def __init__(
+        self, function: Function, seeds: Collection[Value], private: Collection[Value], dispatched: bool
+    ) -> None:
         self.aliases = Aliases(function, private)
         self.activity = Activity(function, self.aliases, seeds, dispatched)
         self.dispatched = dispatched
@@ -76,13 +78,19 @@ class Sweep:
     def is_in_ledger(self, value: Value) -> bool:
         """Whether the ledger holds the shadow of `value`, which is not a view."""
         if not self.activity.is_memory(value):
-            return self.activity.is_ever_active(value) and (value in self.aliases.fetched or self.escapes(value))
+            return self.activity.is_ever_active(value) and (
+                value in self.aliases.fetched or self.escapes(value)
+            )
         group = self.aliases.group(value)
         seen = self.aliases.outliving if self.dispatched else self.aliases.shared
         return self.activity.is_ever_active(value) and (group in seen or group in self.aliases.uncertain)
 
     def has_memory_shadow(self, value: Value) -> bool:
-        return isinstance(value.type, Array) and self.activity.is_memory(value) and self.activity.is_ever_active(value)
+        return (
+            isinstance(value.type, Array)
+            and self.activity.is_memory(value)
+            and self.activity.is_ever_active(value)
+        )
 
     def _is_visible(self, value: Value) -> bool:
         return value in self.defined and self.aliases.order.home[value] in self.scope_of
@@ -91,8 +99,16 @@ class Sweep:
         """The ledger's shadow of `value`. With `sources`, the ledger also learns that it is active."""
         certain = ALWAYS in sources or not all(map(self._is_visible, sources))
         arguments = [self.ledger, value, *(() if certain else sorted(sources, key=lambda v: v.name or ""))]
-        type_ = value.type if may_be_array(value) else Array(types.dtype_of(value.type), ()) if isinstance(value.type, Scalar) and len({np.dtype(c) for c in value.type.classes}) == 1 else UNKNOWN
-        return named_after(self.s.emit(Ledger.activate if sources else Ledger.shadow, arguments, Effect.MOVE, type_), value)
+        type_ = (
+            value.type
+            if may_be_array(value)
+            else Array(types.dtype_of(value.type), ())
+            if isinstance(value.type, Scalar) and len({np.dtype(c) for c in value.type.classes}) == 1
+            else UNKNOWN
+        )
+        return named_after(
+            self.s.emit(Ledger.activate if sources else Ledger.shadow, arguments, Effect.MOVE, type_), value
+        )
 
     def ledger_shadow(self, value: Value) -> Value:
         """Look up a value as it is defined."""
@@ -111,7 +127,11 @@ class Sweep:
 
     def zeros_like(self, value: Value) -> Value:
         if not isinstance(value.type, Array):
-            return constant(min(derivative_type(types.widen(value.type)).classes, key=lambda c: issubclass(c, np.generic))(0))  # type: ignore[union-attr]
+            return constant(
+                min(
+                    derivative_type(types.widen(value.type)).classes, key=lambda c: issubclass(c, np.generic)
+                )(0)
+            )  # type: ignore[union-attr]
         dtype = [] if value.type.dtype == np.dtype(float) else [constant(value.type.dtype)]
         return self.s.emit(np.zeros, [self.s.apply(np.shape, value), *dtype], Effect.PURE, value.type)
 
@@ -125,13 +145,22 @@ class Sweep:
             return self.s.emit(cast, [derivative, constant(dtype)], Effect.PURE, types.scalar(dtype.type))
         if not isinstance(wanted, Array) or (isinstance(found, Array) and found.dtype == wanted.dtype):
             return derivative
-        result = self.s.emit(cast, [derivative, constant(wanted.dtype)], Effect.PURE, wanted if wanted.shape else types.scalar(wanted.dtype.type))
+        result = self.s.emit(
+            cast,
+            [derivative, constant(wanted.dtype)],
+            Effect.PURE,
+            wanted if wanted.shape else types.scalar(wanted.dtype.type),
+        )
         return result if wanted.shape else self.s.emit(np.array, [result], Effect.PURE, wanted)
 
     def real_if_needed(self, derivative: Value, value: Value) -> Value:
         if not types.is_numeric(derivative.type):
             return self.conform(derivative, value)
-        return self.s.apply(np.real, derivative) if is_complex(derivative) and types.is_numeric(value.type) and not is_complex(value) else derivative
+        return (
+            self.s.apply(np.real, derivative)
+            if is_complex(derivative) and types.is_numeric(value.type) and not is_complex(value)
+            else derivative
+        )
 
     def rule(self, function: Any, args: Sequence[Value], keywords: dict[str, Value] | None = None) -> Value:
         result = self.s.inline_rule(function, args, keywords or {})
@@ -139,13 +168,17 @@ class Sweep:
         return result
 
     def is_dispatched(self, call: Call) -> bool:
-        return call.effect is Effect.UNKNOWN and (self.activity.uses_ledger or isinstance(call.function, Outlined))
+        return call.effect is Effect.UNKNOWN and (
+            self.activity.uses_ledger or isinstance(call.function, Outlined)
+        )
 
     def dispatch(self, call: Call, *extra_results: Value) -> None:
         is_attempt = call.function is traps.attempt
         arguments = (self.ledger, *(() if is_attempt else (call.callee,)), *call.arguments)
         callee = constant(Ledger.attempt if is_attempt else Ledger.call)
-        self.s.append(replace(call, results=(call.result, *extra_results), callee=callee, arguments=arguments))
+        self.s.append(
+            replace(call, results=(call.result, *extra_results), callee=callee, arguments=arguments)
+        )
 
     def is_active_write(self, call: Call) -> bool:
         return call.effect is Effect.WRITE and self.has_memory_shadow(call.arguments[0])
@@ -167,7 +200,9 @@ class Sweep:
         if self.marked_groups is not None or any(call.effect is Effect.UNKNOWN for call in calls):
             yield
             return
-        groups = self.marked_groups = {self.aliases.group(call.arguments[0]) for call in calls if self._activating(call)}
+        groups = self.marked_groups = {
+            self.aliases.group(call.arguments[0]) for call in calls if self._activating(call)
+        }
         for value in list(self.shadows):
             if self.aliases.group(value) in groups and self._is_visible(value):
                 self.look_up(value, frozenset({ALWAYS}))
@@ -217,7 +252,9 @@ class Sweep:
             self.s.scope.raised = False  # what follows a raise was typed already, and is kept as it is
             self.introduce(operation.results)
 
-    def _copy_block(self, block: Block, merged: list[tuple[Value, Value]], parameters: Sequence[Value] = ()) -> Block:
+    def _copy_block(
+        self, block: Block, merged: list[tuple[Value, Value]], parameters: Sequence[Value] = ()
+    ) -> Block:
         with self.s.inside(Scope()) as scope:
             self.scope_of[block.tag] = scope
             self.introduce(block.parameters)
@@ -225,7 +262,12 @@ class Sweep:
             companions = [self.companion(arrival, value) for value, arrival in merged]
             del self.scope_of[block.tag]
         yields = (*block.yields, *companions)
-        return replace(block, parameters=(*block.parameters, *parameters), operations=tuple(scope.operations), yields=yields)
+        return replace(
+            block,
+            parameters=(*block.parameters, *parameters),
+            operations=tuple(scope.operations),
+            yields=yields,
+        )
 
     def _copy_if(self, region: If) -> None:
         merged = [(value, arrivals) for value, arrivals in merges(region) if self.merging(value)]
@@ -243,4 +285,6 @@ class Sweep:
         parameters = [self.accompany(parameter) for parameter, _, _, _ in merged]
         body = self._copy_block(loop.body, [(parameter, end) for parameter, _, end, _ in merged], parameters)
         results = (*loop.results, *(self.accompany(result) for _, _, _, result in merged))
-        self.s.append(self.finish_loop(replace(loop, results=results, initial=(*loop.initial, *initial), body=body)))
+        self.s.append(
+            self.finish_loop(replace(loop, results=results, initial=(*loop.initial, *initial), body=body))
+        )

@@ -35,7 +35,11 @@ def may_make_nan(s: Specialiser, product: Value, factor: Value) -> bool:
         if call.function is np.where:
             return any(may_make_nan(s, branch, factor) for branch in call.arguments[1:])
         varying = [value for value in call.arguments if not value.is_constant]
-        numbers = [abs(value.constant) for value in call.arguments if value.is_constant and types.is_numeric(value.type)]
+        numbers = [
+            abs(value.constant)
+            for value in call.arguments
+            if value.is_constant and types.is_numeric(value.type)
+        ]
         if len(varying) != 1 or not all(0 < number < math.inf for number in numbers):
             return True
         product = varying[0]
@@ -62,7 +66,11 @@ def summed_to(s: Specialiser, term: Term, operand: Value, whole: types.Type) -> 
     extra = len(shape) - len(part)
     if not part:
         g = s.apply(np.sum, g)
-    elif extra >= 0 and types.is_numeric(whole) and all(p == 1 or types.fills([p], [w]) for p, w in zip(part, shape[extra:])):
+    elif (
+        extra >= 0
+        and types.is_numeric(whole)
+        and all(p == 1 or types.fills([p], [w]) for p, w in zip(part, shape[extra:]))
+    ):
         stretched = tuple(axis for axis, (p, w) in enumerate(zip(part, shape[extra:])) if p == 1 and w != 1)
         g = s.apply(np.sum, g, axis=0 if extra == 1 else tuple(range(extra))) if extra else g
         g = s.apply(np.sum, g, axis=stretched, keepdims=True) if stretched else g

@@ -36,14 +36,20 @@ def location_of(function: Any) -> Location | None:
     for _ in range(8):
         if code := getattr(function, "__code__", None):
             return Location(code.co_filename, code.co_firstlineno, code.co_name)
-        function = getattr(function, "func", None) or getattr(function, "__wrapped__", None) or type(function).__call__
+        function = (
+            getattr(function, "func", None)
+            or getattr(function, "__wrapped__", None)
+            or type(function).__call__
+        )
     return None
 
 
 def check_wrt(wrt: Any) -> None:
     parts = wrt if isinstance(wrt, tuple) else (wrt,)
     if not all(isinstance(part, (int, np.integer, str)) and not isinstance(part, bool) for part in parts):
-        raise StadtError(f"wrt={wrt!r} is not understood", "Give a position, a parameter's name, or a tuple of them.")
+        raise StadtError(
+            f"wrt={wrt!r} is not understood", "Give a position, a parameter's name, or a tuple of them."
+        )
 
 
 @dataclass(frozen=True)
@@ -60,10 +66,14 @@ def place(function: Any, wrt: Wrt, count: int, keywords: Sequence[str]) -> Place
         return Placement(tuple(int(part) % count for part in parts), {})
     is_readable = location_of(function) is not None
     parameters = inspect.signature(function).parameters if is_readable else {}
-    by_position = [name for name, p in parameters.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    by_position = [
+        name for name, p in parameters.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+    ]
     positions, defaults = [], {}
     for part in parts:
-        name = part if isinstance(part, str) else by_position[part] if count <= part < len(by_position) else None
+        name = (
+            part if isinstance(part, str) else by_position[part] if count <= part < len(by_position) else None
+        )
         if not isinstance(part, str) and -count <= part < count:
             positions.append(int(part) % count)
         elif name in by_position[:count]:
@@ -92,7 +102,9 @@ def _as_typed(value: Any) -> Any:
         return float(value) if isinstance(value, int) else np.float64(value)
     if type(value) is np.ndarray and value.dtype.kind in "iu":
         return value.astype(np.float64)
-    if type(value) in (list, tuple) and all(_is_integer(item) or isinstance(item, (float, complex, np.inexact)) for item in value):
+    if type(value) in (list, tuple) and all(
+        _is_integer(item) or isinstance(item, (float, complex, np.inexact)) for item in value
+    ):
         return type(value)(map(_as_typed, value))
     return value
 
@@ -118,7 +130,9 @@ def take_apart(values: Sequence[Any], positions: tuple[int, ...], strict: bool =
             continue
         skeleton, more_leaves, more_fixed = flatten(_as_typed(value))
         if strict and skeleton == FIXED:
-            kind = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
+            kind = (
+                f"an array of {value.dtype}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
+            )
             raise StadtError(
                 f"argument {position} is {kind}, which has no derivative",
                 "Pass floats, arrays or containers of them, or choose another argument with wrt=.",

@@ -30,13 +30,17 @@ class Stages:
     optimised: Function
 
 
-def finish_specialising(s: Specialiser, name: str, parameters: Sequence[Value], results: Sequence[Value], where: Location | None) -> Function:
+def finish_specialising(
+    s: Specialiser, name: str, parameters: Sequence[Value], results: Sequence[Value], where: Location | None
+) -> Function:
     s.realise(results)
     body = Block(tuple(parameters), (*s.witnesses.loads, *s.scope.operations), tuple(results))
     return verify(prune(Function(name, body, where)))
 
 
-def differentiate(function: Function, transform: Callable[[Function], Function], settings: Settings, outlives: bool) -> Stages:
+def differentiate(
+    function: Function, transform: Callable[[Function], Function], settings: Settings, outlives: bool
+) -> Stages:
     adjoint = verify(transform(optimise(function, settings.passes)), unsaved=True)
     saved = verify(save_values(optimise(adjoint, settings.passes), outlives))
     return Stages(function, adjoint, saved)
@@ -65,6 +69,10 @@ class WithKernels:
 
 
 def load(function: Function, settings: Settings) -> Callable[..., Any]:
-    native = function if settings.backend == "numpy" else verify(with_kernels(function, settings.backend == "native"))
+    native = (
+        function
+        if settings.backend == "numpy"
+        else verify(with_kernels(function, settings.backend == "native"))
+    )
     loaded = emit(native).load()
     return loaded if native is function else WithKernels(loaded, function)

@@ -12,7 +12,18 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 from stadt.driver import compiler, overlap
-from stadt.driver.arguments import Placement, Trees, Wrt, check_wrt, location_of, mirrored, moves, observes, place, take_apart
+from stadt.driver.arguments import (
+    Placement,
+    Trees,
+    Wrt,
+    check_wrt,
+    location_of,
+    mirrored,
+    moves,
+    observes,
+    place,
+    take_apart,
+)
 from stadt.driver.gradient import Gradient, can_compile, compile_gradient, inputs_of
 from stadt.driver.settings import Settings
 from stadt.driver.stack import room
@@ -90,25 +101,36 @@ class Derivative:
 
 
 @moves
-def new_derivative(function: Any, wrt: Wrt, has_aux: bool, with_value: bool, settings: Settings) -> Derivative:
+def new_derivative(
+    function: Any, wrt: Wrt, has_aux: bool, with_value: bool, settings: Settings
+) -> Derivative:
     check_wrt(wrt)
     return Derivative(function, wrt, has_aux, with_value, settings)
 
 
 @moves
-def prepare(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Placement, Sequence[Any], tuple[str, ...], Trees]:
+def prepare(
+    derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[Placement, Sequence[Any], tuple[str, ...], Trees]:
     names = tuple(keywords)
     placement = derivative._placements.get((len(args), names))
     if placement is None or placement.defaults:
-        placement = derivative._placements[len(args), names] = place(derivative._function, derivative._wrt, len(args), names)
+        placement = derivative._placements[len(args), names] = place(
+            derivative._function, derivative._wrt, len(args), names
+        )
     values = args
     if names or placement.defaults:
-        values, names = (*args, *keywords.values(), *placement.defaults.values()), (*names, *placement.defaults)
+        values, names = (
+            (*args, *keywords.values(), *placement.defaults.values()),
+            (*names, *placement.defaults),
+        )
     return placement, values, names, take_apart(values, placement.positions)
 
 
 @observes
-def compiled_for(derivative: Derivative, trees: Trees, values: Sequence[Any], names: tuple[str, ...]) -> Compiled | None:
+def compiled_for(
+    derivative: Derivative, trees: Trees, values: Sequence[Any], names: tuple[str, ...]
+) -> Compiled | None:
     function, variants = derivative._function, derivative._cache.variants
     key = len(values), names, trees.positions, trees.skeletons
     inputs = inputs_of(function, trees, trees.leaves, values)
@@ -121,7 +143,9 @@ def compiled_for(derivative: Derivative, trees: Trees, values: Sequence[Any], na
         known, settings = variants.get(key, []), derivative._settings
         if found := next((compiled for compiled in known if compiled[0].guard(inputs, None)), None):
             return found  # another thread was compiling it
-        gradient = compile_gradient(function, trees, values, names, derivative._has_aux, settings, len(known) < _MOST_CURIOUS)
+        gradient = compile_gradient(
+            function, trees, values, names, derivative._has_aux, settings, len(known) < _MOST_CURIOUS
+        )
         compiled = gradient, compiler.load(gradient.stages.optimised, settings)
         variants[key] = [compiled, *known[:_MOST_VARIANTS]]
     return compiled
@@ -133,7 +157,14 @@ def _run_with_ledger(function: Any, run: Callable[..., Any], arguments: list[Any
 
 
 @entry_point
-def _run_whole(function: Any, trees: Trees, values: Sequence[Any], names: tuple[str, ...], has_aux: bool, settings: Settings) -> Any:
+def _run_whole(
+    function: Any,
+    trees: Trees,
+    values: Sequence[Any],
+    names: tuple[str, ...],
+    has_aux: bool,
+    settings: Settings,
+) -> Any:
     result, pullback = reverse_sweep(function, trees, values, names, settings)
     outputs = [result[0], result[1]] if has_aux else [result]
     require_real_scalar(outputs[0])
@@ -147,7 +178,11 @@ def _run(derivative: Derivative, compiled: Compiled, trees: Trees, values: Seque
         inputs[position] = fresh(inputs[position])
     watched = overlap.watch(trees, inputs, values) if gradient.may_write else None
     arguments = [inputs[position] for position in gradient.inputs]
-    outputs = _run_with_ledger(derivative._function, run, arguments, derivative._settings) if gradient.uses_ledger else run(*arguments)
+    outputs = (
+        _run_with_ledger(derivative._function, run, arguments, derivative._settings)
+        if gradient.uses_ledger
+        else run(*arguments)
+    )
     if watched:
         overlap.require_unwritten(watched)
     return outputs if trees.leaves or derivative._has_aux else (outputs,)
@@ -160,7 +195,9 @@ def evaluate(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, 
         outputs = _run_whole(derivative._function, trees, values, names, has_aux, derivative._settings)
     else:
         outputs = _run(derivative, compiled, trees, values)
-    gradient = mirrored(trees, outputs[2 if has_aux else 1 :], placement.positions, isinstance(derivative._wrt, tuple))
+    gradient = mirrored(
+        trees, outputs[2 if has_aux else 1 :], placement.positions, isinstance(derivative._wrt, tuple)
+    )
     if derivative._with_value:
         return (outputs[0], outputs[1]) if has_aux else outputs[0], gradient
     return (gradient, outputs[1]) if has_aux else gradient

@@ -32,7 +32,9 @@ from stadt.specialise.loops import Outlined, run_loop
 from stadt.specialise.specialiser import Specialiser
 from stadt.specialise.witnesses import is_code
 
-_LONGEST_WALK = 300  # past this many objects it is cheaper to compile the user's function than to look further
+_LONGEST_WALK = (
+    300  # past this many objects it is cheaper to compile the user's function than to look further
+)
 _MOST_CURIOUS = 12  # variants of one call, after which its arguments are no longer looked into
 _GENERATOR_FLAG = 0x20
 _BOUND_BUILTINS = (types.BuiltinMethodType, types.MethodWrapperType)
@@ -53,10 +55,16 @@ def _untouched(names: tuple[str, ...], with_pullback: bool) -> Target:
 
 def unbound_method(method: Any) -> Any:
     """The descriptor behind a bound method that is written in C, or None."""
-    if not isinstance(method, _BOUND_BUILTINS) or isinstance(method.__self__, (types.ModuleType, type, type(None))):
+    if not isinstance(method, _BOUND_BUILTINS) or isinstance(
+        method.__self__, (types.ModuleType, type, type(None))
+    ):
         return None
     members = (vars(cls).get(method.__name__) for cls in type(method.__self__).__mro__)
-    in_c = (member for member in members if isinstance(member, (types.MethodDescriptorType, types.WrapperDescriptorType)))
+    in_c = (
+        member
+        for member in members
+        if isinstance(member, (types.MethodDescriptorType, types.WrapperDescriptorType))
+    )
     return next((member for member in in_c if member.__get__(method.__self__) == method), None)
 
 
@@ -78,7 +86,11 @@ def _through_class(names: tuple[str, ...]) -> Target:
 def _needs_no_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
     if not can_have_rule(function):
         return False
-    if function in references.OBSERVERS or function in references.LOOKUPS or function in references.NEVER_RETURN:
+    if (
+        function in references.OBSERVERS
+        or function in references.LOOKUPS
+        or function in references.NEVER_RETURN
+    ):
         return True
     if function is getattr or function is setattr:
         if len(args) < 2 or not isinstance(args[1], str):
@@ -88,13 +100,21 @@ def _needs_no_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any
             return references.is_plain_attribute(subject.__self_class__, name, False, subject.__thisclass__)  # type: ignore[attr-defined]
         return references.is_plain_attribute(type(subject), name, function is setattr)
     if isinstance(rules.PRIMITIVES.get(function), (Constant, Static)):
-        return "out" not in keywords and not (isinstance(function, np.ufunc) and len(args) > function.nin) and all(map(_is_data, args))
-    return references.moves_only(function, [references.class_for_moving(value) for value in args], list(keywords))
+        return (
+            "out" not in keywords
+            and not (isinstance(function, np.ufunc) and len(args) > function.nin)
+            and all(map(_is_data, args))
+        )
+    return references.moves_only(
+        function, [references.class_for_moving(value) for value in args], list(keywords)
+    )
 
 
 def _is_data(value: Any) -> bool:
     """Operators on anything else may run the user's methods."""
-    return isinstance(value, (int, float, complex, np.ndarray, np.generic, list, tuple, str, type, np.dtype, type(None)))
+    return isinstance(
+        value, (int, float, complex, np.ndarray, np.generic, list, tuple, str, type, np.dtype, type(None))
+    )
 
 
 def _users_code(function: Any) -> types.CodeType | None:
@@ -108,7 +128,11 @@ def _must_compile(function: Any, args: tuple[Any, ...]) -> bool:
     if isinstance(function, Outlined):
         return True
     if can_have_rule(function) and function in LAZY:
-        return any(isinstance(value, (np.ndarray, Generator, types.FunctionType)) or type(value).__module__.startswith("stadt.") for value in args)
+        return any(
+            isinstance(value, (np.ndarray, Generator, types.FunctionType))
+            or type(value).__module__.startswith("stadt.")
+            for value in args
+        )
     code = _users_code(function)
     return code is not None and bool(code.co_flags & _GENERATOR_FLAG)
 
@@ -139,11 +163,17 @@ class Dispatcher:
     def new_ledger(self) -> Ledger:
         return Ledger(self, (None, no_pullback) if self.reverse else None)
 
-    def __call__(self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any], trapped: bool) -> Target:
+    def __call__(
+        self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any], trapped: bool
+    ) -> Target:
         names = tuple(keywords)
         values = (function, *args, *keywords.values())
         unbound = unbound_method(function)
-        if _needs_no_rule(unbound, (function.__self__, *args), keywords) if unbound else _needs_no_rule(function, args, keywords):
+        if (
+            _needs_no_rule(unbound, (function.__self__, *args), keywords)
+            if unbound
+            else _needs_no_rule(function, args, keywords)
+        ):
             return _untouched(names, self.reverse)
         is_forced = _must_compile(function, args)
         if not is_forced and not any(map(ledger.is_active, args)):
@@ -167,24 +197,32 @@ class Dispatcher:
                 return variant.target
         return None
 
-    def _add(self, key: Hashable, values: tuple[Any, ...], names: tuple[str, ...], ledger: Ledger, trapped: bool) -> Target | StadtError:
+    def _add(
+        self, key: Hashable, values: tuple[Any, ...], names: tuple[str, ...], ledger: Ledger, trapped: bool
+    ) -> Target | StadtError:
         with compiler.compiling:
             known = self.variants.get(key, [])
             variant = self._compile(values, names, ledger, trapped, curious=len(known) < _MOST_CURIOUS)
             self.variants[key] = [*known[-8 * _MOST_CURIOUS :], variant]
         return variant.target
 
-    def _compile(self, values: tuple[Any, ...], names: tuple[str, ...], ledger: Ledger, trapped: bool, curious: bool) -> _Variant:
+    def _compile(
+        self, values: tuple[Any, ...], names: tuple[str, ...], ledger: Ledger, trapped: bool, curious: bool
+    ) -> _Variant:
         rules.load_library_rules()
         s = Specialiser(self.settings.for_specialiser(curious))
-        parameters, (callee, *args) = zip(*(s.witnesses.argument(k, v, "a" if k else "function") for k, v in enumerate(values)))
+        parameters, (callee, *args) = zip(
+            *(s.witnesses.argument(k, v, "a" if k else "function") for k, v in enumerate(values))
+        )
         trap = Value(name="trap")
         if isinstance(outlined := values[0], Outlined):
             s.outlined, s.running, s.call_site = outlined.loop, list(outlined.running), outlined.call_site
             s.location = outlined.loop.location and s.located(outlined.loop.location)
             for source, value in zip(outlined.inputs, args):
                 value.name = None if value.is_constant else source.name
-            result: Value | None = s.record(run_loop(s, outlined.loop, outlined.known | dict(zip(outlined.inputs, args))))
+            result: Value | None = s.record(
+                run_loop(s, outlined.loop, outlined.known | dict(zip(outlined.inputs, args)))
+            )
         else:
             s.must_resolve, s.trap = True, trap if trapped else None
             count = len(args) - len(names)
@@ -199,7 +237,9 @@ class Dispatcher:
                 s.witnesses.assume(IsActive(witness.path, ledger.is_active(witness.value)))
                 active += [value] if ledger.is_active(witness.value) else []
         mode: Callable[..., Any] = pullback_mode if self.reverse else forward_mode
-        stages = compiler.differentiate(function, lambda typed: mode(typed, active), self.settings, outlives=True)
+        stages = compiler.differentiate(
+            function, lambda typed: mode(typed, active), self.settings, outlives=True
+        )
         return _Variant(make_guard(s.witnesses.facts), compiler.load(stages.optimised, self.settings))
 
 
@@ -213,7 +253,11 @@ def _no_rule(values: tuple[Any, ...], names: tuple[str, ...]) -> StadtError:
     if function is getattr:
         what = f"the attribute {args[1]!r} of a {_describe(args[0])}"
     else:
-        title = describe_object(function) if hasattr(function, "__name__") else f"a {type(function).__name__} object"
+        title = (
+            describe_object(function)
+            if hasattr(function, "__name__")
+            else f"a {type(function).__name__} object"
+        )
         what = f"{title}({', '.join([*map(_describe, args[:count]), *(f'{name}=...' for name in names)])})"
     return StadtError(
         f"there is no derivative rule for {what}, and it is given a differentiated value",

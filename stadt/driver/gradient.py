@@ -49,8 +49,14 @@ def _can_dissolve(skeleton: Skeleton) -> bool:
     if not isinstance(skeleton, Node):
         return isinstance(skeleton, (Leaf, Fixed))
     cls = skeleton.cls
-    is_known = cls in (list, tuple) or structure.is_plain_class(cls) or (is_record_class(cls) and not skeleton.attributes)
-    return (is_known or (cls is dict and all(map(containers.is_plain_key, skeleton.keys)))) and all(map(_can_dissolve, skeleton.children))
+    is_known = (
+        cls in (list, tuple)
+        or structure.is_plain_class(cls)
+        or (is_record_class(cls) and not skeleton.attributes)
+    )
+    return (is_known or (cls is dict and all(map(containers.is_plain_key, skeleton.keys)))) and all(
+        map(_can_dissolve, skeleton.children)
+    )
 
 
 def can_compile(trees: Trees) -> bool:
@@ -63,20 +69,26 @@ def inputs_of(function: Any, trees: Trees, leaves: Sequence[Any], values: Sequen
     return [*leaves, *trees.fixed, function, *values]
 
 
-def _rebuild(s: Specialiser, skeleton: Skeleton, name: str, leaves: Iterator[Value], fixed: Iterator[Value]) -> Value:
+def _rebuild(
+    s: Specialiser, skeleton: Skeleton, name: str, leaves: Iterator[Value], fixed: Iterator[Value]
+) -> Value:
     if not isinstance(skeleton, Node):
         value = next(leaves if isinstance(skeleton, Leaf) else fixed)
         value.name = name
         return value
     keys = (*skeleton.keys, *skeleton.attributes)
-    parts = [_rebuild(s, child, f"{name}_{key}", leaves, fixed) for key, child in zip(keys, skeleton.children)]
+    parts = [
+        _rebuild(s, child, f"{name}_{key}", leaves, fixed) for key, child in zip(keys, skeleton.children)
+    ]
     if skeleton.cls is list:
         return s.new_list(parts)
     if skeleton.cls is dict:
         return s.new_dict(dict(zip(keys, parts)))
     if issubclass(skeleton.cls, tuple):
         return s.record(parts, skeleton.cls)
-    return s.virtual(structure.new_instance, Instance(skeleton.cls), [s.lift(skeleton.cls)], dict(zip(keys, parts)))
+    return s.virtual(
+        structure.new_instance, Instance(skeleton.cls), [s.lift(skeleton.cls)], dict(zip(keys, parts))
+    )
 
 
 def _argument_names(function: Any, count: int, keywords: Sequence[str]) -> list[str]:
@@ -85,12 +97,20 @@ def _argument_names(function: Any, count: int, keywords: Sequence[str]) -> list[
     return [*[*names, *(f"argument{k}" for k in range(len(names), count))][:count], *keywords]
 
 
-def _specialise(function: Any, trees: Trees, values: Sequence[Any], keywords: Sequence[str], has_aux: bool, s: Specialiser) -> tuple[Function, list[Value]]:
+def _specialise(
+    function: Any, trees: Trees, values: Sequence[Any], keywords: Sequence[str], has_aux: bool, s: Specialiser
+) -> tuple[Function, list[Value]]:
     count, leaf_count = len(values) - len(keywords), len(trees.leaves)
-    inputs, names = inputs_of(function, trees, trees.leaves, values), _argument_names(function, len(values) - len(keywords), keywords)
+    inputs, names = (
+        inputs_of(function, trees, trees.leaves, values),
+        _argument_names(function, len(values) - len(keywords), keywords),
+    )
     first_value = len(inputs) - len(values)
     unseen = {first_value + position for position in trees.positions}
-    pairs = [(Value(), Value()) if k in unseen else s.witnesses.argument(k, found, None) for k, found in enumerate(inputs)]
+    pairs = [
+        (Value(), Value()) if k in unseen else s.witnesses.argument(k, found, None)
+        for k, found in enumerate(inputs)
+    ]
     parameters, seen = [parameter for parameter, _ in pairs], [value for _, value in pairs]
     callee, args = seen[first_value - 1], seen[first_value:]
     parameters[first_value - 1].name = "function"
@@ -101,7 +121,11 @@ def _specialise(function: Any, trees: Trees, values: Sequence[Any], keywords: Se
         args[position] = _rebuild(s, skeleton, names[position], leaves, fixed)
     where = s.location = location_of(function)
     named = dict(zip(keywords, args[count:]))
-    is_python = isinstance(function, FunctionType) and not rules.primitive_for(function) and not rules.composite_for(function)
+    is_python = (
+        isinstance(function, FunctionType)
+        and not rules.primitive_for(function)
+        and not rules.composite_for(function)
+    )
     s.location = None if is_python else where
     result = (is_python and inlining.inline(s, callee, args[:count], named, always=True)) or None
     s.location = where
@@ -117,7 +141,15 @@ def _pair_part(result: Any, position: int) -> Any:
     return result[position]
 
 
-def compile_gradient(function: Any, trees: Trees, values: Sequence[Any], keywords: Sequence[str], has_aux: bool, settings: Settings, curious: bool = True) -> Gradient:
+def compile_gradient(
+    function: Any,
+    trees: Trees,
+    values: Sequence[Any],
+    keywords: Sequence[str],
+    has_aux: bool,
+    settings: Settings,
+    curious: bool = True,
+) -> Gradient:
     rules.load_library_rules()
     s = Specialiser(settings.for_specialiser(curious))
     typed, parameters = _specialise(function, trees, values, keywords, has_aux, s)
@@ -127,7 +159,13 @@ def compile_gradient(function: Any, trees: Trees, values: Sequence[Any], keyword
     stages = compiler.without_unused_parameters(stages, keep=wrt)
     aliases = Aliases(stages.optimised, wrt)
     touched = aliases.escaping | {value for value in stages.optimised.body.yields[1 : 1 + has_aux]}
-    copied = [k for k, leaf in enumerate(wrt) if leaf in touched or aliases.has_identity(leaf) or (aliases.writes_outside and types.shape_of(leaf.type))]
+    copied = [
+        k
+        for k, leaf in enumerate(wrt)
+        if leaf in touched
+        or aliases.has_identity(leaf)
+        or (aliases.writes_outside and types.shape_of(leaf.type))
+    ]
     taken = stages.optimised.body.parameters
     uses_ledger = bool(taken) and taken[0].type == Instance(Ledger) and taken[0] not in parameters
     inputs = tuple(parameters.index(parameter) for parameter in taken[uses_ledger:])

@@ -37,12 +37,24 @@ def _arrays_in(values: Sequence[Any]) -> list[Any]:
 @observes
 def watch(trees: Trees, copies: Sequence[Any], values: Sequence[Any]) -> Watch:
     leaves = [(leaf, copy) for leaf, copy in zip(trees.leaves, copies) if isinstance(leaf, np.ndarray)]
-    others = _arrays_in([value for position, value in enumerate(values) if position not in trees.positions]) if leaves else []
+    others = (
+        _arrays_in([value for position, value in enumerate(values) if position not in trees.positions])
+        if leaves
+        else []
+    )
     by_owner: dict[int, list[Any]] = {}
     for array in (*(leaf for leaf, _ in leaves), *others):
         by_owner.setdefault(id(owner(array)), []).append(array)
-    sharing = [(leaf, copy) for leaf, copy in leaves if sum(np.may_share_memory(leaf, a) for a in by_owner[id(owner(leaf))]) > 1]
-    return [(leaf, copy, leaf.copy()) for leaf, copy in sharing if sum(np.shares_memory(leaf, a) for a in by_owner[id(owner(leaf))]) > 1]
+    sharing = [
+        (leaf, copy)
+        for leaf, copy in leaves
+        if sum(np.may_share_memory(leaf, a) for a in by_owner[id(owner(leaf))]) > 1
+    ]
+    return [
+        (leaf, copy, leaf.copy())
+        for leaf, copy in sharing
+        if sum(np.shares_memory(leaf, a) for a in by_owner[id(owner(leaf))]) > 1
+    ]
 
 
 def _differs(array: Any, before: Any) -> bool:

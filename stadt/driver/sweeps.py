@@ -26,7 +26,9 @@ def new_ledger(reverse: bool, settings: Settings) -> Ledger:
 @observes
 def require_fit(derivative: Any, shadow: Any, what: str) -> None:
     given = np.asarray(derivative)
-    if given.shape != shadow.shape or given.dtype.kind not in ("biufc" if shadow.dtype.kind == "c" else "biuf"):
+    if given.shape != shadow.shape or given.dtype.kind not in (
+        "biufc" if shadow.dtype.kind == "c" else "biuf"
+    ):
         raise StadtError(
             f"the {what} is {given.dtype} of shape {given.shape}, but its value is {shadow.dtype} of shape {shadow.shape}",
             f"Give each {what} the shape of its value, or None for zero.",
@@ -44,7 +46,14 @@ def _read(shadow: Any, like: Any) -> Any:
     return np.array(shadow) if isinstance(like, np.ndarray) else type(like)(shadow[()])
 
 
-def _call(ledger: Ledger, function: Any, trees: Trees, leaves: list[Any], values: Sequence[Any], keywords: Sequence[str]) -> Any:
+def _call(
+    ledger: Ledger,
+    function: Any,
+    trees: Trees,
+    leaves: list[Any],
+    values: Sequence[Any],
+    keywords: Sequence[str],
+) -> Any:
     watched = overlap.watch(trees, leaves, values)
     arguments = put_together(trees, leaves, values)
     count = len(arguments) - len(keywords)
@@ -53,10 +62,16 @@ def _call(ledger: Ledger, function: Any, trees: Trees, leaves: list[Any], values
     return result
 
 
-def forward_sweep(function: Any, trees: Trees, values: Sequence[Any], tangents: Sequence[Any], settings: Settings) -> tuple[Any, Any]:
+def forward_sweep(
+    function: Any, trees: Trees, values: Sequence[Any], tangents: Sequence[Any], settings: Settings
+) -> tuple[Any, Any]:
     ledger = new_ledger(False, settings)
     leaves = [fresh(leaf) for leaf in trees.leaves]
-    given = [part for k, skeleton in zip(trees.positions, trees.skeletons) for part in matching_leaves(skeleton, tangents[k], "tangent")]
+    given = [
+        part
+        for k, skeleton in zip(trees.positions, trees.skeletons)
+        for part in matching_leaves(skeleton, tangents[k], "tangent")
+    ]
     shadows = [None if tangent is None else ledger.activate(leaf) for leaf, tangent in zip(leaves, given)]
     _add_to(shadows, given, "tangent")
     value = _call(ledger, function, trees, leaves, values, ())
@@ -64,7 +79,9 @@ def forward_sweep(function: Any, trees: Trees, values: Sequence[Any], tangents: 
     return value, unflatten(skeleton, [_read(ledger.shadow(result), result) for result in results])
 
 
-def reverse_sweep(function: Any, trees: Trees, values: Sequence[Any], keywords: Sequence[str], settings: Settings) -> tuple[Any, Callable[[Any], list[Any]]]:
+def reverse_sweep(
+    function: Any, trees: Trees, values: Sequence[Any], keywords: Sequence[str], settings: Settings
+) -> tuple[Any, Callable[[Any], list[Any]]]:
     """The value, and a function from its cotangent to the gradient of each leaf."""
     ledger = new_ledger(True, settings)
     leaves = [fresh(leaf) for leaf in trees.leaves]

@@ -33,7 +33,9 @@ def matches(frame: Frame, pattern: Node, subject: Value) -> Value:
         case gast.MatchOr():
             found = FALSE
             for option in pattern.patterns:
-                found = frame.branch(found, lambda: TRUE, partial(all_of, frame, [partial(matches, frame, option, subject)]))
+                found = frame.branch(
+                    found, lambda: TRUE, partial(all_of, frame, [partial(matches, frame, option, subject)])
+                )
             return found
         case gast.MatchSequence():
             return _sequence(frame, pattern.patterns, subject)
@@ -61,7 +63,9 @@ def _sequence(frame: Frame, parts: list[Node], subject: Value) -> Value:
     def items_match() -> Value:
         items = frame.call(list, subject)
         if stars:
-            items = frame.call(language.unpack_starred, items, constant(stars[0]), constant(len(parts) - stars[0] - 1))
+            items = frame.call(
+                language.unpack_starred, items, constant(stars[0]), constant(len(parts) - stars[0] - 1)
+            )
         values = [frame.call(operator.getitem, items, constant(k)) for k in range(len(parts))]
         return all_of(frame, [partial(matches, frame, part, value) for part, value in zip(parts, values)])
 
@@ -85,14 +89,22 @@ def _mapping(frame: Frame, pattern: Node, subject: Value) -> Value:
         return _capture(frame, pattern.rest, others)
 
     entries = [partial(_field, frame, part, partial(entry, key)) for key, part in zip(keys, pattern.patterns)]
-    return all_of(frame, [lambda: frame.call(patterns.is_mapping, subject), *entries, *([rest] if pattern.rest else [])])
+    return all_of(
+        frame, [lambda: frame.call(patterns.is_mapping, subject), *entries, *([rest] if pattern.rest else [])]
+    )
 
 
 def _instance(frame: Frame, pattern: Node, subject: Value) -> Value:
     cls, missing = evaluate(frame, pattern.cls), constant(language.MISSING)
     fetches = [
-        *(partial(frame.call, patterns.positional_field, subject, cls, constant(k), missing) for k in range(len(pattern.patterns))),
+        *(
+            partial(frame.call, patterns.positional_field, subject, cls, constant(k), missing)
+            for k in range(len(pattern.patterns))
+        ),
         *(partial(frame.call, getattr, subject, constant(name), missing) for name in pattern.kwd_attrs),
     ]
-    fields = [partial(_field, frame, part, fetch) for part, fetch in zip([*pattern.patterns, *pattern.kwd_patterns], fetches)]
+    fields = [
+        partial(_field, frame, part, fetch)
+        for part, fetch in zip([*pattern.patterns, *pattern.kwd_patterns], fetches)
+    ]
     return all_of(frame, [lambda: frame.call(isinstance, subject, cls), *fields])

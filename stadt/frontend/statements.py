@@ -68,7 +68,9 @@ def _run_to_exit(frame: Frame, statements: list[Node]) -> list[Node]:
             arms = [node.body, node.orelse]
             through = [Exit.NEXT in exits(arm) for arm in arms]
             if through[0] != through[1]:
-                _statement(frame, gast.If(node.test, *(arm + rest * goes for arm, goes in zip(arms, through))))
+                _statement(
+                    frame, gast.If(node.test, *(arm + rest * goes for arm, goes in zip(arms, through)))
+                )
                 return []
         _statement(frame, node)
         return rest if Exit.NEXT in leaves else []
@@ -114,7 +116,9 @@ def _rarer_statement(frame: Frame, node: Node) -> None:
         case gast.Assert():
             failure = gast.Call(_given(AssertionError), [node.msg] if node.msg else [], [])
             if __debug__:
-                frame.branch(test(frame, node.test), None, lambda: _statement(frame, gast.Raise(failure, None)))
+                frame.branch(
+                    test(frame, node.test), None, lambda: _statement(frame, gast.Raise(failure, None))
+                )
         case gast.Delete():
             for target in node.targets:
                 _delete(frame, target)
@@ -145,7 +149,9 @@ def _augment(frame: Frame, node: Node) -> None:
     if isinstance(target, gast.Attribute):
         target = gast.Attribute(_given(evaluate(frame, target.value)), target.attr, target.ctx)
     elif isinstance(target, gast.Subscript):
-        target = gast.Subscript(_given(evaluate(frame, target.value)), _given(evaluate(frame, target.slice)), target.ctx)
+        target = gast.Subscript(
+            _given(evaluate(frame, target.value)), _given(evaluate(frame, target.slice)), target.ctx
+        )
     function = getattr(operator, f"__i{BINARY[type(node.op)]}__")
     bind(frame, target, frame.call(function, evaluate(frame, target), evaluate(frame, node.value)))
 
@@ -180,7 +186,9 @@ def _if(frame: Frame, node: Node) -> None:
     while len(chain[-1].orelse) == 1 and isinstance(chain[-1].orelse[0], gast.If):
         chain.append(chain[-1].orelse[0])
     if len(chain) <= _LONGEST_CHAIN:
-        frame.branch(test(frame, node.test), lambda: execute(frame, node.body), lambda: execute(frame, node.orelse))
+        frame.branch(
+            test(frame, node.test), lambda: execute(frame, node.body), lambda: execute(frame, node.orelse)
+        )
         return
     untaken = frame.temporary("untaken")
     steps = syntax.template("untaken = True", node, untaken=untaken)
@@ -251,7 +259,9 @@ def _try_except(frame: Frame, node: Node) -> None:
         frame.bound = surely_bound
         handle(frame.safe(traps.caught, trap), node.handlers)
 
-    frame.branch(frame.sprung(trap), failed, lambda: frame.unless(frame.get(SKIP), lambda: execute(frame, node.orelse)))
+    frame.branch(
+        frame.sprung(trap), failed, lambda: frame.unless(frame.get(SKIP), lambda: execute(frame, node.orelse))
+    )
 
 
 def _try_finally(frame: Frame, node: Node) -> None:
@@ -268,7 +278,10 @@ def _try_finally(frame: Frame, node: Node) -> None:
             frame.bound |= bound_on_success - scopes.deleted(node.finalbody)
 
     rethrow = gast.Raise(Deferred(lambda: frame.safe(traps.caught, trap)), None)
-    frame.unless(frame.get(SKIP), lambda: frame.branch(frame.sprung(trap), lambda: _statement(frame, rethrow), carry_on))
+    frame.unless(
+        frame.get(SKIP),
+        lambda: frame.branch(frame.sprung(trap), lambda: _statement(frame, rethrow), carry_on),
+    )
 
 
 def _with(frame: Frame, node: Node) -> None:

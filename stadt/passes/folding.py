@@ -21,12 +21,20 @@ class _Folder:
         self.renamed: dict[Value, Value] = {}
 
     def block(self, block: Block) -> Block:
-        operations = [new for operation in block.operations for new in self.operation(with_operands(operation, self.renamed))]
+        operations = [
+            new
+            for operation in block.operations
+            for new in self.operation(with_operands(operation, self.renamed))
+        ]
         return replace(block, operations=tuple(operations), yields=rename(block.yields, self.renamed))
 
     def operation(self, operation: Operation) -> list[Operation]:
         if isinstance(operation, Call):
-            foldable = operation.effect is Effect.PURE and isinstance(operation.result.type, types.Scalar) and operation.function is not fresh
+            foldable = (
+                operation.effect is Effect.PURE
+                and isinstance(operation.result.type, types.Scalar)
+                and operation.function is not fresh
+            )
             if foldable and (value := self.s.fold(operation.function, operation.positional, operation.named)):
                 self.renamed[operation.result] = value
                 return []
@@ -48,7 +56,9 @@ class _Folder:
 
     def _unchanging(self, loop: Loop) -> dict[Value, Value]:
         found = {}
-        for parameter, start, end, result in zip(loop.body.parameters[1:], loop.initial, loop.body.yields[1:], loop.results):
+        for parameter, start, end, result in zip(
+            loop.body.parameters[1:], loop.initial, loop.body.yields[1:], loop.results
+        ):
             if (end is parameter or _same(start, end)) and parameter not in self.renamed:
                 found[parameter] = found[result] = start
         return found

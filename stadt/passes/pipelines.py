@@ -29,7 +29,13 @@ LEVELS: dict[str, tuple[str, ...]] = {
 
 
 def pass_names(pipeline: str | Sequence[str]) -> tuple[str, ...]:
-    names = LEVELS.get(pipeline) if isinstance(pipeline, str) else tuple(pipeline) if isinstance(pipeline, Sequence) else None
+    names = (
+        LEVELS.get(pipeline)
+        if isinstance(pipeline, str)
+        else tuple(pipeline)
+        if isinstance(pipeline, Sequence)
+        else None
+    )
     if names is None or not all(name == INLINE or name in PASSES for name in names):
         raise StadtError(
             f"there is no pipeline {pipeline!r}",

@@ -22,7 +22,9 @@ from stadt.specialise.builder import Scope
 
 def _is_numpy(value: Value) -> bool:
     type_ = types.widen(value.type)
-    return isinstance(type_, Array) or (isinstance(type_, Scalar) and all(issubclass(c, np.generic) for c in type_.classes))
+    return isinstance(type_, Array) or (
+        isinstance(type_, Scalar) and all(issubclass(c, np.generic) for c in type_.classes)
+    )
 
 
 def _equals(value: Value, number: float) -> bool:
@@ -33,7 +35,9 @@ def _can_stand_for(new: Value, old: Value) -> bool:
     a, b = types.widen(new.type), types.widen(old.type)
     if isinstance(a, Scalar) and isinstance(b, Scalar):
         return a.classes <= b.classes
-    return isinstance(a, Array) and isinstance(b, Array) and a.dtype == b.dtype and types.fills(a.shape, b.shape)
+    return (
+        isinstance(a, Array) and isinstance(b, Array) and a.dtype == b.dtype and types.fills(a.shape, b.shape)
+    )
 
 
 class _Simplifier:
@@ -62,7 +66,11 @@ class _Simplifier:
         s, arguments = self.s, call.arguments
         if call.function in OPERATOR_FORMS and any(map(_is_numpy, arguments)):
             return s.apply(OPERATOR_FORMS[call.function], *arguments)
-        if call.function is operator.add and (negated := self._made_by(arguments[1], operator.neg)) and types.is_inexact(negated.result.type):
+        if (
+            call.function is operator.add
+            and (negated := self._made_by(arguments[1], operator.neg))
+            and types.is_inexact(negated.result.type)
+        ):
             return s.apply(operator.sub, arguments[0], negated.arguments[0])
         return None
 
@@ -77,12 +85,24 @@ class _Simplifier:
             return None
         if _can_stand_for(result, call.result):
             return result
-        covering = next((c for c in spreads if c and types.fills(types.shape_of(c.result.type), call.result.type.shape)), None)
-        if covering is None or not all(found or not types.shape_of(v.type) for found, v in zip(spreads, narrow)):
+        covering = next(
+            (c for c in spreads if c and types.fills(types.shape_of(c.result.type), call.result.type.shape)),
+            None,
+        )
+        if covering is None or not all(
+            found or not types.shape_of(v.type) for found, v in zip(spreads, narrow)
+        ):
             return None
-        if call.function not in (operator.mul, operator.add, operator.sub, operator.neg, if_used) and not any(map(_is_numpy, narrow)):
+        if call.function not in (operator.mul, operator.add, operator.sub, operator.neg, if_used) and not any(
+            map(_is_numpy, narrow)
+        ):
             return None  # Python's arithmetic raises where NumPy's does not
-        return self.s.emit(spread, [result, covering.arguments[1], constant(call.result.type.dtype)], Effect.PURE, call.result.type)
+        return self.s.emit(
+            spread,
+            [result, covering.arguments[1], constant(call.result.type.dtype)],
+            Effect.PURE,
+            call.result.type,
+        )
 
     def _apply(self, function: Any, arguments: list[Value]) -> Value:
         result = self.s.apply(function, *arguments)
@@ -97,8 +117,17 @@ class _Simplifier:
         s.definitions.update(dict.fromkeys(operation.results, operation))
         s.location = operation.location
         with s.inside(Scope()) as scope:
-            if operation.function is add_into and (negated := self._made_by(operation.arguments[1], operator.neg)) and types.is_inexact(negated.result.type):
-                s.emit(subtract_from, [operation.arguments[0], *negated.arguments], Effect.WRITE, operation.result.type)
+            if (
+                operation.function is add_into
+                and (negated := self._made_by(operation.arguments[1], operator.neg))
+                and types.is_inexact(negated.result.type)
+            ):
+                s.emit(
+                    subtract_from,
+                    [operation.arguments[0], *negated.arguments],
+                    Effect.WRITE,
+                    operation.result.type,
+                )
                 return scope.operations
             if operation.effect is not Effect.PURE or not types.is_numeric(operation.result.type):
                 return [operation]
@@ -114,7 +143,9 @@ class _Simplifier:
             assert isinstance(last, Call)
             if last.result is not new:
                 return [operation]
-            scope.operations.append(Call((old,), last.callee, last.arguments, last.keywords, last.effect, last.location))
+            scope.operations.append(
+                Call((old,), last.callee, last.arguments, last.keywords, last.effect, last.location)
+            )
             s.definitions[old] = scope.operations[-1]  # type: ignore[assignment]
         else:
             self.renamed[old] = new

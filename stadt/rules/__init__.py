@@ -3,31 +3,40 @@
 from __future__ import annotations
 
 import importlib
+import pkgutil
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from stadt.rules import (  # noqa: F401
+    arrays,
     constants,
     conversions,
     elementwise,
     indexing,
     iteration,
+    linalg,
     objects,
     products,
     reductions,
+    scipy,
     shapes,
+    standard,
 )
 from stadt.rules.kinds import COMPOSITES, PRIMITIVES, Primitive, can_have_rule
 
-# A library's rules are loaded once the user has imported it, so that stadt never imports it first.
-_WAITING: dict[str, str] = {}
+# Each module of SciPy rules, and the package that it waits for, so that stadt never imports SciPy first.
+_WAITING: dict[str, str] = {
+    f"scipy.{module.name}": f"scipy.{module.name.replace('_', '.')}"
+    for module in pkgutil.iter_modules(scipy.__path__)
+    if not module.name.startswith("_")
+}
 
 
 def load_library_rules() -> None:
-    for library in [name for name in _WAITING if name in sys.modules]:
-        importlib.import_module(f"{__name__}.{_WAITING[library]}")
-        del _WAITING[library]
+    for module in [module for module, library in _WAITING.items() if library in sys.modules]:
+        importlib.import_module(f"{__name__}.{module}")
+        _WAITING.pop(module, None)
 
 
 def primitive_for(function: Any) -> Primitive | None:

@@ -48,8 +48,19 @@ constant(
 )  # fmt: skip
 constant(np.zeros, np.ones, np.empty, shape=Shape.GIVEN)
 constant(np.zeros_like, np.ones_like, np.empty_like, shape=Shape.AXES, reads_values=False)
-constant(len, np.shape, np.size, overlaps_itself, np.tril_indices_from, np.triu_indices_from, np.diag_indices_from, reads_values=False)
-static(np.ndim, np.isscalar, np.iscomplexobj, np.isrealobj, np.result_type, np.dtype, np.issubdtype, np.can_cast)
+constant(
+    len,
+    np.shape,
+    np.size,
+    overlaps_itself,
+    np.tril_indices_from,
+    np.triu_indices_from,
+    np.diag_indices_from,
+    reads_values=False,
+)
+static(
+    np.ndim, np.isscalar, np.iscomplexobj, np.isrealobj, np.result_type, np.dtype, np.issubdtype, np.can_cast
+)
 static(np.finfo, np.iinfo, np.promote_types)
 
 

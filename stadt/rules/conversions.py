@@ -23,7 +23,6 @@ from stadt.runtime.memory import fresh
 from stadt.runtime.shadows import cast, snapshot, spread, unbroadcast
 
 COPIES = (np.array, *with_method(np.copy))
-SCALAR_CASTS = (float, complex, np.float64, np.float32, np.float16, np.complex128, np.complex64)
 
 
 @linear(*with_method(np.copy), samples=sample((2, 3)), shape=Shape.AXES)
@@ -76,7 +75,17 @@ def astype_if_needed(a: Array, dtype: Any, *, copy: bool = True) -> Array:
     return a if not copy and a.dtype == dtype else a.astype(dtype)
 
 
-@linear(*SCALAR_CASTS, np.ndarray.item, np.generic.item, samples=sample(0.3), shape=Shape.AXES)
+@linear(np.float32, np.float16, np.complex64, samples=(), shape=Shape.AXES)  # too coarse for differences
+@linear(
+    float,
+    complex,
+    np.float64,
+    np.complex128,
+    np.ndarray.item,
+    np.generic.item,
+    samples=sample(0.3),
+    shape=Shape.AXES,
+)
 def number(g: Array, x: Array) -> Products:
     return (g if np.ndim(x) == 0 else np.reshape(g, np.shape(x)),)
 
@@ -88,7 +97,11 @@ def complex_from_parts(real: Any, imag: Any) -> complex:
 
 @composite(np.ndarray.item, samples=sample((2, 3), rest=(1, 2)))
 def item(a: Array, *index: Any) -> Any:
-    return (a.ravel()[index[0]] if len(index) == 1 and not isinstance(index[0], tuple) else a[index[0] if len(index) == 1 else index]).item()
+    return (
+        a.ravel()[index[0]]
+        if len(index) == 1 and not isinstance(index[0], tuple)
+        else a[index[0] if len(index) == 1 else index]
+    ).item()
 
 
 @composite(np.ndarray.tolist, np.generic.tolist, samples=sample((2, 3)))
@@ -131,7 +144,7 @@ def summed_back(g: Array, cotangent: Array, shape: Any) -> Products:
     return (spread(g, np.shape(cotangent), np.result_type(g)),)
 
 
-@composite(np.full, samples=())
+@composite(np.full, samples=sample(0.3, before=((2, 3),)))
 def full(shape: Any, fill_value: Array, dtype: Any = None) -> Array:
     return spread(fill_value, shape, np.asarray(fill_value).dtype if dtype is None else dtype)
 

@@ -55,7 +55,11 @@ def iterate(iterable: Any) -> Any:
         return _flat_items(iterable)
     if hasattr(type(iterable), "__next__"):
         return iterable
-    return type(iterable).__iter__(iterable) if hasattr(type(iterable), "__iter__") else _until_index_error(iterable)
+    return (
+        type(iterable).__iter__(iterable)
+        if hasattr(type(iterable), "__iter__")
+        else _until_index_error(iterable)
+    )
 
 
 def _flat_items(flat: Any) -> Iterator[Any]:
@@ -92,6 +96,11 @@ def listed(iterable: Iterable[Any]) -> list[Any]:
 @composite(tuple)
 def tupled(iterable: Iterable[Any]) -> tuple[Any, ...]:
     return tuple([item for item in iterable])
+
+
+@composite(tuple.__new__)
+def new_tuple(cls: Any, iterable: Iterable[Any]) -> Any:
+    return tuple.__new__(cls, list(iterable))
 
 
 @composite(set)

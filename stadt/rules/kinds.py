@@ -40,15 +40,21 @@ class Shape(enum.Enum):
 
 @dataclass(frozen=True)
 class Sample:
-    """A call for the tests. A tuple in `arrays` stands for a random array of that shape, in (0.2, 0.9)."""
+    """A call for the tests, differentiated in `arrays`.
+
+    A tuple there stands for a random array of that shape, in (0.2, 0.9), and a list for a list of
+    such things. Anything else is passed as it is.
+    """
 
     arrays: tuple[Any, ...]
     rest: tuple[Any, ...] = ()
     keywords: dict[str, Any] = field(default_factory=dict)
+    before: tuple[Any, ...] = ()
 
 
-def sample(*arrays: Any, rest: tuple[Any, ...] = (), **keywords: Any) -> Sample:
-    return Sample(arrays, rest, keywords)
+def sample(*arrays: Any, before: tuple[Any, ...] = (), rest: tuple[Any, ...] = (), **keywords: Any) -> Sample:
+    """The call `function(*before, *arrays, *rest, **keywords)`."""
+    return Sample(arrays, rest, keywords, before)
 
 
 @dataclass(frozen=True)
@@ -114,7 +120,9 @@ def can_have_rule(function: Any) -> bool:
     return type(function).__hash__ is object.__hash__ or type(function) is BuiltinFunctionType
 
 
-def _declare(table: dict[Any, Any], functions: tuple[Any, ...], samples: Any, make: Callable[[Any], Any]) -> Callable[[_F], _F]:
+def _declare(
+    table: dict[Any, Any], functions: tuple[Any, ...], samples: Any, make: Callable[[Any], Any]
+) -> Callable[[_F], _F]:
     def register(rule: _F) -> _F:
         for function in functions:
             table[function] = make(rule)
@@ -150,7 +158,9 @@ def general(
     selects: bool = False,
 ) -> Callable[[_F], _F]:
     """Decorates the pullback."""
-    return _declare(PRIMITIVES, functions, samples, lambda rule: General(tangent, rule, operands, shape, selects))
+    return _declare(
+        PRIMITIVES, functions, samples, lambda rule: General(tangent, rule, operands, shape, selects)
+    )
 
 
 def write(*functions: Any, overwrites: bool = False) -> Callable[[_F], _F]:

@@ -54,7 +54,16 @@ def _extreme_tangent(d: Array, out: Array, a: Array, axis: Any = None, *, keepdi
     return np.sum(np.where(wins, d, 0), axis, keepdims=keepdims) / count
 
 
-@general(*with_method(np.max), *with_method(np.min), np.amax, np.amin, tangent=_extreme_tangent, samples=_AXES, shape=Shape.AXES, selects=True)
+@general(
+    *with_method(np.max),
+    *with_method(np.min),
+    np.amax,
+    np.amin,
+    tangent=_extreme_tangent,
+    samples=_AXES,
+    shape=Shape.AXES,
+    selects=True,
+)
 def extreme(g: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool = False) -> Products:
     wins, count = _winners(out, a, axis, keepdims)
     return (np.where(wins, with_axes(g / count, axis, keepdims), 0),)

@@ -28,12 +28,28 @@ _LEVELS = ("debug", "info", "warning", "error", "exception", "critical", "log")
 
 # Each observer, with the class of its result where that is certain.
 OBSERVERS: dict[Any, type | None] = {
-    **dict.fromkeys([print, warnings.warn, shadows.require_real_scalar, language.require_count, traps.spring, np.testing.assert_allclose], type(None)),
-    **dict.fromkeys([getattr(owner, level) for owner in (logging, logging.Logger) for level in _LEVELS], type(None)),
+    **dict.fromkeys(
+        [
+            print,
+            warnings.warn,
+            shadows.require_real_scalar,
+            language.require_count,
+            traps.spring,
+            np.testing.assert_allclose,
+        ],
+        type(None),
+    ),
+    **dict.fromkeys(
+        [getattr(owner, level) for owner in (logging, logging.Logger) for level in _LEVELS], type(None)
+    ),
     **dict.fromkeys([str, repr, ascii, format, language.join_text, str.format, np.array2string], str),
     **dict.fromkeys([len, id, hash, list.index, list.count, tuple.index, tuple.count], int),
-    **dict.fromkeys([bool, isinstance, issubclass, callable, operator.not_, operator.is_, operator.is_not], bool),
-    **dict.fromkeys([language.is_in, operator.contains, language.is_exhausted, traps.sprung, is_inexact], bool),
+    **dict.fromkeys(
+        [bool, isinstance, issubclass, callable, operator.not_, operator.is_, operator.is_not], bool
+    ),
+    **dict.fromkeys(
+        [language.is_in, operator.contains, language.is_exhausted, traps.sprung, is_inexact], bool
+    ),
     **dict.fromkeys([operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne], None),
     patterns.is_sequence: bool,
     patterns.is_mapping: bool,
@@ -61,7 +77,9 @@ def _methods(cls: type, names: str) -> list[Any]:
     return [getattr(cls, name) for name in names.split()]
 
 
-_MAPPING_METHODS = "get pop popitem setdefault keys values items clear copy __getitem__ __setitem__ __delitem__"
+_MAPPING_METHODS = (
+    "get pop popitem setdefault keys values items clear copy __getitem__ __setitem__ __delitem__"
+)
 MOVERS = {
     *_methods(list, "append insert pop remove clear copy reverse __getitem__ __setitem__ __delitem__"),
     *_methods(dict, _MAPPING_METHODS),
@@ -81,16 +99,50 @@ MOVERS = {
     structure.store_attribute, structure.attributes_of,
 }  # fmt: skip
 
-_VIEWS = [type(view) for kind in ({}, collections.OrderedDict()) for view in (kind.keys(), kind.values(), kind.items())]  # type: ignore[attr-defined]
-_SUBSCRIPTED = (list, tuple, dict, str, bytes, range, collections.deque, collections.OrderedDict, types.MappingProxyType)
-_EMPTY: list[Any] = [[], (), "", "é", b"", range(0), collections.deque(), {}, {}.values(), {}.items(), collections.OrderedDict()]
+_VIEWS = [
+    type(view)
+    for kind in ({}, collections.OrderedDict())
+    for view in (kind.keys(), kind.values(), kind.items())
+]  # type: ignore[attr-defined]
+_SUBSCRIPTED = (
+    list,
+    tuple,
+    dict,
+    str,
+    bytes,
+    range,
+    collections.deque,
+    collections.OrderedDict,
+    types.MappingProxyType,
+)
+_EMPTY: list[Any] = [
+    [],
+    (),
+    "",
+    "é",
+    b"",
+    range(0),
+    collections.deque(),
+    {},
+    {}.values(),
+    {}.items(),
+    collections.OrderedDict(),
+]
 PLAIN_ITERATOR: type = type(iter([]))
 _PLAIN_ITERATORS = frozenset(
     {type(start(empty)) for empty in _EMPTY for start in (iter, reversed)} - {reversed}
-    | {type(iter(set())), type(iter(range(1 << 70))), itertools.repeat, itertools.product, itertools.combinations}
+    | {
+        type(iter(set())),
+        type(iter(range(1 << 70))),
+        itertools.repeat,
+        itertools.product,
+        itertools.combinations,
+    }
     | {itertools.permutations, itertools.combinations_with_replacement, np.ndindex}
 )
-_PLAIN_ITERABLES = frozenset({*_SUBSCRIPTED, *_VIEWS, set, frozenset, collections.defaultdict, *_PLAIN_ITERATORS})
+_PLAIN_ITERABLES = frozenset(
+    {*_SUBSCRIPTED, *_VIEWS, set, frozenset, collections.defaultdict, *_PLAIN_ITERATORS}
+)
 _ADAPTERS = (zip, enumerate, reversed, itertools.islice, itertools.pairwise, itertools.zip_longest)
 
 # These move references provided that iterating over their arguments does. The rest of each is a composite.
@@ -98,12 +150,16 @@ _ITERATING = {
     list, tuple, set, frozenset, dict, collections.deque, collections.OrderedDict, collections.defaultdict,
     iter, next, language.advance, language.unpack, *_ADAPTERS,
     list.extend, dict.update, set.update, collections.deque.extend, collections.deque.extendleft,
-    collections.OrderedDict.update, list.__init__, dict.__init__,
+    collections.OrderedDict.update, list.__init__, dict.__init__, tuple.__new__,
     itertools.product, itertools.combinations, itertools.permutations, itertools.combinations_with_replacement,
 }  # fmt: skip
 _ORDERING = {builtins.min, builtins.max, sorted, list.sort}
 _JOINING = {operator.add, operator.iadd, operator.mul, operator.imul, operator.or_, operator.ior, copy.copy}
-_SUBSCRIPTS = {operator.getitem: "__getitem__", operator.setitem: "__setitem__", operator.delitem: "__delitem__"}
+_SUBSCRIPTS = {
+    operator.getitem: "__getitem__",
+    operator.setitem: "__setitem__",
+    operator.delitem: "__delitem__",
+}
 
 
 def class_for_moving(value: Any) -> type:
@@ -113,7 +169,9 @@ def class_for_moving(value: Any) -> type:
         parts = [p for part in gc.get_referents(value) for p in (part if type(part) is tuple else (part,))]
         sources = parts if cls is reversed else [part for part in parts if hasattr(part, "__next__")]
         plain = cls is reversed and type(gc.get_referents(value)[0] if parts else ()) is tuple
-        return PLAIN_ITERATOR if plain or all(class_for_moving(s) in _PLAIN_ITERABLES for s in sources) else cls
+        return (
+            PLAIN_ITERATOR if plain or all(class_for_moving(s) in _PLAIN_ITERABLES for s in sources) else cls
+        )
     return cls
 
 
@@ -123,7 +181,9 @@ def _iterates_plainly(cls: type) -> bool:
 
 
 def _is_iterable(cls: type) -> bool:
-    return hasattr(cls, "__iter__") or (hasattr(cls, "__getitem__") and not issubclass(cls, np.generic))
+    return not issubclass(cls, type) and (
+        hasattr(cls, "__iter__") or (hasattr(cls, "__getitem__") and not issubclass(cls, np.generic))
+    )
 
 
 def is_record_class(cls: Any) -> bool:
@@ -145,13 +205,19 @@ def moves_only(function: Any, classes: Sequence[type | None], keywords: Sequence
     if function in _SUBSCRIPTS:
         method = getattr(first, _SUBSCRIPTS[function], None)
         falls_back = function is operator.getitem and hasattr(first, "__missing__")
-        return method is not None and not falls_back and any(method is getattr(c, _SUBSCRIPTS[function], None) for c in _SUBSCRIPTED)
+        return (
+            method is not None
+            and not falls_back
+            and any(method is getattr(c, _SUBSCRIPTS[function], None) for c in _SUBSCRIPTED)
+        )
     known = [cls for cls in classes if cls is not None]
     if len(known) < len(classes):
         return False
     if function in _JOINING:
         containers = [cls for cls in known if not issubclass(cls, (int, np.integer))]
-        return bool(containers) and all(cls in (list, tuple, dict, set) or is_record_class(cls) for cls in containers)
+        return bool(containers) and all(
+            cls in (list, tuple, dict, set) or is_record_class(cls) for cls in containers
+        )
     if function in _ORDERING:
         return "key" not in keywords and (len(known) > 1 or all(map(_iterates_plainly, known)))
     if function in (next, language.advance):
@@ -180,7 +246,11 @@ def is_plain_attribute(cls: type, name: str, storing: bool, after: type | None =
         return False
     found = class_attribute(cls, name, after)
     if found is language.MISSING:
-        return storing or issubclass(cls, types.ModuleType) or class_attribute(cls, "__getattr__") is language.MISSING
+        return (
+            storing
+            or issubclass(cls, types.ModuleType)
+            or class_attribute(cls, "__getattr__") is language.MISSING
+        )
     access = class_attribute(type(found), "__set__" if storing else "__get__")
     return not isinstance(found, property) and not isinstance(access, types.FunctionType)
 

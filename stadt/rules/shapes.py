@@ -12,7 +12,9 @@ from stadt.runtime.shadows import unbroadcast
 _MATRIX, _CUBE = (2, 3), (2, 3, 4)
 
 
-@linear(np.reshape, samples=sample(_MATRIX, rest=((3, -1),), order="F"), shape=Shape.GIVEN, memory=Memory.EITHER)
+@linear(
+    np.reshape, samples=sample(_MATRIX, rest=((3, -1),), order="F"), shape=Shape.GIVEN, memory=Memory.EITHER
+)
 def reshape(g: Array, a: Array, shape: Any, order: str = "C") -> Products:
     if order == "A":
         order = "F" if np.isfortran(a) else "C"
@@ -57,7 +59,12 @@ def inverse_permutation(axes: Any) -> tuple[int, ...]:
 constant(inverse_permutation)
 
 
-@linear(np.transpose, samples=[sample(_CUBE), sample(_CUBE, rest=((-1, 0, 1),))], shape=Shape.AXES, memory=Memory.VIEW)
+@linear(
+    np.transpose,
+    samples=[sample(_CUBE), sample(_CUBE, rest=((-1, 0, 1),))],
+    shape=Shape.AXES,
+    memory=Memory.VIEW,
+)
 def transpose(g: Array, a: Array, axes: Any = None) -> Products:
     return (np.transpose(g) if axes is None else np.transpose(g, inverse_permutation(axes)),)
 
@@ -67,7 +74,13 @@ def transpose_method(a: Array, *axes: Any) -> Array:
     return np.transpose(a, axes[0] if len(axes) == 1 else axes) if axes else np.transpose(a)
 
 
-@linear(np.swapaxes, np.ndarray.swapaxes, samples=sample(_CUBE, rest=(0, -1)), shape=Shape.AXES, memory=Memory.VIEW)
+@linear(
+    np.swapaxes,
+    np.ndarray.swapaxes,
+    samples=sample(_CUBE, rest=(0, -1)),
+    shape=Shape.AXES,
+    memory=Memory.VIEW,
+)
 def swapaxes(g: Array, a: Array, axis1: int, axis2: int) -> Products:
     return (np.swapaxes(g, axis1, axis2),)
 
@@ -102,7 +115,9 @@ def broadcast_to(g: Array, array: Array, shape: Any) -> Products:
     return (unbroadcast(g, np.shape(array)),)
 
 
-@linear(np.roll, samples=[sample(_MATRIX, rest=(4,)), sample(_MATRIX, rest=((1, -1), (0, 1)))], shape=Shape.AXES)
+@linear(
+    np.roll, samples=[sample(_MATRIX, rest=(4,)), sample(_MATRIX, rest=((1, -1), (0, 1)))], shape=Shape.AXES
+)
 def roll(g: Array, a: Array, shift: Any, axis: Any = None) -> Products:
     return (np.roll(g, np.negative(shift), axis),)
 
@@ -182,7 +197,7 @@ def blank_join(axis: int, *arrays: Array) -> Array:
 constant(blank_join, reads_values=False)
 
 
-@composite(np.concatenate)
+@composite(np.concatenate, samples=[sample([_MATRIX, (2, 1)], axis=-1), sample([_MATRIX, (3,)], axis=None)])
 def concatenate(arrays: Any, axis: int | None = 0) -> Array:
     parts = [np.ravel(part) if axis is None else np.asarray(part) for part in arrays]
     joined_axis = 0 if axis is None else axis
@@ -195,23 +210,27 @@ def concatenate(arrays: Any, axis: int | None = 0) -> Array:
     return joined
 
 
-@composite(np.stack)
+@composite(np.stack, samples=[sample([(3,), (3,)]), sample([_MATRIX, _MATRIX], axis=-1)])
 def stack(arrays: Any, axis: int = 0) -> Array:
-    return np.array(arrays) if axis == 0 else np.concatenate([np.expand_dims(part, axis) for part in arrays], axis)
+    return (
+        np.array(arrays)
+        if axis == 0
+        else np.concatenate([np.expand_dims(part, axis) for part in arrays], axis)
+    )
 
 
-@composite(np.vstack)
+@composite(np.vstack, samples=sample([(3,), _MATRIX]))
 def vstack(tup: Any) -> Array:
     return np.concatenate([np.atleast_2d(part) for part in tup])
 
 
-@composite(np.hstack)
+@composite(np.hstack, samples=[sample([0.3, (3,)]), sample([_MATRIX, (2, 1)])])
 def hstack(tup: Any) -> Array:
     parts = [np.atleast_1d(part) for part in tup]
     return np.concatenate(parts, 0 if parts[0].ndim == 1 else 1)
 
 
-@composite(np.column_stack)
+@composite(np.column_stack, samples=sample([(2,), _MATRIX]))
 def column_stack(tup: Any) -> Array:
     return np.concatenate([np.atleast_1d(part)[:, None] if np.ndim(part) < 2 else part for part in tup], 1)
 

@@ -85,7 +85,9 @@ class Ledger:
         if function is apply:
             return self.attempt(trap, args[0], *args[1], **args[2])
         try:
-            return self.target(function, args, keywords, True)(self, trap, function, *args, *keywords.values())
+            return self.target(function, args, keywords, True)(
+                self, trap, function, *args, *keywords.values()
+            )
         except BaseException as error:
             spring(trap, error)
             return self.idle

@@ -16,6 +16,7 @@ from stadt.errors import Location, StadtError, locate
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _GENERATED = "<stadt "
+_LONGEST_CHAIN = 9
 _line_origins: dict[str, dict[int, Location]] = {}
 _serial = itertools.count(1)
 
@@ -69,11 +70,12 @@ def attribute_to_user(error: BaseException, fallback: Location | None) -> None:
     """Put the user's lines into a refusal's message, or into any other exception's traceback."""
     entries = list(_entries(error.__traceback__))
     if isinstance(error, StadtError):
+        lines = [line for entry in reversed(entries) for line in users_lines(_location(entry))]
+        own = list(itertools.dropwhile(lambda line: is_library(line.file), lines)) or lines
         chain: Location | None = None
-        for entry in entries:
-            for line in reversed(users_lines(_location(entry))):
-                chain = line.called_from(chain)
-        locate(error, chain or fallback)
+        for line in reversed(own[:_LONGEST_CHAIN]):
+            chain = line.called_from(chain)
+        locate(error, chain or fallback, lines[0] if len(own) < len(lines) else None)
         return
     for entry in entries:
         if is_generated(entry.tb_frame.f_code.co_filename) and not _is_stand_in(entry.tb_next):

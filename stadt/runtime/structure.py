@@ -69,7 +69,11 @@ def is_plain_class(cls: type) -> bool:
         return False
     constructors = (vars(base).get("__new__") for base in cls.__mro__[:-1])
     in_python = all(base.__flags__ & _HEAP_TYPE for base in cls.__mro__[:-1])
-    return cls is not object and in_python and not any(isinstance(c, types.BuiltinFunctionType) for c in constructors)
+    return (
+        cls is not object
+        and in_python
+        and not any(isinstance(c, types.BuiltinFunctionType) for c in constructors)
+    )
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
@@ -107,7 +111,9 @@ def _flatten(value: Any, leaves: list[Any], fixed: list[Any], path: list[int]) -
         return FIXED
     attributes = {} if cls in (list, tuple, dict) else attributes_of(value)
     path.append(id(value))
-    children = tuple([_flatten(child, leaves, fixed, path) for child in (*items.values(), *attributes.values())])
+    children = tuple(
+        [_flatten(child, leaves, fixed, path) for child in (*items.values(), *attributes.values())]
+    )
     path.pop()
     factory = getattr(value, "default_factory", None) if isinstance(value, dict) else None
     if isinstance(value, collections.deque):
@@ -153,7 +159,11 @@ def _empty(cls: Any, factory: Any) -> Any:
         collections.deque.__init__(queue, (), factory)
         return queue
     base: Any = next((b for b in (dict, list, types.SimpleNamespace) if issubclass(cls, b)), object)
-    tree = collections.OrderedDict.__new__(cls) if issubclass(cls, collections.OrderedDict) else base.__new__(cls)
+    tree = (
+        collections.OrderedDict.__new__(cls)
+        if issubclass(cls, collections.OrderedDict)
+        else base.__new__(cls)
+    )
     if factory is not None:
         tree.default_factory = factory
     return tree
@@ -191,7 +201,9 @@ def matching_leaves(skeleton: Skeleton, tree: Any, what: str) -> list[Any]:
             "Give it the same keys, lengths and attributes, with None for zero.",
         )
     parts = [*(tree[key] for key in skeleton.keys), *(attributes[name] for name in skeleton.attributes)]
-    return [leaf for child, part in zip(skeleton.children, parts) for leaf in matching_leaves(child, part, what)]
+    return [
+        leaf for child, part in zip(skeleton.children, parts) for leaf in matching_leaves(child, part, what)
+    ]
 
 
 def leaf_count(skeleton: Skeleton) -> int:

@@ -52,7 +52,11 @@ def known_keys(s: Specialiser, value: Value) -> list[Any] | None:
     witness = s.readable(value)
     if witness is None or type(witness.value) not in (list, tuple, dict) or len(witness.value) > LONGEST:
         return None
-    return s.witnesses.keys(value) if type(witness.value) is not dict or all(map(is_plain_key, witness.value)) else None
+    return (
+        s.witnesses.keys(value)
+        if type(witness.value) is not dict or all(map(is_plain_key, witness.value))
+        else None
+    )
 
 
 def entry(s: Specialiser, container: Value, key: Any) -> Value:
@@ -67,7 +71,12 @@ def entry(s: Specialiser, container: Value, key: Any) -> Value:
     type_ = container.type.items[key]
     if isinstance(type_, types.Const):
         return Value(type_)
-    return s.emit(operator.getitem, [container, constant(key)], Effect.PURE if types.is_inert(type_) else Effect.LOOKUP, type_)
+    return s.emit(
+        operator.getitem,
+        [container, constant(key)],
+        Effect.PURE if types.is_inert(type_) else Effect.LOOKUP,
+        type_,
+    )
 
 
 def items(s: Specialiser, value: Value) -> list[Value] | None:
@@ -77,7 +86,9 @@ def items(s: Specialiser, value: Value) -> list[Value] | None:
     keys = known_keys(s, value)
     if keys is None:
         return None
-    return [*map(s.lift, keys)] if types.class_of(value.type) is dict else [entry(s, value, key) for key in keys]
+    return (
+        [*map(s.lift, keys)] if types.class_of(value.type) is dict else [entry(s, value, key) for key in keys]
+    )
 
 
 def entries(s: Specialiser, value: Value) -> dict[Any, Value] | None:
@@ -171,7 +182,11 @@ def _setitem(s: Specialiser, container: Value, index: Value, value: Value) -> Va
         found.entries[key] = value
         return NONE
     position = s.frozen(index)
-    if (found := s.changeable(container, make_list, [value])) and type(position) is int and -len(found.parts) <= position < len(found.parts):
+    if (
+        (found := s.changeable(container, make_list, [value]))
+        and type(position) is int
+        and -len(found.parts) <= position < len(found.parts)
+    ):
         found.parts[position] = value
         return NONE
     return None
@@ -239,7 +254,9 @@ def _update(s: Specialiser, target: Value, source: Value) -> Value | None:
 @handles(language.add_keywords)
 def _add_keywords(s: Specialiser, target: Value, source: Value) -> Value | None:
     present, added = known_keys(s, target), known_keys(s, source)
-    return None if present is None or added is None or set(present) & set(added) else _update(s, target, source)
+    return (
+        None if present is None or added is None or set(present) & set(added) else _update(s, target, source)
+    )
 
 
 @handles(dict.get)
@@ -254,7 +271,9 @@ def _concatenate(s: Specialiser, left: Value, right: Value) -> Value | None:
     if cls not in (list, tuple) or types.class_of(right.type) is not cls:
         return None
     first, second = items(s, left), items(s, right)
-    return None if first is None or second is None else (s.new_list if cls is list else s.record)(first + second)
+    return (
+        None if first is None or second is None else (s.new_list if cls is list else s.record)(first + second)
+    )
 
 
 @handles(operator.mul)
@@ -284,7 +303,10 @@ def _unpack_starred(s: Specialiser, source: Value, before: Value, after: Value) 
     parts = items(s, source) if before.is_constant and after.is_constant else None
     if parts is None or len(parts) < before.constant + after.constant:
         return None
-    return s.record(s.new_list(p) if isinstance(p, list) else p for p in language.unpack_starred(parts, before.constant, after.constant))
+    return s.record(
+        s.new_list(p) if isinstance(p, list) else p
+        for p in language.unpack_starred(parts, before.constant, after.constant)
+    )
 
 
 @handles(language.apply)

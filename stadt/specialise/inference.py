@@ -46,7 +46,9 @@ def run_quietly(function: Any, args: Sequence[Any], keywords: Mapping[str, Any])
             return FAILED
 
 
-def sample_results(function: Any, args: Sequence[Type], names: Sequence[str], first_lengths: Sequence[int] | None = None) -> list[Any]:
+def sample_results(
+    function: Any, args: Sequence[Type], names: Sequence[str], first_lengths: Sequence[int] | None = None
+) -> list[Any]:
     choices = [_samples(type_, first_lengths if k == 0 else None) for k, type_ in enumerate(args)]
     calls = list(itertools.islice(itertools.product(*choices), _MOST_COMBINATIONS + 1))
     split = len(args) - len(names)
@@ -91,10 +93,18 @@ def _is_small_constant(type_: Type) -> bool:
 
 
 def _unit_lengths(type_: Type) -> Type:
-    return Record(tuple, (Const(1),) * len(type_.items)) if isinstance(type_, Record) else Const(1) if types.is_integer(type_) else UNKNOWN
+    return (
+        Record(tuple, (Const(1),) * len(type_.items))
+        if isinstance(type_, Record)
+        else Const(1)
+        if types.is_integer(type_)
+        else UNKNOWN
+    )
 
 
-def _axes(function: Any, args: tuple[Type, ...], names: tuple[str, ...], rank: int) -> tuple[Dimension, ...] | None:
+def _axes(
+    function: Any, args: tuple[Type, ...], names: tuple[str, ...], rank: int
+) -> tuple[Dimension, ...] | None:
     """Follow each axis of the first argument by giving it a length of its own."""
     shape = types.shape_of(args[0])
     if len(shape) > 6 or not all(map(_is_small_constant, args[1:])):
@@ -123,7 +133,14 @@ def result_type(
         return UNKNOWN
     erased = [_without_sizes(type_) for type_ in args]
     if how is Shape.BROADCAST:  # exponents keep their sign, which decides whether a power is an int
-        erased = [t if isinstance(t, Const) and type(t.value) is int else types.widen(t) if types.is_numeric(t) else t for t in erased]
+        erased = [
+            t
+            if isinstance(t, Const) and type(t.value) is int
+            else types.widen(t)
+            if types.is_numeric(t)
+            else t
+            for t in erased
+        ]
     if given is not None:
         erased[given[0]] = _unit_lengths(args[given[0]])
     found = _sampled_type(function, tuple(erased), names)

@@ -104,7 +104,7 @@ def _is_worth_inlining(s: Specialiser, code: python_types.CodeType, values: Sequ
     file = code.co_filename
     if s.trusted:
         return True
-    if not s.options.inline or is_library(file) or is_generated(file) and code.co_name != "__init__":
+    if not s.options.inline or is_library(file) or (is_generated(file) and code.co_name != "__init__"):
         return False
     if len(s.running) > _DEEPEST or s.emitted > _MOST_OPERATIONS or code.co_flags & inspect.CO_GENERATOR:
         return False
@@ -112,7 +112,14 @@ def _is_worth_inlining(s: Specialiser, code: python_types.CodeType, values: Sequ
     return not recursive and not any(isinstance(value.type, types.Unknown) for value in values)
 
 
-def inline(s: Specialiser, function: Value, args: Sequence[Value], keywords: Keywords, is_rule: bool = False, always: bool = False) -> Value | None:
+def inline(
+    s: Specialiser,
+    function: Value,
+    args: Sequence[Value],
+    keywords: Keywords,
+    is_rule: bool = False,
+    always: bool = False,
+) -> Value | None:
     virtual = s.made_by(function, language.make_function)
     if virtual is None and s.witnesses.of(function) is None:
         return None
@@ -122,8 +129,13 @@ def inline(s: Specialiser, function: Value, args: Sequence[Value], keywords: Key
         return None
     values = _bind(s, callee, args, keywords)
     if values is None:
-        return None if is_rule else s.emit(function, args, Effect.MOVE, keywords=keywords)  # Python raises TypeError
-    runs_no_user_code = is_rule and ("NotImplemented" in code.co_names or all(types.is_numeric(v.type) or types.is_inert(v.type) for v in inputs))
+        return (
+            None if is_rule else s.emit(function, args, Effect.MOVE, keywords=keywords)
+        )  # Python raises TypeError
+    runs_no_user_code = is_rule and (
+        "NotImplemented" in code.co_names
+        or all(types.is_numeric(v.type) or types.is_inert(v.type) for v in inputs)
+    )
     trap = None if runs_no_user_code else s.trap
     lowered = lower(code, callee.variables, trapped=trap is not None)
     if isinstance(lowered, StadtError):

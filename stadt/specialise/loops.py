@@ -73,7 +73,9 @@ def adapter(s: Specialiser, callee: Value, args: list[Value], keywords: Keywords
         return None
     sources = args if callee.holds(zip) else args[:1]
     allowed = {"start"} if callee.holds(enumerate) and len(args) == 1 else set()
-    fits = bool(sources) and keywords.keys() <= allowed and len(args) <= len(sources) + callee.holds(enumerate)
+    fits = (
+        bool(sources) and keywords.keys() <= allowed and len(args) <= len(sources) + callee.holds(enumerate)
+    )
     if not fits or not all(_is_indexable(s, source) for source in sources):
         return None
     return s.virtual(callee.constant, UNKNOWN, args, keywords)
@@ -96,7 +98,9 @@ def _sources(s: Specialiser, value: Value) -> Iterator[Value]:
 
 def _length(s: Specialiser, value: Value) -> Value:
     views = {source: s.made_by(source, *_VIEWS) for source in _sources(s, value)}
-    lengths = [constant(len(view.entries)) if view else s.apply(len, source) for source, view in views.items()]
+    lengths = [
+        constant(len(view.entries)) if view else s.apply(len, source) for source, view in views.items()
+    ]
     return lengths[0] if len(lengths) == 1 else s.apply(min, *lengths)
 
 
@@ -114,7 +118,12 @@ def _item(s: Specialiser, value: Value, position: Value, lengths: dict[Value, Va
     if found.maker is reversed:
         last = s.apply(operator.sub, lengths.get(source) or _length(s, source), 1)
         return _item(s, source, s.apply(operator.sub, last, position), lengths)
-    return s.record([s.apply(operator.add, start[0], position) if start else position, _item(s, source, position, lengths)])
+    return s.record(
+        [
+            s.apply(operator.add, start[0], position) if start else position,
+            _item(s, source, position, lengths),
+        ]
+    )
 
 
 def _touches_containers(s: Specialiser, values: Sequence[Value]) -> bool:
@@ -122,7 +131,10 @@ def _touches_containers(s: Specialiser, values: Sequence[Value]) -> bool:
         if isinstance(value.type, Record):
             return not types.is_inert(value.type) and value.type.cls is tuple
         witness = s.readable(value)
-        return bool(s.made_by(value, language.make_list, language.make_dict) or (witness and type(witness.value) is list))
+        return bool(
+            s.made_by(value, language.make_list, language.make_dict)
+            or (witness and type(witness.value) is list)
+        )
 
     return any(map(is_container, values))
 
@@ -148,7 +160,12 @@ def run_loop(s: Specialiser, loop: Loop, environment: Environment) -> list[Value
 
     def body(item: Value, values: list[Value]) -> list[Value]:
         for parameter, value in zip(loop.body.parameters, (item, *values)):
-            if value.name is None and not value.is_constant and not value.is_undefined and not (location and is_ours(location.file) and s.trusted):
+            if (
+                value.name is None
+                and not value.is_constant
+                and not value.is_undefined
+                and not (location and is_ours(location.file) and s.trusted)
+            ):
                 value.name = parameter.name
             environment[parameter] = value
         yields = regions.run(s, loop.body, environment)
@@ -156,7 +173,11 @@ def run_loop(s: Specialiser, loop: Loop, environment: Environment) -> list[Value
         return yields
 
     iterable = None if loop.iterable is None else environment.get(loop.iterable, loop.iterable)
-    if iterable is not None and types.class_of(iterable.type) is dict and (keys := s.items(iterable)) is not None:
+    if (
+        iterable is not None
+        and types.class_of(iterable.type) is dict
+        and (keys := s.items(iterable)) is not None
+    ):
         iterable = s.record(keys)
     if iterable is not None and (count := _unrolled_length(s, iterable, used)) is not None:
         return _unroll(s, iterable, count, carried, body)
@@ -164,9 +185,17 @@ def run_loop(s: Specialiser, loop: Loop, environment: Environment) -> list[Value
         return _outline(s, loop, dict(zip(free, used)))
     if iterable is None or types.class_of(iterable.type) is range:
         return _repeat(s, iterable, carried, body)
-    if all(types.class_of(source.type) in (range, np.ndarray) and _is_indexable(s, source) for source in _sources(s, iterable)):
+    if all(
+        types.class_of(source.type) in (range, np.ndarray) and _is_indexable(s, source)
+        for source in _sources(s, iterable)
+    ):
         source = iterable
-        return _repeat(s, s.apply(range, _length(s, source)), carried, lambda k, values: body(_item(s, source, k, {}), values))
+        return _repeat(
+            s,
+            s.apply(range, _length(s, source)),
+            carried,
+            lambda k, values: body(_item(s, source, k, {}), values),
+        )
     return _drain(s, s.apply(iter, iterable), carried, body)
 
 
@@ -184,7 +213,11 @@ def _unroll(s: Specialiser, iterable: Value, count: int, carried: list[Value], b
                 return [TRUE, *_drain(s, rest, carried, body)]
             for value in changed:
                 s.apply(language.require_length, value, lists[value])
-            return body(_item(s, iterable, constant(position), lists), carried) if position < count else [TRUE, *carried]
+            return (
+                body(_item(s, iterable, constant(position), lists), carried)
+                if position < count
+                else [TRUE, *carried]
+            )
 
         stop, *carried = regions.branch(s, stop, lambda carried=carried: [TRUE, *carried], proceed)  # type: ignore[misc]
         if s.scope.raised:
@@ -211,7 +244,11 @@ def _should_outline(s: Specialiser, loop: Loop, used: list[Value]) -> bool:
 def _outline(s: Specialiser, loop: Loop, used: Environment) -> list[Value]:
     known = {source: value for source, value in used.items() if value.is_constant or value.is_undefined}
     inputs = {source: value for source, value in used.items() if source not in known}
-    results = s.generic(constant(Outlined(loop, tuple(inputs), known, tuple(s.running), s.call_site)), list(inputs.values()), {})
+    results = s.generic(
+        constant(Outlined(loop, tuple(inputs), known, tuple(s.running), s.call_site)),
+        list(inputs.values()),
+        {},
+    )
     return [s.emit(operator.getitem, [results, constant(k)], Effect.LOOKUP) for k in range(len(loop.results))]
 
 
@@ -250,7 +287,10 @@ class _Slot:
         joined = types.join(self.type, value.type)
         if isinstance(joined, Array) and isinstance(self.type, Array):
             pairs = zip(self.type.shape, joined.shape)
-            shape = tuple(old if old in self.own_sizes and types.is_wide(old) == types.is_wide(new) else new for old, new in pairs)
+            shape = tuple(
+                old if old in self.own_sizes and types.is_wide(old) == types.is_wide(new) else new
+                for old, new in pairs
+            )
             self.own_sizes |= {new for old, new in zip(self.type.shape, shape) if old != new}
             joined = Array(joined.dtype, shape)
         changed = joined != self.type
@@ -269,7 +309,9 @@ def _repeat(s: Specialiser, iterable: Value | None, carried: list[Value], body: 
         item = Value(types.INT) if iterable is not None else NONE
         with s.inside(Scope()) as scope:
             stop, *outputs = body(item, [slot.enter(s, leaves) for slot in slots])
-            changed = any([slot.absorb(s, value, yields, rounds > _MOST_ROUNDS) for slot, value in zip(slots, outputs)])
+            changed = any(
+                [slot.absorb(s, value, yields, rounds > _MOST_ROUNDS) for slot, value in zip(slots, outputs)]
+            )
         initial = [regions.filled(s, slot.initial, slot.type) for slot, _ in leaves] if not changed else []
         s.realise(initial)
         if not changed:

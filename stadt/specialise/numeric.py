@@ -34,7 +34,9 @@ def _signature(rule: Any, skipped: int) -> inspect.Signature:
     return signature.replace(parameters=list(signature.parameters.values())[skipped:])
 
 
-def bind_rule(rule: Elementwise | Linear | General, args: Sequence[Value], keywords: Keywords) -> inspect.BoundArguments | None:
+def bind_rule(
+    rule: Elementwise | Linear | General, args: Sequence[Value], keywords: Keywords
+) -> inspect.BoundArguments | None:
     match rule:
         case Elementwise():
             signature = _signature(rule.products, 2)
@@ -67,7 +69,9 @@ def as_array(s: Specialiser, value: Value) -> Value:
         if all(types.is_numeric(row.type) for row in rows):
             if not rows:
                 return s.apply(np.zeros, 0)
-            packed = inference.result_type(conversions.pack, Shape.STACKED, [_one_class(row.type) for row in rows], ())
+            packed = inference.result_type(
+                conversions.pack, Shape.STACKED, [_one_class(row.type) for row in rows], ()
+            )
             if _dtype_is_certain(rows):
                 return s.emit(conversions.pack, rows, Effect.PURE, packed)
             return s.emit(conversions.pack, rows, Effect.PURE)
@@ -82,7 +86,12 @@ def _one_class(type_: Type) -> Type:
 
 def _dtype_is_certain(rows: list[Value]) -> bool:
     """Whether the widest and the narrowest class that each item may have give one dtype."""
-    options = [[np.dtype(c) for c in t.classes] if isinstance(t := types.widen(row.type), Scalar) else [types.dtype_of(t)] for row in rows]
+    options = [
+        [np.dtype(c) for c in t.classes]
+        if isinstance(t := types.widen(row.type), Scalar)
+        else [types.dtype_of(t)]
+        for row in rows
+    ]
     floor = np.result_type(*{dtypes[0] for dtypes in options if len(set(dtypes)) == 1} or {np.dtype(bool)})
     return len({np.promote_types(floor, dtype) for dtypes in options for dtype in dtypes}) == 1
 
@@ -110,7 +119,13 @@ def _given_shape(s: Specialiser, value: Value) -> tuple[Dimension, ...]:
     return tuple(length(item, item.type) for item in s.items(value) or ())
 
 
-def _primitive(s: Specialiser, function: Any, rule: Elementwise | Linear | General, args: Sequence[Value], keywords: Keywords) -> Value | None:
+def _primitive(
+    s: Specialiser,
+    function: Any,
+    rule: Elementwise | Linear | General,
+    args: Sequence[Value],
+    keywords: Keywords,
+) -> Value | None:
     bound = bind_rule(rule, args, keywords)
     if bound is None:
         return None
@@ -131,7 +146,9 @@ def _primitive(s: Specialiser, function: Any, rule: Elementwise | Linear | Gener
     options = [_option(s, name, value) for name, value in zip(names[count:], args[count:])]
     named = {name: _option(s, name, value) for name, value in keywords.items()}
     values = [*operands, *options, *named.values()]
-    known = all(types.is_numeric(v.type) for v in operands) and not any(isinstance(v.type, Unknown) for v in values)
+    known = all(types.is_numeric(v.type) for v in operands) and not any(
+        isinstance(v.type, Unknown) for v in values
+    )
     effect = _EFFECTS[rule.memory] if isinstance(rule, Linear) else Effect.PURE
     if not known:
         return s.emit(function, [*operands, *options], effect, UNKNOWN, named) if s.trusted else None
@@ -144,13 +161,26 @@ def _is_numpy_float(type_: Type) -> bool:
     return isinstance(type_, Scalar) and all(issubclass(cls, np.inexact) for cls in type_.classes)
 
 
-def _emit(s: Specialiser, function: Any, how: Shape, effect: Effect, args: list[Value], named: Keywords, position: int | None) -> Value:
+def _emit(
+    s: Specialiser,
+    function: Any,
+    how: Shape,
+    effect: Effect,
+    args: list[Value],
+    named: Keywords,
+    position: int | None,
+) -> Value:
     values = [*args, *named.values()]
     given = None if position is None else (position, _given_shape(s, values[position]))
     type_ = inference.result_type(function, how, [value.type for value in values], tuple(named), given)
     if function is not fresh and not isinstance(type_, Array) and (folded := s.fold(function, args, named)):
         return folded
-    if function is operator.pow and types.is_integer(type_) and not args[1].is_constant and type_ == types.INT:
+    if (
+        function is operator.pow
+        and types.is_integer(type_)
+        and not args[1].is_constant
+        and type_ == types.INT
+    ):
         type_ = types.scalar(int, float)  # a negative exponent makes a float
     if isinstance(type_, Scalar) or not (args and isinstance(args[0].type, Array)):
         effect = Effect.PURE
@@ -158,7 +188,9 @@ def _emit(s: Specialiser, function: Any, how: Shape, effect: Effect, args: list[
 
 
 def _size_value(s: Specialiser, function: Any, array: Value) -> Value:
-    lengths = [Const(n) if isinstance(n, int) else Scalar(frozenset({int}), n) for n in types.shape_of(array.type)]
+    lengths = [
+        Const(n) if isinstance(n, int) else Scalar(frozenset({int}), n) for n in types.shape_of(array.type)
+    ]
     type_ = lengths[0] if function is len else Record(tuple, tuple(lengths))
     if all(isinstance(length, Const) for length in (lengths[:1] if function is len else lengths)):
         return s.lift(types.shape_of(array.type)[0] if function is len else types.shape_of(array.type))
@@ -171,14 +203,24 @@ def same_shaped(s: Specialiser, array: Value) -> Value:
         shape = types.shape_of(array.type)
         broadcasts = isinstance(rules.primitive_for(call.function), Elementwise)
         operands = (v for v in call.arguments if isinstance(v.type, Array))
-        found = next((v for v in operands if types.shape_of(v.type) == shape or (broadcasts and types.fills(types.shape_of(v.type), shape))), None)
+        found = next(
+            (
+                v
+                for v in operands
+                if types.shape_of(v.type) == shape
+                or (broadcasts and types.fills(types.shape_of(v.type), shape))
+            ),
+            None,
+        )
         if found is None:
             break
         array = found
     return array
 
 
-def _constant(s: Specialiser, function: Any, rule: Constant, args: Sequence[Value], keywords: Keywords) -> Value | None:
+def _constant(
+    s: Specialiser, function: Any, rule: Constant, args: Sequence[Value], keywords: Keywords
+) -> Value | None:
     if rule.shape is Shape.BROADCAST and any(isinstance(v.type, Array) for v in args):
         args = [as_array(s, value) for value in args]
     if function in (len, np.shape) and len(args) == 1 and types.is_numeric(args[0].type):
@@ -194,7 +236,9 @@ def _constant(s: Specialiser, function: Any, rule: Constant, args: Sequence[Valu
         if s.trusted:
             return s.emit(function, options, Effect.PURE, UNKNOWN, named)
         containers = all(fine or is_sequence(v) for fine, v in zip(plain, (*options, *named.values())))
-        return s.emit(function, options, Effect.LOOKUP, UNKNOWN, named) if containers and not is_python else None
+        return (
+            s.emit(function, options, Effect.LOOKUP, UNKNOWN, named) if containers and not is_python else None
+        )
     position = None
     if rule.shape is Shape.GIVEN:
         position = 0 if options else [*named, "shape"].index("shape") % max(len(named), 1)
@@ -205,7 +249,10 @@ def _constant(s: Specialiser, function: Any, rule: Constant, args: Sequence[Valu
 
 def _static(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
     values = [s.pin(v) if types.class_of(v.type) is str else v for v in (*args, *keywords.values())]
-    values = [s.record(items) if types.class_of(v.type) is list and (items := s.items(v)) is not None else v for v in values]
+    values = [
+        s.record(items) if types.class_of(v.type) is list and (items := s.items(v)) is not None else v
+        for v in values
+    ]
     results = inference.sample_results(function, [value.type for value in values], tuple(keywords))
     if results and all(result is results[0] or Const(result) == Const(results[0]) for result in results):
         return constant(results[0])
@@ -247,7 +294,9 @@ def _augmented(s: Specialiser, function: Any, target: Value, value: Value) -> Va
     if not types.is_numeric(value.type):
         return None
     if function in (operator.iadd, operator.isub):
-        s.emit(add_into if function is operator.iadd else subtract_from, [target, value], Effect.WRITE, NONE.type)
+        s.emit(
+            add_into if function is operator.iadd else subtract_from, [target, value], Effect.WRITE, NONE.type
+        )
         return target
     result = s.apply(plain, target, value)
     if not types.is_numeric(result.type) or not _can_store(result, target):
@@ -262,7 +311,9 @@ def resolve(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keyw
         if function in AUGMENTED and len(args) == 2 and types.is_numeric(args[0].type):
             return _augmented(s, function, *args)
         return None
-    if "out" in keywords or (isinstance(function, np.ufunc) and function.nout == 1 and len(args) == function.nin + 1):
+    if "out" in keywords or (
+        isinstance(function, np.ufunc) and function.nout == 1 and len(args) == function.nin + 1
+    ):
         return _with_output(s, function, args, keywords)
     if function is operator.getitem:
         return subscripts.read(s, *args) if len(args) == 2 else None

@@ -32,7 +32,9 @@ def run(s: Specialiser, block: Block, environment: Environment) -> list[Value]:
             break
         if operation.location is not None:
             s.location = s.located(operation.location)
-        named = operation.location is not None and (is_generated(operation.location.file) or not is_ours(operation.location.file))
+        named = operation.location is not None and (
+            is_generated(operation.location.file) or not is_ours(operation.location.file)
+        )
         for source, value in zip(operation.results, _run_operation(s, operation, environment, feeding)):
             if named and value.name is None and not value.is_constant and not value.is_undefined:
                 value.name = source.name
@@ -40,7 +42,9 @@ def run(s: Specialiser, block: Block, environment: Environment) -> list[Value]:
     return [UNDEFINED] * len(block.yields) if s.scope.raised else look_up(block.yields, environment)
 
 
-def _run_operation(s: Specialiser, operation: Operation, environment: Environment, feeding: set[Value]) -> list[Value]:
+def _run_operation(
+    s: Specialiser, operation: Operation, environment: Environment, feeding: set[Value]
+) -> list[Value]:
     if isinstance(operation, Call):
         callee, *args = look_up((operation.callee, *operation.positional), environment)
         keywords = dict(zip(operation.keywords, look_up(list(operation.named.values()), environment)))
@@ -67,7 +71,10 @@ def branch(s: Specialiser, condition: Value, *arms: Callable[[], list[Value]]) -
     s.heap_is_clean, s.location = clean and was_clean, location
     merged: dict[tuple[Value, Value], Value] = {}
     values = [_merge(s, a, b, merged) for a, b in zip(*outputs)]
-    blocks = [close(s, scope, [pair[k] for pair in merged], [v.type for v in merged.values()]) for k, scope in enumerate(scopes)]
+    blocks = [
+        close(s, scope, [pair[k] for pair in merged], [v.type for v in merged.values()])
+        for k, scope in enumerate(scopes)
+    ]
     s.append(If(tuple(merged.values()), condition, *blocks, location=location))
     s.scope.raised |= all(scope.raised for scope in scopes)
     return values
@@ -101,7 +108,9 @@ def filled(s: Specialiser, value: Value, type_: Type) -> Value:
     return value
 
 
-def close(s: Specialiser, scope: Scope, yields: list[Value], wanted: list[Type], parameters: Sequence[Value] = ()) -> Block:
+def close(
+    s: Specialiser, scope: Scope, yields: list[Value], wanted: list[Type], parameters: Sequence[Value] = ()
+) -> Block:
     with s.inside(scope):
         yields = [filled(s, value, type_) for value, type_ in zip(yields, wanted)]
         s.realise(yields)

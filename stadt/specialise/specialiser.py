@@ -87,7 +87,9 @@ class Specialiser(Builder):
 
     def readable(self, value: Value) -> Witness | None:
         """The object behind `value`, if what it holds now is what it held on entry."""
-        allowed = self.heap_is_clean and (self.options.curious or self.must_resolve and not numeric.is_sequence(value))
+        allowed = self.heap_is_clean and (
+            self.options.curious or (self.must_resolve and not numeric.is_sequence(value))
+        )
         return self.witnesses.of(value) if allowed else None
 
     def pin(self, value: Value) -> Value:
@@ -109,13 +111,19 @@ class Specialiser(Builder):
         return self.must_resolve or self.trusted or all(map(self._is_transparent, values))
 
     def _is_transparent(self, value: Value) -> bool:
-        if types.is_numeric(value.type) or value.is_constant or types.class_of(value.type) in (range, python_types.FunctionType, slice):
+        if (
+            types.is_numeric(value.type)
+            or value.is_constant
+            or types.class_of(value.type) in (range, python_types.FunctionType, slice)
+        ):
             return True
         parts = self.items(value)
         return parts is not None and all(map(self._is_transparent, parts))
 
     def apply(self, function: Any, *args: Any, **keywords: Any) -> Value:
-        return self.call(self.lift(function), [*map(self.lift, args)], {k: self.lift(v) for k, v in keywords.items()})
+        return self.call(
+            self.lift(function), [*map(self.lift, args)], {k: self.lift(v) for k, v in keywords.items()}
+        )
 
     def call(self, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
         if self.scope.raised:
@@ -128,7 +136,12 @@ class Specialiser(Builder):
         """A call that is left to run time."""
         values = [*args, *keywords.values()]
         self.is_stuck |= self.must_resolve and not any(isinstance(v.type, Unknown) for v in (callee, *values))
-        sees_only_numbers = all(types.is_numeric(v.type) or types.is_inert(v.type) and not callable(self.frozen(v)) or _is_foreign_state(v.type) for v in values)
+        sees_only_numbers = all(
+            types.is_numeric(v.type)
+            or (types.is_inert(v.type) and not callable(self.frozen(v)))
+            or _is_foreign_state(v.type)
+            for v in values
+        )
         self.heap_is_clean &= callee.is_constant and _is_foreign(callee.constant) and sees_only_numbers
         return self.emit(callee, args, Effect.UNKNOWN, UNKNOWN, keywords)
 
@@ -143,14 +156,20 @@ class Specialiser(Builder):
 
     def inline_rule(self, rule: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
         result = inlining.inline(self, constant(rule), args, keywords, is_rule=True)
-        return None if result is None or result.holds(NotImplemented) and "NotImplemented" in rule.__code__.co_names else result
+        return (
+            None
+            if result is None or (result.holds(NotImplemented) and "NotImplemented" in rule.__code__.co_names)
+            else result
+        )
 
     def resolve(self, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
         """The call's result, or None if too little is known. Nothing observable is emitted in that case."""
         if method := self.made_by(callee, python_types.MethodType):
             return self.call(method.parts[0], [method.parts[1], *args], keywords)
         if callee.is_constant and can_have_rule(callee.constant):
-            return self._known_function(callee.constant, args, keywords) or self._python(callee, args, keywords)
+            return self._known_function(callee.constant, args, keywords) or self._python(
+                callee, args, keywords
+            )
         return self._python(callee, args, keywords)
 
     def _known_function(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
@@ -165,7 +184,9 @@ class Specialiser(Builder):
         handler = containers.HANDLERS.get(function)
         if handler and not keywords and _fits(handler, len(args)) and (handled := handler(self, *args)):
             return handled
-        if references.is_record_class(function) and (record := containers.construct_record(self, function, args, keywords)):
+        if references.is_record_class(function) and (
+            record := containers.construct_record(self, function, args, keywords)
+        ):
             return record
         return (
             numeric.resolve(self, function, args, keywords)
@@ -179,27 +200,53 @@ class Specialiser(Builder):
         if rule is None:
             return None
         args = [self.pin(v) if types.class_of(v.type) in (str, bool) else v for v in args]
-        keywords = {k: self.pin(v) if "ax" in k or types.class_of(v.type) in (str, bool) else v for k, v in keywords.items()}
+        keywords = {
+            k: self.pin(v) if "ax" in k or types.class_of(v.type) in (str, bool) else v
+            for k, v in keywords.items()
+        }
         values = [*args, *keywords.values()]
         typed = function in (min, max) and all(map(self._is_transparent, values))
         if not typed and self._moves(function, args, keywords):
             return None
         stays_lazy = function in LAZY and not self.must_resolve
-        return self.inline_rule(rule, args, keywords) if self.are_transparent(values) and not stays_lazy else None
+        return (
+            self.inline_rule(rule, args, keywords)
+            if self.are_transparent(values) and not stays_lazy
+            else None
+        )
 
     def _moves(self, function: Any, args: Sequence[Value], keywords: Keywords) -> bool:
-        classes = [float if isinstance(v.type, types.Scalar) and len(v.type.classes) > 1 else types.class_of(v.type) for v in args]
+        classes = [
+            float if isinstance(v.type, types.Scalar) and len(v.type.classes) > 1 else types.class_of(v.type)
+            for v in args
+        ]
         if function in (getattr, setattr) and len(args) >= 2:
             name = self.pin(args[1])
             subject = classes[0]
-            return subject is not None and name.is_constant and references.is_plain_attribute(subject, name.constant, function is setattr)
+            return (
+                subject is not None
+                and name.is_constant
+                and references.is_plain_attribute(subject, name.constant, function is setattr)
+            )
         return references.moves_only(function, classes, list(keywords))
 
     def _reference(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
-        if function in references.OBSERVERS or (function is operator.mod and types.class_of(args[0].type) is str):
+        if function in references.OBSERVERS or (
+            function is operator.mod and types.class_of(args[0].type) is str
+        ):
             cls = references.OBSERVERS.get(function, str)
-            type_: Type = UNKNOWN if cls is None else NONE.type if cls is type(None) else types.scalar(cls) if cls in (int, bool) else Instance(cls)
-            unchanging = function in (len, language.join_text, format) and all(types.is_inert(v.type) for v in args)
+            type_: Type = (
+                UNKNOWN
+                if cls is None
+                else NONE.type
+                if cls is type(None)
+                else types.scalar(cls)
+                if cls in (int, bool)
+                else Instance(cls)
+            )
+            unchanging = function in (len, language.join_text, format) and all(
+                types.is_inert(v.type) for v in args
+            )
             return self.emit(function, args, Effect.PURE if unchanging else Effect.OBSERVE, type_, keywords)
         if function in references.LOOKUPS:
             return self.emit(function, args, Effect.LOOKUP, UNKNOWN, keywords)
@@ -208,7 +255,11 @@ class Specialiser(Builder):
     def _attempt(self, args: Sequence[Value], keywords: Keywords) -> Value:
         """Under `try` only names of code are resolved, since they cannot fail."""
         _, callee, *rest = args
-        is_name = callee.holds(language.load_global) or (callee.holds(getattr) and rest[0].is_constant and isinstance(rest[0].constant, python_types.ModuleType))
+        is_name = callee.holds(language.load_global) or (
+            callee.holds(getattr)
+            and rest[0].is_constant
+            and isinstance(rest[0].constant, python_types.ModuleType)
+        )
         found = containers.HANDLERS[callee.constant](self, *rest) if is_name else None
         if found is not None and found.is_constant:
             return found
@@ -218,29 +269,51 @@ class Specialiser(Builder):
         """A function, class or object whose behaviour is written in Python."""
         cls = types.class_of(callee.type)
         if cls is python_types.FunctionType:
-            has_rule = callee.is_constant and (rules.primitive_for(callee.constant) or rules.composite_for(callee.constant))
-            return None if has_rule or callee.holds(language.apply) else inlining.inline(self, callee, args, keywords)
+            has_rule = callee.is_constant and (
+                rules.primitive_for(callee.constant) or rules.composite_for(callee.constant)
+            )
+            return (
+                None
+                if has_rule or callee.holds(language.apply)
+                else inlining.inline(self, callee, args, keywords)
+            )
         if cls is None or types.is_numeric(callee.type):
             return None
         witness = self.witnesses.of(callee)
         if cls is python_types.MethodType and witness:
-            parts = [self.witnesses.attribute(callee, name, self.location) for name in ("__func__", "__self__")]
+            parts = [
+                self.witnesses.attribute(callee, name, self.location) for name in ("__func__", "__self__")
+            ]
             return self.call(parts[0], [parts[1], *args], keywords)
-        if witness and isinstance(original := getattr(cls, "py_func", None) and witness.value.py_func, python_types.FunctionType):
+        if witness and isinstance(
+            original := getattr(cls, "py_func", None) and witness.value.py_func, python_types.FunctionType
+        ):
             self.witnesses.assume(HasType(witness.path, Const(witness.value)))
             return self.call(constant(original), args, keywords)
         if cls in objects.CALLERS:
-            return self.inline_rule(objects.CALLERS[cls], [callee, *args], keywords) if self.must_resolve else None
+            return (
+                self.inline_rule(objects.CALLERS[cls], [callee, *args], keywords)
+                if self.must_resolve
+                else None
+            )
         method = self.witnesses.class_member(cls, "__call__")
         if isinstance(method, python_types.FunctionType):
             return self.call(constant(method), [callee, *args], keywords)
-        if callee.is_constant and isinstance(callee.constant, type) and self._is_built_in_python(callee.constant):
+        if (
+            callee.is_constant
+            and isinstance(callee.constant, type)
+            and self._is_built_in_python(callee.constant)
+        ):
             return self.inline_rule(objects.construct, [callee, *args], keywords)
         return None
 
     def _is_built_in_python(self, cls: type) -> bool:
         hooks = [references.class_attribute(cls, name) for name in ("__init__", "__new__")]
-        written = [getattr(hook, "__func__", hook) for hook in hooks if isinstance(hook, (python_types.FunctionType, staticmethod))]
+        written = [
+            getattr(hook, "__func__", hook)
+            for hook in hooks
+            if isinstance(hook, (python_types.FunctionType, staticmethod))
+        ]
         if not written:
             return hooks[1] is object.__new__ and hooks[0] is object.__init__
         return self.must_resolve or (self.options.inline and not any(_is_foreign(hook) for hook in written))
@@ -252,7 +325,13 @@ def _frozen(type_: Type) -> Any:
     if not isinstance(type_, Record) or type_.cls not in (tuple, slice):
         return FAILED
     parts = [_frozen(item) for item in type_.items]
-    return FAILED if any(part is FAILED for part in parts) else tuple(parts) if type_.cls is tuple else slice(*parts)
+    return (
+        FAILED
+        if any(part is FAILED for part in parts)
+        else tuple(parts)
+        if type_.cls is tuple
+        else slice(*parts)
+    )
 
 
 def _is_immutable(value: Any) -> bool:
@@ -262,7 +341,15 @@ def _is_immutable(value: Any) -> bool:
 
 
 def _is_syntax(callee: Value) -> bool:
-    syntax = (language.load_global, language.make_tuple, slice, language.make_function, traps.attempt, traps.sprung, traps.new_trap)
+    syntax = (
+        language.load_global,
+        language.make_tuple,
+        slice,
+        language.make_function,
+        traps.attempt,
+        traps.sprung,
+        traps.new_trap,
+    )
     return any(map(callee.holds, syntax))
 
 
@@ -270,8 +357,15 @@ def _is_foreign(function: Any) -> bool:
     """Whether `function` is a library's, and so cannot know the user's variables."""
     if isinstance(function, python_types.FunctionType):
         return is_library(function.__code__.co_filename)
-    module = getattr(function, "__module__", None) or getattr(getattr(function, "__objclass__", None), "__module__", "")
-    return isinstance(function, np.ufunc) or str(module).partition(".")[0] in ("numpy", "scipy", "math", "time")
+    module = getattr(function, "__module__", None) or getattr(
+        getattr(function, "__objclass__", None), "__module__", ""
+    )
+    return isinstance(function, np.ufunc) or str(module).partition(".")[0] in (
+        "numpy",
+        "scipy",
+        "math",
+        "time",
+    )
 
 
 def _is_foreign_state(type_: Type) -> bool:

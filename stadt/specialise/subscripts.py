@@ -80,19 +80,25 @@ def _fancy_type(array: Array, index: Value, parts: list[Value]) -> Type:
 
 def _take_first(array: Any, *parts: Any) -> Any:
     """`array[parts]` on a sample, where only position 0 exists."""
-    return array[tuple(0 if isinstance(p, (int, np.integer)) and not isinstance(p, bool) else p for p in parts)]
+    return array[
+        tuple(0 if isinstance(p, (int, np.integer)) and not isinstance(p, bool) else p for p in parts)
+    ]
 
 
 def read(s: Specialiser, array: Value, index: Value) -> Value | None:
     cls = types.class_of(array.type)
     if cls is range and types.is_integer(index.type):
-        return s.fold(operator.getitem, [array, index], {}) or s.emit(operator.getitem, [array, index], Effect.PURE, types.INT)
+        return s.fold(operator.getitem, [array, index], {}) or s.emit(
+            operator.getitem, [array, index], Effect.PURE, types.INT
+        )
     if types.is_numeric(array.type) and not isinstance(array.type, Array):
         if index.type == Record(tuple, ()):
             return array
         array = s.apply(np.array, array)
     if not isinstance(array.type, Array):
-        return s.emit(operator.getitem, [array, index], Effect.MAYBE_VIEW) if s.trusted and cls is None else None
+        return (
+            s.emit(operator.getitem, [array, index], Effect.MAYBE_VIEW) if s.trusted and cls is None else None
+        )
     given = index
     index, parts = _normalised(s, index)
     if not _is_typed(parts):
@@ -100,10 +106,14 @@ def read(s: Specialiser, array: Value, index: Value) -> Value | None:
     if not is_basic(index.type):
         return s.emit(operator.getitem, [array, index], Effect.PURE, _fancy_type(array.type, index, parts))
     type_ = _basic_type(s, array.type, parts)
-    return s.emit(operator.getitem, [array, index], Effect.VIEW if isinstance(type_, Array) else Effect.PURE, type_)
+    return s.emit(
+        operator.getitem, [array, index], Effect.VIEW if isinstance(type_, Array) else Effect.PURE, type_
+    )
 
 
-def _unresolved(s: Specialiser, function: Any, args: list[Value], converted: bool, effect: Effect) -> Value | None:
+def _unresolved(
+    s: Specialiser, function: Any, args: list[Value], converted: bool, effect: Effect
+) -> Value | None:
     if s.trusted:
         return s.emit(function, args, effect)
     return s.generic(constant(function), args, {}) if converted and s.must_resolve else None
@@ -115,9 +125,19 @@ def write(s: Specialiser, function: Any, args: Sequence[Value]) -> Value | None:
         return None
     target, *indices, given = args
     if not isinstance(target.type, Array):
-        return s.emit(function, args, Effect.WRITE, NONE.type) if s.trusted and isinstance(target.type, Unknown) else None
+        return (
+            s.emit(function, args, Effect.WRITE, NONE.type)
+            if s.trusted and isinstance(target.type, Unknown)
+            else None
+        )
     source = s.definitions.get(given)
-    if function is operator.setitem and source and source.effect is Effect.VIEW and source.function is operator.getitem and source.arguments == (target, *indices):
+    if (
+        function is operator.setitem
+        and source
+        and source.effect is Effect.VIEW
+        and source.function is operator.getitem
+        and source.arguments == (target, *indices)
+    ):
         return NONE  # the store that ends `a[i:j] += b`
     normalised = [_normalised(s, index) for index in indices]
     values = [target, *(index for index, _ in normalised), numeric.as_array(s, given)]

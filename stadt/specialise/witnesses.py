@@ -22,7 +22,19 @@ from stadt.ir.types import NUMBER_CLASSES, Const, Instance, type_of
 from stadt.rules.kinds import COMPOSITES, PRIMITIVES, can_have_rule
 from stadt.rules.references import class_attribute
 from stadt.runtime.language import MISSING, Marker, Namespace
-from stadt.specialise.facts import Argument, Attribute, Fact, HasKeys, HasLength, HasType, Item, Known, Lacks, Path, known
+from stadt.specialise.facts import (
+    Argument,
+    Attribute,
+    Fact,
+    HasKeys,
+    HasLength,
+    HasType,
+    Item,
+    Known,
+    Lacks,
+    Path,
+    known,
+)
 
 _CODE_CLASSES = (
     type, types.ModuleType, types.CodeType, types.MethodDescriptorType, types.WrapperDescriptorType,
@@ -56,7 +68,9 @@ def is_code(value: Any) -> bool:
         return isinstance(value.__self__, (types.ModuleType, type, type(None)))
     if isinstance(value, _CODE_CLASSES) or value is None or value is ... or value is NotImplemented:
         return True
-    return getattr(type(value), "_is_code", False) or (can_have_rule(value) and (value in PRIMITIVES or value in COMPOSITES))
+    return getattr(type(value), "_is_code", False) or (
+        can_have_rule(value) and (value in PRIMITIVES or value in COMPOSITES)
+    )
 
 
 def is_literal(value: Any) -> bool:
@@ -77,7 +91,11 @@ def is_rebound(variables: dict[str, Any], name: str, running: list[types.CodeTyp
     roots = [*running, *(f.__code__ for f in _functions_in(variables) if f.__globals__ is variables)]
     codes = (code for root in roots for code in (root, *nested_codes(root)) if name in code.co_names)
     changes = ("STORE_GLOBAL", "DELETE_GLOBAL")
-    return any(step.opname in changes and step.argval == name for code in codes for step in dis.get_instructions(code))
+    return any(
+        step.opname in changes and step.argval == name
+        for code in codes
+        for step in dis.get_instructions(code)
+    )
 
 
 @dataclass(frozen=True)
@@ -118,13 +136,17 @@ class Witnesses:
             name = key if isinstance(key, str) and key.isidentifier() and not key.startswith("__") else None
             value = self._observe(path, found, None if name == "cell_contents" else name)
             if not value.is_constant:
-                self.loads.append(Call((value,), constant(function), (parent, constant(key)), (), Effect.LOAD, location))
+                self.loads.append(
+                    Call((value,), constant(function), (parent, constant(key)), (), Effect.LOAD, location)
+                )
         return self.by_path[path]
 
     def attribute(self, parent: Value, name: str, location: Location | None) -> Value:
         witness = self.of(parent)
         assert witness is not None
-        return self.load(Attribute(witness.path, name), getattr(witness.value, name), (getattr, parent, name), location)
+        return self.load(
+            Attribute(witness.path, name), getattr(witness.value, name), (getattr, parent, name), location
+        )
 
     def item(self, parent: Value, key: Any, getitem: Any, location: Location | None) -> Value:
         witness = self.seen[parent]
@@ -160,6 +182,8 @@ class Witnesses:
             member = vars(base)[name]
             if changeable:
                 has_behaviour = class_attribute(type(member), "__get__") is not MISSING
-                self.assume(HasType(Item(table, name), Const(member) if has_behaviour else Instance(type(member))))
+                self.assume(
+                    HasType(Item(table, name), Const(member) if has_behaviour else Instance(type(member)))
+                )
             return member
         return MISSING

@@ -61,7 +61,9 @@ class Constants:
         if found := _literal(value) or self._public(value):
             return found
         if type(value) is range:
-            bounds = (value.start, value.stop, value.step)[0 if value.start or value.step != 1 else 1 : 2 if value.step == 1 else 3]
+            bounds = (value.start, value.stop, value.step)[
+                0 if value.start or value.step != 1 else 1 : 2 if value.step == 1 else 3
+            ]
             return ast.Call(load("range"), [*map(self.expression, bounds)], [])
         key = Const(value)
         if key not in self.bound:
@@ -80,12 +82,24 @@ class Constants:
         for alias, module in MODULES.items():
             if vars(module).get(name) is value:
                 return attribute(self.module(alias), name)
-        return attribute(attribute(self.module("np"), "linalg"), name) if vars(np.linalg).get(name) is value else None
+        return (
+            attribute(attribute(self.module("np"), "linalg"), name)
+            if vars(np.linalg).get(name) is value
+            else None
+        )
 
     def _bind(self, value: Any) -> str:
-        if isinstance(value, (np.dtype, np.number, np.bool_)) and np.result_type(value).kind in "biufc" and np.result_type(value).isbuiltin:
+        if (
+            isinstance(value, (np.dtype, np.number, np.bool_))
+            and np.result_type(value).kind in "biufc"
+            and np.result_type(value).isbuiltin
+        ):
             cls = self.expression(np.result_type(value).type)
-            made = ast.Call(self.expression(np.dtype), [cls], []) if isinstance(value, np.dtype) else ast.Call(cls, [self.expression(value.item())], [])
+            made = (
+                ast.Call(self.expression(np.dtype), [cls], [])
+                if isinstance(value, np.dtype)
+                else ast.Call(cls, [self.expression(value.item())], [])
+            )
             if isinstance(value, np.dtype) or not isinstance(value.item(), np.generic):
                 name = self.names.new(value.name if isinstance(value, np.dtype) else "number")
                 self.assignments.append(ast.Assign([ast.Name(name, ast.Store())], made))
@@ -94,7 +108,9 @@ class Constants:
             hint = str(vars(value).get("__name__", "module")).rpartition(".")[2].strip("_")
         else:
             hint = describe_object(value).rpartition(".")[2]
-        name = self.names.new(hint if len(hint) < 40 and hint.strip("<>").isidentifier() else type(value).__name__)
+        name = self.names.new(
+            hint if len(hint) < 40 and hint.strip("<>").isidentifier() else type(value).__name__
+        )
         home = getattr(value, "__module__", None) if callable(value) else None
         if isinstance(home, str) and home.startswith("stadt.") and vars(sys.modules[home]).get(hint) is value:
             self.imports[home].append(ast.alias(hint, None if name == hint else name))

@@ -66,7 +66,9 @@ class Expressions:
         return ast.Subscript(self.of(container), self.index(index), ast.Load())
 
     def call(self, call: Call) -> ast.expr:
-        hashable = isinstance(call.function, (python_types.BuiltinFunctionType, python_types.FunctionType, type(np.sum)))
+        hashable = isinstance(
+            call.function, (python_types.BuiltinFunctionType, python_types.FunctionType, type(np.sum))
+        )
         if hashable and not call.keywords and (found := self._notation(call.function, call.arguments)):
             return found
         args = list(call.positional)
@@ -83,11 +85,20 @@ class Expressions:
 
     def _is_method(self, call: Call) -> bool:
         function = call.function
-        cls = types.class_of(call.positional[0].type) if call.positional and not call.positional[0].is_constant else None
+        cls = (
+            types.class_of(call.positional[0].type)
+            if call.positional and not call.positional[0].is_constant
+            else None
+        )
         if cls is np.ndarray and any(function is reduction for reduction in _AS_METHODS):
             return True
         may_be_method = cls is Ledger or isinstance(function, python_types.MethodDescriptorType)
-        return may_be_method and cls is not None and getattr(cls, getattr(function, "__name__", ""), None) is function and not cls.__dictoffset__ or (cls is Ledger and function in vars(Ledger).values())
+        return (
+            may_be_method
+            and cls is not None
+            and getattr(cls, getattr(function, "__name__", ""), None) is function
+            and not cls.__dictoffset__
+        ) or (cls is Ledger and function in vars(Ledger).values())
 
     def _notation(self, function: Any, args: tuple[Value, ...]) -> ast.expr | None:
         if function in _BINARY and len(args) == 2:
@@ -96,12 +107,29 @@ class Expressions:
             return ast.UnaryOp(_UNARY[function](), self.of(args[0]))
         if function in _COMPARISONS and len(args) == 2:
             tests_identity = function in (operator.is_, operator.is_not)
-            if tests_identity and any(v.is_constant and v.constant is not None and isinstance(self.of(v), (ast.Constant, ast.UnaryOp)) and type(v.constant) is not bool for v in args):
+            if tests_identity and any(
+                v.is_constant
+                and v.constant is not None
+                and isinstance(self.of(v), (ast.Constant, ast.UnaryOp))
+                and type(v.constant) is not bool
+                for v in args
+            ):
                 return None  # `is` with a literal draws a warning
             return ast.Compare(self.of(args[0]), [_COMPARISONS[function]()], [self.of(args[1])])
-        if function is operator.getitem and len(args) == 2 and not (args[0].is_constant and types.is_numeric(args[0].type)) and not args[0].is_undefined:
+        if (
+            function is operator.getitem
+            and len(args) == 2
+            and not (args[0].is_constant and types.is_numeric(args[0].type))
+            and not args[0].is_undefined
+        ):
             return self.subscript(*args)
-        if function is getattr and len(args) == 2 and args[1].is_constant and is_identifier(args[1].constant) and not types.is_numeric(args[0].type):
+        if (
+            function is getattr
+            and len(args) == 2
+            and args[1].is_constant
+            and is_identifier(args[1].constant)
+            and not types.is_numeric(args[0].type)
+        ):
             return attribute(self.of(args[0]), args[1].constant)
         if function in _AS_ATTRIBUTES and len(args) == 1 and isinstance(args[0].type, types.Array):
             return attribute(self.of(args[0]), _AS_ATTRIBUTES[function])
@@ -118,7 +146,11 @@ class Expressions:
         if function is pack:
             return ast.Call(self.constants.expression(np.array), [ast.List(items, ast.Load())], [])
         if function is shadows.push:
-            return ast.Call(attribute(items[0], "append"), [items[1] if len(items) == 2 else ast.Tuple(items[1:], ast.Load())], [])
+            return ast.Call(
+                attribute(items[0], "append"),
+                [items[1] if len(items) == 2 else ast.Tuple(items[1:], ast.Load())],
+                [],
+            )
         if function in (shadows.pop, shadows.replay):
             return ast.Call(attribute(items[0], "pop" if function is shadows.pop else "copy"), [], [])
         if function is shadows.reversed_range:

@@ -20,7 +20,12 @@ def _line(location: Location | None) -> tuple[str, int] | None:
 def _is_notation(call: Call) -> bool:
     """An index or a shape, which reads best in place however often it is used."""
     type_ = call.result.type
-    return call.effect is Effect.BUILD and isinstance(type_, types.Record) and types.is_inert(type_) and call.result.name is None
+    return (
+        call.effect is Effect.BUILD
+        and isinstance(type_, types.Record)
+        and types.is_inert(type_)
+        and call.result.name is None
+    )
 
 
 def _nest_block(block: Block, uses: Counter[Value], nested: dict[Value, Call]) -> None:

@@ -35,9 +35,16 @@ class Variables:
     def __init__(self, function: Function, nested: Mapping[Value, Call], names: Names) -> None:
         self.nested, self.names = nested, names
         operations = list(walk(function.body.operations))
-        pairs = [(value, arrival) for op in reversed(operations) for value, arrivals in merges(op) for arrival in arrivals[::-1]]
+        pairs = [
+            (value, arrival)
+            for op in reversed(operations)
+            for value, arrivals in merges(op)
+            for arrival in arrivals[::-1]
+        ]
         items = {op.body.parameters[0] for op in operations if isinstance(op, Loop)}
-        pairs = [(a, b) for a, b in pairs if not (b.is_constant or b.is_undefined or b in nested or b in items)]
+        pairs = [
+            (a, b) for a, b in pairs if not (b.is_constant or b.is_undefined or b in nested or b in items)
+        ]
         self.candidates = {value for pair in pairs for value in pair}
         self.candidates.update(value for op in operations for value, _ in merges(op))
         self.conflicts: defaultdict[Value, set[Value]] = defaultdict(set)
@@ -48,7 +55,9 @@ class Variables:
                 self._unite(parameter, result)
         for a, b in pairs:
             others = set(self._group(b))
-            if self._group(a) is not self._group(b) and all(others.isdisjoint(self.conflicts[v]) for v in self._group(a)):
+            if self._group(a) is not self._group(b) and all(
+                others.isdisjoint(self.conflicts[v]) for v in self._group(a)
+            ):
                 self._unite(a, b)
         self.named: dict[Value, str] = {}
 
@@ -89,7 +98,9 @@ class Variables:
     def _before(self, operation: Operation, after: set[Value]) -> set[Value]:
         if isinstance(operation, If):
             return self._block(operation.then, after) | self._block(operation.otherwise, after)
-        if isinstance(operation, (Loop, Pullback)):  # either may run again, so what it uses stays live throughout
+        if isinstance(
+            operation, (Loop, Pullback)
+        ):  # either may run again, so what it uses stays live throughout
             throughout = after | self._reads(free_in(operation.body))
             self._define(operation.body.parameters, self._block(operation.body, throughout))
             return throughout

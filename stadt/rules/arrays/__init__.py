@@ -1,0 +1,1 @@
+"""The wider NumPy namespace, mostly as composites of the core rules."""
