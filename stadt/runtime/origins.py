@@ -55,6 +55,13 @@ def users_lines(location: Location | None) -> list[Location]:
     return lines
 
 
+def chain_of(lines: list[Location]) -> Location | None:
+    chain = None
+    for line in reversed(lines):
+        chain = line.called_from(chain)
+    return chain
+
+
 def _entries(traceback: types.TracebackType | None) -> Iterable[types.TracebackType]:
     while traceback is not None:
         yield traceback
@@ -72,10 +79,8 @@ def attribute_to_user(error: BaseException, fallback: Location | None) -> None:
     if isinstance(error, StadtError):
         lines = [line for entry in reversed(entries) for line in users_lines(_location(entry))]
         own = list(itertools.dropwhile(lambda line: is_library(line.file), lines)) or lines
-        chain: Location | None = None
-        for line in reversed(own[:_LONGEST_CHAIN]):
-            chain = line.called_from(chain)
-        locate(error, chain or fallback, lines[0] if len(own) < len(lines) else None)
+        inside = lines[0] if len(own) < len(lines) else None
+        locate(error, chain_of(own[:_LONGEST_CHAIN]) or fallback, inside)
         return
     for entry in entries:
         if is_generated(entry.tb_frame.f_code.co_filename) and not _is_stand_in(entry.tb_next):

@@ -1,0 +1,119 @@
+"""Collects the statements of a kernel, and the places where it can fail."""
+
+from __future__ import annotations
+
+import ast
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stadt.backends.native.terms import FALSE, ZERO, Expr, Operand, call, expr, variable
+from stadt.backends.python.variables import Names
+from stadt.errors import Location
+
+SUPPORT = ("add_in_any_order", "address_of", "allocate", "outside", "pointer", "select")
+RESERVED = ("np", "math", "kernel", "report", "scratch", "memory", *SUPPORT)
+REPORT = variable("report")
+FLOAT, INTEGER = np.dtype(np.float64), np.dtype(np.int64)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A check in a kernel. `explain` makes the exception from the numbers that the kernel reported."""
+
+    explain: Callable[..., BaseException]
+    codes: str  # how each of those numbers is stored, for `struct`
+    location: Location | None
+
+
+def storage(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The 8-byte type that holds a scalar in a report or on a stack."""
+    return FLOAT if dtype.kind == "f" else INTEGER
+
+
+def scalar_class(dtype: np.dtype[Any]) -> Expr:
+    return variable("np").attribute("bool_" if dtype.kind == "b" else dtype.name)
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.names = Names(RESERVED)
+        self.preamble: list[ast.stmt] = []
+        self.statements: list[ast.stmt] = []
+        self.origins: dict[ast.stmt, Location | None] = {}
+        self.location: Location | None = None
+        self.failures: list[Failure] = []
+        self.known: ChainMap[Hashable, Expr] = ChainMap()
+
+    def add(self, statement: ast.stmt) -> None:
+        self.statements.append(statement)
+        self.origins[statement] = self.location
+
+    def new(self, hint: str | None = None) -> Expr:
+        return variable(self.names.new(hint))
+
+    def assign(self, targets: Expr | Sequence[Expr], values: Operand | Sequence[Expr]) -> None:
+        """Several targets are assigned at once."""
+        pairs = [(targets, expr(values))] if isinstance(targets, Expr) else list(zip(targets, values))  # type: ignore[arg-type]
+        pairs = [(target, value) for target, value in pairs if target != value]
+        overwritten = {target.key for target, _ in pairs}
+        if len(pairs) > 1 and any(
+            getattr(n, "id", None) in overwritten for _, v in pairs for n in ast.walk(v.node)
+        ):
+            pairs = [(target, self.evaluate(value)) for target, value in pairs]
+        for target, value in pairs:
+            self.add(ast.Assign([target.node], value.node))
+
+    def evaluate(self, value: Expr, hint: str | None = None) -> Expr:
+        """A new variable that holds what `value` is now."""
+        result = self.new(hint)
+        self.assign(result, value)
+        return result
+
+    def let(self, value: Operand, hint: str | None = None) -> Expr:
+        """`value` as a number or a variable, computed once."""
+        value = expr(value)
+        if not value.is_atom and value.key not in self.known:
+            self.known[value.key] = self.evaluate(value, hint)
+        return value if value.is_atom else self.known[value.key]
+
+    def persistent(self, hint: str) -> Expr:
+        """An integer variable that starts at zero and keeps its value from one iteration to the next."""
+        result = self.new(hint)
+        self.preamble.append(ast.Assign([result.node], ZERO.node))
+        return result
+
+    @contextmanager
+    def block(self) -> Iterator[list[ast.stmt]]:
+        outer, known = self.statements, self.known
+        self.statements, self.known = [], known.new_child()
+        yield self.statements
+        self.statements, self.known = outer, known
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        with self.block() as body:
+            yield
+        self.add(ast.If(condition.node, body, []))
+
+    def slot(self, address: Expr, position: int, dtype: np.dtype[Any]) -> Expr:
+        """One of the 8-byte numbers at `address`."""
+        return self.let(call("pointer", address, scalar_class(storage(dtype))))[position]
+
+    def fail_if(
+        self, condition: Expr, explain: Callable[..., BaseException], *numbers: tuple[Expr, np.dtype[Any]]
+    ) -> None:
+        checked = ("checked", condition.key)
+        if condition == FALSE or checked in self.known:
+            return
+        self.known[checked] = condition
+        codes = "".join("d" if dtype.kind == "f" else "q" for _, dtype in numbers)
+        self.failures.append(Failure(explain, codes, self.location))
+        with self.when(condition):
+            for position, (number, dtype) in enumerate(numbers):
+                self.assign(self.slot(REPORT, position, dtype), number)
+            self.add(ast.Return(ast.Constant(len(self.failures))))
