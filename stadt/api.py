@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from stadt.driver.arguments import Wrt, check_wrt, mirrored, observes, place, take_apart
+from stadt.driver.checking import compare_with_differences
 from stadt.driver.derivative import entry_point, new_derivative
-from stadt.driver.settings import settings_from
+from stadt.driver.inspection import stage_text
+from stadt.driver.settings import Settings, settings_from
 from stadt.driver.sweeps import forward_sweep, reverse_sweep
 from stadt.errors import StadtError
 
@@ -38,7 +40,6 @@ def value_and_grad(
     return new_derivative(f, wrt, has_aux, True, settings_from(options))
 
 
-@entry_point
 def vjp(
     f: Callable[..., Any], *args: Any, wrt: Wrt | None = None, **options: Any
 ) -> tuple[Any, Callable[[Any], Any]]:
@@ -47,17 +48,23 @@ def vjp(
     With `wrt=None` the pullback returns a tuple with an entry for each argument. It may be called many times.
     """
     _require_callable(f)
+    return _vjp(f, args, {}, wrt, settings_from(options))
+
+
+@entry_point
+def _vjp(
+    f: Any, args: tuple[Any, ...], keywords: dict[str, Any], wrt: Wrt | None, settings: Settings
+) -> tuple[Any, Callable[[Any], Any]]:
     selection = tuple(range(len(args))) if wrt is None else wrt
     check_wrt(selection)
-    placement = place(f, selection, len(args), ())
-    values = (*args, *placement.defaults.values())
+    placement = place(f, selection, len(args), tuple(keywords))
+    values = (*args, *keywords.values(), *placement.defaults.values())
     trees = take_apart(values, placement.positions, wrt is not None)
-    value, pull = reverse_sweep(f, trees, values, tuple(placement.defaults), settings_from(options))
+    value, pull = reverse_sweep(f, trees, values, (*keywords, *placement.defaults), settings)
 
     def pullback(cotangent: Any) -> Any:
-        return mirrored(
-            trees, _pull_back(f, pull, cotangent), placement.positions, isinstance(selection, tuple)
-        )
+        cotangents = _pull_back(f, pull, cotangent)
+        return mirrored(trees, cotangents, placement.positions, isinstance(selection, tuple))
 
     return value, pullback
 
@@ -81,3 +88,16 @@ def jvp(
         raise StadtError("primals and tangents must be tuples of one length", "Write jvp(f, (x,), (dx,)).")
     trees = take_apart(primals, tuple([k for k in range(len(primals)) if tangents[k] is not None]))
     return forward_sweep(f, trees, primals, tangents, settings_from(options))
+
+
+@entry_point
+def source(f: Callable[..., Any], *args: Any, wrt: Wrt = 0, stage: str = "python", **options: Any) -> str:
+    """The text of a compiler stage for these argument types. With no arguments, the adjoint for any types."""
+    _require_callable(f)
+    return stage_text(new_derivative(f, wrt, False, True, settings_from(options)), args, {}, stage)
+
+
+def check_grad(f: Callable[..., Any], *args: Any, wrt: Wrt = 0, rtol: float | None = None) -> None:
+    """Compare the gradient with finite differences. A mismatch raises, and names the worst element."""
+    _require_callable(f)
+    compare_with_differences(new_derivative(f, wrt, False, False, Settings()), args, rtol)

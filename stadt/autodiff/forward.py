@@ -91,7 +91,7 @@ class _Forward(Sweep):
         tangent = self.shadow_of(call.arguments[position])
         product = entry(self.s, self.rule(rule.products, [tangent, call.result, *call.arguments]), position)
         if product.holds(None):
-            return self.zeros_like(call.result)
+            return constant(0.0)
         if may_be_array(product) and product is tangent and self.activity.is_memory(call.arguments[position]):
             return self.s.apply(np.copy, product)
         # An element that does not vary must not turn an infinite slope into NaN.

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -30,13 +32,17 @@ from stadt.ir.nodes import (
     constant,
 )
 from stadt.ir.pruning import prune
-from stadt.ir.traverse import blocks_of, definitions, operands_of, rename, walk, with_blocks, with_operands
+from stadt.ir.traverse import blocks_of, definitions, operands_of, rename, substitute, walk, with_blocks
 from stadt.ir.types import Instance, Record, Scalar
 from stadt.rules.kinds import Constant
 from stadt.runtime.shadows import new_stack, pop, push, replay, reversed_range
 
 _SHAPE_QUERIES = (np.shape, np.size, len)
 _CHEAP = (operator.add, operator.sub, operator.mul, operator.neg, operator.truediv, float)
+
+
+def _move(results: Sequence[Value], function: Any, *args: Value) -> Call:
+    return Call(tuple(results), constant(function), args, (), Effect.MOVE)
 
 
 class _Saver:
@@ -158,55 +164,43 @@ class _Saver:
     def plan(self) -> None:
         self.moved = {op for _, block in self.mirrors for op in block.operations if self._measure_early(op)}
         for _, block in self.mirrors:
-            for operation in block.operations:
-                for value in () if operation in self.moved else operands_of(operation):
-                    self.obtain(value)
-            for value in block.yields:
-                self.obtain(value)
+            self._obtain_for(block)
         for tag in self.saved:
             stack = Value(Instance(list), "saved")
             self.stacks[tag] = stack, Value(Instance(list), "unread") if self.outlives else stack
+
+    def _obtain_for(self, block: Block) -> None:
+        for operation in block.operations:
+            for value in () if operation in self.moved else operands_of(operation):
+                self.obtain(value)
+            for inner in blocks_of(operation):
+                if inner.mirrors is None:  # a rule's own branch or loop
+                    self._obtain_for(inner)
+        for value in block.yields:
+            self.obtain(value)
 
     def _rebuild_block(self, block: Block) -> Block:
         operations = [
             self.rebuild(operation) for operation in block.operations if operation not in self.moved
         ]
-        where = operations[-1].location if operations else None
+        tag = block.tag if block.mirrors is None else block.mirrors
         if block.mirrors is None:
-            operations += self.measured[block.tag]
-            if block.tag in self.stacks:
-                arguments = (self.stacks[block.tag][0], *self.saved[block.tag])
-                operations.append(
-                    Call((Value(NONE.type),), constant(push), arguments, (), Effect.MOVE, where)
-                )
+            operations += self.measured[tag]
+            if tag in self.stacks:
+                operations.append(_move([Value(NONE.type)], push, self.stacks[tag][0], *self.saved[tag]))
             return replace(block, operations=tuple(operations))
-        tag = block.mirrors
-        operations = [
-            *self.recomputed[tag],
-            *(with_operands(operation, self.replacement) for operation in operations),
-        ]
-        if tag in self.stacks:
-            results = rename(self.saved[tag], self.replacement)
-            operations.insert(
-                0,
-                Call(
-                    results,
-                    constant(pop),
-                    (self.stacks[tag][1],),
-                    (),
-                    Effect.MOVE,
-                    operations[0].location if operations else None,
-                ),
-            )
-        return replace(block, operations=tuple(operations), yields=rename(block.yields, self.replacement))
+        popped = (
+            [_move(rename(self.saved[tag], self.replacement), pop, self.stacks[tag][1])]
+            if tag in self.stacks
+            else []
+        )
+        block = substitute(replace(block, operations=tuple(operations)), self.replacement)
+        return replace(block, operations=(*popped, *self.recomputed[tag], *block.operations))
 
     def rebuild(self, operation: Operation) -> Operation:
         operation = with_blocks(operation, self._rebuild_block)
         if isinstance(operation, Pullback):
-            copies = [
-                Call((copy,), constant(replay), (stack,), (), Effect.MOVE)
-                for stack, copy in self.stacks.values()
-            ]
+            copies = [_move([copy], replay, stack) for stack, copy in self.stacks.values()]
             return replace(
                 operation, body=replace(operation.body, operations=(*copies, *operation.body.operations))
             )
@@ -227,6 +221,6 @@ def save_values(function: Function, outlives: bool) -> Function:
     """With `outlives`, the pullback runs after the function has returned, and may run many times."""
     saver = _Saver(function, outlives)
     saver.plan()
-    stacks = [Call((stack,), constant(new_stack), (), (), Effect.MOVE) for stack, _ in saver.stacks.values()]
+    stacks = [_move([stack], new_stack) for stack, _ in saver.stacks.values()]
     operations = (*stacks, *map(saver.rebuild, function.body.operations))
     return prune(replace(function, body=replace(function.body, operations=operations)))

@@ -32,6 +32,7 @@ from stadt.rules.kinds import composite
 from stadt.runtime.memory import fresh
 from stadt.runtime.origins import attribute_to_user
 from stadt.runtime.shadows import require_real_scalar
+from stadt.specialise.witnesses import python_function
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _MOST_CURIOUS, _MOST_VARIANTS, _MOST_FUNCTIONS = 12, 64, 1024
@@ -79,8 +80,8 @@ class Derivative:
 
     def __init__(self, function: Any, wrt: Wrt, has_aux: bool, with_value: bool, settings: Settings) -> None:
         self._function, self._wrt, self._has_aux = function, wrt, has_aux
-        self._with_value, self._settings = with_value, settings
-        self._cache = _cache_for(_code_of(function), has_aux, settings)
+        self._with_value, self._settings, self._target = with_value, settings, python_function(function)
+        self._cache = _cache_for(_code_of(self._target), has_aux, settings)
         self._placements: dict[Hashable, Placement] = {}
         self.__wrapped__ = function
         prefix = "value_and_grad" if with_value else "grad"
@@ -96,7 +97,7 @@ class Derivative:
         try:
             return evaluate(self, args, keywords)
         except BaseException as error:
-            attribute_to_user(error, location_of(self._function))
+            attribute_to_user(error, location_of(self._target))
             raise
 
 
@@ -116,7 +117,7 @@ def prepare(
     placement = derivative._placements.get((len(args), names))
     if placement is None or placement.defaults:
         placement = derivative._placements[len(args), names] = place(
-            derivative._function, derivative._wrt, len(args), names
+            derivative._target, derivative._wrt, len(args), names
         )
     values = args
     if names or placement.defaults:
@@ -131,7 +132,7 @@ def prepare(
 def compiled_for(
     derivative: Derivative, trees: Trees, values: Sequence[Any], names: tuple[str, ...]
 ) -> Compiled | None:
-    function, variants = derivative._function, derivative._cache.variants
+    function, variants = derivative._target, derivative._cache.variants
     key = len(values), names, trees.positions, trees.skeletons
     inputs = inputs_of(function, trees, trees.leaves, values)
     for compiled in variants.get(key, ()):
@@ -173,13 +174,13 @@ def _run_whole(
 
 def _run(derivative: Derivative, compiled: Compiled, trees: Trees, values: Sequence[Any]) -> Any:
     gradient, run = compiled
-    inputs = inputs_of(derivative._function, trees, trees.leaves, values)
+    inputs = inputs_of(derivative._target, trees, trees.leaves, values)
     for position in gradient.copied:
         inputs[position] = fresh(inputs[position])
     watched = overlap.watch(trees, inputs, values) if gradient.may_write else None
     arguments = [inputs[position] for position in gradient.inputs]
     outputs = (
-        _run_with_ledger(derivative._function, run, arguments, derivative._settings)
+        _run_with_ledger(derivative._target, run, arguments, derivative._settings)
         if gradient.uses_ledger
         else run(*arguments)
     )
@@ -192,7 +193,7 @@ def evaluate(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, 
     placement, values, names, trees = prepare(derivative, args, keywords)
     compiled, has_aux = compiled_for(derivative, trees, values, names), derivative._has_aux
     if compiled is None:
-        outputs = _run_whole(derivative._function, trees, values, names, has_aux, derivative._settings)
+        outputs = _run_whole(derivative._target, trees, values, names, has_aux, derivative._settings)
     else:
         outputs = _run(derivative, compiled, trees, values)
     gradient = mirrored(

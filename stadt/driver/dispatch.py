@@ -30,7 +30,7 @@ from stadt.runtime.reach import reaches_active
 from stadt.specialise.facts import IsActive
 from stadt.specialise.loops import Outlined, run_loop
 from stadt.specialise.specialiser import Specialiser
-from stadt.specialise.witnesses import is_code
+from stadt.specialise.witnesses import is_code, python_function
 
 _LONGEST_WALK = (
     300  # past this many objects it is cheaper to compile the user's function than to look further
@@ -140,8 +140,8 @@ def _must_compile(function: Any, args: tuple[Any, ...]) -> bool:
 def _key(function: Any) -> Hashable:
     if isinstance(function, types.MethodType):
         return types.MethodType, _key(function.__func__)
-    if isinstance(function, types.FunctionType):
-        return function.__code__
+    if isinstance(original := python_function(function), types.FunctionType):
+        return original.__code__
     return id(function) if is_code(function) else type(function)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.errors import StadtError
 from stadt.runtime.language import apply
 from stadt.runtime.memory import address, extent, owner, view_like
 from stadt.runtime.traps import Trap, spring, sprung
@@ -50,8 +51,13 @@ class Ledger:
         return id(value) in self.active
 
     def enter(self, value: Any) -> tuple[Any, Array, int]:
+        if isinstance(value, np.ndarray) and value.dtype.kind in "OV":
+            raise StadtError(
+                "an array of objects or records cannot hold differentiated values",
+                "Use a float array, or a list.",
+            )
         if not is_inexact(value):
-            return value, np.zeros(np.shape(value)), 0
+            return value, np.zeros(value.shape if isinstance(value, np.ndarray) else ()), 0
         if isinstance(value, np.ndarray):
             root = owner(value)
             if id(root) not in self.buffers:

@@ -66,6 +66,8 @@ def _existing_callee(s: Specialiser, callee: Value) -> _Callee:
         if from_end > len(table) or (not from_end and name not in table):
             return None
         found = table[key]
+        if fixed and type(found) is tuple:
+            return s.lift(found)
         if callee.is_constant and (fixed or from_end) and (is_code(found) or is_literal(found)):
             if not fixed:
                 s.witnesses.assume(HasType(Attribute(witness.path, attribute), types.Const(table)))

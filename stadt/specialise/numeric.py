@@ -100,7 +100,8 @@ def _option(s: Specialiser, name: str, value: Value) -> Value:
     """An argument that is not an operand, in a form that cannot change before the reverse pass."""
     if "ax" in name or types.class_of(value.type) in (str, bool):
         value = s.pin(value)
-    if not is_sequence(value) or types.class_of(value.type) is range:
+    is_settled = types.is_inert(value.type) and ("ax" not in name or value not in s.witnesses.seen)
+    if not is_sequence(value) or is_settled:
         return value
     items = s.items(value)
     if items is not None:
@@ -169,18 +170,15 @@ def _emit(
     args: list[Value],
     named: Keywords,
     position: int | None,
-) -> Value:
+) -> Value | None:
     values = [*args, *named.values()]
     given = None if position is None else (position, _given_shape(s, values[position]))
     type_ = inference.result_type(function, how, [value.type for value in values], tuple(named), given)
     if function is not fresh and not isinstance(type_, Array) and (folded := s.fold(function, args, named)):
         return folded
-    if (
-        function is operator.pow
-        and types.is_integer(type_)
-        and not args[1].is_constant
-        and type_ == types.INT
-    ):
+    if types.class_of(type_) is np.ndarray and not isinstance(type_, Array):
+        return None  # an array of objects or strings, which would hide its numbers
+    if function is operator.pow and type_ == types.INT and not args[1].is_constant:
         type_ = types.scalar(int, float)  # a negative exponent makes a float
     if isinstance(type_, Scalar) or not (args and isinstance(args[0].type, Array)):
         effect = Effect.PURE
@@ -244,7 +242,8 @@ def _constant(
         position = 0 if options else [*named, "shape"].index("shape") % max(len(named), 1)
     if function is np.size and len(options) == 1:
         options = [same_shaped(s, options[0])]
-    return _emit(s, function, rule.shape, Effect.PURE, options, named, position if options or named else None)
+    how = Shape.RANK if rule.shape is Shape.AXES and ("shape" in named or len(options) > 4) else rule.shape
+    return _emit(s, function, how, Effect.PURE, options, named, position if options or named else None)
 
 
 def _static(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:

@@ -17,7 +17,7 @@ from stadt.frontend.synthesised import dataclass_init, is_dataclass_init
 from stadt.ir import types
 from stadt.ir.nodes import FALSE, NONE, TRUE, Effect, Value, constant
 from stadt.ir.types import Array, Instance, Record, Scalar
-from stadt.rules import objects, references
+from stadt.rules import composite_for, objects, references
 from stadt.runtime import language, structure
 from stadt.runtime.language import MISSING
 from stadt.specialise import containers
@@ -347,7 +347,8 @@ def _truth(s: Specialiser, value: Value = FALSE) -> Value | None:
 def _python_method(s: Specialiser, value: Value, name: str) -> Value | None:
     cls = types.class_of(value.type)
     member = MISSING if cls is None or types.is_numeric(value.type) else s.witnesses.class_member(cls, name)
-    return constant(member) if isinstance(member, python_types.FunctionType) else None
+    is_known = isinstance(member, python_types.FunctionType) or composite_for(member) is not None
+    return constant(member) if is_known else None
 
 
 def _binary(s: Specialiser, function: Any, a: Value, b: Value) -> Value | None:

@@ -26,8 +26,9 @@ from stadt.specialise import containers, inlining, numeric, protocols
 from stadt.specialise.builder import Builder, Keywords
 from stadt.specialise.facts import HasType
 from stadt.specialise.inference import FAILED, run_quietly
-from stadt.specialise.witnesses import Witness, Witnesses, is_code, is_literal
+from stadt.specialise.witnesses import Witness, Witnesses, is_code, is_literal, python_function
 
+_DEEPEST_RULE = 8  # a rule that keeps reaching itself is making no progress
 _COMPARISONS = frozenset({operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge})
 _FOLDABLE = _COMPARISONS | {
     operator.add, operator.mul, operator.not_, operator.getitem, operator.or_, language.is_in, language.join_text,
@@ -197,7 +198,7 @@ class Specialiser(Builder):
 
     def _composite(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
         rule = rules.composite_for(function)
-        if rule is None:
+        if rule is None or self.running.count(rule.__code__) > _DEEPEST_RULE:
             return None
         args = [self.pin(v) if types.class_of(v.type) in (str, bool) else v for v in args]
         keywords = {
@@ -285,9 +286,7 @@ class Specialiser(Builder):
                 self.witnesses.attribute(callee, name, self.location) for name in ("__func__", "__self__")
             ]
             return self.call(parts[0], [parts[1], *args], keywords)
-        if witness and isinstance(
-            original := getattr(cls, "py_func", None) and witness.value.py_func, python_types.FunctionType
-        ):
+        if witness and (original := python_function(witness.value)) is not witness.value:
             self.witnesses.assume(HasType(witness.path, Const(witness.value)))
             return self.call(constant(original), args, keywords)
         if cls in objects.CALLERS:

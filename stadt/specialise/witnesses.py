@@ -73,6 +73,12 @@ def is_code(value: Any) -> bool:
     )
 
 
+def python_function(callee: Any) -> Any:
+    """The function that a Numba or stadt wrapper stands for, or else `callee` itself."""
+    is_wrapper = type(callee).__module__.startswith(("numba.core.registry", "stadt."))
+    return getattr(callee, "py_func", callee) if is_wrapper else callee
+
+
 def is_literal(value: Any) -> bool:
     return type(value) in NUMBER_CLASSES or type(value) in (str, bytes, range)
 

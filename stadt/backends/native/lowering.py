@@ -10,7 +10,7 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from stadt.backends.native import crossing, operations, scalars
+from stadt.backends.native import operations, scalars
 from stadt.backends.native.arrays import Steps, Stored
 from stadt.backends.native.crossing import classes_of, from_parts, has_varying_class, part_dtypes, to_parts
 from stadt.backends.native.frame import MEMORY, SCRATCH, Context, Frame

@@ -21,8 +21,8 @@ from stadt.errors import StadtError
 from stadt.ir import types
 from stadt.ir.nodes import Call, Value
 from stadt.ir.types import Scalar, Type
-from stadt.rules.conversions import COPIES
 from stadt.rules.constants import real_sign
+from stadt.rules.conversions import COPIES
 from stadt.runtime.shadows import cast, if_used, snapshot
 
 Dtype = np.dtype[Any]
@@ -139,10 +139,8 @@ def is_supported(operation: Call) -> bool:
     if function in _ROUNDINGS:
         return len(values) == 1 and not types.shape_of(values[0].type)
     if function in _POWERS:
-        return (
-            result.kind == "f"
-            and operation.result.type != types.scalar(int, float)
-            or (result.kind == "i" and (_small_power(operation) or 0) > 0)
+        return (result.kind == "f" and operation.result.type != types.scalar(int, float)) or (
+            result.kind == "i" and (_small_power(operation) or 0) > 0
         )
     if function in _NEGATIONS:
         return result == BOOLEAN and (function is not operator.not_ or not types.shape_of(values[0].type))

@@ -12,6 +12,8 @@ from collections.abc import Iterable, Mapping
 from stadt.ir.nodes import Block, Call, Function, If, Loop, Operation, Pullback, Value
 from stadt.ir.traverse import free_in, merges, operands_of, walk
 
+Live = dict[Value, frozenset[Value]]  # the live values of each web of merges
+
 
 class Names:
     """Hands out identifiers that are valid, and new."""
@@ -41,18 +43,22 @@ class Variables:
             for value, arrivals in merges(op)
             for arrival in arrivals[::-1]
         ]
-        items = {op.body.parameters[0] for op in operations if isinstance(op, Loop)}
+        loops = [op for op in operations if isinstance(op, Loop)]
+        items = {loop.body.parameters[0] for loop in loops}
+        carried = [pair for loop in loops for pair in zip(loop.body.parameters[1:], loop.results)]
         pairs = [
             (a, b) for a, b in pairs if not (b.is_constant or b.is_undefined or b in nested or b in items)
         ]
-        self.candidates = {value for pair in pairs for value in pair}
-        self.candidates.update(value for op in operations for value, _ in merges(op))
-        self.conflicts: defaultdict[Value, set[Value]] = defaultdict(set)
-        self._define(function.body.parameters, self._block(function.body, set()))
         self.members: dict[Value, list[Value]] = {}
-        for loop in (op for op in operations if isinstance(op, Loop)):
-            for parameter, result in zip(loop.body.parameters[1:], loop.results):
-                self._unite(parameter, result)
+        for a, b in [*pairs, *carried]:
+            self._unite(a, b)
+        # Only values that could come to share a variable need their conflicts known.
+        self.webs = {value: group[0] for value, group in self.members.items()}
+        self.conflicts: defaultdict[Value, set[Value]] = defaultdict(set)
+        self._define(function.body.parameters, self._block(function.body, {}))
+        self.members = {}
+        for parameter, result in carried:
+            self._unite(parameter, result)
         for a, b in pairs:
             others = set(self._group(b))
             if self._group(a) is not self._group(b) and all(
@@ -65,45 +71,47 @@ class Variables:
         return self.members.setdefault(value, [value])
 
     def _unite(self, a: Value, b: Value) -> None:
-        group = self._group(a)
-        group += self._group(b)
-        self.members.update(dict.fromkeys(self._group(b), group))
+        small, large = sorted((self._group(a), self._group(b)), key=len)
+        if small is not large:
+            large += small
+            self.members.update(dict.fromkeys(small, large))
 
-    def _reads(self, values: Iterable[Value]) -> set[Value]:
-        found, pending = set(), list(values)
+    def _read(self, values: Iterable[Value], live: Live) -> Live:
+        pending = list(values)
         for value in pending:
             if value in self.nested:
                 pending += operands_of(self.nested[value])
-            elif value in self.candidates:
-                found.add(value)
-        return found
+            elif web := self.webs.get(value):
+                live[web] = live.get(web, frozenset()) | {value}
+        return live
 
-    def _define(self, values: Iterable[Value], live: set[Value]) -> None:
+    def _define(self, values: Iterable[Value], live: Live) -> None:
         """Assign `values` all at once, while `live` is still needed."""
-        defined = self.candidates.intersection(values)
+        defined = [value for value in values if value in self.webs]
+        self._read(defined, live)
         for value in defined:
-            for other in (live | defined) - {value}:
+            for other in live[self.webs[value]] - {value}:
                 self.conflicts[value].add(other)
                 self.conflicts[other].add(value)
-        live -= defined
+        for value in defined:
+            if rest := live.pop(self.webs[value]) - {value}:
+                live[self.webs[value]] = rest
 
-    def _block(self, block: Block, after: set[Value]) -> set[Value]:
-        live = after | self._reads(block.yields)
+    def _block(self, block: Block, after: Live) -> Live:
+        live = self._read(block.yields, dict(after))
         for operation in reversed(block.operations):
             if not any(result in self.nested for result in operation.results):
                 self._define(operation.results, live)
-                live = self._before(operation, live) | self._reads(operands_of(operation))
+                live = self._read(operands_of(operation), self._before(operation, live))
         return live
 
-    def _before(self, operation: Operation, after: set[Value]) -> set[Value]:
+    def _before(self, operation: Operation, after: Live) -> Live:
         if isinstance(operation, If):
-            return self._block(operation.then, after) | self._block(operation.otherwise, after)
-        if isinstance(
-            operation, (Loop, Pullback)
-        ):  # either may run again, so what it uses stays live throughout
-            throughout = after | self._reads(free_in(operation.body))
-            self._define(operation.body.parameters, self._block(operation.body, throughout))
-            return throughout
+            first, second = self._block(operation.then, after), self._block(operation.otherwise, after)
+            return first | {web: values | first.get(web, values) for web, values in second.items()}
+        if isinstance(operation, (Loop, Pullback)):  # either may run again, so what it uses stays live
+            self._read(free_in(operation.body), after)
+            self._define(operation.body.parameters, self._block(operation.body, after))
         return after
 
     def shares(self, a: Value, b: Value) -> bool:
