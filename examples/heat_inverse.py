@@ -38,9 +38,7 @@ def misfit(log_conductivity, starts, measured):
     for k in range(len(starts)):
         predicted = simulate(np.exp(log_conductivity), starts[k], measured.shape[1])
         total += np.sum(((predicted - measured[k]) / NOISE) ** 2)
-    roughness = np.sum(np.diff(log_conductivity, axis=0) ** 2) + np.sum(
-        np.diff(log_conductivity, axis=1) ** 2
-    )
+    roughness = np.sum(np.diff(log_conductivity, axis=0) ** 2) + np.sum(np.diff(log_conductivity, axis=1) ** 2)
     return 0.5 * total + 0.5 * SMOOTHING**2 * roughness
 
 
@@ -52,9 +50,7 @@ def make_problem(size):
         return np.exp(-((x - across) ** 2 + (y - down) ** 2) / radius**2)
 
     truth = 1.0 + 0.9 * spot(0.3, 0.35, 0.17) - 0.6 * spot(0.7, 0.65, 0.2)
-    starts = np.array(
-        [np.cos(3 * np.pi * x), np.cos(3 * np.pi * y), np.cos(4 * np.pi * x) * np.cos(4 * np.pi * y)]
-    )
+    starts = np.array([np.cos(3 * np.pi * x), np.cos(3 * np.pi * y), np.cos(4 * np.pi * x) * np.cos(4 * np.pi * y)])
     measured = np.array([simulate(truth, start, 20) for start in starts])
     return truth, starts, measured + np.random.default_rng(0).normal(0, NOISE, measured.shape)
 
@@ -65,7 +61,7 @@ def draw(*maps):
         print("    ".join("".join(shades[int(np.clip((v - 0.3) * 6, 0, 9))] for v in row) for row in rows))
 
 
-def main(size=32, iterations=200):
+def main(size=32, iterations=100):
     truth, starts, measured = make_problem(size)
 
     def error(flat):
@@ -79,11 +75,9 @@ def main(size=32, iterations=200):
 
     def report(intermediate_result):
         history.append(intermediate_result.fun)
-        if len(history) % 20 == 0:
-            print(
-                f"iteration {len(history):3}: misfit {history[-1]:10.1f}, map error {error(intermediate_result.x):.1%}",
-                flush=True,
-            )
+        if len(history) % 10 == 0:
+            wrong = error(intermediate_result.x)
+            print(f"iteration {len(history):3}: misfit {history[-1]:8.1f}, map error {wrong:.1%}", flush=True)
 
     guess = np.zeros(truth.size)
     print("compiling the gradient...", flush=True)
@@ -92,13 +86,7 @@ def main(size=32, iterations=200):
     compiled = time.perf_counter()
     bounds = [(-2.0, 1.1)] * truth.size  # the explicit scheme is stable below 1 / (4 * DT)
     fit = minimize(
-        objective,
-        guess,
-        jac=True,
-        method="L-BFGS-B",
-        bounds=bounds,
-        callback=report,
-        options={"maxiter": iterations},
+        objective, guess, jac=True, method="L-BFGS-B", bounds=bounds, callback=report, options={"maxiter": iterations}
     )
     fitted = time.perf_counter()
     misfit(fit.x.reshape(truth.shape), starts, measured)
@@ -108,9 +96,7 @@ def main(size=32, iterations=200):
     draw(truth, np.exp(fit.x).reshape(truth.shape))
     print(f"\nmap error: {error(fit.x):.1%} (a uniform plate is {error(guess):.1%} off)")
     print(f"time: {compiled - began:.1f} s to compile, {fitted - compiled:.1f} s for {fit.nfev} gradients")
-    print(
-        f"finite differences would take about {by_differences:.0f} s ({truth.size + 1} simulations a gradient)"
-    )
+    print(f"finite differences would take about {by_differences:.0f} s ({truth.size + 1} simulations a gradient)")
     print(f"time saved: {by_differences - (fitted - began):.0f} s")
     return error(fit.x)
 
@@ -118,5 +104,5 @@ def main(size=32, iterations=200):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=32, help="cells along each side")
-    parser.add_argument("--iterations", type=int, default=200)
+    parser.add_argument("--iterations", type=int, default=100)
     main(**vars(parser.parse_args()))

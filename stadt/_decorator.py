@@ -45,10 +45,7 @@ class Differentiable:
         parts = self._wrt if isinstance(self._wrt, tuple) else (self._wrt,)
         shifted = tuple(part if isinstance(part, str) or part < 0 else part + 1 for part in parts)
         return Differentiable(
-            self.py_func,
-            shifted if isinstance(self._wrt, tuple) else shifted[0],
-            self._has_aux,
-            self._settings,
+            self.py_func, shifted if isinstance(self._wrt, tuple) else shifted[0], self._has_aux, self._settings
         )
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -80,10 +77,12 @@ class BoundDifferentiable:
         return self.__func__._as_method.value_and_grad(self.__self__, *args, **keywords)
 
     def vjp(self, /, *args: Any, **keywords: Any) -> tuple[Any, Callable[[Any], Any]]:
-        return self.__func__._as_method.vjp(self.__self__, *args, **keywords)
+        method: Differentiable = self.__func__._as_method
+        return method.vjp(self.__self__, *args, **keywords)
 
     def source(self, /, *args: Any, **keywords: Any) -> str:
-        return self.__func__._as_method.source(self.__self__, *args, **keywords)
+        method: Differentiable = self.__func__._as_method
+        return method.source(self.__self__, *args, **keywords)
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -99,17 +98,13 @@ class BoundDifferentiable:
 
 
 @overload
-def differentiate(
-    f: Callable[..., Any], *, wrt: Wrt = 0, has_aux: bool = False, **options: Any
-) -> Differentiable: ...
+def differentiate(f: Callable[..., Any], *, wrt: Wrt = 0, has_aux: bool = False, **options: Any) -> Differentiable: ...
 @overload
 def differentiate(
     *, wrt: Wrt = 0, has_aux: bool = False, **options: Any
 ) -> Callable[[Callable[..., Any]], Differentiable]: ...
-def differentiate(
-    f: Callable[..., Any] | None = None, *, wrt: Wrt = 0, has_aux: bool = False, **options: Any
-) -> Any:
-    """Give a function or method `.grad`, `.value_and_grad`, `.vjp` and `.source`. Nothing is compiled until one is called."""
+def differentiate(f: Callable[..., Any] | None = None, *, wrt: Wrt = 0, has_aux: bool = False, **options: Any) -> Any:
+    """Give a function or method `.grad`, `.value_and_grad`, `.vjp` and `.source`. They compile when first called."""
     settings = settings_from(options)
 
     def decorate(function: Callable[..., Any]) -> Differentiable:

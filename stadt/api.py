@@ -21,9 +21,7 @@ observes(check_wrt)
 @observes
 def _require_callable(f: Any) -> None:
     if not callable(f):
-        raise StadtError(
-            f"expected a function, and got a {type(f).__name__}", "Pass the function, not its result."
-        )
+        raise StadtError(f"expected a function, and got a {type(f).__name__}", "Pass the function, not its result.")
 
 
 def grad(f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **options: Any) -> Callable[..., Any]:
@@ -32,17 +30,13 @@ def grad(f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **options: 
     return new_derivative(f, wrt, has_aux, False, settings_from(options))
 
 
-def value_and_grad(
-    f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **options: Any
-) -> Callable[..., Any]:
+def value_and_grad(f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **options: Any) -> Callable[..., Any]:
     """A function that returns `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
     _require_callable(f)
     return new_derivative(f, wrt, has_aux, True, settings_from(options))
 
 
-def vjp(
-    f: Callable[..., Any], *args: Any, wrt: Wrt | None = None, **options: Any
-) -> tuple[Any, Callable[[Any], Any]]:
+def vjp(f: Callable[..., Any], *args: Any, wrt: Wrt | None = None, **options: Any) -> tuple[Any, Callable[[Any], Any]]:
     """`f(*args)`, and a function from a cotangent of it to the cotangents of what `wrt` selects.
 
     With `wrt=None` the pullback returns a tuple with an entry for each argument. It may be called many times.
@@ -75,9 +69,7 @@ def _pull_back(f: Any, pull: Callable[[Any], Any], cotangent: Any) -> Any:
 
 
 @entry_point
-def jvp(
-    f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], **options: Any
-) -> tuple[Any, Any]:
+def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], **options: Any) -> tuple[Any, Any]:
     """`f(*primals)`, and its derivative along `tangents`, where None means zero."""
     _require_callable(f)
     if (

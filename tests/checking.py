@@ -8,11 +8,7 @@ import stadt
 from stadt.runtime.structure import flatten, unflatten
 
 # Every program is also run with no optimisation, and with every call dispatched at run time.
-CONFIGURATIONS = (
-    {"backend": "numpy"},
-    {"backend": "numpy", "pipeline": "O0"},
-    {"backend": "numpy", "_infer": False},
-)
+CONFIGURATIONS = ({"backend": "numpy"}, {"backend": "numpy", "pipeline": "O0"}, {"backend": "numpy", "_infer": False})
 NATIVE = {"backend": "native"}
 
 

@@ -62,9 +62,7 @@ class Writer:
         return choice() if callable(choice) else choice
 
     def index(self, length=4):
-        return self.pick(
-            str(self.random.randrange(-length, length)), *(f"{i} % {length}" for i in self.counters)
-        )
+        return self.pick(str(self.random.randrange(-length, length)), *(f"{i} % {length}" for i in self.counters))
 
     def scalar(self, depth=2):
         options = [*SCALARS, "s", "SCALE", "0.3", lambda: f"{self.pick(*VECTORS, 'data')}[{self.index()}]"]
@@ -76,13 +74,9 @@ class Writer:
                 lambda: f"({s()} {self.pick('+', '-')} {s()})",
                 lambda: f"({s()} * np.cos({s()}))",
                 lambda: f"{self.pick('np.sin', 'math.tanh', 'np.arctan')}({s()})",
-                lambda: self.pick(
-                    f"np.mean({v()})", f"np.tanh({v()} @ {v()})", f"({s()} / (2 + {s()} ** 2))"
-                ),
+                lambda: self.pick(f"np.mean({v()})", f"np.tanh({v()} @ {v()})", f"({s()} / (2 + {s()} ** 2))"),
                 lambda: self.pick(f"({s()} if {self.test()} else {s()})", f"either({s()}, {s()}, {s()})"),
-                lambda: self.pick(
-                    f"max({s()}, {s()} + 0.01)", f"0.2 * sum(np.sin(w * {s()}) for w in {v()})"
-                ),
+                lambda: self.pick(f"max({s()}, {s()} + 0.01)", f"0.2 * sum(np.sin(w * {s()}) for w in {v()})"),
             ]
         return self.pick(*options)
 
@@ -97,9 +91,7 @@ class Writer:
                 lambda: f"np.{self.pick('sin', 'tanh', 'copy')}({v()})",
                 lambda: self.pick(f"np.array([{s()}, 0.2, {s()}, {s()}])", f"{v()}[[0, 2, 2, 1]]"),
                 lambda: self.pick(f"np.where({v()} > 0.11, {v()}, {s()})", f"either({v()}, {v()}, {s()})"),
-                lambda: self.pick(
-                    f"({v()} * np.cos({v()}[1:2]))", "m.mean(axis=0)", f"np.tanh(m[:, 1] @ m) + {s()}"
-                ),
+                lambda: self.pick(f"({v()} * np.cos({v()}[1:2]))", "m.mean(axis=0)", f"np.tanh(m[:, 1] @ m) + {s()}"),
             ]
         return self.pick(*options).join("()")
 
@@ -119,30 +111,18 @@ class Writer:
             lambda: f"{array} = {v(0)}",
             lambda: f"{array} *= np.cos({v(1)})",
             lambda: f"{array}[{self.index()}] {sign}= {s()}",
-            lambda: (
-                f"{array}[{self.pick('1:', ':3', ':0:-1')}] {sign}= {v(1)}[{self.pick('1:', ':3', '2:3')}]"
-            ),
+            lambda: f"{array}[{self.pick('1:', ':3', ':0:-1')}] {sign}= {v(1)}[{self.pick('1:', ':3', '2:3')}]",
             lambda: self.pick(f"m[{self.index(3)}] {sign}= {v()}", f"m[:, {self.index()}] {sign}= {s()}"),
-            lambda: self.pick(
-                "a, b = b, a", "a, b, c = c, a, b", "p, q = q, p", f"{name}, {array} = split({v(1)})"
-            ),
+            lambda: self.pick("a, b = b, a", "a, b, c = c, a, b", "p, q = q, p", f"{name}, {array} = split({v(1)})"),
             lambda: self.pick(f"bump({array}, {s(1)})", f"{array} = bump({v(0)}, {s(1)})"),
-            lambda: self.pick(
-                f"{array}[[0, 3, 0]] {sign}= {v(1)}[:3]", f"{array}.reshape(2, 2)[1] {sign}= {s(1)}"
-            ),
+            lambda: self.pick(f"{array}[[0, 3, 0]] {sign}= {v(1)}[:3]", f"{array}.reshape(2, 2)[1] {sign}= {s(1)}"),
         ]
         if self.is_rich:
             options += [
-                lambda: self.pick(
-                    f"items.append({s()})", f"items[0] {sign}= {s()}", f"table['u'] {sign}= {s()}"
-                ),
-                lambda: self.pick(
-                    f"box.row {sign}= {v(1)}", f"table['v'] = {v(1)}", f"WORK[:] {sign}= {v(1)}"
-                ),
+                lambda: self.pick(f"items.append({s()})", f"items[0] {sign}= {s()}", f"table['u'] {sign}= {s()}"),
+                lambda: self.pick(f"box.row {sign}= {v(1)}", f"table['v'] = {v(1)}", f"WORK[:] {sign}= {v(1)}"),
                 lambda: self.pick(f"{name} = box.stir({s(1)})", f"box = Box({s(1)}, {v(1)})"),
-                lambda: self.pick(
-                    f"{name} = (lambda t: t * np.cos({s(1)}))({s(1)})", f"{name} = np.sin(sum(items))"
-                ),
+                lambda: self.pick(f"{name} = (lambda t: t * np.cos({s(1)}))({s(1)})", f"{name} = np.sin(sum(items))"),
                 lambda: f"items = [np.sin(w + {s(0)}) for w in {self.pick('items', v(0))}]",
             ]
         return [self.pick(*options)]
@@ -152,15 +132,8 @@ class Writer:
         return [f"    {line}" for line in lines]
 
     def leaving(self):
-        exits = [
-            f"return {self.scalar(1)} + np.sum(a * b)",
-            *(["break", "continue"] * 2 if self.counters else []),
-        ]
-        return [
-            f"if {self.test()}:",
-            *self.block(0, 1)[: self.random.randint(0, 1)],
-            f"    {self.pick(*exits)}",
-        ]
+        exits = [f"return {self.scalar(1)} + np.sum(a * b)", *(["break", "continue"] * 2 if self.counters else [])]
+        return [f"if {self.test()}:", *self.block(0, 1)[: self.random.randint(0, 1)], f"    {self.pick(*exits)}"]
 
     def loop(self, depth):
         self.serial += 1
@@ -184,32 +157,19 @@ class Writer:
             self.leaving,
             lambda: self.loop(depth),
             lambda: self.loop(depth),
-            lambda: [
-                f"if {self.test()}:",
-                *self.block(depth - 1),
-                *self.pick([], ["else:", *self.block(depth - 1)]),
-            ],
+            lambda: [f"if {self.test()}:", *self.block(depth - 1), *self.pick([], ["else:", *self.block(depth - 1)])],
         ]
         if self.is_rich and self.random.random() < 0.4:
             failing = [f"    if {self.test()}:", "        p = a[9]"]
-            handler = [
-                "except IndexError:",
-                *self.block(0, 1),
-                *self.pick([], ["finally:", *self.block(0, 1)]),
-            ]
+            handler = ["except IndexError:", *self.block(0, 1), *self.pick([], ["finally:", *self.block(0, 1)])]
             options.append(lambda: ["try:", *self.block(depth - 1, 1), *failing, *self.block(0, 1), *handler])
         return self.pick(*options)
 
     def text(self):
-        state = [
-            "    WORK[:] = 0.1",
-            "    box, items, table = Box(s, b), [q], {'u': r, 'v': a}",
-        ] * self.is_rich
+        state = ["    WORK[:] = 0.1", "    box, items, table = Box(s, b), [q], {'u': r, 'v': a}"] * self.is_rich
         ending = END + " + box.level + sum(items) + table['u']" * self.is_rich
         return (
-            PRELUDE
-            + START
-            + "\n".join([*state, *self.block(3, self.random.randint(2, 4)), f"    return {ending}\n"])
+            PRELUDE + START + "\n".join([*state, *self.block(3, self.random.randint(2, 4)), f"    return {ending}\n"])
         )
 
 
@@ -234,11 +194,7 @@ def check_random_program(seed, folder, native):
     after = data.copy()
     value = program(x.copy(), s, after)
     others = [{"pipeline": "O0"}, {"pipeline": "O1"}, {"_infer": False}]
-    configurations = [
-        {"backend": "numpy"},
-        {"backend": "numpy", **others[seed % 3]},
-        *[{"backend": "native"}] * native,
-    ]
+    configurations = [{"backend": "numpy"}, {"backend": "numpy", **others[seed % 3]}, *[{"backend": "native"}] * native]
     slopes = []
     for options in configurations:
         arguments = x.copy(), s, data.copy()

@@ -48,9 +48,7 @@ def _union(parts: Iterable[Sources]) -> Sources:
 
 
 class Activity:
-    def __init__(
-        self, function: Function, aliases: Aliases, seeds: Collection[Value], has_ledger: bool
-    ) -> None:
+    def __init__(self, function: Function, aliases: Aliases, seeds: Collection[Value], has_ledger: bool) -> None:
         """`has_ledger` says that active numbers are in memory already, as in a dispatched call."""
         self.aliases = aliases
         self.uses_ledger = has_ledger
@@ -65,9 +63,7 @@ class Activity:
             self._changed = False
             for operation in operations:
                 self._visit(operation)
-            if not self.uses_ledger and any(
-                self.is_ever_active(value) for value in aliases.escaping | aliases.fetched
-            ):
+            if not self.uses_ledger and any(self.is_ever_active(value) for value in aliases.escaping | aliases.fetched):
                 self.uses_ledger = self._changed = True
 
     def is_memory(self, value: Value) -> bool:
@@ -135,7 +131,5 @@ class Activity:
                     self._expose(earliest)
         elif self.uses_ledger and operation.effect is Effect.UNKNOWN:
             self._expose(earliest)
-        elif (
-            self.uses_ledger and operation.effect is Effect.LOOKUP and types.is_numeric(operation.result.type)
-        ):
+        elif self.uses_ledger and operation.effect is Effect.LOOKUP and types.is_numeric(operation.result.type):
             self._define(operation.result, frozenset({operation.result}), earliest)

@@ -67,9 +67,7 @@ class Aliases:
                 if may_be_array(value):
                     self._stacked[stack, slot].append(value)
             return
-        if (
-            call.effect in (Effect.VIEW, Effect.MAYBE_VIEW) or call.function is if_used
-        ):  # it copies only to mask
+        if call.effect in (Effect.VIEW, Effect.MAYBE_VIEW) or call.function is if_used:  # it copies only to mask
             self._join(call.result, call.arguments[0])
         if call.effect is Effect.MAYBE_VIEW:
             uncertain.append(call.result)

@@ -11,9 +11,7 @@ from stadt.ir.traverse import blocks_of
 @dataclass(frozen=True)
 class Order:
     position: dict[Operation, int]
-    earliest: dict[
-        Operation, int
-    ]  # the first position that can run after it: the start of its outermost loop
+    earliest: dict[Operation, int]  # the first position that can run after it: the start of its outermost loop
     block_of: dict[Operation, int]
     home: dict[Value, int]  # the tag of the block that defines it
     definition: dict[Value, Operation]

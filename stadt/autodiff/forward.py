@@ -70,14 +70,8 @@ class _Forward(Sweep):
         active = [k for k, value in enumerate(inputs) if self.activity.is_active(value, call)]
         if isinstance(rule, Elementwise):
             total = self._sum([self._product(rule, call, k) for k in active])
-            fills = types.is_numeric(total.type) and types.fills(
-                types.shape_of(total.type), types.shape_of(out.type)
-            )
-            return (
-                total
-                if fills
-                else s.apply(spread, total, s.apply(np.shape, out), s.apply(np.result_type, out))
-            )
+            fills = types.is_numeric(total.type) and types.fills(types.shape_of(total.type), types.shape_of(out.type))
+            return total if fills else s.apply(spread, total, s.apply(np.shape, out), s.apply(np.result_type, out))
         tangents = [self.shadow_of(v) if k in active else self.zeros_like(v) for k, v in enumerate(inputs)]
         if isinstance(rule, General):
             return self.rule(rule.tangent, [*tangents, out, *call.positional], call.named)

@@ -49,9 +49,7 @@ class Primal(Sweep):
             self.pullbacks[call] = Value(name="pull")
             self.dispatch(call, self.pullbacks[call])
             return
-        computes = call.effect in (Effect.PURE, Effect.MAYBE_VIEW, Effect.VIEW) and self.activity.made_from(
-            call.result
-        )
+        computes = call.effect in (Effect.PURE, Effect.MAYBE_VIEW, Effect.VIEW) and self.activity.made_from(call.result)
         if not computes and not self.is_active_write(call):
             self.s.append(call)
             return
@@ -91,9 +89,7 @@ class Primal(Sweep):
             return loop
         so_far, following = Value(INT, "trips"), Value(INT, "trips")
         total = self.trip_counts[loop.body.tag] = Value(INT, "trips")
-        step = Call(
-            (following,), constant(operator.add), (so_far, constant(1)), (), Effect.PURE, loop.location
-        )
+        step = Call((following,), constant(operator.add), (so_far, constant(1)), (), Effect.PURE, loop.location)
         block = loop.body
         block = replace(
             block,

@@ -19,20 +19,7 @@ from stadt.autodiff.primal import Primal
 from stadt.autodiff.sweep import derivative_type, is_complex, named_after
 from stadt.autodiff.terms import Term, added, masked, may_make_nan, summed_to
 from stadt.ir import types
-from stadt.ir.nodes import (
-    FALSE,
-    NONE,
-    Block,
-    Call,
-    Effect,
-    Function,
-    If,
-    Loop,
-    Operation,
-    Pullback,
-    Value,
-    constant,
-)
+from stadt.ir.nodes import FALSE, NONE, Block, Call, Effect, Function, If, Loop, Operation, Pullback, Value, constant
 from stadt.ir.pruning import prune
 from stadt.ir.traverse import blocks_of, free_values, operands_of, walk
 from stadt.ir.types import INT, Array, Instance, Scalar
@@ -57,13 +44,11 @@ class _Reverse(Primal):
 
     def _buffered(self, function: Function) -> set[Value]:
         """Arrays whose cotangent is summed in place, since each use adds to a part or happens many times."""
-        found, order = set(), self.aliases.order
+        found, order = set[Value](), self.aliases.order
         for operation in walk(function.body.operations):
             uses = [(value, order.block_of[operation]) for value in operands_of(operation)]
             uses += [(value, block.tag) for block in blocks_of(operation) for value in block.yields]
-            found.update(
-                value for value, tag in uses if isinstance(value.type, Array) and order.home[value] != tag
-            )
+            found.update(value for value, tag in uses if isinstance(value.type, Array) and order.home[value] != tag)
             if isinstance(operation, Call) and operation.function is operator.getitem:
                 found.add(operation.arguments[0])
         return {self.aliases.root(value) for value in found if isinstance(value.type, Array)}
@@ -92,10 +77,7 @@ class _Reverse(Primal):
         shadow = self.shadows[value]
         is_scalar = isinstance(shadow.type, Array) and not shadow.type.shape
         return self.s.emit(
-            take,
-            [shadow],
-            Effect.WRITE,
-            types.scalar(types.dtype_of(shadow.type).type) if is_scalar else shadow.type,
+            take, [shadow], Effect.WRITE, types.scalar(types.dtype_of(shadow.type).type) if is_scalar else shadow.type
         )
 
     def collect(self, value: Value) -> Term | None:
@@ -104,16 +86,14 @@ class _Reverse(Primal):
         shadow = self.shadows.get(value)
         if shadow is not None and value in self.aliases.fetched:
             if terms:
-                total = masked(self.s, added(self.s, terms)).value
-                self.s.emit(accumulate, [shadow, total], Effect.WRITE, NONE.type)
+                cotangent = masked(self.s, added(self.s, terms)).value
+                self.s.emit(accumulate, [shadow, cotangent], Effect.WRITE, NONE.type)
             return None
         if shadow is not None and self.is_in_ledger(value):
             terms += [Term(self._take(value), True)] if self.activity.made_from(value) else []
         elif shadow is not None:  # one made by the forward pass must be left zeroed for the next pullback
             is_kept = (
-                self.dispatched
-                and self.activity.is_memory(value)
-                and self.aliases.group(value) in self.aliases.merged
+                self.dispatched and self.activity.is_memory(value) and self.aliases.group(value) in self.aliases.merged
             )
             terms.append(Term(self._take(value) if is_kept else shadow, True))
         if not terms:
@@ -157,9 +137,7 @@ class _Reverse(Primal):
 
     def _undo_primitive(self, call: Call, term: Term) -> None:
         s, read, rule = self.s, self.as_read[call], rules.primitive_for(call.function)
-        active = [
-            (k, value) for k, value in enumerate(operands(call)) if self.activity.is_active(value, call)
-        ]
+        active = [(k, value) for k, value in enumerate(operands(call)) if self.activity.is_active(value, call)]
         if isinstance(rule, Elementwise):
             self._undo_elementwise(call, rule, term, active)
             return
@@ -170,22 +148,15 @@ class _Reverse(Primal):
                 term.has_holes and not rule.mixes,
             )
         elif isinstance(rule, General):
-            parts, has_holes = (
-                self.rule(rule.pullback, [g, read.result, *read.positional], read.named),
-                rule.selects,
-            )
+            parts, has_holes = (self.rule(rule.pullback, [g, read.result, *read.positional], read.named), rule.selects)
         else:
             array, index = call.arguments[0], read.arguments[1]
-            s.emit(
-                add_at, [self.shadow_of(array), index, self.real_if_needed(g, array)], Effect.WRITE, NONE.type
-            )
+            s.emit(add_at, [self.shadow_of(array), index, self.real_if_needed(g, array)], Effect.WRITE, NONE.type)
             return
         for position, value in active:
             self.contribute(value, Term(s.apply(operator.getitem, parts, position), has_holes))
 
-    def _undo_elementwise(
-        self, call: Call, rule: Elementwise, term: Term, active: list[tuple[int, Value]]
-    ) -> None:
+    def _undo_elementwise(self, call: Call, rule: Elementwise, term: Term, active: list[tuple[int, Value]]) -> None:
         s, read = self.s, self.as_read[call]
         if rule.selects or (len(active) > 1 and not self._feeds_from_chain(active)):
             term = masked(s, term)
@@ -198,17 +169,13 @@ class _Reverse(Primal):
                 continue
             mask = term.mask or (term.value if term.has_holes and may_make_nan(s, product, g) else None)
             product = s.apply(np.conjugate, product) if conjugates else product
-            part = (
-                masked(s, Term(product, True, mask)) if rule.selects else Term(product, term.has_holes, mask)
-            )
+            part = masked(s, Term(product, True, mask)) if rule.selects else Term(product, term.has_holes, mask)
             self.contribute(value, summed_to(s, part, value, call.result.type))
 
     def _feeds_from_chain(self, active: list[tuple[int, Value]]) -> bool:
         """Whether the chain goes on through every operand, so that masking now would be done again."""
         sources = (self.aliases.order.definition.get(value) for _, value in active)
-        return all(
-            isinstance(c, Call) and isinstance(rules.primitive_for(c.function), Elementwise) for c in sources
-        )
+        return all(isinstance(c, Call) and isinstance(rules.primitive_for(c.function), Elementwise) for c in sources)
 
     def _by_value(self, merged: Value) -> bool:
         return (
@@ -230,9 +197,7 @@ class _Reverse(Primal):
             for value in dict.fromkeys(inner)
             if isinstance(value.type, Scalar) and self.activity.is_ever_active(value)
         )
-        return {
-            value: added(self.s, terms) if (terms := self.terms.pop(value, None)) else None for value in outer
-        }
+        return {value: added(self.s, terms) if (terms := self.terms.pop(value, None)) else None for value in outer}
 
     def _undo_block(
         self, block: Block, arriving: list[tuple[Value, Term | None]], leaving: Sequence[Value]
@@ -251,9 +216,7 @@ class _Reverse(Primal):
         return added(self.s, terms) if (terms := self.terms.pop(value, None)) else None
 
     def _undo_if(self, region: If) -> None:
-        incoming = [
-            (k, self.collect(result)) for k, result in enumerate(region.results) if self._by_value(result)
-        ]
+        incoming = [(k, self.collect(result)) for k, result in enumerate(region.results) if self._by_value(result)]
         outer = self._outer_scalars(region)
         blocks = []
         for block in blocks_of(region):
@@ -261,7 +224,7 @@ class _Reverse(Primal):
             scope, yields = self._undo_block(block, arriving, list(outer))
             blocks.append(Block((), tuple(scope.operations), tuple(yields), mirrors=block.tag))
         results = [named_after(Value(derivative_type(value.type)), value) for value in outer]
-        self.s.append(If(tuple(results), region.condition, *blocks, location=region.location))
+        self.s.append(If(tuple(results), region.condition, blocks[0], blocks[1], region.location))
         for value, result in zip(outer, results):
             self.terms[value].append(Term(result, True))
 
@@ -272,13 +235,9 @@ class _Reverse(Primal):
         outer = self._outer_scalars(loop)
         initial += [self.settled(term, value) for value, term in outer.items()]
         carried = [*(body.parameters[k + 1] for k in slots), *outer]
-        parameters, results = (
-            [named_after(Value(derivative_type(v.type)), v) for v in carried] for _ in range(2)
-        )
+        parameters, results = ([named_after(Value(derivative_type(v.type)), v) for v in carried] for _ in range(2))
         ends = [*(body.yields[k + 1] for k in slots), *outer]
-        scope, yields = self._undo_block(
-            body, [(end, Term(p, True)) for end, p in zip(ends, parameters)], carried
-        )
+        scope, yields = self._undo_block(body, [(end, Term(p, True)) for end, p in zip(ends, parameters)], carried)
         s.location = loop.location
         if body.tag in self.trip_counts:
             steps, item = s.apply(range, self.trip_counts[body.tag]), Value(INT)
@@ -299,19 +258,17 @@ class _Reverse(Primal):
         g = self.settled(self.collect(parameter), parameter)
         if not isinstance(parameter.type, Array):
             cls = types.class_of(parameter.type)
-            return g if types.class_of(g.type) is cls else named_after(self.s.apply(cls, g), parameter)
+            return g if types.class_of(g.type) is cls else self.s.apply(cls, g)
         memory = g
         while (source := self.s.definitions.get(memory)) is not None and source.function is if_used:
             memory = source.arguments[0]
-        is_own = (
-            source is not None and source.effect in (Effect.PURE, Effect.WRITE) and memory not in returned
-        )
+        is_own = source is not None and source.effect in (Effect.PURE, Effect.WRITE) and memory not in returned
         returned.add(memory)
         return g if is_own else self.s.emit(np.array, [g], Effect.PURE, parameter.type)
 
 
 def pullback_mode(function: Function, active: Collection[Value]) -> Function:
-    """`function`, taking a ledger first and returning its value and a pullback. All cotangents go through the ledger."""
+    """`function`, taking a ledger first and returning its value and a pullback. Cotangents go through the ledger."""
     sweep = _Reverse(function, active, (), dispatched=True)
     with sweep.s.inside(Scope()) as scope:
         sweep.mirror_of[function.body.tag] = scope
@@ -336,8 +293,7 @@ def gradient_mode(function: Function, wrt: Sequence[Value]) -> Function:
         s.emit(require_real_scalar, [value], Effect.OBSERVE, NONE.type)
     if is_typed and sweep.activity.is_ever_active(value):
         sweep.contribute(
-            value,
-            Term(sweep.conform(constant(1.0), value) if isinstance(value.type, Array) else constant(1.0)),
+            value, Term(sweep.conform(constant(1.0), value) if isinstance(value.type, Array) else constant(1.0))
         )
     elif isinstance(value.type, types.Unknown) and sweep.activity.uses_ledger:
         shadow = s.emit(Ledger.shadow, [sweep.ledger, value], Effect.MOVE)
@@ -347,9 +303,7 @@ def gradient_mode(function: Function, wrt: Sequence[Value]) -> Function:
     yields = (*function.body.yields, *(sweep.gradient_for(parameter, returned) for parameter in wrt))
     adjoint = prune(
         Function(
-            f"grad_{function.name}",
-            Block((), tuple(s.scope.operations), yields, function.body.tag),
-            function.location,
+            f"grad_{function.name}", Block((), tuple(s.scope.operations), yields, function.body.tag), function.location
         )
     )
     ledger = [sweep.ledger] if sweep.ledger in free_values(adjoint.body.operations) else []

@@ -63,16 +63,11 @@ class _Saver:
         self.moved: set[Operation] = set()
         self._index(function.body, None, False)
         self.mirrors = [
-            (op, block)
-            for op in walk(function.body.operations)
-            for block in blocks_of(op)
-            if block.mirrors is not None
+            (op, block) for op in walk(function.body.operations) for block in blocks_of(op) if block.mirrors is not None
         ]
         for operation, block in self.mirrors:
             steps = (
-                self.definitions.get(operation.iterable)
-                if isinstance(operation, Loop) and operation.iterable
-                else None
+                self.definitions.get(operation.iterable) if isinstance(operation, Loop) and operation.iterable else None
             )
             if steps is not None and steps.function is reversed_range and block.mirrors in self.items:
                 self.replacement[self.items[block.mirrors]] = block.parameters[0]
@@ -98,9 +93,7 @@ class _Saver:
             return False
         if call.function is operator.getitem:
             sources = call.arguments
-            return not any(
-                self.aliases.may_change(v) or (self.outlives and self.aliases.outlives(v)) for v in sources
-            )
+            return not any(self.aliases.may_change(v) or (self.outlives and self.aliases.outlives(v)) for v in sources)
         is_simple = (
             call.function in _CHEAP
             or isinstance(rules.primitive_for(call.function), Constant)
@@ -117,11 +110,7 @@ class _Saver:
         """Whether `value` can be had again without saving anything more in its block."""
         if value not in self.free:
             call, tag = self.definitions.get(value), self.home[value]
-            simple = (
-                call is not None
-                and tag in self.repeated
-                and (self._is_cheap(call) or self._is_structure(call))
-            )
+            simple = call is not None and tag in self.repeated and (self._is_cheap(call) or self._is_structure(call))
             inputs = call.arguments if call else ()
             self.free[value] = value in self.replacement or (
                 simple and all(self.home.get(v) != tag or self._is_free(v) for v in inputs)
@@ -148,11 +137,7 @@ class _Saver:
 
     def _measure_early(self, operation: Operation) -> bool:
         """Ask for a shape in the forward pass, so that the array itself need not be saved."""
-        if not (
-            isinstance(operation, Call)
-            and operation.function in _SHAPE_QUERIES
-            and len(operation.arguments) == 1
-        ):
+        if not (isinstance(operation, Call) and operation.function in _SHAPE_QUERIES and len(operation.arguments) == 1):
             return False
         [array] = operation.arguments
         if array not in self.home or self._is_free(array):
@@ -180,9 +165,7 @@ class _Saver:
             self.obtain(value)
 
     def _rebuild_block(self, block: Block) -> Block:
-        operations = [
-            self.rebuild(operation) for operation in block.operations if operation not in self.moved
-        ]
+        operations = [self.rebuild(operation) for operation in block.operations if operation not in self.moved]
         tag = block.tag if block.mirrors is None else block.mirrors
         if block.mirrors is None:
             operations += self.measured[tag]
@@ -190,9 +173,7 @@ class _Saver:
                 operations.append(_move([Value(NONE.type)], push, self.stacks[tag][0], *self.saved[tag]))
             return replace(block, operations=tuple(operations))
         popped = (
-            [_move(rename(self.saved[tag], self.replacement), pop, self.stacks[tag][1])]
-            if tag in self.stacks
-            else []
+            [_move(rename(self.saved[tag], self.replacement), pop, self.stacks[tag][1])] if tag in self.stacks else []
         )
         block = substitute(replace(block, operations=tuple(operations)), self.replacement)
         return replace(block, operations=(*popped, *self.recomputed[tag], *block.operations))
@@ -201,9 +182,7 @@ class _Saver:
         operation = with_blocks(operation, self._rebuild_block)
         if isinstance(operation, Pullback):
             copies = [_move([copy], replay, stack) for stack, copy in self.stacks.values()]
-            return replace(
-                operation, body=replace(operation.body, operations=(*copies, *operation.body.operations))
-            )
+            return replace(operation, body=replace(operation.body, operations=(*copies, *operation.body.operations)))
         if not isinstance(operation, If):
             return operation
         first, second = self.exported[operation.then.tag], self.exported[operation.otherwise.tag]

@@ -41,8 +41,12 @@ def derivative_type(type_: Type) -> Type:
     if not isinstance(type_, Scalar):
         return type_
     dtype = types.dtype_of(type_)
-    weak = {np.dtype(float): [float], np.dtype(complex): [complex]}.get(dtype, [])
-    return types.scalar(dtype.type, *weak)
+    return types.scalar(dtype.type, type(_zero(dtype)))
+
+
+def _zero(dtype: np.dtype[Any]) -> Any:
+    """A Python number where one has this dtype, since it leaves float32 arithmetic as it is."""
+    return dtype.type(0).item() if dtype in (np.float64, np.complex128) else dtype.type(0)
 
 
 def named_after(derivative: Value, value: Value) -> Value:
@@ -78,19 +82,13 @@ class Sweep:
     def is_in_ledger(self, value: Value) -> bool:
         """Whether the ledger holds the shadow of `value`, which is not a view."""
         if not self.activity.is_memory(value):
-            return self.activity.is_ever_active(value) and (
-                value in self.aliases.fetched or self.escapes(value)
-            )
+            return self.activity.is_ever_active(value) and (value in self.aliases.fetched or self.escapes(value))
         group = self.aliases.group(value)
         seen = self.aliases.outliving if self.dispatched else self.aliases.shared
         return self.activity.is_ever_active(value) and (group in seen or group in self.aliases.uncertain)
 
     def has_memory_shadow(self, value: Value) -> bool:
-        return (
-            isinstance(value.type, Array)
-            and self.activity.is_memory(value)
-            and self.activity.is_ever_active(value)
-        )
+        return isinstance(value.type, Array) and self.activity.is_memory(value) and self.activity.is_ever_active(value)
 
     def _is_visible(self, value: Value) -> bool:
         return value in self.defined and self.aliases.order.home[value] in self.scope_of
@@ -127,11 +125,7 @@ class Sweep:
 
     def zeros_like(self, value: Value) -> Value:
         if not isinstance(value.type, Array):
-            return constant(
-                min(
-                    derivative_type(types.widen(value.type)).classes, key=lambda c: issubclass(c, np.generic)
-                )(0)
-            )  # type: ignore[union-attr]
+            return constant(_zero(types.dtype_of(value.type)))
         dtype = [] if value.type.dtype == np.dtype(float) else [constant(value.type.dtype)]
         return self.s.emit(np.zeros, [self.s.apply(np.shape, value), *dtype], Effect.PURE, value.type)
 
@@ -168,17 +162,13 @@ class Sweep:
         return result
 
     def is_dispatched(self, call: Call) -> bool:
-        return call.effect is Effect.UNKNOWN and (
-            self.activity.uses_ledger or isinstance(call.function, Outlined)
-        )
+        return call.effect is Effect.UNKNOWN and (self.activity.uses_ledger or isinstance(call.function, Outlined))
 
     def dispatch(self, call: Call, *extra_results: Value) -> None:
         is_attempt = call.function is traps.attempt
         arguments = (self.ledger, *(() if is_attempt else (call.callee,)), *call.arguments)
         callee = constant(Ledger.attempt if is_attempt else Ledger.call)
-        self.s.append(
-            replace(call, results=(call.result, *extra_results), callee=callee, arguments=arguments)
-        )
+        self.s.append(replace(call, results=(call.result, *extra_results), callee=callee, arguments=arguments))
 
     def is_active_write(self, call: Call) -> bool:
         return call.effect is Effect.WRITE and self.has_memory_shadow(call.arguments[0])
@@ -252,9 +242,7 @@ class Sweep:
             self.s.scope.raised = False  # what follows a raise was typed already, and is kept as it is
             self.introduce(operation.results)
 
-    def _copy_block(
-        self, block: Block, merged: list[tuple[Value, Value]], parameters: Sequence[Value] = ()
-    ) -> Block:
+    def _copy_block(self, block: Block, merged: list[tuple[Value, Value]], parameters: Sequence[Value] = ()) -> Block:
         with self.s.inside(Scope()) as scope:
             self.scope_of[block.tag] = scope
             self.introduce(block.parameters)
@@ -263,10 +251,7 @@ class Sweep:
             del self.scope_of[block.tag]
         yields = (*block.yields, *companions)
         return replace(
-            block,
-            parameters=(*block.parameters, *parameters),
-            operations=tuple(scope.operations),
-            yields=yields,
+            block, parameters=(*block.parameters, *parameters), operations=tuple(scope.operations), yields=yields
         )
 
     def _copy_if(self, region: If) -> None:
@@ -285,6 +270,4 @@ class Sweep:
         parameters = [self.accompany(parameter) for parameter, _, _, _ in merged]
         body = self._copy_block(loop.body, [(parameter, end) for parameter, _, end, _ in merged], parameters)
         results = (*loop.results, *(self.accompany(result) for _, _, _, result in merged))
-        self.s.append(
-            self.finish_loop(replace(loop, results=results, initial=(*loop.initial, *initial), body=body))
-        )
+        self.s.append(self.finish_loop(replace(loop, results=results, initial=(*loop.initial, *initial), body=body)))

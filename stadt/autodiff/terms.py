@@ -36,9 +36,7 @@ def may_make_nan(s: Specialiser, product: Value, factor: Value) -> bool:
             return any(may_make_nan(s, branch, factor) for branch in call.arguments[1:])
         varying = [value for value in call.arguments if not value.is_constant]
         numbers = [
-            abs(value.constant)
-            for value in call.arguments
-            if value.is_constant and types.is_numeric(value.type)
+            abs(value.constant) for value in call.arguments if value.is_constant and types.is_numeric(value.type)
         ]
         if len(varying) != 1 or not all(0 < number < math.inf for number in numbers):
             return True

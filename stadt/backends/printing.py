@@ -30,13 +30,9 @@ def _statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
         yield from _statements(getattr(statement, "orelse", []))
 
 
-def to_source(
-    body: list[ast.stmt], origins: Mapping[ast.stmt, Location | None]
-) -> tuple[str, dict[int, Location]]:
+def to_source(body: list[ast.stmt], origins: Mapping[ast.stmt, Location | None]) -> tuple[str, dict[int, Location]]:
     """The text, with a comment wherever the user's line changes, and the origin of each line."""
-    text: str = astor.to_source(
-        ast.Module(body, []), source_generator_class=_Generator, pretty_source="".join
-    )
+    text: str = astor.to_source(ast.Module(body, []), source_generator_class=_Generator, pretty_source="".join)
     lines, by_line, previous = text.split("\n"), {}, None
     for original, printed in zip(_statements(body), _statements(ast.parse(text).body), strict=True):
         location = origins.get(original)

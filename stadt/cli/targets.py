@@ -101,9 +101,7 @@ def example_arguments(
         with contextlib.redirect_stdout(sys.stderr):
             args = _member(module, example)()
         if not isinstance(args, tuple):
-            raise StadtError(
-                f"{example} returned a {type(args).__name__}", "It must return a tuple of arguments."
-            )
+            raise StadtError(f"{example} returned a {type(args).__name__}", "It must return a tuple of arguments.")
     elif types:
         args = tuple(map(value_of_type, types))
     else:
@@ -113,7 +111,5 @@ def example_arguments(
     try:
         inspect.signature(function).bind(*args)
     except TypeError as error:
-        raise StadtError(
-            f"the arguments do not fit the function: {error}", "Give one for each parameter."
-        ) from error
+        raise StadtError(f"the arguments do not fit the function: {error}", "Give one for each parameter.") from error
     return args

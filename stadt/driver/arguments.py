@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -36,20 +36,14 @@ def location_of(function: Any) -> Location | None:
     for _ in range(8):
         if code := getattr(function, "__code__", None):
             return Location(code.co_filename, code.co_firstlineno, code.co_name)
-        function = (
-            getattr(function, "func", None)
-            or getattr(function, "__wrapped__", None)
-            or type(function).__call__
-        )
+        function = getattr(function, "func", None) or getattr(function, "__wrapped__", None) or type(function).__call__
     return None
 
 
 def check_wrt(wrt: Any) -> None:
     parts = wrt if isinstance(wrt, tuple) else (wrt,)
     if not all(isinstance(part, (int, np.integer, str)) and not isinstance(part, bool) for part in parts):
-        raise StadtError(
-            f"wrt={wrt!r} is not understood", "Give a position, a parameter's name, or a tuple of them."
-        )
+        raise StadtError(f"wrt={wrt!r} is not understood", "Give a position, a parameter's name, or a tuple of them.")
 
 
 @dataclass(frozen=True)
@@ -66,21 +60,17 @@ def place(function: Any, wrt: Wrt, count: int, keywords: Sequence[str]) -> Place
         return Placement(tuple(int(part) % count for part in parts), {})
     is_readable = location_of(function) is not None
     parameters = inspect.signature(function).parameters if is_readable else {}
-    by_position = [
-        name for name, p in parameters.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-    ]
+    by_position = [name for name, p in parameters.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     positions, defaults = [], {}
     for part in parts:
-        name = (
-            part if isinstance(part, str) else by_position[part] if count <= part < len(by_position) else None
-        )
+        name = part if isinstance(part, str) else by_position[part] if count <= part < len(by_position) else None
         if not isinstance(part, str) and -count <= part < count:
             positions.append(int(part) % count)
         elif name in by_position[:count]:
             positions.append(by_position.index(name))
         elif name in keywords:
             positions.append(count + keywords.index(name))
-        elif name in parameters and parameters[name].default is not inspect.Parameter.empty:
+        elif name is not None and name in parameters and parameters[name].default is not inspect.Parameter.empty:
             defaults[name] = parameters[name].default
             positions.append(count + len(keywords) + list(defaults).index(name))
         else:
@@ -121,7 +111,7 @@ class Trees:
 
 @moves
 def take_apart(values: Sequence[Any], positions: tuple[int, ...], strict: bool = True) -> Trees:
-    distinct, skeletons, leaves, fixed = tuple(dict.fromkeys(positions)), [], [], []
+    distinct, skeletons, leaves, fixed = tuple(dict.fromkeys(positions)), list[Skeleton](), [], []
     for position in distinct:
         value = values[position]
         if type(value) in _FLOATS or (type(value) is np.ndarray and value.dtype.kind == "f"):
@@ -130,9 +120,7 @@ def take_apart(values: Sequence[Any], positions: tuple[int, ...], strict: bool =
             continue
         skeleton, more_leaves, more_fixed = flatten(_as_typed(value))
         if strict and skeleton == FIXED:
-            kind = (
-                f"an array of {value.dtype}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
-            )
+            kind = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
             raise StadtError(
                 f"argument {position} is {kind}, which has no derivative",
                 "Pass floats, arrays or containers of them, or choose another argument with wrt=.",
@@ -141,6 +129,14 @@ def take_apart(values: Sequence[Any], positions: tuple[int, ...], strict: bool =
         leaves += more_leaves
         fixed += more_fixed
     return Trees(distinct, tuple(skeletons), leaves, fixed)
+
+
+@moves
+def with_own_integers(trees: Trees) -> Trees:
+    """Integer and boolean arrays in a differentiated argument must be left as they were, too."""
+    if not any(isinstance(part, np.ndarray) for part in trees.fixed):
+        return trees
+    return replace(trees, fixed=[part.copy("K") if isinstance(part, np.ndarray) else part for part in trees.fixed])
 
 
 @moves

@@ -80,11 +80,7 @@ def _mismatch(
             allowed += 1e-14 * max(map(abs, samples))
         error = abs(found - terms.sum())
         ratio = 0.0 if error == 0 else error / allowed if allowed else np.inf
-        best = (
-            min(best, (ratio, found / np.abs(step).max()))
-            if np.isfinite(found) and not np.isnan(ratio)
-            else best
-        )
+        best = min(best, (ratio, found / np.abs(step).max())) if np.isfinite(found) and not np.isnan(ratio) else best
         if best[0] <= 1:
             break
     return best
@@ -111,9 +107,7 @@ def compare_with_differences(derivative: Derivative, args: tuple[Any, ...], rtol
             gradients if isinstance(derivative._wrt, tuple) else [gradients],
         )
     )
-    gradient = _as_vector(
-        [leaf for position in trees.positions for leaf in flatten(by_position[position])[1]]
-    )
+    gradient = _as_vector([leaf for position in trees.positions for leaf in flatten(by_position[position])[1]])
     point = _as_vector(trees.leaves)
     is_coarse = any(np.finfo(np.result_type(leaf)).bits < 64 for leaf in trees.leaves)
     tolerance = (2e-3 if is_coarse else 1e-5) if rtol is None else rtol
@@ -126,25 +120,25 @@ def compare_with_differences(derivative: Derivative, args: tuple[Any, ...], rtol
         return _mismatch(plain, point, gradient, direction, tolerance)[0]
 
     def unit(position: int) -> Vector:
-        return np.eye(1, point.size, position)[0]
+        direction = np.zeros(point.size)
+        direction[position] = 1.0
+        return direction
 
     if point.size <= _MOST_ELEMENTS:
         errors = [mismatch(unit(position)) for position in range(point.size)]
         worst = int(np.argmax(errors)) if max(errors, default=0) > 1 else None
     else:
         directions = np.random.default_rng(0).choice([-1.0, 1.0], (_DIRECTIONS, point.size))
-        worst = next(
-            (_suspect(mismatch, direction) for direction in directions if mismatch(direction) > 1), None
-        )
+        worst = next((_suspect(mismatch, direction) for direction in directions if mismatch(direction) > 1), None)
     if worst is not None:
         paths = [
-            path
-            for k, skeleton in zip(trees.positions, trees.skeletons)
-            for path in _paths(skeleton, f"argument {k}")
+            path for k, skeleton in zip(trees.positions, trees.skeletons) for path in _paths(skeleton, f"argument {k}")
         ]
         found = _mismatch(plain, point, gradient, unit(worst), tolerance)[1]
         raise StadtError(
-            f"the gradient at {_element_name(paths, trees.leaves, worst)} is {gradient[worst]:.8g}, but finite differences give {found:.8g}",
-            "Differences are wrong at a kink or a jump, and where a value passes through an int or a string. Otherwise report this.",
+            f"the gradient at {_element_name(paths, trees.leaves, worst)} is {gradient[worst]:.8g}, "
+            f"but finite differences give {found:.8g}",
+            "They disagree at a kink or a jump, and where a value passes through an int or a string. "
+            "Anywhere else this is a bug in stadt.",
             location_of(derivative._target),
         )

@@ -34,6 +34,8 @@ def finish_specialising(
     s: Specialiser, name: str, parameters: Sequence[Value], results: Sequence[Value], where: Location | None
 ) -> Function:
     s.realise(results)
+    if results[0] not in parameters and not (results[0].is_constant or results[0].is_undefined):
+        results[0].name = results[0].name or "value"
     body = Block(tuple(parameters), (*s.witnesses.loads, *s.scope.operations), tuple(results))
     return verify(prune(Function(name, body, where)))
 
@@ -69,10 +71,6 @@ class WithKernels:
 
 
 def load(function: Function, settings: Settings) -> Callable[..., Any]:
-    native = (
-        function
-        if settings.backend == "numpy"
-        else verify(with_kernels(function, settings.backend == "native"))
-    )
+    native = function if settings.backend == "numpy" else verify(with_kernels(function, settings.backend == "native"))
     loaded = emit(native).load()
     return loaded if native is function else WithKernels(loaded, function)

@@ -23,6 +23,7 @@ from stadt.driver.arguments import (
     observes,
     place,
     take_apart,
+    with_own_integers,
 )
 from stadt.driver.gradient import Gradient, can_compile, compile_gradient, inputs_of
 from stadt.driver.settings import Settings
@@ -70,7 +71,7 @@ def _cache_for(code: Hashable, has_aux: bool, settings: Settings) -> _Cache:
     return _Cache()
 
 
-def _code_of(function: Any) -> Hashable:
+def _code_of(function: Any) -> Any:
     function = function.__func__ if isinstance(function, types.MethodType) else function
     return function.__code__ if isinstance(function, types.FunctionType) else type(function)
 
@@ -102,9 +103,7 @@ class Derivative:
 
 
 @moves
-def new_derivative(
-    function: Any, wrt: Wrt, has_aux: bool, with_value: bool, settings: Settings
-) -> Derivative:
+def new_derivative(function: Any, wrt: Wrt, has_aux: bool, with_value: bool, settings: Settings) -> Derivative:
     check_wrt(wrt)
     return Derivative(function, wrt, has_aux, with_value, settings)
 
@@ -121,10 +120,7 @@ def prepare(
         )
     values = args
     if names or placement.defaults:
-        values, names = (
-            (*args, *keywords.values(), *placement.defaults.values()),
-            (*names, *placement.defaults),
-        )
+        values, names = ((*args, *keywords.values(), *placement.defaults.values()), (*names, *placement.defaults))
     return placement, values, names, take_apart(values, placement.positions)
 
 
@@ -159,12 +155,7 @@ def _run_with_ledger(function: Any, run: Callable[..., Any], arguments: list[Any
 
 @entry_point
 def _run_whole(
-    function: Any,
-    trees: Trees,
-    values: Sequence[Any],
-    names: tuple[str, ...],
-    has_aux: bool,
-    settings: Settings,
+    function: Any, trees: Trees, values: Sequence[Any], names: tuple[str, ...], has_aux: bool, settings: Settings
 ) -> Any:
     result, pullback = reverse_sweep(function, trees, values, names, settings)
     outputs = [result[0], result[1]] if has_aux else [result]
@@ -174,18 +165,15 @@ def _run_whole(
 
 def _run(derivative: Derivative, compiled: Compiled, trees: Trees, values: Sequence[Any]) -> Any:
     gradient, run = compiled
-    inputs = inputs_of(derivative._target, trees, trees.leaves, values)
+    given = with_own_integers(trees) if gradient.may_write and trees.fixed else trees
+    inputs = inputs_of(derivative._target, given, trees.leaves, values)
     for position in gradient.copied:
         inputs[position] = fresh(inputs[position])
     watched = overlap.watch(trees, inputs, values) if gradient.may_write else None
     arguments = [inputs[position] for position in gradient.inputs]
-    outputs = (
-        _run_with_ledger(derivative._target, run, arguments, derivative._settings)
-        if gradient.uses_ledger
-        else run(*arguments)
-    )
-    if watched:
-        overlap.require_unwritten(watched)
+    if gradient.uses_ledger:
+        run, arguments = _run_with_ledger, [derivative._target, run, arguments, derivative._settings]
+    outputs = overlap.call_watching(watched, run, arguments) if watched else run(*arguments)
     return outputs if trees.leaves or derivative._has_aux else (outputs,)
 
 
@@ -196,9 +184,7 @@ def evaluate(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, 
         outputs = _run_whole(derivative._target, trees, values, names, has_aux, derivative._settings)
     else:
         outputs = _run(derivative, compiled, trees, values)
-    gradient = mirrored(
-        trees, outputs[2 if has_aux else 1 :], placement.positions, isinstance(derivative._wrt, tuple)
-    )
+    gradient = mirrored(trees, outputs[2 if has_aux else 1 :], placement.positions, isinstance(derivative._wrt, tuple))
     if derivative._with_value:
         return (outputs[0], outputs[1]) if has_aux else outputs[0], gradient
     return (gradient, outputs[1]) if has_aux else gradient

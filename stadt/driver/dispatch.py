@@ -32,9 +32,7 @@ from stadt.specialise.loops import Outlined, run_loop
 from stadt.specialise.specialiser import Specialiser
 from stadt.specialise.witnesses import is_code, python_function
 
-_LONGEST_WALK = (
-    300  # past this many objects it is cheaper to compile the user's function than to look further
-)
+_LONGEST_WALK = 300  # past this many objects it is cheaper to compile the user's function than to look further
 _MOST_CURIOUS = 12  # variants of one call, after which its arguments are no longer looked into
 _GENERATOR_FLAG = 0x20
 _BOUND_BUILTINS = (types.BuiltinMethodType, types.MethodWrapperType)
@@ -55,15 +53,11 @@ def _untouched(names: tuple[str, ...], with_pullback: bool) -> Target:
 
 def unbound_method(method: Any) -> Any:
     """The descriptor behind a bound method that is written in C, or None."""
-    if not isinstance(method, _BOUND_BUILTINS) or isinstance(
-        method.__self__, (types.ModuleType, type, type(None))
-    ):
+    if not isinstance(method, _BOUND_BUILTINS) or isinstance(method.__self__, (types.ModuleType, type, type(None))):
         return None
     members = (vars(cls).get(method.__name__) for cls in type(method.__self__).__mro__)
     in_c = (
-        member
-        for member in members
-        if isinstance(member, (types.MethodDescriptorType, types.WrapperDescriptorType))
+        member for member in members if isinstance(member, (types.MethodDescriptorType, types.WrapperDescriptorType))
     )
     return next((member for member in in_c if member.__get__(method.__self__) == method), None)
 
@@ -86,11 +80,7 @@ def _through_class(names: tuple[str, ...]) -> Target:
 def _needs_no_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
     if not can_have_rule(function):
         return False
-    if (
-        function in references.OBSERVERS
-        or function in references.LOOKUPS
-        or function in references.NEVER_RETURN
-    ):
+    if function in references.OBSERVERS or function in references.LOOKUPS or function in references.NEVER_RETURN:
         return True
     if function is getattr or function is setattr:
         if len(args) < 2 or not isinstance(args[1], str):
@@ -99,15 +89,13 @@ def _needs_no_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any
         if isinstance(subject, super):
             return references.is_plain_attribute(subject.__self_class__, name, False, subject.__thisclass__)  # type: ignore[attr-defined]
         return references.is_plain_attribute(type(subject), name, function is setattr)
-    if isinstance(rules.PRIMITIVES.get(function), (Constant, Static)):
+    if isinstance(rules.primitive_for(function), (Constant, Static)):
         return (
             "out" not in keywords
             and not (isinstance(function, np.ufunc) and len(args) > function.nin)
             and all(map(_is_data, args))
         )
-    return references.moves_only(
-        function, [references.class_for_moving(value) for value in args], list(keywords)
-    )
+    return references.moves_only(function, [references.class_for_moving(value) for value in args], list(keywords))
 
 
 def _is_data(value: Any) -> bool:
@@ -137,7 +125,7 @@ def _must_compile(function: Any, args: tuple[Any, ...]) -> bool:
     return code is not None and bool(code.co_flags & _GENERATOR_FLAG)
 
 
-def _key(function: Any) -> Hashable:
+def _key(function: Any) -> object:
     if isinstance(function, types.MethodType):
         return types.MethodType, _key(function.__func__)
     if isinstance(original := python_function(function), types.FunctionType):
@@ -237,9 +225,7 @@ class Dispatcher:
                 s.witnesses.assume(IsActive(witness.path, ledger.is_active(witness.value)))
                 active += [value] if ledger.is_active(witness.value) else []
         mode: Callable[..., Any] = pullback_mode if self.reverse else forward_mode
-        stages = compiler.differentiate(
-            function, lambda typed: mode(typed, active), self.settings, outlives=True
-        )
+        stages = compiler.differentiate(function, lambda typed: mode(typed, active), self.settings, outlives=True)
         return _Variant(make_guard(s.witnesses.facts), compiler.load(stages.optimised, self.settings))
 
 
@@ -253,11 +239,7 @@ def _no_rule(values: tuple[Any, ...], names: tuple[str, ...]) -> StadtError:
     if function is getattr:
         what = f"the attribute {args[1]!r} of a {_describe(args[0])}"
     else:
-        title = (
-            describe_object(function)
-            if hasattr(function, "__name__")
-            else f"a {type(function).__name__} object"
-        )
+        title = describe_object(function) if hasattr(function, "__name__") else f"a {type(function).__name__} object"
         what = f"{title}({', '.join([*map(_describe, args[:count]), *(f'{name}=...' for name in names)])})"
     return StadtError(
         f"there is no derivative rule for {what}, and it is given a differentiated value",

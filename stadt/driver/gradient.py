@@ -48,11 +48,11 @@ class Gradient:
 def _can_dissolve(skeleton: Skeleton) -> bool:
     if not isinstance(skeleton, Node):
         return isinstance(skeleton, (Leaf, Fixed))
+    if skeleton.is_repeat:
+        return False
     cls = skeleton.cls
     is_known = (
-        cls in (list, tuple)
-        or structure.is_plain_class(cls)
-        or (is_record_class(cls) and not skeleton.attributes)
+        cls in (list, tuple) or structure.is_plain_class(cls) or (is_record_class(cls) and not skeleton.attributes)
     )
     return (is_known or (cls is dict and all(map(containers.is_plain_key, skeleton.keys)))) and all(
         map(_can_dissolve, skeleton.children)
@@ -69,26 +69,20 @@ def inputs_of(function: Any, trees: Trees, leaves: Sequence[Any], values: Sequen
     return [*leaves, *trees.fixed, function, *values]
 
 
-def _rebuild(
-    s: Specialiser, skeleton: Skeleton, name: str, leaves: Iterator[Value], fixed: Iterator[Value]
-) -> Value:
+def _rebuild(s: Specialiser, skeleton: Skeleton, name: str, leaves: Iterator[Value], fixed: Iterator[Value]) -> Value:
     if not isinstance(skeleton, Node):
         value = next(leaves if isinstance(skeleton, Leaf) else fixed)
         value.name = name
         return value
     keys = (*skeleton.keys, *skeleton.attributes)
-    parts = [
-        _rebuild(s, child, f"{name}_{key}", leaves, fixed) for key, child in zip(keys, skeleton.children)
-    ]
+    parts = [_rebuild(s, child, f"{name}_{key}", leaves, fixed) for key, child in zip(keys, skeleton.children)]
     if skeleton.cls is list:
         return s.new_list(parts)
     if skeleton.cls is dict:
         return s.new_dict(dict(zip(keys, parts)))
     if issubclass(skeleton.cls, tuple):
         return s.record(parts, skeleton.cls)
-    return s.virtual(
-        structure.new_instance, Instance(skeleton.cls), [s.lift(skeleton.cls)], dict(zip(keys, parts))
-    )
+    return s.virtual(structure.new_instance, Instance(skeleton.cls), [s.lift(skeleton.cls)], dict(zip(keys, parts)))
 
 
 def _argument_names(function: Any, count: int, keywords: Sequence[str]) -> list[str]:
@@ -108,8 +102,7 @@ def _specialise(
     first_value = len(inputs) - len(values)
     unseen = {first_value + position for position in trees.positions}
     pairs = [
-        (Value(), Value()) if k in unseen else s.witnesses.argument(k, found, None)
-        for k, found in enumerate(inputs)
+        (Value(), Value()) if k in unseen else s.witnesses.argument(k, found, None) for k, found in enumerate(inputs)
     ]
     parameters, seen = [parameter for parameter, _ in pairs], [value for _, value in pairs]
     callee, args = seen[first_value - 1], seen[first_value:]
@@ -122,9 +115,7 @@ def _specialise(
     where = s.location = location_of(function)
     named = dict(zip(keywords, args[count:]))
     is_python = (
-        isinstance(function, FunctionType)
-        and not rules.primitive_for(function)
-        and not rules.composite_for(function)
+        isinstance(function, FunctionType) and not rules.primitive_for(function) and not rules.composite_for(function)
     )
     s.location = None if is_python else where
     result = (is_python and inlining.inline(s, callee, args[:count], named, always=True)) or None
@@ -162,9 +153,7 @@ def compile_gradient(
     copied = [
         k
         for k, leaf in enumerate(wrt)
-        if leaf in touched
-        or aliases.has_identity(leaf)
-        or (aliases.writes_outside and types.shape_of(leaf.type))
+        if leaf in touched or aliases.has_identity(leaf) or (aliases.writes_outside and types.shape_of(leaf.type))
     ]
     taken = stages.optimised.body.parameters
     uses_ledger = bool(taken) and taken[0].type == Instance(Ledger) and taken[0] not in parameters

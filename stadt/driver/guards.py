@@ -10,18 +10,7 @@ import numpy as np
 
 from stadt.ir import types
 from stadt.ir.types import Array, Const, Record, Type
-from stadt.specialise.facts import (
-    Argument,
-    Attribute,
-    Fact,
-    HasKeys,
-    HasLength,
-    HasType,
-    IsActive,
-    Item,
-    Lacks,
-    Path,
-)
+from stadt.specialise.facts import Argument, Attribute, Fact, HasKeys, HasLength, HasType, IsActive, Item, Lacks, Path
 from stadt.specialise.witnesses import is_literal
 
 Guard = Callable[[Any, Any], bool]  # of the arguments, and the ledger if there is one
@@ -63,9 +52,7 @@ class _Writer:
             return ast.Name(self.locals[path], ast.Load())
         match path:
             case Argument(position):
-                found: ast.expr = ast.Subscript(
-                    ast.Name("arguments", ast.Load()), ast.Constant(position), ast.Load()
-                )
+                found: ast.expr = ast.Subscript(ast.Name("arguments", ast.Load()), ast.Constant(position), ast.Load())
             case Attribute(parent, name):
                 found = _field(self.path(parent), name)
             case Item(parent, key):
@@ -91,8 +78,7 @@ class _Writer:
                 yield from self.fact(HasLength(path, len(type_.items)))
             for k, item in enumerate(type_.items):
                 yield from self.has_type(
-                    Attribute(path, ("start", "stop", "step")[k]) if type_.cls is slice else Item(path, k),
-                    item,
+                    Attribute(path, ("start", "stop", "step")[k]) if type_.cls is slice else Item(path, k), item
                 )
         elif types.class_of(type_) is np.ndarray:
             yield _compare(_call(self.held(types.type_of), self.path(path)), ast.Eq(), self.held(type_))
@@ -127,9 +113,7 @@ def make_guard(facts: Iterable[Fact]) -> Guard:
     writer = _Writer()
     tests = [test for fact in facts for test in writer.fact(fact)]
     module = ast.parse(_TEMPLATE)
-    returned = next(
-        n for n in ast.walk(module) if isinstance(n, ast.Return) and isinstance(n.value, ast.Name)
-    )
+    returned = next(n for n in ast.walk(module) if isinstance(n, ast.Return) and isinstance(n.value, ast.Name))
     returned.value = ast.BoolOp(ast.And(), tests) if len(tests) > 1 else (*tests, ast.Constant(True))[0]
     exec(compile(ast.fix_missing_locations(module), "<stadt guard>", "exec", dont_inherit=True), writer.scope)
     guard: Guard = writer.scope["guard"]

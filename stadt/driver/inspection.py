@@ -28,9 +28,7 @@ STAGES = ("ssa", "specialised", "adjoint", "optimised", "python", "native")
 
 def _ssa(function: Any) -> Function:
     while not inspect.isfunction(function):
-        inner = (
-            getattr(function, "__func__", None) or getattr(function, "func", None) or type(function).__call__
-        )
+        inner = getattr(function, "__func__", None) or getattr(function, "func", None) or type(function).__call__
         if not callable(inner) or inner is type(inner).__call__ or location_of(function) is None:
             raise StadtError(f"{function!r} is not written in Python", "Show a function that calls it.")
         function = inner
@@ -48,9 +46,7 @@ def _generic(function: Any, settings: Settings) -> Stages:
     args = [Value(name=p.name) for p in declared if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     keywords = {p.name: Value(name=p.name) for p in declared if p.kind is p.KEYWORD_ONLY}
     parameter, callee = s.witnesses.argument(0, function, "function")
-    inlined = (
-        inlining.inline(s, callee, args, keywords, always=True) if inspect.isfunction(function) else None
-    )
+    inlined = inlining.inline(s, callee, args, keywords, always=True) if inspect.isfunction(function) else None
     parameters = [*([] if callee.is_constant else [parameter]), *args, *keywords.values()]
     name = getattr(function, "__name__", type(function).__name__)
     results = [inlined or s.call(callee, args, keywords)]
@@ -60,12 +56,8 @@ def _generic(function: Any, settings: Settings) -> Stages:
 
 def _native(function: Function, settings: Settings) -> str:
     partitioned = with_kernels(function, everything=settings.backend == "native")
-    kernels = [
-        call.function for call in calls_in(partitioned.body.operations) if isinstance(call.function, Kernel)
-    ]
-    return "\n\n".join(
-        [emit(partitioned).text, *(f"# {kernel.name}\n{kernel.source.text}" for kernel in kernels)]
-    )
+    kernels = [call.function for call in calls_in(partitioned.body.operations) if isinstance(call.function, Kernel)]
+    return "\n\n".join([emit(partitioned).text, *(f"# {kernel.name}\n{kernel.source.text}" for kernel in kernels)])
 
 
 def stage_text(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, Any], stage: str) -> str:
@@ -75,9 +67,7 @@ def stage_text(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str
     if stage == "ssa":
         return format_function(_ssa(function))
     with compiler.compiling:
-        _, values, names, trees = (
-            prepare(derivative, args, keywords) if args or keywords else (None, (), (), None)
-        )
+        _, values, names, trees = prepare(derivative, args, keywords) if args or keywords else (None, (), (), None)
         if trees is not None and can_compile(trees):
             stages = compile_gradient(function, trees, values, names, derivative._has_aux, settings).stages
         else:

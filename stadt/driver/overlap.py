@@ -6,7 +6,7 @@ does in a plain call.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from stadt.driver.arguments import Trees, observes
 from stadt.errors import StadtError
 from stadt.runtime.memory import owner
-from stadt.runtime.structure import attributes_of, is_plain_class
+from stadt.runtime.structure import attributes_of, flatten, has_repeats, is_plain_class
 
 _LONGEST_SEARCH = 200
 
@@ -29,7 +29,7 @@ def _arrays_in(values: Sequence[Any]) -> list[Any]:
         elif len(pending) < _LONGEST_SEARCH and not isinstance(value, type):
             if isinstance(value, (list, tuple, dict)) and len(value) < _LONGEST_SEARCH:
                 pending += value.values() if isinstance(value, dict) else value
-            elif is_plain_class(type(value)):
+            elif is_plain_class(value.__class__):
                 pending += attributes_of(value).values()
     return found
 
@@ -71,10 +71,30 @@ def restore(watched: Watch) -> bool:
     return written
 
 
-@observes
-def require_unwritten(watched: Watch) -> None:
-    if watched and restore(watched):
+def call_watching(watched: Watch, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    try:
+        result = function(*args)
+    finally:
+        written = restore(watched)
+    if written:
         raise StadtError(
             "the function writes to memory that a differentiated argument shares with another argument",
             "Pass a copy of one of them.",
         )
+    return result
+
+
+@observes
+def contents(trees: Trees, arguments: Sequence[Any]) -> list[Any]:
+    """What each argument holds, if some container appears in it twice and so has been rebuilt as two."""
+    return [flatten(arguments[k]) for k, skeleton in zip(trees.positions, trees.skeletons) if has_repeats(skeleton)]
+
+
+@observes
+def require_same_contents(before: list[Any], after: list[Any]) -> None:
+    for (old, *old_parts), (new, *new_parts) in zip(before, after):
+        if old != new or any(a is not b for olds, news in zip(old_parts, new_parts) for a, b in zip(olds, news)):
+            raise StadtError(
+                "the function changes a differentiated argument in which one object appears twice",
+                "Pass the numbers alone, and build the linked objects inside the function.",
+            )

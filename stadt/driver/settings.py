@@ -30,8 +30,6 @@ def settings_from(options: dict[str, Any]) -> Settings:
         raise StadtError("check_finite is not available in this version", "Test the result with np.isfinite.")
     backend = options.get("backend", "auto")
     if backend not in BACKENDS:
-        cause = (
-            "this version has no CuPy back end" if backend == "cupy" else f"there is no back end {backend!r}"
-        )
+        cause = "this version has no CuPy back end" if backend == "cupy" else f"there is no back end {backend!r}"
         raise StadtError(cause, f"Use one of {', '.join(BACKENDS)}.")
     return Settings(backend, pass_names(options.get("pipeline", "O2")), options.get("_infer", True))

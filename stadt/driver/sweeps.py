@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from stadt.driver import overlap
-from stadt.driver.arguments import Trees, observes, put_together
+from stadt.driver.arguments import Trees, observes, put_together, with_own_integers
 from stadt.driver.dispatch import dispatcher_for
 from stadt.driver.settings import Settings
 from stadt.errors import StadtError
@@ -26,11 +26,10 @@ def new_ledger(reverse: bool, settings: Settings) -> Ledger:
 @observes
 def require_fit(derivative: Any, shadow: Any, what: str) -> None:
     given = np.asarray(derivative)
-    if given.shape != shadow.shape or given.dtype.kind not in (
-        "biufc" if shadow.dtype.kind == "c" else "biuf"
-    ):
+    if given.shape != shadow.shape or given.dtype.kind not in ("biufc" if shadow.dtype.kind == "c" else "biuf"):
         raise StadtError(
-            f"the {what} is {given.dtype} of shape {given.shape}, but its value is {shadow.dtype} of shape {shadow.shape}",
+            f"the {what} is {given.dtype} of shape {given.shape}, "
+            f"but its value is {shadow.dtype} of shape {shadow.shape}",
             f"Give each {what} the shape of its value, or None for zero.",
         )
 
@@ -47,19 +46,20 @@ def _read(shadow: Any, like: Any) -> Any:
 
 
 def _call(
-    ledger: Ledger,
-    function: Any,
-    trees: Trees,
-    leaves: list[Any],
-    values: Sequence[Any],
-    keywords: Sequence[str],
+    ledger: Ledger, function: Any, trees: Trees, leaves: list[Any], values: Sequence[Any], keywords: Sequence[str]
 ) -> Any:
     watched = overlap.watch(trees, leaves, values)
-    arguments = put_together(trees, leaves, values)
-    count = len(arguments) - len(keywords)
-    result = ledger.call(function, *arguments[:count], **dict(zip(keywords, arguments[count:])))
-    overlap.require_unwritten(watched)
+    arguments = put_together(with_own_integers(trees), leaves, values)
+    before = overlap.contents(trees, arguments)
+    call: list[Any] = [ledger, function, arguments, keywords]
+    result = overlap.call_watching(watched, _dispatch, call) if watched else _dispatch(*call)
+    overlap.require_same_contents(before, overlap.contents(trees, arguments))
     return result
+
+
+def _dispatch(ledger: Ledger, function: Any, arguments: list[Any], keywords: Sequence[str]) -> Any:
+    count = len(arguments) - len(keywords)
+    return ledger.call(function, *arguments[:count], **dict(zip(keywords, arguments[count:])))
 
 
 def forward_sweep(

@@ -29,9 +29,7 @@ def function_value(frame: Frame, node: Node, evaluate: Evaluate) -> Value:
         if default is not None
         for part in (constant(parameter.id), evaluate(frame, default))
     ]
-    cells = frame.cells | {
-        name: frame.cells[alias] for name, alias in frame.aliases.items() if alias in frame.cells
-    }
+    cells = frame.cells | {name: frame.cells[alias] for name, alias in frame.aliases.items() if alias in frame.cells}
     code = syntax.compile_nested(node, cells.keys(), frame.code)
     definitions[id(code)] = code, node
     return frame.safe(
@@ -51,9 +49,7 @@ def generator_value(frame: Frame, node: Node, evaluate: Evaluate) -> Value:
         for condition in reversed(clause.ifs):
             body = syntax.template("if condition: body", node, condition=condition, body=body)
         items = "<items>" if clause is node.generators[0] else clause.iter
-        body = syntax.template(
-            "for target in items: body", node, target=clause.target, items=items, body=body
-        )
+        body = syntax.template("for target in items: body", node, target=clause.target, items=items, body=body)
     if leaked := scopes.assigned([node]):
         body.insert(0, gast.Nonlocal(leaked))
     function = function_value(frame, syntax.function_node("<genexpr>", ["<items>"], body, node), evaluate)
@@ -82,25 +78,15 @@ class _MemberNames(gast.NodeTransformer):  # type: ignore[misc]
 
     def visit_AnnAssign(self, node: Node) -> list[Node]:
         text = "members.setdefault('__annotations__', {})[key] = annotation"
-        key, annotation = (
-            gast.Constant(node.target.id, None),
-            gast.Constant(gast.unparse(node.annotation), None),
-        )
-        value = (
-            [self.visit(gast.copy_location(syntax.assign(node.target, node.value), node))]
-            if node.value
-            else []
-        )
+        key, annotation = (gast.Constant(node.target.id, None), gast.Constant(gast.unparse(node.annotation), None))
+        value = [self.visit(gast.copy_location(syntax.assign(node.target, node.value), node))] if node.value else []
         return [*syntax.template(text, node, members=_MEMBERS, key=key, annotation=annotation), *value]
 
     def visit_FunctionDef(self, node: Node) -> list[Node]:
         node.decorator_list = [self.visit(decorator) for decorator in node.decorator_list]
         node.args.defaults = [self.visit(default) for default in node.args.defaults]
         member, node.name = node.name, f"<{node.name}>"
-        return [
-            node,
-            gast.copy_location(syntax.assign(self.entry(member, gast.Store()), syntax.name(node.name)), node),
-        ]
+        return [node, gast.copy_location(syntax.assign(self.entry(member, gast.Store()), syntax.name(node.name)), node)]
 
     def visit_Lambda(self, node: Node) -> Node:
         return node
@@ -115,9 +101,7 @@ class _MemberNames(gast.NodeTransformer):  # type: ignore[misc]
 def class_value(frame: Frame, node: Node, evaluate: Evaluate) -> Value:
     simple = (gast.Assign, gast.AnnAssign, gast.FunctionDef, gast.Expr, gast.Pass)
     if not all(isinstance(statement, simple) for statement in node.body):
-        return frame.refuse(
-            "this class body holds more than assignments and methods", "Define the class outside."
-        )
+        return frame.refuse("this class body holds more than assignments and methods", "Define the class outside.")
     text = (
         "members = {'__module__': __name__}\nbody\n"
         "__class__ = make(title, bases, members, **keywords)\nreturn __class__"
@@ -127,9 +111,7 @@ def class_value(frame: Frame, node: Node, evaluate: Evaluate) -> Value:
     statements = syntax.template(
         text, node, members=_MEMBERS, body=body, title=gast.Constant(node.name, None), **parameters
     )
-    builder = function_value(
-        frame, syntax.function_node(node.name, [*parameters.values()], statements, node), evaluate
-    )
+    builder = function_value(frame, syntax.function_node(node.name, [*parameters.values()], statements, node), evaluate)
     keys = [keyword.arg and gast.Constant(keyword.arg, None) for keyword in node.keywords]
     bases = evaluate(frame, gast.Tuple(node.bases, gast.Load()))
     keywords = evaluate(frame, gast.Dict(keys, [keyword.value for keyword in node.keywords]))

@@ -19,12 +19,7 @@ BINARY = {
     gast.Mod: "mod", gast.Pow: "pow", gast.MatMult: "matmul", gast.LShift: "lshift", gast.RShift: "rshift",
     gast.BitAnd: "and", gast.BitOr: "or", gast.BitXor: "xor",
 }  # fmt: skip
-_UNARY = {
-    gast.USub: operator.neg,
-    gast.UAdd: operator.pos,
-    gast.Invert: operator.invert,
-    gast.Not: operator.not_,
-}
+_UNARY = {gast.USub: operator.neg, gast.UAdd: operator.pos, gast.Invert: operator.invert, gast.Not: operator.not_}
 _COMPARISONS: dict[type, Any] = {
     gast.Eq: operator.eq, gast.NotEq: operator.ne, gast.Lt: operator.lt, gast.LtE: operator.le,
     gast.Gt: operator.gt, gast.GtE: operator.ge, gast.Is: operator.is_, gast.IsNot: operator.is_not,
@@ -67,9 +62,7 @@ def _evaluate(frame: Frame, node: Node) -> Value:
             return _compare(frame, evaluate(frame, node.left), list(zip(node.ops, node.comparators)))
         case gast.IfExp():
             return frame.branch(
-                test(frame, node.test),
-                lambda: evaluate(frame, node.body),
-                lambda: evaluate(frame, node.orelse),
+                test(frame, node.test), lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse)
             )
         case gast.NamedExpr():
             value = evaluate(frame, node.value)
@@ -104,9 +97,7 @@ def _display(frame: Frame, node: Node) -> Value:
             value = evaluate(frame, node.value)
             if node.conversion in _CONVERSIONS:
                 value = frame.call(_CONVERSIONS[node.conversion], value)
-            return frame.call(
-                format, value, evaluate(frame, node.format_spec) if node.format_spec else constant("")
-            )
+            return frame.call(format, value, evaluate(frame, node.format_spec) if node.format_spec else constant(""))
     return frame.refuse(
         f"this kind of expression ({type(node).__name__}) is not supported",
         "Move it into a function that is given no differentiated value.",
@@ -120,9 +111,7 @@ def test(frame: Frame, node: Node) -> Value:
     return frame.call(bool, evaluate(frame, node))
 
 
-def _short_circuit(
-    frame: Frame, conjunction: bool, nodes: list[Node], lower: Callable[[Frame, Node], Value]
-) -> Value:
+def _short_circuit(frame: Frame, conjunction: bool, nodes: list[Node], lower: Callable[[Frame, Node], Value]) -> Value:
     first = lower(frame, nodes[0])
     if len(nodes) == 1:
         return first
@@ -194,11 +183,7 @@ def _call(frame: Frame, node: Node) -> Value:
     args, keywords = _list(frame, nodes), frame.safe(language.make_dict)
     for keyword in node.keywords:
         value = evaluate(frame, keyword.value)
-        more = (
-            frame.call(language.make_dict, constant(keyword.arg), value)
-            if keyword.arg
-            else frame.call(dict, value)
-        )
+        more = frame.call(language.make_dict, constant(keyword.arg), value) if keyword.arg else frame.call(dict, value)
         frame.call(language.add_keywords, keywords, more)
     return frame.call(language.apply, callee, args, keywords)
 
@@ -259,9 +244,7 @@ def _reduce(frame: Frame, builtin: str, node: Node) -> Value:
         if builtin == "sum":
             frame.variables[total] = frame.call(operator.add, frame.get(total), evaluate(frame, node.elt))
             return FALSE
-        frame.variables[total] = frame.call(
-            bool if builtin == "any" else operator.not_, evaluate(frame, node.elt)
-        )
+        frame.variables[total] = frame.call(bool if builtin == "any" else operator.not_, evaluate(frame, node.elt))
         return frame.get(total)
 
     _comprehend(frame, node, [total], add)

@@ -14,20 +14,7 @@ from types import CodeType
 from typing import Any
 
 from stadt.errors import Location
-from stadt.ir.nodes import (
-    FALSE,
-    NONE,
-    TRUE,
-    UNDEFINED,
-    Block,
-    Call,
-    Effect,
-    If,
-    Loop,
-    Operation,
-    Value,
-    constant,
-)
+from stadt.ir.nodes import FALSE, NONE, TRUE, UNDEFINED, Block, Call, Effect, If, Loop, Operation, Value, constant
 from stadt.runtime import language, traps
 
 SKIP, BREAK, RETURN, RESULT = "$skip", "$stop", "$returned", "$result"
@@ -114,16 +101,14 @@ class Frame:
         if variable not in self.locals:
             return self.call(language.load_global, self.namespace, constant(name))
         if self.bound is not None and variable not in self.bound and not variable.startswith("$"):
-            self.branch(
-                self.get(_IS_BOUND + variable), None, lambda: self.call(language.unbound, constant(name))
-            )
+            self.branch(self.get(_IS_BOUND + variable), None, lambda: self.call(language.unbound, constant(name)))
             self.bound.add(variable)
         return self.get(variable)
 
     def store(self, name: str, value: Value) -> None:
         variable = self.aliases.get(name, name)
         if value.name is None and not value.is_constant and not value.is_undefined:
-            value.name = _hint(variable)
+            value.name = None if variable == RESULT else _hint(variable)
         if variable in self.cells:
             self.call(language.store_cell, self.cells[variable], value)
         elif variable not in self.locals:
@@ -166,11 +151,10 @@ class Frame:
         for variable in {**first.variables, **second.variables}:
             a, b = (arm.variables.get(variable) or _default(variable) for arm in (first, second))
             self.variables[variable] = a if a is b else merged.setdefault((a, b), Value(name=_hint(variable)))
-        blocks = (
-            Block((), arm.operations, tuple(pair[k] for pair in merged))
-            for k, arm in enumerate((first, second))
+        then_block, else_block = (
+            Block((), arm.operations, tuple(pair[k] for pair in merged)) for k, arm in enumerate((first, second))
         )
-        self.operations.append(If(tuple(merged.values()), condition, *blocks, location=location))
+        self.operations.append(If(tuple(merged.values()), condition, then_block, else_block, location))
         reached = [arm.bound for arm in (first, second) if arm.bound is not None]
         self.bound = set.intersection(*reached) if reached else None
         return self.variables.pop(output, UNDEFINED)
@@ -196,26 +180,18 @@ class Frame:
             return
         names = [self.aliases.get(name, name) for name in assigned]
         own = [name for name in names if name in self.locals and name not in self.cells]
-        carried = list(
-            dict.fromkeys([*own, *(_IS_BOUND + name for name in own), *(n for n in names if n[0] == "$")])
-        )
+        carried = list(dict.fromkeys([*own, *(_IS_BOUND + name for name in own), *(n for n in names if n[0] == "$")]))
         location, item = self.location, Value()
         parameters = {variable: Value(name=_hint(variable)) for variable in carried}
         bound = None if self.bound is None else set(self.bound)
-        with self.setting(
-            operations=[], variables=self.variables | parameters, bound=bound, depth=self.depth + 1
-        ):
+        with self.setting(operations=[], variables=self.variables | parameters, bound=bound, depth=self.depth + 1):
             self.clear_flags()
             stop = body(item)
             if self.trap is not None:
                 stop = self.branch(self.sprung(self.trap), lambda: TRUE, lambda: stop)
-            block = Block(
-                (item, *parameters.values()), tuple(self.operations), (stop, *map(self.get, carried))
-            )
+            block = Block((item, *parameters.values()), tuple(self.operations), (stop, *map(self.get, carried)))
         results = {variable: Value(name=_hint(variable)) for variable in carried}
-        self.operations.append(
-            Loop(tuple(results.values()), iterable, tuple(map(self.get, carried)), block, location)
-        )
+        self.operations.append(Loop(tuple(results.values()), iterable, tuple(map(self.get, carried)), block, location))
         self.variables.update(results)
 
     def _trapped_loop(

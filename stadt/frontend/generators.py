@@ -24,9 +24,7 @@ _HELPERS: dict[str, Any] = {
     "iter": iter,
     "refuse": language.refuse,
 }
-_HIDDEN = {
-    name: f"<{name}>" for name in (*_HELPERS, "at", "state", "sent", "thrown", "returned", "resume", "value")
-}
+_HIDDEN = {name: f"<{name}>" for name in (*_HELPERS, "at", "state", "sent", "thrown", "returned", "resume", "value")}
 _RESUME = """
 at, state = state, -1
 if at <= 0 and thrown is not None:
@@ -99,9 +97,7 @@ class _Machine:
     def suspending(self, node: Node) -> list[Node]:
         value = getattr(node, "value", None)
         if isinstance(node, gast.Expr) and isinstance(value, gast.YieldFrom):
-            return self.suspending(
-                *_fill(_YIELD_FROM, node, items=value.value, item="<item>", reply="<reply>")
-            )
+            return self.suspending(*_fill(_YIELD_FROM, node, items=value.value, item="<item>", reply="<reply>"))
         if isinstance(node, (gast.Expr, gast.Assign)) and isinstance(value, gast.Yield):
             yielded = value.value or gast.Constant(None, None)
             if not scopes.has_yield([yielded]):
@@ -116,15 +112,9 @@ class _Machine:
         if isinstance(node, gast.For) and not scopes.has_yield([node.iter]):
             iterator = f"<iterator {len(self.iterators)}>"
             self.iterators.append(iterator)
-            parts = {
-                "body": self.statements(node.body),
-                "last": self.yields,
-                "orelse": self.statements(node.orelse),
-            }
+            parts = {"body": self.statements(node.body), "last": self.yields, "orelse": self.statements(node.orelse)}
             return _fill(_FOR, node, iterator=iterator, items=node.iter, target=node.target, **parts)
-        if isinstance(node, gast.Try) and not scopes.has_yield(
-            [*node.handlers, *node.orelse, *node.finalbody]
-        ):
+        if isinstance(node, gast.Try) and not scopes.has_yield([*node.handlers, *node.orelse, *node.finalbody]):
             node.body = self.statements(node.body)
             node.finalbody = node.finalbody and _fill("if state < 0: body", node, body=node.finalbody)
             return [node]
@@ -144,12 +134,8 @@ def state_machine(function: Node) -> Node:
     parameters = [_HIDDEN["sent"], _HIDDEN["thrown"]]
     resume = syntax.function_node(_HIDDEN["resume"], parameters, [*declarations, *steps], function)
     start = [syntax.assign(_HIDDEN[name], Deferred(lambda h=h: constant(h))) for name, h in _HELPERS.items()]  # type: ignore[misc]
-    start += [
-        gast.AnnAssign(syntax.name(name, store=True), syntax.name("object"), None, 1) for name in variables
-    ]
-    start += _fill(
-        "state, returned = 0, []\ndefine\nreturn Generator(resume, returned)", function, define=[resume]
-    )
+    start += [gast.AnnAssign(syntax.name(name, store=True), syntax.name("object"), None, 1) for name in variables]
+    start += _fill("state, returned = 0, []\ndefine\nreturn Generator(resume, returned)", function, define=[resume])
     outer = syntax.function_node("generator", [], start, function)
     outer.args = function.args
     return outer

@@ -56,9 +56,7 @@ def lower(code: CodeType, module_globals: dict[str, Any], trapped: bool = False)
         node = syntax.convert(found.node, found.class_name)
     function = _lower_definition(code, node, shadowed, trapped)
     calls = calls_in(function.body.operations)
-    may_refuse = any(
-        value.holds(language.refuse) for call in calls for value in (call.callee, *call.arguments)
-    )
+    may_refuse = any(value.holds(language.refuse) for call in calls for value in (call.callee, *call.arguments))
     _lowered[key] = code, Lowered(function, may_refuse)
     return _lowered[key][1]
 

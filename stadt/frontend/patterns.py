@@ -63,9 +63,7 @@ def _sequence(frame: Frame, parts: list[Node], subject: Value) -> Value:
     def items_match() -> Value:
         items = frame.call(list, subject)
         if stars:
-            items = frame.call(
-                language.unpack_starred, items, constant(stars[0]), constant(len(parts) - stars[0] - 1)
-            )
+            items = frame.call(language.unpack_starred, items, constant(stars[0]), constant(len(parts) - stars[0] - 1))
         values = [frame.call(operator.getitem, items, constant(k)) for k in range(len(parts))]
         return all_of(frame, [partial(matches, frame, part, value) for part, value in zip(parts, values)])
 
@@ -104,7 +102,6 @@ def _instance(frame: Frame, pattern: Node, subject: Value) -> Value:
         *(partial(frame.call, getattr, subject, constant(name), missing) for name in pattern.kwd_attrs),
     ]
     fields = [
-        partial(_field, frame, part, fetch)
-        for part, fetch in zip([*pattern.patterns, *pattern.kwd_patterns], fetches)
+        partial(_field, frame, part, fetch) for part, fetch in zip([*pattern.patterns, *pattern.kwd_patterns], fetches)
     ]
     return all_of(frame, [lambda: frame.call(isinstance, subject, cls), *fields])

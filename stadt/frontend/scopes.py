@@ -37,9 +37,7 @@ def assigned(roots: Iterable[Node]) -> list[str]:
             names.append(node.id)
         elif isinstance(node, gast.alias):
             names.append(node.asname or node.name.partition(".")[0])
-        elif isinstance(
-            node, (gast.FunctionDef, gast.AsyncFunctionDef, gast.ClassDef, gast.MatchAs, gast.MatchStar)
-        ):
+        elif isinstance(node, (gast.FunctionDef, gast.AsyncFunctionDef, gast.ClassDef, gast.MatchAs, gast.MatchStar)):
             names.append(node.name)
         elif isinstance(node, gast.MatchMapping):
             names.append(node.rest)
@@ -118,12 +116,7 @@ def exits(statements: Iterable[Node]) -> Exit:
 
 
 def _exits(node: Node) -> Exit:
-    simple = {
-        gast.Return: Exit.RETURN,
-        gast.Break: Exit.BREAK,
-        gast.Continue: Exit.CONTINUE,
-        gast.Raise: Exit(0),
-    }
+    simple = {gast.Return: Exit.RETURN, gast.Break: Exit.BREAK, gast.Continue: Exit.CONTINUE, gast.Raise: Exit(0)}
     if type(node) in simple:
         return simple[type(node)]
     if isinstance(node, gast.If):

@@ -76,8 +76,7 @@ def _index(file: str, text: str) -> _File | None:
 
 def _exact(code: CodeType) -> Any:
     constants = [
-        _exact(c) if isinstance(c, CodeType) else c if isinstance(c, frozenset) else repr(c)
-        for c in code.co_consts
+        _exact(c) if isinstance(c, CodeType) else c if isinstance(c, frozenset) else repr(c) for c in code.co_consts
     ]
     names = code.co_names, code.co_varnames, code.co_freevars
     return code.co_code, code.co_exceptiontable, constants, names, list(code.co_positions())
@@ -109,9 +108,7 @@ def _tokens(code: CodeType, skipped_lines: frozenset[int]) -> set[Any]:
 
 def _compiled_differently(code: CodeType) -> bool:
     """Notebooks compile a statement at a time, pytest rewrites asserts, and libraries ship bytecode."""
-    rewritten = any(
-        name.startswith("@py") for c in (code, *nested_codes(code)) for name in c.co_names + c.co_varnames
-    )
+    rewritten = any(name.startswith("@py") for c in (code, *nested_codes(code)) for name in c.co_names + c.co_varnames)
     return rewritten or is_library(code.co_filename) or not os.path.isfile(code.co_filename)
 
 

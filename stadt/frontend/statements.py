@@ -68,12 +68,10 @@ def _run_to_exit(frame: Frame, statements: list[Node]) -> list[Node]:
             arms = [node.body, node.orelse]
             through = [Exit.NEXT in exits(arm) for arm in arms]
             if through[0] != through[1]:
-                _statement(
-                    frame, gast.If(node.test, *(arm + rest * goes for arm, goes in zip(arms, through)))
-                )
+                _statement(frame, gast.If(node.test, *(arm + rest * goes for arm, goes in zip(arms, through))))
                 return []
         _statement(frame, node)
-        return rest if Exit.NEXT in leaves else []
+        return rest if leaves & Exit.NEXT else []
     return []
 
 
@@ -116,9 +114,7 @@ def _rarer_statement(frame: Frame, node: Node) -> None:
         case gast.Assert():
             failure = gast.Call(_given(AssertionError), [node.msg] if node.msg else [], [])
             if __debug__:
-                frame.branch(
-                    test(frame, node.test), None, lambda: _statement(frame, gast.Raise(failure, None))
-                )
+                frame.branch(test(frame, node.test), None, lambda: _statement(frame, gast.Raise(failure, None)))
         case gast.Delete():
             for target in node.targets:
                 _delete(frame, target)
@@ -171,6 +167,7 @@ def _delete(frame: Frame, target: Node) -> None:
 
 def _import(frame: Frame, node: Node) -> None:
     for alias in node.names:
+        request: tuple[str, tuple[str, ...], int]
         if isinstance(node, gast.ImportFrom):
             request, path = (node.module or "", (alias.name,), node.level), [alias.name]
         else:
@@ -186,9 +183,7 @@ def _if(frame: Frame, node: Node) -> None:
     while len(chain[-1].orelse) == 1 and isinstance(chain[-1].orelse[0], gast.If):
         chain.append(chain[-1].orelse[0])
     if len(chain) <= _LONGEST_CHAIN:
-        frame.branch(
-            test(frame, node.test), lambda: execute(frame, node.body), lambda: execute(frame, node.orelse)
-        )
+        frame.branch(test(frame, node.test), lambda: execute(frame, node.body), lambda: execute(frame, node.orelse))
         return
     untaken = frame.temporary("untaken")
     steps = syntax.template("untaken = True", node, untaken=untaken)
@@ -213,6 +208,10 @@ def _loop(frame: Frame, node: Node) -> None:
         frame.variables[broke] = frame.get(BREAK)
         return frame.get(BREAK)
 
+    def otherwise() -> None:
+        frame.clear_flags()
+        execute(frame, node.orelse)
+
     def body(item: Value) -> Value:
         frame.variables[broke] = FALSE
         if not is_for:
@@ -223,7 +222,7 @@ def _loop(frame: Frame, node: Node) -> None:
     frame.loop(iterable, [*scopes.assigned(repeated), broke, *([RETURN, RESULT] if may_return else [])], body)
     frame.variables[SKIP] = frame.variables[BREAK] = frame.get(RETURN)
     if node.orelse:
-        frame.branch(frame.get(broke), None, lambda: (frame.clear_flags(), execute(frame, node.orelse))[1])
+        frame.branch(frame.get(broke), None, otherwise)
 
 
 def _trapped(frame: Frame, node: Node, action: Callable[[], None]) -> tuple[Value, set[str] | None]:
@@ -259,9 +258,7 @@ def _try_except(frame: Frame, node: Node) -> None:
         frame.bound = surely_bound
         handle(frame.safe(traps.caught, trap), node.handlers)
 
-    frame.branch(
-        frame.sprung(trap), failed, lambda: frame.unless(frame.get(SKIP), lambda: execute(frame, node.orelse))
-    )
+    frame.branch(frame.sprung(trap), failed, lambda: frame.unless(frame.get(SKIP), lambda: execute(frame, node.orelse)))
 
 
 def _try_finally(frame: Frame, node: Node) -> None:
@@ -279,8 +276,7 @@ def _try_finally(frame: Frame, node: Node) -> None:
 
     rethrow = gast.Raise(Deferred(lambda: frame.safe(traps.caught, trap)), None)
     frame.unless(
-        frame.get(SKIP),
-        lambda: frame.branch(frame.sprung(trap), lambda: _statement(frame, rethrow), carry_on),
+        frame.get(SKIP), lambda: frame.branch(frame.sprung(trap), lambda: _statement(frame, rethrow), carry_on)
     )
 
 

@@ -42,9 +42,7 @@ def _mangle(root: Node, class_name: str | None) -> None:
             text = getattr(node, field, "")
             if owner and text.startswith("__") and not text.endswith("__"):
                 setattr(node, field, f"_{owner.lstrip('_')}{text}")
-        pending += (
-            (child, node.name if isinstance(node, gast.ClassDef) else owner) for child in children(node)
-        )
+        pending += ((child, node.name if isinstance(node, gast.ClassDef) else owner) for child in children(node))
 
 
 def name(identifier: str, store: bool = False) -> Node:
@@ -116,8 +114,6 @@ def compile_nested(node: Node, visible: Collection[str], parent: CodeType) -> Co
 
 def _with_valid_spans(module: ast.Module) -> ast.Module:
     for node in ast.walk(ast.fix_missing_locations(module)):
-        if isinstance(
-            node, (ast.stmt, ast.expr, ast.arg, ast.keyword, ast.excepthandler, ast.pattern, ast.alias)
-        ):
+        if isinstance(node, (ast.stmt, ast.expr, ast.arg, ast.keyword, ast.excepthandler, ast.pattern, ast.alias)):
             node.end_lineno, node.end_col_offset = node.lineno, node.col_offset
     return module

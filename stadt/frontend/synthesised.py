@@ -45,12 +45,8 @@ def dataclass_init(cls: Any) -> FunctionType:
         if value is not None:
             body.append(ast.Call(_name("_store"), [instance, ast.Constant(field.name), value], []))
     if hasattr(cls, "__post_init__"):
-        init_only = [
-            n for n in cls.__dataclass_fields__ if n in parameters and n not in {f.name for f in fields}
-        ]
-        body.append(
-            ast.Call(ast.Attribute(instance, "__post_init__", ast.Load()), [*map(_name, init_only)], [])
-        )
+        init_only = [n for n in cls.__dataclass_fields__ if n in parameters and n not in {f.name for f in fields}]
+        body.append(ast.Call(ast.Attribute(instance, "__post_init__", ast.Load()), [*map(_name, init_only)], []))
     [definition] = ast.parse("def __init__(): pass").body
     assert isinstance(definition, ast.FunctionDef)
     for parameter in parameters.values():

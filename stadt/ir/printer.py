@@ -10,11 +10,7 @@ from stadt.ir.nodes import Block, Call, Effect, Function, If, Loop, Operation, V
 
 
 def describe_object(value: Any) -> str:
-    name = (
-        getattr(value, "__qualname__", None)
-        or getattr(value, "__name__", None)
-        or getattr(value, "co_name", None)
-    )
+    name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None) or getattr(value, "co_name", None)
     return name if isinstance(name, str) else repr(value)
 
 
@@ -40,9 +36,7 @@ class _Printer:
     def use(self, value: Value) -> str:
         if value.is_constant or value.is_undefined:
             return describe_type(value.type)
-        return self.labels.setdefault(
-            value, f"%{value.name or ''}{'.' if value.name else ''}{len(self.labels)}"
-        )
+        return self.labels.setdefault(value, f"%{value.name or ''}{'.' if value.name else ''}{len(self.labels)}")
 
     def uses(self, values: Iterable[Value]) -> str:
         return ", ".join(map(self.use, values))
@@ -74,9 +68,7 @@ class _Printer:
         elif isinstance(operation, Loop):
             item, *carried = operation.body.parameters
             over = f" {self.declare([item])} in {self.use(operation.iterable)}" if operation.iterable else ""
-            starts = ", ".join(
-                f"{self.declare([p])} = {self.use(v)}" for p, v in zip(carried, operation.initial)
-            )
+            starts = ", ".join(f"{self.declare([p])} = {self.use(v)}" for p, v in zip(carried, operation.initial))
             yield f"{targets}loop{over}{f' carrying {starts}' if starts else ''}:"
             yield from self.block(operation.body, "stop, carry")
         else:

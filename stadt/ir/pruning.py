@@ -68,20 +68,15 @@ def _prune(operation: Operation, live: set[_Item]) -> Operation:
     if isinstance(operation, If):
         keep = [result in live for result in operation.results]
         then, otherwise = (
-            replace(_prune_block(block, live), yields=_kept(block.yields, keep))
-            for block in blocks_of(operation)
+            replace(_prune_block(block, live), yields=_kept(block.yields, keep)) for block in blocks_of(operation)
         )
         return replace(operation, results=_kept(operation.results, keep), then=then, otherwise=otherwise)
     body = _prune_block(operation.body, live)
     if not isinstance(operation, Loop):
         return replace(operation, body=body)
     keep = [r in live or p in live for r, p in zip(operation.results, body.parameters[1:])]
-    body = replace(
-        body, parameters=_kept(body.parameters, [True, *keep]), yields=_kept(body.yields, [True, *keep])
-    )
-    return replace(
-        operation, results=_kept(operation.results, keep), initial=_kept(operation.initial, keep), body=body
-    )
+    body = replace(body, parameters=_kept(body.parameters, [True, *keep]), yields=_kept(body.yields, [True, *keep]))
+    return replace(operation, results=_kept(operation.results, keep), initial=_kept(operation.initial, keep), body=body)
 
 
 def prune(function: Function) -> Function:

@@ -26,9 +26,7 @@ def operands_of(operation: Operation) -> tuple[Value, ...]:
         case If():
             return (operation.condition,)
         case Loop():
-            return (
-                operation.initial if operation.iterable is None else (operation.iterable, *operation.initial)
-            )
+            return operation.initial if operation.iterable is None else (operation.iterable, *operation.initial)
     return ()
 
 

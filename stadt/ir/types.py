@@ -74,13 +74,12 @@ class Const:
 
     value: Any
 
-    def key(self) -> Hashable:
+    def key(self) -> tuple[type, object]:
+        cls: type = type(self.value)
+        if cls is int:
+            return cls, self.value
         # The repr keeps 0.0 apart from -0.0, and makes NaN equal to itself.
-        literal = isinstance(self.value, _LITERALS) and not isinstance(self.value, int)
-        return (
-            type(self.value),
-            repr(self.value) if literal else self.value if type(self.value) is int else id(self.value),
-        )
+        return cls, repr(self.value) if isinstance(self.value, _LITERALS) else id(self.value)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Const) and self.key() == other.key()
@@ -155,9 +154,7 @@ def _is_record(value: Any, depth: int) -> bool:
     plain = type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields"))
     if not plain or len(value) > _LONGEST_RECORD or not depth:
         return False
-    return all(
-        _is_record(item, depth - 1) for item in value if type(item) is tuple and len(item) <= _LONGEST_RECORD
-    )
+    return all(_is_record(item, depth - 1) for item in value if type(item) is tuple and len(item) <= _LONGEST_RECORD)
 
 
 def class_of(type_: Type) -> type | None:
@@ -243,9 +240,7 @@ def join(a: Type, b: Type) -> Type:
         ):
             pairs = zip(left_shape, right_shape)
             return Array(dtype, tuple(p if p == q else new_size(is_wide(p) and is_wide(q)) for p, q in pairs))
-        case Record(cls, firsts), Record(other_cls, seconds) if cls is other_cls and len(firsts) == len(
-            seconds
-        ):
+        case Record(cls, firsts), Record(other_cls, seconds) if cls is other_cls and len(firsts) == len(seconds):
             return Record(cls, tuple(map(join, firsts, seconds)))
     common = class_of(a)
     exact = common is not None and common is class_of(b) and common is not np.ndarray

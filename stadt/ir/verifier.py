@@ -23,9 +23,7 @@ def _check_arity(operation: Operation) -> None:
     else:
         return
     if len(counts) > 1:
-        raise MalformedIR(
-            f"the parts of the {type(operation).__name__} at {operation.location} differ in length"
-        )
+        raise MalformedIR(f"the parts of the {type(operation).__name__} at {operation.location} differ in length")
 
 
 class _Verifier:

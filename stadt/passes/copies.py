@@ -12,9 +12,7 @@ from stadt.rules.conversions import COPIES
 
 
 def _is_copy(operation: Operation) -> bool:
-    if not (
-        isinstance(operation, Call) and operation.effect is Effect.PURE and len(operation.arguments) == 1
-    ):
+    if not (isinstance(operation, Call) and operation.effect is Effect.PURE and len(operation.arguments) == 1):
         return False
     return any(map(operation.callee.holds, COPIES)) and isinstance(operation.arguments[0].type, Array)
 
@@ -43,10 +41,7 @@ def _is_needless(block: Block, position: int, aliases: Aliases, uses: Counter[Va
 def drop_copies(function: Function) -> Function:
     """Read the original in place of a copy. The two have the same values, and maybe not the same layout."""
     aliases, uses = Aliases(function), use_counts(function.body)
-    blocks = [
-        function.body,
-        *(block for operation in walk(function.body.operations) for block in blocks_of(operation)),
-    ]
+    blocks = [function.body, *(block for operation in walk(function.body.operations) for block in blocks_of(operation))]
     renamed: dict[Value, Value] = {}
     for block in blocks:
         for position, operation in enumerate(block.operations):
@@ -55,9 +50,7 @@ def drop_copies(function: Function) -> Function:
                 and _is_copy(operation)
                 and aliases.group(operation.result) not in aliases.uncertain
             ):
-                is_chained = any(
-                    aliases.group(operation.arguments[0]) is aliases.group(dropped) for dropped in renamed
-                )
+                is_chained = any(aliases.group(operation.arguments[0]) is aliases.group(dropped) for dropped in renamed)
                 if not is_chained and _is_needless(block, position, aliases, uses):
                     renamed[operation.result] = operation.arguments[0]
     return rewrite(function, lambda operation: [operation], renamed)

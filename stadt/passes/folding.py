@@ -22,9 +22,7 @@ class _Folder:
 
     def block(self, block: Block) -> Block:
         operations = [
-            new
-            for operation in block.operations
-            for new in self.operation(with_operands(operation, self.renamed))
+            new for operation in block.operations for new in self.operation(with_operands(operation, self.renamed))
         ]
         return replace(block, operations=tuple(operations), yields=rename(block.yields, self.renamed))
 

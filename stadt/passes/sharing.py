@@ -23,17 +23,11 @@ def share_subexpressions(function: Function) -> Function:
 
     def key_of(call: Call) -> Hashable | None:
         is_record = call.effect is Effect.BUILD and isinstance(call.result.type, Record)
-        is_value = (
-            call.effect is Effect.PURE
-            and call.function is not fresh
-            and not aliases.has_identity(call.result)
-        )
+        is_value = call.effect is Effect.PURE and call.function is not fresh and not aliases.has_identity(call.result)
         if not (is_record or is_value or call.effect is Effect.VIEW):
             return None
         reads = is_value and any(map(aliases.may_change, call.arguments))
-        arguments = tuple(
-            value.type if value.is_constant else value for value in (call.callee, *call.arguments)
-        )
+        arguments = tuple(value.type if value.is_constant else value for value in (call.callee, *call.arguments))
         return arguments, call.keywords, epoch if reads else None
 
     def visit(block: Block, outer: ChainMap[Hashable, Value]) -> Block:

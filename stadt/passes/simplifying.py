@@ -35,9 +35,7 @@ def _can_stand_for(new: Value, old: Value) -> bool:
     a, b = types.widen(new.type), types.widen(old.type)
     if isinstance(a, Scalar) and isinstance(b, Scalar):
         return a.classes <= b.classes
-    return (
-        isinstance(a, Array) and isinstance(b, Array) and a.dtype == b.dtype and types.fills(a.shape, b.shape)
-    )
+    return isinstance(a, Array) and isinstance(b, Array) and a.dtype == b.dtype and types.fills(a.shape, b.shape)
 
 
 class _Simplifier:
@@ -86,22 +84,16 @@ class _Simplifier:
         if _can_stand_for(result, call.result):
             return result
         covering = next(
-            (c for c in spreads if c and types.fills(types.shape_of(c.result.type), call.result.type.shape)),
-            None,
+            (c for c in spreads if c and types.fills(types.shape_of(c.result.type), call.result.type.shape)), None
         )
-        if covering is None or not all(
-            found or not types.shape_of(v.type) for found, v in zip(spreads, narrow)
-        ):
+        if covering is None or not all(found or not types.shape_of(v.type) for found, v in zip(spreads, narrow)):
             return None
         if call.function not in (operator.mul, operator.add, operator.sub, operator.neg, if_used) and not any(
             map(_is_numpy, narrow)
         ):
             return None  # Python's arithmetic raises where NumPy's does not
         return self.s.emit(
-            spread,
-            [result, covering.arguments[1], constant(call.result.type.dtype)],
-            Effect.PURE,
-            call.result.type,
+            spread, [result, covering.arguments[1], constant(call.result.type.dtype)], Effect.PURE, call.result.type
         )
 
     def _apply(self, function: Any, arguments: list[Value]) -> Value:
@@ -122,12 +114,7 @@ class _Simplifier:
                 and (negated := self._made_by(operation.arguments[1], operator.neg))
                 and types.is_inexact(negated.result.type)
             ):
-                s.emit(
-                    subtract_from,
-                    [operation.arguments[0], *negated.arguments],
-                    Effect.WRITE,
-                    operation.result.type,
-                )
+                s.emit(subtract_from, [operation.arguments[0], *negated.arguments], Effect.WRITE, operation.result.type)
                 return scope.operations
             if operation.effect is not Effect.PURE or not types.is_numeric(operation.result.type):
                 return [operation]

@@ -117,7 +117,8 @@ SAMPLES: dict[Any, tuple[Sample, ...]] = {}
 
 def can_have_rule(function: Any) -> bool:
     """Whether `function` can be looked up without running a `__hash__` of the user's."""
-    return type(function).__hash__ is object.__hash__ or type(function) is BuiltinFunctionType
+    cls: Any = type(function)
+    return cls.__hash__ is object.__hash__ or cls is BuiltinFunctionType
 
 
 def _declare(
@@ -158,9 +159,7 @@ def general(
     selects: bool = False,
 ) -> Callable[[_F], _F]:
     """Decorates the pullback."""
-    return _declare(
-        PRIMITIVES, functions, samples, lambda rule: General(tangent, rule, operands, shape, selects)
-    )
+    return _declare(PRIMITIVES, functions, samples, lambda rule: General(tangent, rule, operands, shape, selects))
 
 
 def write(*functions: Any, overwrites: bool = False) -> Callable[[_F], _F]:

@@ -76,14 +76,10 @@ def _as_matrix(a: Array, summed: Any) -> tuple[Array, tuple[int, ...]]:
         rows *= a.shape[axis]
     for axis in inner_axes:
         columns *= a.shape[axis]
-    return np.transpose(a, (*kept, *inner_axes)).reshape(rows, columns), tuple(
-        [a.shape[axis] for axis in kept]
-    )
+    return np.transpose(a, (*kept, *inner_axes)).reshape(rows, columns), tuple([a.shape[axis] for axis in kept])
 
 
-@composite(
-    np.tensordot, samples=[sample((2, 3, 4), (3, 4, 2)), sample((2, 3, 4), (4, 5, 2), axes=([2, 0], [0, 2]))]
-)
+@composite(np.tensordot, samples=[sample((2, 3, 4), (3, 4, 2)), sample((2, 3, 4), (4, 5, 2), axes=([2, 0], [0, 2]))])
 def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     in_a, in_b = axes if isinstance(axes, (tuple, list)) else (tuple(range(-axes, 0)), tuple(range(axes)))
     left, left_shape = _as_matrix(np.asarray(a), in_a)

@@ -125,9 +125,7 @@ def require_count(found: int, count: int) -> None:
 
 def unpack_starred(items: list[Any], before: int, after: int) -> tuple[Any, ...]:
     if len(items) < before + after:
-        raise ValueError(
-            f"not enough values to unpack (expected at least {before + after}, got {len(items)})"
-        )
+        raise ValueError(f"not enough values to unpack (expected at least {before + after}, got {len(items)})")
     stop = len(items) - after
     return (*items[:before], items[before:stop], *items[stop:])
 

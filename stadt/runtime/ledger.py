@@ -53,8 +53,7 @@ class Ledger:
     def enter(self, value: Any) -> tuple[Any, Array, int]:
         if isinstance(value, np.ndarray) and value.dtype.kind in "OV":
             raise StadtError(
-                "an array of objects or records cannot hold differentiated values",
-                "Use a float array, or a list.",
+                "an array of objects or records cannot hold differentiated values", "Use a float array, or a list."
             )
         if not is_inexact(value):
             return value, np.zeros(value.shape if isinstance(value, np.ndarray) else ()), 0
@@ -91,9 +90,7 @@ class Ledger:
         if function is apply:
             return self.attempt(trap, args[0], *args[1], **args[2])
         try:
-            return self.target(function, args, keywords, True)(
-                self, trap, function, *args, *keywords.values()
-            )
+            return self.target(function, args, keywords, True)(self, trap, function, *args, *keywords.values())
         except BaseException as error:
             spring(trap, error)
             return self.idle

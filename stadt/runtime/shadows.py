@@ -115,11 +115,7 @@ def require_real_scalar(value: Any) -> None:
     is_number = isinstance(value, (int, float, np.number, np.bool_, np.ndarray))
     if is_number and np.ndim(value) == 0 and np.asarray(value).dtype.kind in "biuf":
         return
-    found = (
-        f"{value.dtype} array of shape {value.shape}"
-        if isinstance(value, np.ndarray)
-        else type(value).__name__
-    )
+    found = f"{value.dtype} array of shape {value.shape}" if isinstance(value, np.ndarray) else type(value).__name__
     raise StadtError(
         f"a gradient needs a real scalar result, but the function returned: {found}",
         "Reduce the result to one number (np.sum), pass has_aux=True for a pair, or use vjp.",

@@ -19,6 +19,7 @@ from stadt.errors import StadtError
 from stadt.runtime.ledger import is_inexact
 
 _HEAP_TYPE = 1 << 9
+_MOST_VISITS, _DEEPEST = 10_000, 150
 _OPAQUE_PACKAGES = frozenset({"numpy", "scipy", "pandas", "logging", "pathlib", "threading", "stadt"})
 
 
@@ -41,6 +42,7 @@ class Node:
     attributes: tuple[str, ...]
     children: tuple[Skeleton, ...]
     factory: Any = None
+    is_repeat: bool = False  # this mutable object has appeared before
 
 
 @dataclass(frozen=True)
@@ -69,11 +71,7 @@ def is_plain_class(cls: type) -> bool:
         return False
     constructors = (vars(base).get("__new__") for base in cls.__mro__[:-1])
     in_python = all(base.__flags__ & _HEAP_TYPE for base in cls.__mro__[:-1])
-    return (
-        cls is not object
-        and in_python
-        and not any(isinstance(c, types.BuiltinFunctionType) for c in constructors)
-    )
+    return cls is not object and in_python and not any(isinstance(c, types.BuiltinFunctionType) for c in constructors)
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
@@ -86,10 +84,12 @@ def flatten(tree: Any) -> tuple[Skeleton, list[Any], list[Any]]:
     """The skeleton, the leaves and the fixed parts."""
     leaves: list[Any] = []
     fixed: list[Any] = []
-    return _flatten(tree, leaves, fixed, []), leaves, fixed
+    return _flatten(tree, leaves, fixed, [], collections.Counter()), leaves, fixed
 
 
-def _flatten(value: Any, leaves: list[Any], fixed: list[Any], path: list[int]) -> Skeleton:
+def _flatten(
+    value: Any, leaves: list[Any], fixed: list[Any], path: list[int], visits: collections.Counter[int]
+) -> Skeleton:
     if is_inexact(value):
         if isinstance(value, np.ndarray) and type(value) is not np.ndarray:
             raise StadtError(
@@ -110,15 +110,22 @@ def _flatten(value: Any, leaves: list[Any], fixed: list[Any], path: list[int]) -
         fixed.append(value)
         return FIXED
     attributes = {} if cls in (list, tuple, dict) else attributes_of(value)
+    visits[id(value)] += not isinstance(value, tuple)
+    is_repeat = visits[id(value)] > 1
+    if visits[id(value)] > _MOST_VISITS or len(path) > _DEEPEST:
+        raise StadtError(
+            "this argument is a web or a long chain of linked objects, and a gradient mirrors it as a tree",
+            "Pass the numbers alone, and build the linked objects inside the function.",
+        )
     path.append(id(value))
     children = tuple(
-        [_flatten(child, leaves, fixed, path) for child in (*items.values(), *attributes.values())]
+        [_flatten(child, leaves, fixed, path, visits) for child in (*items.values(), *attributes.values())]
     )
     path.pop()
     factory = getattr(value, "default_factory", None) if isinstance(value, dict) else None
     if isinstance(value, collections.deque):
         factory = value.maxlen
-    return Node(cls, tuple(items), tuple(attributes), children, factory)
+    return Node(cls, tuple(items), tuple(attributes), children, factory, is_repeat)
 
 
 def unflatten(skeleton: Skeleton, leaves: Iterable[Any], fixed: Iterable[Any] = ()) -> Any:
@@ -159,11 +166,7 @@ def _empty(cls: Any, factory: Any) -> Any:
         collections.deque.__init__(queue, (), factory)
         return queue
     base: Any = next((b for b in (dict, list, types.SimpleNamespace) if issubclass(cls, b)), object)
-    tree = (
-        collections.OrderedDict.__new__(cls)
-        if issubclass(cls, collections.OrderedDict)
-        else base.__new__(cls)
-    )
+    tree = collections.OrderedDict.__new__(cls) if issubclass(cls, collections.OrderedDict) else base.__new__(cls)
     if factory is not None:
         tree.default_factory = factory
     return tree
@@ -201,9 +204,11 @@ def matching_leaves(skeleton: Skeleton, tree: Any, what: str) -> list[Any]:
             "Give it the same keys, lengths and attributes, with None for zero.",
         )
     parts = [*(tree[key] for key in skeleton.keys), *(attributes[name] for name in skeleton.attributes)]
-    return [
-        leaf for child, part in zip(skeleton.children, parts) for leaf in matching_leaves(child, part, what)
-    ]
+    return [leaf for child, part in zip(skeleton.children, parts) for leaf in matching_leaves(child, part, what)]
+
+
+def has_repeats(skeleton: Skeleton) -> bool:
+    return isinstance(skeleton, Node) and (skeleton.is_repeat or any(map(has_repeats, skeleton.children)))
 
 
 def leaf_count(skeleton: Skeleton) -> int:

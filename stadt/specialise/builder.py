@@ -40,12 +40,7 @@ class Virtual:
 
     @property
     def is_mutable(self) -> bool:
-        return self.maker in (
-            language.make_list,
-            language.make_dict,
-            language.make_cell,
-            structure.new_instance,
-        )
+        return self.maker in (language.make_list, language.make_dict, language.make_cell, structure.new_instance)
 
 
 class Builder:
@@ -137,9 +132,7 @@ class Builder:
         found = self.virtuals.get(outer)
         if found is None or found.maker in (language.make_cell, structure.new_instance):
             return False
-        return outer is inner or any(
-            self._holds(part, inner) for part in (*found.parts, *found.entries.values())
-        )
+        return outer is inner or any(self._holds(part, inner) for part in (*found.parts, *found.entries.values()))
 
     def realise(self, values: Iterable[Value]) -> None:
         unfilled: list[tuple[Scope, Any, tuple[Value, ...]]] = []
@@ -148,9 +141,7 @@ class Builder:
         for scope, store, args in unfilled:  # filled last, since they may close cycles
             for value in args:
                 self._make(value, unfilled)
-            self.append(
-                Call((Value(Const(None)),), constant(store), args, (), Effect.MOVE, self.location), scope
-            )
+            self.append(Call((Value(Const(None)),), constant(store), args, (), Effect.MOVE, self.location), scope)
 
     def _make(self, value: Value, unfilled: list[tuple[Scope, Any, tuple[Value, ...]]]) -> None:
         found = self.virtuals.get(value)
@@ -166,14 +157,11 @@ class Builder:
             args = []
         elif maker is structure.new_instance:
             unfilled += [
-                (found.owner, structure.store_attribute, (value, constant(k), v))
-                for k, v in found.entries.items()
+                (found.owner, structure.store_attribute, (value, constant(k), v)) for k, v in found.entries.items()
             ]
         elif maker is language.make_dict:
             args = [part for key, item in found.entries.items() for part in (constant(key), item)]
-        elif maker is types.MethodType and not isinstance(
-            _function_of(args[0]), (types.FunctionType, type(None))
-        ):
+        elif maker is types.MethodType and not isinstance(_function_of(args[0]), (types.FunctionType, type(None))):
             maker, args = getattr, [args[1], constant(args[0].constant.__name__)]
         elif maker in (zip, enumerate, reversed):
             keywords, effect = found.entries, Effect.UNKNOWN
@@ -182,9 +170,7 @@ class Builder:
         for part in (*args, *keywords.values()):
             self._make(part, unfilled)
         arguments = (*args, *keywords.values())
-        self.append(
-            Call((value,), constant(maker), arguments, tuple(keywords), effect, self.location), found.owner
-        )
+        self.append(Call((value,), constant(maker), arguments, tuple(keywords), effect, self.location), found.owner)
 
 
 def _function_of(value: Value) -> Any:

@@ -52,11 +52,7 @@ def known_keys(s: Specialiser, value: Value) -> list[Any] | None:
     witness = s.readable(value)
     if witness is None or type(witness.value) not in (list, tuple, dict) or len(witness.value) > LONGEST:
         return None
-    return (
-        s.witnesses.keys(value)
-        if type(witness.value) is not dict or all(map(is_plain_key, witness.value))
-        else None
-    )
+    return s.witnesses.keys(value) if type(witness.value) is not dict or all(map(is_plain_key, witness.value)) else None
 
 
 def entry(s: Specialiser, container: Value, key: Any) -> Value:
@@ -72,10 +68,7 @@ def entry(s: Specialiser, container: Value, key: Any) -> Value:
     if isinstance(type_, types.Const):
         return Value(type_)
     return s.emit(
-        operator.getitem,
-        [container, constant(key)],
-        Effect.PURE if types.is_inert(type_) else Effect.LOOKUP,
-        type_,
+        operator.getitem, [container, constant(key)], Effect.PURE if types.is_inert(type_) else Effect.LOOKUP, type_
     )
 
 
@@ -86,9 +79,7 @@ def items(s: Specialiser, value: Value) -> list[Value] | None:
     keys = known_keys(s, value)
     if keys is None:
         return None
-    return (
-        [*map(s.lift, keys)] if types.class_of(value.type) is dict else [entry(s, value, key) for key in keys]
-    )
+    return [*map(s.lift, keys)] if types.class_of(value.type) is dict else [entry(s, value, key) for key in keys]
 
 
 def entries(s: Specialiser, value: Value) -> dict[Any, Value] | None:
@@ -145,7 +136,7 @@ def _function(s: Specialiser, *parts: Value) -> Value:
 def _store_cell(s: Specialiser, cell: Value, value: Value) -> Value | None:
     if found := s.changeable(cell, make_cell):
         found.parts = [value]
-    return found and NONE
+    return NONE if found else None
 
 
 @handles(language.load_cell)
@@ -212,7 +203,7 @@ def _is_in(s: Specialiser, item: Value, container: Value) -> Value | None:
 def _append(s: Specialiser, target: Value, item: Value) -> Value | None:
     if found := s.changeable(target, make_list, [item]):
         found.parts.append(item)
-    return found and NONE
+    return NONE if found else None
 
 
 @handles(list.extend)
@@ -254,9 +245,7 @@ def _update(s: Specialiser, target: Value, source: Value) -> Value | None:
 @handles(language.add_keywords)
 def _add_keywords(s: Specialiser, target: Value, source: Value) -> Value | None:
     present, added = known_keys(s, target), known_keys(s, source)
-    return (
-        None if present is None or added is None or set(present) & set(added) else _update(s, target, source)
-    )
+    return None if present is None or added is None or set(present) & set(added) else _update(s, target, source)
 
 
 @handles(dict.get)
@@ -271,9 +260,7 @@ def _concatenate(s: Specialiser, left: Value, right: Value) -> Value | None:
     if cls not in (list, tuple) or types.class_of(right.type) is not cls:
         return None
     first, second = items(s, left), items(s, right)
-    return (
-        None if first is None or second is None else (s.new_list if cls is list else s.record)(first + second)
-    )
+    return None if first is None or second is None else (s.new_list if cls is list else s.record)(first + second)
 
 
 @handles(operator.mul)

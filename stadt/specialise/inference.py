@@ -102,9 +102,7 @@ def _unit_lengths(type_: Type) -> Type:
     )
 
 
-def _axes(
-    function: Any, args: tuple[Type, ...], names: tuple[str, ...], rank: int
-) -> tuple[Dimension, ...] | None:
+def _axes(function: Any, args: tuple[Type, ...], names: tuple[str, ...], rank: int) -> tuple[Dimension, ...] | None:
     """Follow each axis of the first argument by giving it a length of its own."""
     shape = types.shape_of(args[0])
     if len(shape) > 6 or not all(map(_is_small_constant, args[1:])):
@@ -134,11 +132,7 @@ def result_type(
     erased = [_without_sizes(type_) for type_ in args]
     if how is Shape.BROADCAST:  # exponents keep their sign, which decides whether a power is an int
         erased = [
-            t
-            if isinstance(t, Const) and type(t.value) is int
-            else types.widen(t)
-            if types.is_numeric(t)
-            else t
+            t if isinstance(t, Const) and type(t.value) is int else types.widen(t) if types.is_numeric(t) else t
             for t in erased
         ]
     if given is not None:

@@ -62,7 +62,7 @@ def _existing_callee(s: Specialiser, callee: Value) -> _Callee:
 
     def default(name: str, from_end: int) -> Value | None:
         attribute, key = ("__defaults__", -from_end) if from_end else ("__kwdefaults__", name)
-        table = getattr(function, attribute) or ()
+        table: Any = getattr(function, attribute) or ()
         if from_end > len(table) or (not from_end and name not in table):
             return None
         found = table[key]
@@ -131,12 +131,9 @@ def inline(
         return None
     values = _bind(s, callee, args, keywords)
     if values is None:
-        return (
-            None if is_rule else s.emit(function, args, Effect.MOVE, keywords=keywords)
-        )  # Python raises TypeError
+        return None if is_rule else s.emit(function, args, Effect.MOVE, keywords=keywords)  # Python raises TypeError
     runs_no_user_code = is_rule and (
-        "NotImplemented" in code.co_names
-        or all(types.is_numeric(v.type) or types.is_inert(v.type) for v in inputs)
+        "NotImplemented" in code.co_names or all(types.is_numeric(v.type) or types.is_inert(v.type) for v in inputs)
     )
     trap = None if runs_no_user_code else s.trap
     lowered = lower(code, callee.variables, trapped=trap is not None)

@@ -73,9 +73,7 @@ def adapter(s: Specialiser, callee: Value, args: list[Value], keywords: Keywords
         return None
     sources = args if callee.holds(zip) else args[:1]
     allowed = {"start"} if callee.holds(enumerate) and len(args) == 1 else set()
-    fits = (
-        bool(sources) and keywords.keys() <= allowed and len(args) <= len(sources) + callee.holds(enumerate)
-    )
+    fits = bool(sources) and keywords.keys() <= allowed and len(args) <= len(sources) + callee.holds(enumerate)
     if not fits or not all(_is_indexable(s, source) for source in sources):
         return None
     return s.virtual(callee.constant, UNKNOWN, args, keywords)
@@ -98,9 +96,7 @@ def _sources(s: Specialiser, value: Value) -> Iterator[Value]:
 
 def _length(s: Specialiser, value: Value) -> Value:
     views = {source: s.made_by(source, *_VIEWS) for source in _sources(s, value)}
-    lengths = [
-        constant(len(view.entries)) if view else s.apply(len, source) for source, view in views.items()
-    ]
+    lengths = [constant(len(view.entries)) if view else s.apply(len, source) for source, view in views.items()]
     return lengths[0] if len(lengths) == 1 else s.apply(min, *lengths)
 
 
@@ -119,10 +115,7 @@ def _item(s: Specialiser, value: Value, position: Value, lengths: dict[Value, Va
         last = s.apply(operator.sub, lengths.get(source) or _length(s, source), 1)
         return _item(s, source, s.apply(operator.sub, last, position), lengths)
     return s.record(
-        [
-            s.apply(operator.add, start[0], position) if start else position,
-            _item(s, source, position, lengths),
-        ]
+        [s.apply(operator.add, start[0], position) if start else position, _item(s, source, position, lengths)]
     )
 
 
@@ -132,8 +125,7 @@ def _touches_containers(s: Specialiser, values: Sequence[Value]) -> bool:
             return not types.is_inert(value.type) and value.type.cls is tuple
         witness = s.readable(value)
         return bool(
-            s.made_by(value, language.make_list, language.make_dict)
-            or (witness and type(witness.value) is list)
+            s.made_by(value, language.make_list, language.make_dict) or (witness and type(witness.value) is list)
         )
 
     return any(map(is_container, values))
@@ -173,11 +165,7 @@ def run_loop(s: Specialiser, loop: Loop, environment: Environment) -> list[Value
         return yields
 
     iterable = None if loop.iterable is None else environment.get(loop.iterable, loop.iterable)
-    if (
-        iterable is not None
-        and types.class_of(iterable.type) is dict
-        and (keys := s.items(iterable)) is not None
-    ):
+    if iterable is not None and types.class_of(iterable.type) is dict and (keys := s.items(iterable)) is not None:
         iterable = s.record(keys)
     if iterable is not None and (count := _unrolled_length(s, iterable, used)) is not None:
         return _unroll(s, iterable, count, carried, body)
@@ -191,10 +179,7 @@ def run_loop(s: Specialiser, loop: Loop, environment: Environment) -> list[Value
     ):
         source = iterable
         return _repeat(
-            s,
-            s.apply(range, _length(s, source)),
-            carried,
-            lambda k, values: body(_item(s, source, k, {}), values),
+            s, s.apply(range, _length(s, source)), carried, lambda k, values: body(_item(s, source, k, {}), values)
         )
     return _drain(s, s.apply(iter, iterable), carried, body)
 
@@ -214,9 +199,7 @@ def _unroll(s: Specialiser, iterable: Value, count: int, carried: list[Value], b
             for value in changed:
                 s.apply(language.require_length, value, lists[value])
             return (
-                body(_item(s, iterable, constant(position), lists), carried)
-                if position < count
-                else [TRUE, *carried]
+                body(_item(s, iterable, constant(position), lists), carried) if position < count else [TRUE, *carried]
             )
 
         stop, *carried = regions.branch(s, stop, lambda carried=carried: [TRUE, *carried], proceed)  # type: ignore[misc]
@@ -245,9 +228,7 @@ def _outline(s: Specialiser, loop: Loop, used: Environment) -> list[Value]:
     known = {source: value for source, value in used.items() if value.is_constant or value.is_undefined}
     inputs = {source: value for source, value in used.items() if source not in known}
     results = s.generic(
-        constant(Outlined(loop, tuple(inputs), known, tuple(s.running), s.call_site)),
-        list(inputs.values()),
-        {},
+        constant(Outlined(loop, tuple(inputs), known, tuple(s.running), s.call_site)), list(inputs.values()), {}
     )
     return [s.emit(operator.getitem, [results, constant(k)], Effect.LOOKUP) for k in range(len(loop.results))]
 
@@ -288,8 +269,7 @@ class _Slot:
         if isinstance(joined, Array) and isinstance(self.type, Array):
             pairs = zip(self.type.shape, joined.shape)
             shape = tuple(
-                old if old in self.own_sizes and types.is_wide(old) == types.is_wide(new) else new
-                for old, new in pairs
+                old if old in self.own_sizes and types.is_wide(old) == types.is_wide(new) else new for old, new in pairs
             )
             self.own_sizes |= {new for old, new in zip(self.type.shape, shape) if old != new}
             joined = Array(joined.dtype, shape)
@@ -309,9 +289,7 @@ def _repeat(s: Specialiser, iterable: Value | None, carried: list[Value], body: 
         item = Value(types.INT) if iterable is not None else NONE
         with s.inside(Scope()) as scope:
             stop, *outputs = body(item, [slot.enter(s, leaves) for slot in slots])
-            changed = any(
-                [slot.absorb(s, value, yields, rounds > _MOST_ROUNDS) for slot, value in zip(slots, outputs)]
-            )
+            changed = any([slot.absorb(s, value, yields, rounds > _MOST_ROUNDS) for slot, value in zip(slots, outputs)])
         initial = [regions.filled(s, slot.initial, slot.type) for slot, _ in leaves] if not changed else []
         s.realise(initial)
         if not changed:

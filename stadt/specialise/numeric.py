@@ -69,9 +69,7 @@ def as_array(s: Specialiser, value: Value) -> Value:
         if all(types.is_numeric(row.type) for row in rows):
             if not rows:
                 return s.apply(np.zeros, 0)
-            packed = inference.result_type(
-                conversions.pack, Shape.STACKED, [_one_class(row.type) for row in rows], ()
-            )
+            packed = inference.result_type(conversions.pack, Shape.STACKED, [_one_class(row.type) for row in rows], ())
             if _dtype_is_certain(rows):
                 return s.emit(conversions.pack, rows, Effect.PURE, packed)
             return s.emit(conversions.pack, rows, Effect.PURE)
@@ -87,9 +85,7 @@ def _one_class(type_: Type) -> Type:
 def _dtype_is_certain(rows: list[Value]) -> bool:
     """Whether the widest and the narrowest class that each item may have give one dtype."""
     options = [
-        [np.dtype(c) for c in t.classes]
-        if isinstance(t := types.widen(row.type), Scalar)
-        else [types.dtype_of(t)]
+        [np.dtype(c) for c in t.classes] if isinstance(t := types.widen(row.type), Scalar) else [types.dtype_of(t)]
         for row in rows
     ]
     floor = np.result_type(*{dtypes[0] for dtypes in options if len(set(dtypes)) == 1} or {np.dtype(bool)})
@@ -121,11 +117,7 @@ def _given_shape(s: Specialiser, value: Value) -> tuple[Dimension, ...]:
 
 
 def _primitive(
-    s: Specialiser,
-    function: Any,
-    rule: Elementwise | Linear | General,
-    args: Sequence[Value],
-    keywords: Keywords,
+    s: Specialiser, function: Any, rule: Elementwise | Linear | General, args: Sequence[Value], keywords: Keywords
 ) -> Value | None:
     bound = bind_rule(rule, args, keywords)
     if bound is None:
@@ -147,9 +139,7 @@ def _primitive(
     options = [_option(s, name, value) for name, value in zip(names[count:], args[count:])]
     named = {name: _option(s, name, value) for name, value in keywords.items()}
     values = [*operands, *options, *named.values()]
-    known = all(types.is_numeric(v.type) for v in operands) and not any(
-        isinstance(v.type, Unknown) for v in values
-    )
+    known = all(types.is_numeric(v.type) for v in operands) and not any(isinstance(v.type, Unknown) for v in values)
     effect = _EFFECTS[rule.memory] if isinstance(rule, Linear) else Effect.PURE
     if not known:
         return s.emit(function, [*operands, *options], effect, UNKNOWN, named) if s.trusted else None
@@ -163,13 +153,7 @@ def _is_numpy_float(type_: Type) -> bool:
 
 
 def _emit(
-    s: Specialiser,
-    function: Any,
-    how: Shape,
-    effect: Effect,
-    args: list[Value],
-    named: Keywords,
-    position: int | None,
+    s: Specialiser, function: Any, how: Shape, effect: Effect, args: list[Value], named: Keywords, position: int | None
 ) -> Value | None:
     values = [*args, *named.values()]
     given = None if position is None else (position, _given_shape(s, values[position]))
@@ -186,9 +170,7 @@ def _emit(
 
 
 def _size_value(s: Specialiser, function: Any, array: Value) -> Value:
-    lengths = [
-        Const(n) if isinstance(n, int) else Scalar(frozenset({int}), n) for n in types.shape_of(array.type)
-    ]
+    lengths = [Const(n) if isinstance(n, int) else Scalar(frozenset({int}), n) for n in types.shape_of(array.type)]
     type_ = lengths[0] if function is len else Record(tuple, tuple(lengths))
     if all(isinstance(length, Const) for length in (lengths[:1] if function is len else lengths)):
         return s.lift(types.shape_of(array.type)[0] if function is len else types.shape_of(array.type))
@@ -205,8 +187,7 @@ def same_shaped(s: Specialiser, array: Value) -> Value:
             (
                 v
                 for v in operands
-                if types.shape_of(v.type) == shape
-                or (broadcasts and types.fills(types.shape_of(v.type), shape))
+                if types.shape_of(v.type) == shape or (broadcasts and types.fills(types.shape_of(v.type), shape))
             ),
             None,
         )
@@ -216,14 +197,12 @@ def same_shaped(s: Specialiser, array: Value) -> Value:
     return array
 
 
-def _constant(
-    s: Specialiser, function: Any, rule: Constant, args: Sequence[Value], keywords: Keywords
-) -> Value | None:
+def _constant(s: Specialiser, function: Any, rule: Constant, args: Sequence[Value], keywords: Keywords) -> Value | None:
     if rule.shape is Shape.BROADCAST and any(isinstance(v.type, Array) for v in args):
         args = [as_array(s, value) for value in args]
-    if function in (len, np.shape) and len(args) == 1 and types.is_numeric(args[0].type):
-        if function is np.shape or types.shape_of(args[0].type):
-            return _size_value(s, function, args[0])
+    is_measurable = len(args) == 1 and types.is_numeric(args[0].type)
+    if is_measurable and (function is np.shape or (function is len and types.shape_of(args[0].type))):
+        return _size_value(s, function, args[0])
     if function is range and args and all(types.is_integer(value.type) for value in args):
         return s.fold(range, args, {}) or s.emit(range, args, Effect.PURE, Instance(range))
     is_python = getattr(function, "__module__", None) in ("builtins", "_operator")
@@ -234,9 +213,7 @@ def _constant(
         if s.trusted:
             return s.emit(function, options, Effect.PURE, UNKNOWN, named)
         containers = all(fine or is_sequence(v) for fine, v in zip(plain, (*options, *named.values())))
-        return (
-            s.emit(function, options, Effect.LOOKUP, UNKNOWN, named) if containers and not is_python else None
-        )
+        return s.emit(function, options, Effect.LOOKUP, UNKNOWN, named) if containers and not is_python else None
     position = None
     if rule.shape is Shape.GIVEN:
         position = 0 if options else [*named, "shape"].index("shape") % max(len(named), 1)
@@ -249,8 +226,7 @@ def _constant(
 def _static(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
     values = [s.pin(v) if types.class_of(v.type) is str else v for v in (*args, *keywords.values())]
     values = [
-        s.record(items) if types.class_of(v.type) is list and (items := s.items(v)) is not None else v
-        for v in values
+        s.record(items) if types.class_of(v.type) is list and (items := s.items(v)) is not None else v for v in values
     ]
     results = inference.sample_results(function, [value.type for value in values], tuple(keywords))
     if results and all(result is results[0] or Const(result) == Const(results[0]) for result in results):
@@ -269,7 +245,7 @@ def _with_output(s: Specialiser, function: Any, args: Sequence[Value], keywords:
     if out.holds(None):
         return s.resolve(constant(function), args, named)
     if isinstance(out.type, Record) and len(out.type.items) == 1:
-        [out] = s.items(out) or ()
+        out = s.apply(operator.getitem, out, 0)
     mask = named.pop("where", None) if is_ufunc else None
     typed = isinstance(out.type, Array) and (mask is None or types.is_numeric(mask.type))
     result = s.resolve(constant(function), args, named) if typed and s.are_transparent(args) else None
@@ -293,9 +269,7 @@ def _augmented(s: Specialiser, function: Any, target: Value, value: Value) -> Va
     if not types.is_numeric(value.type):
         return None
     if function in (operator.iadd, operator.isub):
-        s.emit(
-            add_into if function is operator.iadd else subtract_from, [target, value], Effect.WRITE, NONE.type
-        )
+        s.emit(add_into if function is operator.iadd else subtract_from, [target, value], Effect.WRITE, NONE.type)
         return target
     result = s.apply(plain, target, value)
     if not types.is_numeric(result.type) or not _can_store(result, target):
@@ -310,9 +284,7 @@ def resolve(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keyw
         if function in AUGMENTED and len(args) == 2 and types.is_numeric(args[0].type):
             return _augmented(s, function, *args)
         return None
-    if "out" in keywords or (
-        isinstance(function, np.ufunc) and function.nout == 1 and len(args) == function.nin + 1
-    ):
+    if "out" in keywords or (isinstance(function, np.ufunc) and function.nout == 1 and len(args) == function.nin + 1):
         return _with_output(s, function, args, keywords)
     if function is operator.getitem:
         return subscripts.read(s, *args) if len(args) == 2 else None

@@ -29,11 +29,7 @@ from stadt.specialise.witnesses import is_code, is_fixed_module, is_literal, is_
 if TYPE_CHECKING:
     from stadt.specialise.specialiser import Specialiser
 
-_UNBOUND_METHODS = (
-    python_types.FunctionType,
-    python_types.MethodDescriptorType,
-    python_types.WrapperDescriptorType,
-)
+_UNBOUND_METHODS = (python_types.FunctionType, python_types.MethodDescriptorType, python_types.WrapperDescriptorType)
 
 
 def _classes(value: Value) -> frozenset[type] | None:
@@ -47,14 +43,10 @@ def _classes(value: Value) -> frozenset[type] | None:
 def _module_variable(s: Specialiser, holder: Value, name: str) -> Value | None:
     variables = vars(holder.constant)
     found = variables[name]
-    if is_fixed_module(variables) and (
-        is_code(found) or is_literal(found) or type(found) is tuple or callable(found)
-    ):
+    if is_fixed_module(variables) and (is_code(found) or is_literal(found) or type(found) is tuple or callable(found)):
         return s.lift(found)
     is_global = isinstance(holder.constant, language.Namespace)
-    if not s.heap_is_clean and (
-        (not is_global and not is_code(found)) or is_rebound(variables, name, s.running)
-    ):
+    if not s.heap_is_clean and ((not is_global and not is_code(found)) or is_rebound(variables, name, s.running)):
         return None
     value = s.witnesses.load(Item(known(variables), name), found, (getattr, holder, name), s.location)
     if not s.heap_is_clean and not value.is_constant:
@@ -81,11 +73,7 @@ def _load_global(s: Specialiser, namespace: Value, name: Value) -> Value | None:
 def _import(s: Specialiser, *args: Value) -> Value | None:
     name, level = s.frozen(args[1]), s.frozen(args[3])
     module = sys.modules.get(name) if isinstance(name, str) and level == 0 else None
-    if (
-        module is None
-        or not is_fixed_module(vars(module))
-        or not all(hasattr(module, m) for m in args[2].constant)
-    ):
+    if module is None or not is_fixed_module(vars(module)) or not all(hasattr(module, m) for m in args[2].constant):
         return None
     return constant(language.import_module(*(value.constant for value in args)))
 
@@ -120,9 +108,7 @@ def _numeric_attribute(s: Specialiser, instance: Value, name: str) -> Value | No
     member = getattr(np.generic if cls and issubclass(cls, np.generic) else cls or np.generic, name, None)
     if not isinstance(member, _UNBOUND_METHODS):
         return None
-    return s.method(
-        constant(member), instance if cls else s.apply(types.dtype_of(instance.type).type, instance)
-    )
+    return s.method(constant(member), instance if cls else s.apply(types.dtype_of(instance.type).type, instance))
 
 
 def _constant_attribute(s: Specialiser, holder: Value, name: str) -> Value | None:
@@ -130,9 +116,7 @@ def _constant_attribute(s: Specialiser, holder: Value, name: str) -> Value | Non
     if isinstance(found, (python_types.ModuleType, language.Namespace)):
         if name in vars(found):
             return _module_variable(s, holder, name)
-        return (
-            constant(getattr(found, name)) if is_fixed_module(vars(found)) and hasattr(found, name) else None
-        )
+        return constant(getattr(found, name)) if is_fixed_module(vars(found)) and hasattr(found, name) else None
     if isinstance(found, type):
         member = s.witnesses.class_member(found, name)
         if isinstance(member, classmethod):
@@ -194,16 +178,10 @@ def _getattr(s: Specialiser, instance: Value, name: Value, default: Value | None
     name = s.pin(name)
     cls = types.class_of(instance.type)
     if default is not None:
-        return (
-            s.inline_rule(objects.attribute_or_default, [instance, name, default], {})
-            if s.must_resolve
-            else None
-        )
+        return s.inline_rule(objects.attribute_or_default, [instance, name, default], {}) if s.must_resolve else None
     if not name.is_constant:
         return None
-    if types.is_numeric(instance.type) or (
-        s.trusted and cls is None and name.constant in objects.ARRAY_ATTRIBUTES
-    ):
+    if types.is_numeric(instance.type) or (s.trusted and cls is None and name.constant in objects.ARRAY_ATTRIBUTES):
         return _numeric_attribute(s, instance, name.constant)
     if instance.is_constant and (found := _constant_attribute(s, instance, name.constant)):
         return found
@@ -211,9 +189,7 @@ def _getattr(s: Specialiser, instance: Value, name: Value, default: Value | None
         start, subject = proxy.parts
         actual = types.class_of(subject.type)
         assert actual is not None
-        return _bound(
-            s, s.witnesses.class_member(actual, name.constant, after=start.constant), subject, actual
-        )
+        return _bound(s, s.witnesses.class_member(actual, name.constant, after=start.constant), subject, actual)
     if cls is None or issubclass(cls, (type, python_types.ModuleType, np.ndarray, super)):
         return None
     hook = references.class_attribute(cls, "__getattribute__")
@@ -241,9 +217,7 @@ def _setattr(s: Specialiser, instance: Value, name: Value, value: Value) -> Valu
     cls = types.class_of(instance.type)
     if cls is np.ndarray:
         return s.apply(
-            language.refuse,
-            "an attribute of an array is assigned",
-            "Use reshape, astype or a slice assignment.",
+            language.refuse, "an attribute of an array is assigned", "Use reshape, astype or a slice assignment."
         )
     if cls is None or issubclass(cls, type):
         return None
@@ -281,9 +255,7 @@ def _plain_setattr(s: Specialiser, instance: Value, name: Value, value: Value) -
 
 @handles(structure.new_instance)
 def _new_instance(s: Specialiser, cls: Value) -> Value | None:
-    plain = (
-        cls.is_constant and structure.is_plain_class(cls.constant) and not hasattr(cls.constant, "__del__")
-    )
+    plain = cls.is_constant and structure.is_plain_class(cls.constant) and not hasattr(cls.constant, "__del__")
     return s.virtual(structure.new_instance, Instance(cls.constant), [cls]) if plain else None
 
 
@@ -321,11 +293,7 @@ def _is(s: Specialiser, a: Value, b: Value) -> Value | None:
     if left is not None and right is not None and left.isdisjoint(right):
         return FALSE
     flag, other = (a, b) if b.is_constant else (b, a)
-    return (
-        s.apply(operator.eq, flag, other)
-        if flag.type == types.BOOL and type(s.frozen(other)) is bool
-        else None
-    )
+    return s.apply(operator.eq, flag, other) if flag.type == types.BOOL and type(s.frozen(other)) is bool else None
 
 
 @handles(operator.is_not)
@@ -355,9 +323,7 @@ def _binary(s: Specialiser, function: Any, a: Value, b: Value) -> Value | None:
     left, right = _classes(a), _classes(b)
     if left is None or right is None:
         return None
-    forward, reflected = (
-        _python_method(s, v, name) for v, name in zip((a, b), objects.BINARY_METHODS[function])
-    )
+    forward, reflected = (_python_method(s, v, name) for v, name in zip((a, b), objects.BINARY_METHODS[function]))
     if left == right:
         reflected = None
     if isinstance(a.type, Array):  # NumPy makes an object array of it, unless it opts out

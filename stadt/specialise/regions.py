@@ -42,9 +42,7 @@ def run(s: Specialiser, block: Block, environment: Environment) -> list[Value]:
     return [UNDEFINED] * len(block.yields) if s.scope.raised else look_up(block.yields, environment)
 
 
-def _run_operation(
-    s: Specialiser, operation: Operation, environment: Environment, feeding: set[Value]
-) -> list[Value]:
+def _run_operation(s: Specialiser, operation: Operation, environment: Environment, feeding: set[Value]) -> list[Value]:
     if isinstance(operation, Call):
         callee, *args = look_up((operation.callee, *operation.positional), environment)
         keywords = dict(zip(operation.keywords, look_up(list(operation.named.values()), environment)))
@@ -75,7 +73,7 @@ def branch(s: Specialiser, condition: Value, *arms: Callable[[], list[Value]]) -
         close(s, scope, [pair[k] for pair in merged], [v.type for v in merged.values()])
         for k, scope in enumerate(scopes)
     ]
-    s.append(If(tuple(merged.values()), condition, *blocks, location=location))
+    s.append(If(tuple(merged.values()), condition, blocks[0], blocks[1], location))
     s.scope.raised |= all(scope.raised for scope in scopes)
     return values
 

@@ -122,9 +122,7 @@ class Specialiser(Builder):
         return parts is not None and all(map(self._is_transparent, parts))
 
     def apply(self, function: Any, *args: Any, **keywords: Any) -> Value:
-        return self.call(
-            self.lift(function), [*map(self.lift, args)], {k: self.lift(v) for k, v in keywords.items()}
-        )
+        return self.call(self.lift(function), [*map(self.lift, args)], {k: self.lift(v) for k, v in keywords.items()})
 
     def call(self, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
         if self.scope.raised:
@@ -168,9 +166,7 @@ class Specialiser(Builder):
         if method := self.made_by(callee, python_types.MethodType):
             return self.call(method.parts[0], [method.parts[1], *args], keywords)
         if callee.is_constant and can_have_rule(callee.constant):
-            return self._known_function(callee.constant, args, keywords) or self._python(
-                callee, args, keywords
-            )
+            return self._known_function(callee.constant, args, keywords) or self._python(callee, args, keywords)
         return self._python(callee, args, keywords)
 
     def _known_function(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
@@ -202,19 +198,14 @@ class Specialiser(Builder):
             return None
         args = [self.pin(v) if types.class_of(v.type) in (str, bool) else v for v in args]
         keywords = {
-            k: self.pin(v) if "ax" in k or types.class_of(v.type) in (str, bool) else v
-            for k, v in keywords.items()
+            k: self.pin(v) if "ax" in k or types.class_of(v.type) in (str, bool) else v for k, v in keywords.items()
         }
         values = [*args, *keywords.values()]
         typed = function in (min, max) and all(map(self._is_transparent, values))
         if not typed and self._moves(function, args, keywords):
             return None
         stays_lazy = function in LAZY and not self.must_resolve
-        return (
-            self.inline_rule(rule, args, keywords)
-            if self.are_transparent(values) and not stays_lazy
-            else None
-        )
+        return self.inline_rule(rule, args, keywords) if self.are_transparent(values) and not stays_lazy else None
 
     def _moves(self, function: Any, args: Sequence[Value], keywords: Keywords) -> bool:
         classes = [
@@ -232,9 +223,7 @@ class Specialiser(Builder):
         return references.moves_only(function, classes, list(keywords))
 
     def _reference(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
-        if function in references.OBSERVERS or (
-            function is operator.mod and types.class_of(args[0].type) is str
-        ):
+        if function in references.OBSERVERS or (function is operator.mod and types.class_of(args[0].type) is str):
             cls = references.OBSERVERS.get(function, str)
             type_: Type = (
                 UNKNOWN
@@ -245,9 +234,7 @@ class Specialiser(Builder):
                 if cls in (int, bool)
                 else Instance(cls)
             )
-            unchanging = function in (len, language.join_text, format) and all(
-                types.is_inert(v.type) for v in args
-            )
+            unchanging = function in (len, language.join_text, format) and all(types.is_inert(v.type) for v in args)
             return self.emit(function, args, Effect.PURE if unchanging else Effect.OBSERVE, type_, keywords)
         if function in references.LOOKUPS:
             return self.emit(function, args, Effect.LOOKUP, UNKNOWN, keywords)
@@ -257,9 +244,7 @@ class Specialiser(Builder):
         """Under `try` only names of code are resolved, since they cannot fail."""
         _, callee, *rest = args
         is_name = callee.holds(language.load_global) or (
-            callee.holds(getattr)
-            and rest[0].is_constant
-            and isinstance(rest[0].constant, python_types.ModuleType)
+            callee.holds(getattr) and rest[0].is_constant and isinstance(rest[0].constant, python_types.ModuleType)
         )
         found = containers.HANDLERS[callee.constant](self, *rest) if is_name else None
         if found is not None and found.is_constant:
@@ -273,36 +258,22 @@ class Specialiser(Builder):
             has_rule = callee.is_constant and (
                 rules.primitive_for(callee.constant) or rules.composite_for(callee.constant)
             )
-            return (
-                None
-                if has_rule or callee.holds(language.apply)
-                else inlining.inline(self, callee, args, keywords)
-            )
+            return None if has_rule or callee.holds(language.apply) else inlining.inline(self, callee, args, keywords)
         if cls is None or types.is_numeric(callee.type):
             return None
         witness = self.witnesses.of(callee)
         if cls is python_types.MethodType and witness:
-            parts = [
-                self.witnesses.attribute(callee, name, self.location) for name in ("__func__", "__self__")
-            ]
+            parts = [self.witnesses.attribute(callee, name, self.location) for name in ("__func__", "__self__")]
             return self.call(parts[0], [parts[1], *args], keywords)
         if witness and (original := python_function(witness.value)) is not witness.value:
             self.witnesses.assume(HasType(witness.path, Const(witness.value)))
             return self.call(constant(original), args, keywords)
         if cls in objects.CALLERS:
-            return (
-                self.inline_rule(objects.CALLERS[cls], [callee, *args], keywords)
-                if self.must_resolve
-                else None
-            )
+            return self.inline_rule(objects.CALLERS[cls], [callee, *args], keywords) if self.must_resolve else None
         method = self.witnesses.class_member(cls, "__call__")
         if isinstance(method, python_types.FunctionType):
             return self.call(constant(method), [callee, *args], keywords)
-        if (
-            callee.is_constant
-            and isinstance(callee.constant, type)
-            and self._is_built_in_python(callee.constant)
-        ):
+        if callee.is_constant and isinstance(callee.constant, type) and self._is_built_in_python(callee.constant):
             return self.inline_rule(objects.construct, [callee, *args], keywords)
         return None
 
@@ -324,13 +295,7 @@ def _frozen(type_: Type) -> Any:
     if not isinstance(type_, Record) or type_.cls not in (tuple, slice):
         return FAILED
     parts = [_frozen(item) for item in type_.items]
-    return (
-        FAILED
-        if any(part is FAILED for part in parts)
-        else tuple(parts)
-        if type_.cls is tuple
-        else slice(*parts)
-    )
+    return FAILED if any(part is FAILED for part in parts) else tuple(parts) if type_.cls is tuple else slice(*parts)
 
 
 def _is_immutable(value: Any) -> bool:
@@ -356,15 +321,8 @@ def _is_foreign(function: Any) -> bool:
     """Whether `function` is a library's, and so cannot know the user's variables."""
     if isinstance(function, python_types.FunctionType):
         return is_library(function.__code__.co_filename)
-    module = getattr(function, "__module__", None) or getattr(
-        getattr(function, "__objclass__", None), "__module__", ""
-    )
-    return isinstance(function, np.ufunc) or str(module).partition(".")[0] in (
-        "numpy",
-        "scipy",
-        "math",
-        "time",
-    )
+    module = getattr(function, "__module__", None) or getattr(getattr(function, "__objclass__", None), "__module__", "")
+    return isinstance(function, np.ufunc) or str(module).partition(".")[0] in ("numpy", "scipy", "math", "time")
 
 
 def _is_foreign_state(type_: Type) -> bool:

@@ -80,9 +80,7 @@ def _fancy_type(array: Array, index: Value, parts: list[Value]) -> Type:
 
 def _take_first(array: Any, *parts: Any) -> Any:
     """`array[parts]` on a sample, where only position 0 exists."""
-    return array[
-        tuple(0 if isinstance(p, (int, np.integer)) and not isinstance(p, bool) else p for p in parts)
-    ]
+    return array[tuple(0 if isinstance(p, (int, np.integer)) and not isinstance(p, bool) else p for p in parts)]
 
 
 def read(s: Specialiser, array: Value, index: Value) -> Value | None:
@@ -96,9 +94,7 @@ def read(s: Specialiser, array: Value, index: Value) -> Value | None:
             return array
         array = s.apply(np.array, array)
     if not isinstance(array.type, Array):
-        return (
-            s.emit(operator.getitem, [array, index], Effect.MAYBE_VIEW) if s.trusted and cls is None else None
-        )
+        return s.emit(operator.getitem, [array, index], Effect.MAYBE_VIEW) if s.trusted and cls is None else None
     given = index
     index, parts = _normalised(s, index)
     if not _is_typed(parts):
@@ -106,14 +102,10 @@ def read(s: Specialiser, array: Value, index: Value) -> Value | None:
     if not is_basic(index.type):
         return s.emit(operator.getitem, [array, index], Effect.PURE, _fancy_type(array.type, index, parts))
     type_ = _basic_type(s, array.type, parts)
-    return s.emit(
-        operator.getitem, [array, index], Effect.VIEW if isinstance(type_, Array) else Effect.PURE, type_
-    )
+    return s.emit(operator.getitem, [array, index], Effect.VIEW if isinstance(type_, Array) else Effect.PURE, type_)
 
 
-def _unresolved(
-    s: Specialiser, function: Any, args: list[Value], converted: bool, effect: Effect
-) -> Value | None:
+def _unresolved(s: Specialiser, function: Any, args: list[Value], converted: bool, effect: Effect) -> Value | None:
     if s.trusted:
         return s.emit(function, args, effect)
     return s.generic(constant(function), args, {}) if converted and s.must_resolve else None
@@ -126,9 +118,7 @@ def write(s: Specialiser, function: Any, args: Sequence[Value]) -> Value | None:
     target, *indices, given = args
     if not isinstance(target.type, Array):
         return (
-            s.emit(function, args, Effect.WRITE, NONE.type)
-            if s.trusted and isinstance(target.type, Unknown)
-            else None
+            s.emit(function, args, Effect.WRITE, NONE.type) if s.trusted and isinstance(target.type, Unknown) else None
         )
     source = s.definitions.get(given)
     if (

@@ -97,11 +97,7 @@ def is_rebound(variables: dict[str, Any], name: str, running: list[types.CodeTyp
     roots = [*running, *(f.__code__ for f in _functions_in(variables) if f.__globals__ is variables)]
     codes = (code for root in roots for code in (root, *nested_codes(root)) if name in code.co_names)
     changes = ("STORE_GLOBAL", "DELETE_GLOBAL")
-    return any(
-        step.opname in changes and step.argval == name
-        for code in codes
-        for step in dis.get_instructions(code)
-    )
+    return any(step.opname in changes and step.argval == name for code in codes for step in dis.get_instructions(code))
 
 
 @dataclass(frozen=True)
@@ -150,9 +146,7 @@ class Witnesses:
     def attribute(self, parent: Value, name: str, location: Location | None) -> Value:
         witness = self.of(parent)
         assert witness is not None
-        return self.load(
-            Attribute(witness.path, name), getattr(witness.value, name), (getattr, parent, name), location
-        )
+        return self.load(Attribute(witness.path, name), getattr(witness.value, name), (getattr, parent, name), location)
 
     def item(self, parent: Value, key: Any, getitem: Any, location: Location | None) -> Value:
         witness = self.seen[parent]
@@ -188,8 +182,6 @@ class Witnesses:
             member = vars(base)[name]
             if changeable:
                 has_behaviour = class_attribute(type(member), "__get__") is not MISSING
-                self.assume(
-                    HasType(Item(table, name), Const(member) if has_behaviour else Instance(type(member)))
-                )
+                self.assume(HasType(Item(table, name), Const(member) if has_behaviour else Instance(type(member))))
             return member
         return MISSING

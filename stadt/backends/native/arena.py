@@ -32,7 +32,7 @@ class Arena:
 
     def __del__(self) -> None:
         if _spares is None:  # Python is shutting down
-            return  # type: ignore[unreachable]
+            return
         chunks, chunk, size = [], self.state[NEXT], 0
         while chunk:
             chunks.append(chunk)

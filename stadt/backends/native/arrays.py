@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
+import numpy as np
+
 from stadt.backends.native.scalars import Dtype, converted
 from stadt.backends.native.terms import ONE, TRUE, ZERO, Expr, call, expr, greatest, least, select
 from stadt.backends.native.writer import INTEGER, Writer, scalar_class
@@ -54,6 +56,15 @@ class Steps:
     length: Expr
 
 
+def pointer_to(address: Expr, dtype: Dtype) -> Expr:
+    """Booleans are stored as bytes."""
+    return call("pointer", address, scalar_class(np.dtype(np.uint8) if dtype.kind == "b" else dtype))
+
+
+def loaded(element: Expr, dtype: Dtype) -> Expr:
+    return element.differs(0) if dtype.kind == "b" else element
+
+
 @dataclass
 class Nest:
     """The innermost body of loops over a shape. Anything that broadcasts to it can be read there."""
@@ -66,15 +77,11 @@ class Nest:
 
     def place(self, array: Stored) -> Expr:
         position = array.offset
-        axes = zip(
-            self.indices[::-1], self.static[::-1], array.static[::-1], array.shape[::-1], array.strides[::-1]
-        )
+        axes = zip(self.indices[::-1], self.static[::-1], array.static[::-1], array.shape[::-1], array.strides[::-1])
         for index, whole, own, length, stride in reversed(list(axes)):
             if own != 1:
                 position += index * (
-                    stride
-                    if types.fills([own], [whole])
-                    else self.before(select(length.equals(1), 0, stride))
+                    stride if types.fills([own], [whole]) else self.before(select(length.equals(1), 0, stride))
                 )
         return array.data[position]
 
@@ -83,7 +90,7 @@ class Nest:
             return source
         if source not in self.loaded:
             self.loaded[source] = self.writer.let(
-                self.place(source) if isinstance(source, Stored) else source.element(self)
+                loaded(self.place(source), source.dtype) if isinstance(source, Stored) else source.element(self)
             )
         return self.loaded[source]
 
@@ -113,15 +120,10 @@ def size_of(shape: Sequence[Expr]) -> Expr:
 
 
 def dense(
-    writer: Writer,
-    address: Expr,
-    dtype: Dtype,
-    shape: Sequence[Expr],
-    static: Sequence[Dimension],
-    hint: str | None,
+    writer: Writer, address: Expr, dtype: Dtype, shape: Sequence[Expr], static: Sequence[Dimension], hint: str | None
 ) -> Stored:
     strides = tuple(writer.let(size_of(shape[axis + 1 :])) for axis in range(len(shape)))
-    data = writer.evaluate(call("pointer", address, scalar_class(dtype)), hint)
+    data = writer.evaluate(pointer_to(address, dtype), hint)
     return Stored(dtype, tuple(shape), tuple(static), data, ZERO, strides, address)
 
 
@@ -139,25 +141,19 @@ def broadcast_shape(writer: Writer, tensors: Sequence[Tensor]) -> tuple[Expr, ..
                 shape[axis] = length
             elif own not in (1, static[axis]) and length != shape[axis]:
                 stretches = [
-                    side.equals(1)
-                    for side, d in ((length, own), (shape[axis], static[axis]))
-                    if not types.is_wide(d)
+                    side.equals(1) for side, d in ((length, own), (shape[axis], static[axis])) if not types.is_wide(d)
                 ]
                 bad = reduce(lambda found, one: found & ~one, stretches, length.differs(shape[axis]))
                 writer.fail_if(bad, _mismatch, (shape[axis], INTEGER), (length, INTEGER))
                 if not types.is_wide(static[axis]):
                     shape[axis] = (
-                        length
-                        if types.is_wide(own)
-                        else writer.let(select(length.equals(1), shape[axis], length))
+                        length if types.is_wide(own) else writer.let(select(length.equals(1), shape[axis], length))
                     )
             [static[axis]] = types.broadcast([static[axis]], [own])
     return tuple(shape)
 
 
-def require_broadcast(
-    writer: Writer, part: Tensor, shape: Sequence[Expr], static: Sequence[Dimension]
-) -> None:
+def require_broadcast(writer: Writer, part: Tensor, shape: Sequence[Expr], static: Sequence[Dimension]) -> None:
     for length, own, whole, known in zip(part.shape[::-1], part.static[::-1], shape[::-1], static[::-1]):
         if own not in (1, known) and length != whole:
             bad = length.differs(whole) & (TRUE if types.is_wide(own) else length.differs(1))
@@ -178,9 +174,7 @@ def checked_index(writer: Writer, index: Expr, length: Expr, axis: int) -> Expr:
     outside = call("outside", position, length)
     if None not in (position.number, length.number):
         outside = expr(not 0 <= position.number < length.number)
-    writer.fail_if(
-        outside, lambda *numbers: _out_of_bounds(axis, *numbers), (index, INTEGER), (length, INTEGER)
-    )
+    writer.fail_if(outside, lambda *numbers: _out_of_bounds(axis, *numbers), (index, INTEGER), (length, INTEGER))
     return position
 
 

@@ -41,21 +41,13 @@ def _toolchain() -> str:
 
     linked = b"".join(Path(str(module.__file__)).read_bytes() for module in (arena, support))
     return repr(
-        (
-            sys.version,
-            platform.machine(),
-            np.__version__,
-            support.versions(),
-            hashlib.sha256(linked).hexdigest(),
-        )
+        (sys.version, platform.machine(), np.__version__, support.versions(), hashlib.sha256(linked).hexdigest())
     )
 
 
 def _checksums(entry: Path) -> dict[str, str]:
     files = sorted(path for path in entry.rglob("*") if path.is_file() and path.name != _MANIFEST)
-    return {
-        path.relative_to(entry).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest() for path in files
-    }
+    return {path.relative_to(entry).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
 
 
 def _is_private(folder: Path) -> bool:
@@ -75,9 +67,7 @@ def _is_whole(entry: Path, text: str) -> bool:
 def _compile(source: KernelSource, key: str, file: Path | None) -> Callable[..., int]:
     from stadt.backends.native.support import compile_kernel
 
-    module: Any = types.ModuleType(
-        f"stadt_kernel_{key}"
-    )  # Numba finds a cached function's globals by this name
+    module: Any = types.ModuleType(f"stadt_kernel_{key}")  # Numba finds a cached function's globals by this name
     sys.modules[module.__name__] = module
     exec(compile(source.text, str(file or "<stadt kernel>"), "exec", dont_inherit=True), vars(module))
     return compile_kernel(module.kernel, source.signature, cache=file is not None)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from stadt.backends.native.arrays import Steps, Stored
+from stadt.backends.native.arrays import Steps, Stored, pointer_to
 from stadt.backends.native.scalars import BOOLEAN, LARGEST_INTEGER, STORED, Dtype, converted, dtype_of
 from stadt.backends.native.terms import Expr, call, expr
-from stadt.backends.native.writer import INTEGER, Writer, scalar_class
+from stadt.backends.native.writer import INTEGER, Writer
 from stadt.ir import types
 from stadt.ir.types import Array, Const, Record, Scalar, Type
 
@@ -44,11 +44,7 @@ def classes_of(type_: Type) -> list[type]:
     assert isinstance(type_, Scalar)
     return sorted(
         type_.classes,
-        key=lambda cls: (
-            "buif".index(np.dtype(cls).kind),
-            issubclass(cls, np.generic),
-            np.dtype(cls).itemsize,
-        ),
+        key=lambda cls: ("buif".index(np.dtype(cls).kind), issubclass(cls, np.generic), np.dtype(cls).itemsize),
     )
 
 
@@ -96,20 +92,14 @@ def to_parts(found: Any, actual: Type, wanted: Type) -> list[Expr]:
 def from_parts(writer: Writer, parts: Iterator[Expr], type_: Type, hint: str | None) -> Any:
     match type_:
         case Const(value):
-            return (
-                expr(value.item() if isinstance(value, np.generic) else value)
-                if types.is_numeric(type_)
-                else value
-            )
+            return expr(value.item() if isinstance(value, np.generic) else value) if types.is_numeric(type_) else value
         case Scalar():
             return next(parts)
         case Array(dtype, static):
             address, offset, owner, writable = (next(parts) for _ in _ARRAY_PARTS)
             shape, strides = (tuple(next(parts) for _ in static) for _ in range(2))
-            shape = tuple(
-                expr(known) if isinstance(known, int) else length for known, length in zip(static, shape)
-            )
-            data = writer.evaluate(call("pointer", address, scalar_class(dtype)), hint)
+            shape = tuple(expr(known) if isinstance(known, int) else length for known, length in zip(static, shape))
+            data = writer.evaluate(pointer_to(address, dtype), hint)
             return Stored(dtype, shape, static, data, offset, strides, owner, writable)
         case Record(_, items):
             return tuple(from_parts(writer, parts, item, None) for item in items)

@@ -18,10 +18,7 @@ from stadt.ir import types
 from stadt.ir.nodes import Operation, Value
 from stadt.ir.types import Dimension
 
-SCRATCH, MEMORY = (
-    variable("scratch"),
-    variable("memory"),
-)  # the arenas of this kernel call, and of the whole call
+SCRATCH, MEMORY = (variable("scratch"), variable("memory"))  # the arenas of this kernel call, and of the whole call
 _CHEAP = 1  # operations that are done again sooner than stored
 
 
@@ -107,7 +104,7 @@ class Frame:
         else:
             holders = [self.values[held].owner for held in self.carried if self.aliases.group(held) is group]
             address = self._reused(size, holders)
-        return arrays.dense(writer, address, dtype, shape, static, value and value.name)
+        return arrays.dense(writer, address, dtype, shape, static, value.name if value else None)
 
     def _reused(self, size: Expr, holders: list[Expr]) -> Expr:
         """One buffer more than there are carried arrays is enough: they take turns."""
@@ -128,7 +125,5 @@ class Frame:
         return writer.evaluate(address)
 
     def new_array(self, value: Value, shape: tuple[Expr, ...]) -> Stored:
-        self.values[value] = result = self.allocate(
-            dtype_of(value.type), shape, types.shape_of(value.type), value
-        )
+        self.values[value] = result = self.allocate(dtype_of(value.type), shape, types.shape_of(value.type), value)
         return result

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -26,13 +27,7 @@ class _Window:
     """Memory that NumPy can view. `base` leads the ledger to its owner, and `arena` keeps it alive."""
 
     def __init__(
-        self,
-        start: int,
-        dtype: Any,
-        shape: Sequence[int],
-        strides: Sequence[int],
-        base: Any = None,
-        arena: Any = None,
+        self, start: int, dtype: Any, shape: Sequence[int], strides: Sequence[int], base: Any = None, arena: Any = None
     ) -> None:
         self.base, self.arena = base, arena
         self.__array_interface__ = {
@@ -44,6 +39,13 @@ class _Window:
         }
 
 
+def _stand_in(type_: Type) -> Any:
+    """For a value from a branch that was not taken, which the kernel will not read."""
+    if isinstance(type_, Array):
+        return np.zeros((0,) * len(type_.shape), type_.dtype)
+    return _plain(type_, itertools.repeat(0))
+
+
 def _flatten(value: Any, type_: Type, numbers: list[Any]) -> None:
     if isinstance(type_, Array):
         numbers += value, value.flags.writeable
@@ -52,9 +54,7 @@ def _flatten(value: Any, type_: Type, numbers: list[Any]) -> None:
             raise beyond_machine_numbers()
         numbers.append(value if len(type_.classes) == 1 else dtype_of(type_).type(value))
     elif isinstance(type_, Record):
-        for item, part in zip(
-            type_.items, (value.start, value.stop, value.step) if type_.cls is slice else value
-        ):
+        for item, part in zip(type_.items, (value.start, value.stop, value.step) if type_.cls is slice else value):
             _flatten(part, item, numbers)
     elif isinstance(value, list):
         numbers.append(value[0])
@@ -70,9 +70,7 @@ class Kernel:
     source: KernelSource
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
-    adopted: frozenset[
-        Value
-    ]  # outputs that a stack may point to and that may be written, so cannot be copied out
+    adopted: frozenset[Value]  # outputs that a stack may point to and that may be written, so cannot be copied out
 
     def __repr__(self) -> str:
         return self.name
@@ -85,22 +83,19 @@ class Kernel:
 
     @functools.cached_property
     def _report_class(self) -> Any:
-        return ctypes.c_int64 * max(
-            [len(self.source.codes), *(len(f.codes) for f in self.source.failures), 1]
-        )
+        return ctypes.c_int64 * max([len(self.source.codes), *(len(f.codes) for f in self.source.failures), 1])
 
     def __call__(self, memory: Arena | None, *args: Any) -> Any:
         numbers: list[Any] = []
         for value, given in zip(self.inputs, args):
+            given = _stand_in(value.type) if given is None else given
             _flatten(given, value.type, numbers)
             if has_varying_class(value.type):
                 numbers.append(classes_of(value.type).index(type(given)))
         report, scratch = self._report_class(), Arena()
         if memory is not None:
             memory.kept.append(args)
-        status = self._compiled(
-            ctypes.addressof(report), scratch.address, memory.address if memory else 0, *numbers
-        )
+        status = self._compiled(ctypes.addressof(report), scratch.address, memory.address if memory else 0, *numbers)
         if status:
             raise self._failure(status, report)
         parts = iter(struct.unpack_from(self.source.codes, report))
@@ -118,9 +113,7 @@ class Kernel:
             locate(error, chain_of(users_lines(failure.location)))
         return with_users_line(error, failure.location)
 
-    def _result(
-        self, value: Value, parts: Iterator[Any], owners: dict[int, Any], memory: Arena | None
-    ) -> Any:
+    def _result(self, value: Value, parts: Iterator[Any], owners: dict[int, Any], memory: Arena | None) -> Any:
         if isinstance(value.type, Array):
             return _array(value.type, parts, owners, memory if value in self.adopted else None)
         if has_varying_class(value.type):
@@ -145,10 +138,7 @@ def _plain(type_: Type, parts: Iterator[Any]) -> Any:
 def _array(type_: Array, parts: Iterator[Any], owners: dict[int, Any], adopting: Arena | None) -> Any:
     """Results that share memory in the kernel, with each other or with an input, share it outside too."""
     dtype, (start, offset, owner, _) = type_.dtype, [next(parts) for _ in range(4)]
-    shape, strides = (
-        tuple(next(parts) for _ in type_.shape),
-        tuple(next(parts) * dtype.itemsize for _ in type_.shape),
-    )
+    shape, strides = (tuple(next(parts) for _ in type_.shape), tuple(next(parts) * dtype.itemsize for _ in type_.shape))
     start += offset * dtype.itemsize
     if 0 in shape or not start:
         return np.zeros(shape, dtype)

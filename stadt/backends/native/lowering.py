@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from stadt.backends.native import operations, scalars
-from stadt.backends.native.arrays import Steps, Stored
+from stadt.backends.native.arrays import Steps, Stored, pointer_to
 from stadt.backends.native.crossing import classes_of, from_parts, has_varying_class, part_dtypes, to_parts
 from stadt.backends.native.frame import MEMORY, SCRATCH, Context, Frame
 from stadt.backends.native.scalars import BOOLEAN, LARGEST_INTEGER, converted, dtype_of
 from stadt.backends.native.terms import FALSE, ONE, TRUE, ZERO, Expr, binary, call, expr, select
-from stadt.backends.native.writer import INTEGER, REPORT, SUPPORT, Failure, scalar_class, storage
+from stadt.backends.native.writer import INTEGER, REPORT, SUPPORT, Failure, storage
 from stadt.backends.printing import to_source
 from stadt.errors import StadtError
 from stadt.ir import types
@@ -62,18 +62,14 @@ class _Lowering(Frame):
 
     def variables(self, value: Value) -> list[Expr]:
         hint = value.name if isinstance(value.type, types.Scalar) else value.name and f"{value.name}_at"
-        return [
-            self.writer.new(hint) for _ in range(len(part_dtypes(value.type)) + has_varying_class(value.type))
-        ]
+        return [self.writer.new(hint) for _ in range(len(part_dtypes(value.type)) + has_varying_class(value.type))]
 
     def bind(self, value: Value, variables: Sequence[Expr]) -> None:
         self.values[value] = from_parts(self.writer, iter(variables), value.type, value.name)
         if has_varying_class(value.type):
             self.classes[value] = variables[-1]
 
-    def move(
-        self, merged: Sequence[Value], variables: Sequence[list[Expr]], arrivals: Sequence[Value]
-    ) -> None:
+    def move(self, merged: Sequence[Value], variables: Sequence[list[Expr]], arrivals: Sequence[Value]) -> None:
         parts = [part for value, arrival in zip(merged, arrivals) for part in self.parts(arrival, value.type)]
         self.writer.assign([variable for group in variables for variable in group], parts)
 
@@ -122,9 +118,7 @@ class _Lowering(Frame):
         writer.assign(self.values[stack], writer.slot(record, -1, INTEGER))
         for value in results:
             dtypes = part_dtypes(value.type)
-            slots = (
-                converted(writer.slot(record, k, d), storage(d), d) for k, d in enumerate(dtypes, position)
-            )
+            slots = (converted(writer.slot(record, k, d), storage(d), d) for k, d in enumerate(dtypes, position))
             numbers = [writer.evaluate(slot, value.name if len(dtypes) == 1 else None) for slot in slots]
             found = from_parts(writer, iter(numbers), value.type, value.name)
             self.values[value] = replace(found, owner=ZERO) if isinstance(found, Stored) else found
@@ -134,10 +128,7 @@ class _Lowering(Frame):
         return converted(self.get(value), dtype_of(value.type), BOOLEAN)
 
     def _if(self, region: If) -> None:
-        variables, condition = (
-            [self.variables(result) for result in region.results],
-            self._truth(region.condition),
-        )
+        variables, condition = ([self.variables(result) for result in region.results], self._truth(region.condition))
         bodies = []
         for block in (region.then, region.otherwise):
             self.pending = {}
@@ -154,7 +145,7 @@ class _Lowering(Frame):
         writer, (item, *carried) = self.writer, loop.body.parameters
         variables = [self.variables(value) for value in carried]
         self.move(carried, variables, loop.initial)
-        steps: Steps | None = loop.iterable and self.get(loop.iterable)
+        steps: Steps | None = self.get(loop.iterable) if loop.iterable else None
         counts_up = steps is not None and steps.step == ONE
         counter, held = writer.new(item.name if counts_up else "count"), len(self.carried)
         with writer.block() as body:
@@ -162,9 +153,7 @@ class _Lowering(Frame):
                 self.bind(value, group)
             self.carried += [value for value in carried if isinstance(value.type, Array)]
             if steps is not None:
-                self.values[item] = (
-                    counter if counts_up else writer.let(steps.start + counter * steps.step, item.name)
-                )
+                self.values[item] = counter if counts_up else writer.let(steps.start + counter * steps.step, item.name)
             self._iteration(loop.body, variables)
         del self.carried[held:]
         writer.location = loop.location
@@ -201,26 +190,20 @@ class _Lowering(Frame):
         if not isinstance(value.type, Array):
             variables = self.variables(value)
             self.bind(value, variables)
-            return [
-                (v, (dtype.name, None)) for v, dtype in zip(variables, [*part_dtypes(value.type), INTEGER])
-            ]
+            return [(v, (dtype.name, None)) for v, dtype in zip(variables, [*part_dtypes(value.type), INTEGER])]
         dtype, static = value.type.dtype, value.type.shape
         array, writable = writer.new(f"{value.name or 'input'}_array"), writer.new("writable")
         shape, strides, uneven = [], [], FALSE
         for axis, length in enumerate(static):
             in_bytes = writer.let(array.attribute("strides")[axis])
             shape.append(
-                expr(length)
-                if isinstance(length, int)
-                else writer.let(array.attribute("shape")[axis], "length")
+                expr(length) if isinstance(length, int) else writer.let(array.attribute("shape")[axis], "length")
             )
             strides.append(writer.let(in_bytes // dtype.itemsize, "stride"))
             uneven |= binary(ast.Mod, in_bytes, dtype.itemsize).differs(0)
         writer.fail_if(uneven, _misaligned)
-        data = writer.evaluate(call("pointer", call("address_of", array), scalar_class(dtype)), value.name)
-        self.values[value] = Stored(
-            dtype, tuple(shape), static, data, ZERO, tuple(strides), expr(-number), writable
-        )
+        data = writer.evaluate(pointer_to(call("address_of", array), dtype), value.name)
+        self.values[value] = Stored(dtype, tuple(shape), static, data, ZERO, tuple(strides), expr(-number), writable)
         return [(array, (dtype.name, len(static))), (writable, ("bool", None))]
 
 

@@ -70,28 +70,16 @@ def _has_constant_options(operation: Call) -> bool:
 
 
 def _option(operation: Call, position: int, name: str) -> Any:
-    value = (
-        operation.positional[position] if position < len(operation.positional) else operation.named.get(name)
-    )
+    value = operation.positional[position] if position < len(operation.positional) else operation.named.get(name)
     return value and _constant(value.type)
 
 
 def _reads(value: Value, source: Tensor | Expr) -> tuple[tuple[Value, Stored], ...]:
-    return (
-        source.reads
-        if isinstance(source, Computed)
-        else ((value, source),)
-        if isinstance(source, Stored)
-        else ()
-    )
+    return source.reads if isinstance(source, Computed) else ((value, source),) if isinstance(source, Stored) else ()
 
 
 def _computed(
-    result: Value,
-    shape: tuple[Expr, ...],
-    element: Callable[[Nest], Expr],
-    inputs: dict[Value, Any],
-    cost: int,
+    result: Value, shape: tuple[Expr, ...], element: Callable[[Nest], Expr], inputs: dict[Value, Any], cost: int
 ) -> Computed:
     reads = tuple(read for value, source in inputs.items() for read in _reads(value, source))
     cost += sum(source.cost for source in inputs.values() if isinstance(source, Computed))
@@ -113,9 +101,7 @@ def elementwise(frame: Frame, operation: Call) -> Any:
         def element(nest: Nest) -> Expr:
             return scalars.formula(writer, operation, [nest.read(source) for source in sources])
 
-        return frame.define(
-            result, _computed(result, shape, element, dict(zip(values, sources)), 1 if is_light else 2)
-        )
+        return frame.define(result, _computed(result, shape, element, dict(zip(values, sources)), 1 if is_light else 2))
     given = [_scalar(frame, source) for source in sources]
     scalars.check_before(writer, operation, given)
     value = writer.let(scalars.formula(writer, operation, given), result.name)
@@ -123,11 +109,7 @@ def elementwise(frame: Frame, operation: Call) -> Any:
     return value
 
 
-@lowers(
-    language.make_tuple,
-    slice,
-    when=lambda op: all(not isinstance(value.type, Array) for value in op.arguments),
-)
+@lowers(language.make_tuple, slice, when=lambda op: all(not isinstance(value.type, Array) for value in op.arguments))
 def _record(frame: Frame, operation: Call) -> Any:
     return tuple(map(frame.get, operation.arguments))
 
@@ -146,9 +128,7 @@ def _range(frame: Frame, operation: Call) -> Steps:
 def _reversed(frame: Frame, operation: Call) -> Steps:
     steps: Steps = frame.get(operation.arguments[0])
     return Steps(
-        frame.writer.let(steps.start + (steps.length - 1) * steps.step),
-        frame.writer.let(-steps.step),
-        steps.length,
+        frame.writer.let(steps.start + (steps.length - 1) * steps.step), frame.writer.let(-steps.step), steps.length
     )
 
 
@@ -184,22 +164,16 @@ def _subscripted(frame: Frame, array: Stored, index: Value) -> Stored:
     offset, axis, kept = array.offset, 0, list[tuple[Expr, Expr]]()
     for part, type_ in parts:
         if part is None or part is ...:
-            kept += (
-                [(ONE, ZERO)] if part is None else zip(array.shape[axis : axis + spare], array.strides[axis:])
-            )
+            kept += [(ONE, ZERO)] if part is None else zip(array.shape[axis : axis + spare], array.strides[axis:])
             axis += 0 if part is None else spare
             continue
         length, stride = array.shape[axis], array.strides[axis]
         if isinstance(type_, Record):
-            steps = arrays.sliced(
-                writer, length, *(_integer(frame, *bound) for bound in zip(part, type_.items))
-            )
+            steps = arrays.sliced(writer, length, *(_integer(frame, *bound) for bound in zip(part, type_.items)))
             offset += steps.start * stride
             kept.append((steps.length, writer.let(steps.step * stride)))
         else:
-            offset += writer.let(
-                arrays.checked_index(writer, _integer(frame, part, type_), length, axis) * stride
-            )
+            offset += writer.let(arrays.checked_index(writer, _integer(frame, part, type_), length, axis) * stride)
         axis += 1
     return replace(
         array,
@@ -217,9 +191,7 @@ def _can_subscript(operation: Call) -> bool:
         used = sum(part not in (types.Const(None), types.Const(...)) for part in parts)
         return is_basic(index) and used <= len(container.shape) and parts.count(types.Const(...)) <= 1
     is_item = (
-        isinstance(container, Record)
-        and isinstance(index, types.Const)
-        and index.value in range(len(container.items))
+        isinstance(container, Record) and isinstance(index, types.Const) and index.value in range(len(container.items))
     )
     return operation.function is operator.getitem and (
         is_item or (types.class_of(container) is range and types.is_integer(index))
@@ -233,14 +205,12 @@ def _getitem(frame: Frame, operation: Call) -> Any:
     if isinstance(source, tuple):
         return source[index.constant]
     if isinstance(source, Steps):
-        position = arrays.checked_index(
-            frame.writer, _integer(frame, frame.get(index), index.type), source.length, 0
-        )
+        position = arrays.checked_index(frame.writer, _integer(frame, frame.get(index), index.type), source.length, 0)
         return frame.writer.let(source.start + position * source.step)
     view = _subscripted(frame, source, index)
     if isinstance(operation.result.type, Array):
         return replace(view, static=operation.result.type.shape)
-    return frame.writer.evaluate(view.data[view.offset], operation.result.name)
+    return frame.writer.evaluate(arrays.loaded(view.data[view.offset], view.dtype), operation.result.name)
 
 
 def _can_write(operation: Call) -> bool:
@@ -260,9 +230,7 @@ def _add_to(
     common = np.promote_types(dtype, target.dtype)
     with nest_over(frame.writer, over.shape, over.static) as nest:
         place = nest.place(target)
-        total = binary(
-            kind, converted(place, target.dtype, common), converted(nest.read(source), dtype, common)
-        )
+        total = binary(kind, converted(place, target.dtype, common), converted(nest.read(source), dtype, common))
         frame.writer.assign(place, converted(total, common, target.dtype))
 
 
@@ -272,9 +240,7 @@ def _fits_rank(frame: Frame, source: Tensor, target: Stored) -> Tensor:
     if extra <= 0:
         return source
     for length in source.shape[:extra]:
-        frame.writer.fail_if(
-            length.differs(1), lambda: ValueError("could not broadcast the value to fewer axes")
-        )
+        frame.writer.fail_if(length.differs(1), lambda: ValueError("could not broadcast the value to fewer axes"))
     return arrays.permuted(
         source if isinstance(source, Stored) else frame.store(source), range(extra, len(source.shape))
     )
@@ -290,8 +256,7 @@ def _write(frame: Frame, operation: Call) -> None:
         source = _fits_rank(frame, source, target)
         arrays.require_broadcast(frame.writer, source, target.shape, target.static)
         if any(
-            frame.aliases.may_overlap(array, read) and memory is not target
-            for read, memory in _reads(value, source)
+            frame.aliases.may_overlap(array, read) and memory is not target for read, memory in _reads(value, source)
         ):
             source = frame.store(source)  # NumPy reads the whole value before it writes any of it
     frame.settle(operation, set())
@@ -321,19 +286,10 @@ def _makes_array(operation: Call) -> bool:
     )
 
 
-_FILLS: dict[Any, int] = {
-    np.zeros: 0,
-    np.ones: 1,
-    np.empty: 0,
-    np.zeros_like: 0,
-    np.ones_like: 1,
-    np.empty_like: 0,
-}
+_FILLS: dict[Any, int] = {np.zeros: 0, np.ones: 1, np.empty: 0, np.zeros_like: 0, np.ones_like: 1, np.empty_like: 0}
 
 
-@lowers(
-    *_FILLS, when=lambda op: _makes_array(op) and op.function.__name__.endswith("_like") == _takes_array(op)
-)
+@lowers(*_FILLS, when=lambda op: _makes_array(op) and op.function.__name__.endswith("_like") == _takes_array(op))
 def _filled(frame: Frame, operation: Call) -> None:
     first, result = operation.arguments[0], operation.result
     shape = frame.get(first).shape if _takes_array(operation) else _shape(frame, first)
@@ -373,12 +329,8 @@ def _pack(frame: Frame, operation: Call) -> None:
     result = frame.new_array(operation.result, (expr(len(rows)), *shape))
     for position, (value, row) in enumerate(zip(operation.arguments, rows)):
         for length, wanted in zip(getattr(row, "shape", ()), shape):
-            frame.writer.fail_if(
-                length.differs(wanted), lambda: ValueError("the rows of an array differ in shape")
-            )
-        target = replace(
-            arrays.permuted(result, range(1, len(result.shape))), offset=result.strides[0] * position
-        )
+            frame.writer.fail_if(length.differs(wanted), lambda: ValueError("the rows of an array differ in shape"))
+        target = replace(arrays.permuted(result, range(1, len(result.shape))), offset=result.strides[0] * position)
         arrays.fill(frame.writer, target, row, dtype_of(value.type))
 
 
@@ -424,10 +376,7 @@ def _total(frame: Frame, source: Tensor, dtype: Dtype, hint: str | None) -> Expr
 
 def _reduced_axes(operation: Call) -> list[int]:
     rank, axis = len(types.shape_of(operation.arguments[0].type)), _option(operation, 1, "axis")
-    return [
-        k % max(rank, 1)
-        for k in (range(rank) if axis is None else axis if isinstance(axis, tuple) else (axis,))
-    ]
+    return [k % max(rank, 1) for k in (range(rank) if axis is None else axis if isinstance(axis, tuple) else (axis,))]
 
 
 def _is_reduction(operation: Call) -> bool:
@@ -450,9 +399,7 @@ def _sum(frame: Frame, operation: Call) -> Any:
     keeps = len(result.type.shape) == len(source.shape)
     kept = [axis for axis in range(len(source.shape)) if keeps or axis not in axes]
     totals = _zeroed(frame, result, tuple(ONE if axis in axes else source.shape[axis] for axis in kept))
-    aligned = arrays.permuted(
-        totals, [None if axis in axes else kept.index(axis) for axis in range(len(source.shape))]
-    )
+    aligned = arrays.permuted(totals, [None if axis in axes else kept.index(axis) for axis in range(len(source.shape))])
     _add_to(frame, ast.Add, aligned, source, source.dtype, source)
     if is_mean:
         with nest_over(frame.writer, totals.shape, totals.static) as nest:
@@ -463,8 +410,7 @@ def _sum(frame: Frame, operation: Call) -> Any:
 @lowers(
     shadows.unbroadcast,
     when=lambda op: (
-        _takes_array(op)
-        and 0 < len(types.shape_of(op.result.type)) <= len(types.shape_of(op.arguments[0].type))
+        _takes_array(op) and 0 < len(types.shape_of(op.result.type)) <= len(types.shape_of(op.arguments[0].type))
     ),
 )
 def _unbroadcast(frame: Frame, operation: Call) -> None:
@@ -484,9 +430,7 @@ def _unbroadcast(frame: Frame, operation: Call) -> None:
     *with_method(np.min),
     np.amax,
     np.amin,
-    when=lambda op: (
-        _is_reduction(op) and not isinstance(op.result.type, Array) and types.is_inexact(op.result.type)
-    ),
+    when=lambda op: _is_reduction(op) and not isinstance(op.result.type, Array) and types.is_inexact(op.result.type),
 )
 def _extreme(frame: Frame, operation: Call) -> Expr:
     source, is_max = frame.get(operation.arguments[0]), operation.function.__name__.endswith("max")
@@ -498,9 +442,7 @@ def _extreme(frame: Frame, operation: Call) -> Expr:
     )
     with nest_over(frame.writer, source.shape, source.static) as nest:
         item = nest.read(source)
-        frame.writer.assign(
-            best, select((item > best if is_max else item < best) | item.differs(item), item, best)
-        )
+        frame.writer.assign(best, select((item > best if is_max else item < best) | item.differs(item), item, best))
     return frame.writer.evaluate(best)
 
 
@@ -534,12 +476,7 @@ def _matmul(frame: Frame, operation: Call) -> Any:
         return _total(frame, products(a, b, a), dtype, result.name)
     if len(b.shape) == 2:
         _add_to(
-            frame,
-            ast.Add,
-            _zeroed(frame, result, b.shape[1:]),
-            products(arrays.permuted(a, [0, None]), b, b),
-            dtype,
-            b,
+            frame, ast.Add, _zeroed(frame, result, b.shape[1:]), products(arrays.permuted(a, [0, None]), b, b), dtype, b
         )
         return None
     column = frame.new_array(result, a.shape[:1])

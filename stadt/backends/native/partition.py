@@ -19,16 +19,7 @@ from stadt.backends.native.kernel import Kernel
 from stadt.backends.native.lowering import is_stack, lower_kernel
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, Loop, Operation, Pullback, Value, constant
-from stadt.ir.traverse import (
-    blocks_of,
-    calls_in,
-    free_values,
-    operands_of,
-    use_counts,
-    uses_in,
-    walk,
-    with_blocks,
-)
+from stadt.ir.traverse import blocks_of, calls_in, free_values, operands_of, use_counts, uses_in, walk, with_blocks
 from stadt.ir.types import Array, Instance
 from stadt.rules.shapes import memory_order
 from stadt.runtime.shadows import new_stack, pop, push, replay
@@ -110,18 +101,12 @@ class _Partition:
         loops = [operation for operation in walk(run) if isinstance(operation, Loop)]
         if self.everything:
             computed = (call for call in calls_in(run) if call.effect in (Effect.PURE, Effect.WRITE))
-            return (
-                bool(loops)
-                or sum(any(isinstance(v.type, Array) for v in call.arguments) for call in computed) > 1
-            )
+            return bool(loops) or sum(any(isinstance(v.type, Array) for v in call.arguments) for call in computed) > 1
         steps = loops[0].iterable if len(loops) == 1 else None
         source = self.aliases.order.definition.get(steps) if steps else None
         steps = source.arguments[0] if isinstance(source, Call) and len(source.arguments) == 1 else steps
         return bool(loops) and not (
-            steps
-            and steps.is_constant
-            and isinstance(steps.constant, range)
-            and len(steps.constant) <= _FEW_TRIPS
+            steps and steps.is_constant and isinstance(steps.constant, range) and len(steps.constant) <= _FEW_TRIPS
         )
 
     def runs(self, block: Block) -> Iterator[tuple[bool, list[Operation]]]:
@@ -156,17 +141,13 @@ class _Partition:
         inputs, inside = free_values(tuple(run)), Counter(uses_in(run))
         results = (result for operation in run for result in operation.results)
         outputs = tuple(result for result in results if self.uses[result] > inside[result])
-        written = (
-            value for value in outputs if self.aliases.is_written(value) or self.aliases.outlives(value)
-        )
+        written = (value for value in outputs if self.aliases.is_written(value) or self.aliases.outlives(value))
         adopted = frozenset(value for value in written if self.aliases.group(value) in self.context.stacked)
         self.kernels += 1
         source = lower_kernel(run, inputs, outputs, self.context)
         kernel = Kernel(f"kernel_{self.kernels}", source, tuple(inputs), outputs, adopted)
         arguments = (self.memory if self.stacks else NONE, *inputs)
-        return Call(
-            outputs or (Value(NONE.type),), constant(kernel), arguments, (), Effect.UNKNOWN, run[0].location
-        )
+        return Call(outputs or (Value(NONE.type),), constant(kernel), arguments, (), Effect.UNKNOWN, run[0].location)
 
     def rewrite(self, block: Block) -> Block:
         rewritten: list[Operation] = []
@@ -182,9 +163,7 @@ class _Partition:
 
 def with_kernels(function: Function, everything: bool) -> Function:
     """`function` itself if nothing in it goes native. Without `everything`, only loops do."""
-    if not everything and not any(
-        isinstance(operation, Loop) for operation in walk(function.body.operations)
-    ):
+    if not everything and not any(isinstance(operation, Loop) for operation in walk(function.body.operations)):
         return function
     partition = _Partition(function, everything)
     if not partition.settle_stacks(function.body):

@@ -28,22 +28,18 @@ from stadt.runtime.shadows import cast, if_used, snapshot
 Dtype = np.dtype[Any]
 Formula = Callable[..., Expr]
 BOOLEAN = np.dtype(bool)
-LARGEST_INTEGER = (
-    1 << 56
-)  # sums of a few of these cannot overflow, so only products and carried values are checked
+LARGEST_INTEGER = 1 << 56  # sums of a few of these cannot overflow, so only products and carried values are checked
 COMPUTED = tuple(map(np.dtype, (np.float64, np.float32, np.int64, bool)))
 STORED = (*COMPUTED, *map(np.dtype, (np.int32, np.int16, np.int8, np.uint32, np.uint16, np.uint8)))
 
-_FLOATING = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot copysign fabs fmod radians degrees"
+_FLOATING = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot copysign fabs fmod"
 _ARCS = ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
 _UFUNCS: dict[Any, str] = {
     **{getattr(module, name): name for module in (np, math) for name in _FLOATING.split()},
     **{getattr(np, f"arc{name}"): f"arc{name}" for name in _ARCS},
     **{getattr(math, f"a{name}"): f"arc{name}" for name in _ARCS},
-    **{
-        getattr(np, name): name
-        for name in ("floor", "ceil", "trunc", "rint", "logaddexp", "deg2rad", "rad2deg")
-    },
+    **{getattr(np, name): name for name in ("floor", "ceil", "trunc", "rint", "logaddexp", "deg2rad", "rad2deg")},
+    **{getattr(module, name): name for module in (np, math) for name in ("radians", "degrees")},
     math.pow: "power",
 }
 _COMPARISONS: dict[Any, type[ast.cmpop]] = {
@@ -75,13 +71,7 @@ _BITWISE: dict[Any, Formula] = {
 }
 _NEGATIONS = (operator.not_, np.logical_not, operator.invert)
 _TESTS = {getattr(module, name): name for module in (np, math) for name in ("isnan", "isinf", "isfinite")}
-_ROUNDINGS: dict[Any, str] = {
-    int: "trunc",
-    math.trunc: "trunc",
-    math.floor: "floor",
-    math.ceil: "ceil",
-    round: "rint",
-}
+_ROUNDINGS: dict[Any, str] = {int: "trunc", math.trunc: "trunc", math.floor: "floor", math.ceil: "ceil", round: "rint"}
 _POWERS = (operator.pow, np.power)
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 # These convert or copy their first argument, and the result's type says how.
@@ -160,9 +150,7 @@ def converted(value: Expr, source: Dtype, target: Dtype) -> Expr:
 
 def _common_dtype(values: Sequence[Value]) -> Dtype:
     """Python's numbers give way to NumPy's, as they do in NumPy."""
-    return np.result_type(
-        *(dtype_of(v.type).type(0).item() if is_python(v.type) else dtype_of(v.type) for v in values)
-    )
+    return np.result_type(*(dtype_of(v.type).type(0).item() if is_python(v.type) else dtype_of(v.type) for v in values))
 
 
 def _power(base: Expr, exponent: Expr, whole: int | None, dtype: Dtype) -> Expr:
@@ -202,9 +190,7 @@ def formula(writer: Writer, operation: Call, given: Sequence[Expr]) -> Expr:
         return select(*cast_to(BOOLEAN, result, result))
     if function is if_used:
         product, factor = cast_to(result, dtype_of(values[1].type))
-        return select(
-            product.differs(product) & factor.equals(0), converted(expr(0), np.dtype(int), result), product
-        )
+        return select(product.differs(product) & factor.equals(0), converted(expr(0), np.dtype(int), result), product)
     if function in _POWERS:
         base, exponent = cast_to(result)
         return _power(base, exponent, _small_power(operation), result)
@@ -240,8 +226,8 @@ def check_before(writer: Writer, operation: Call, given: Sequence[Expr]) -> None
         size = (
             binary(ast.Mult, *as_floats)
             if function is operator.mul
-            else _power(*as_floats, _small_power(operation), FLOAT)
-        )  # type: ignore[call-arg]
+            else _power(as_floats[0], as_floats[1], _small_power(operation), FLOAT)
+        )
         writer.fail_if(call("abs", size) > float(LARGEST_INTEGER), explain, *numbers)
 
 
@@ -254,16 +240,10 @@ def check_after(writer: Writer, operation: Call, given: Sequence[Expr], result: 
         and function not in (math.hypot, math.tanh, math.fabs, math.atan)
     )
     is_power = (
-        function is operator.pow
-        and all(is_python(v.type) for v in values)
-        and types.is_inexact(operation.result.type)
+        function is operator.pow and all(is_python(v.type) for v in values) and types.is_inexact(operation.result.type)
     )
     if is_math or is_power:
         failed = ~numpy("isfinite", result)
         for x, value in zip(given, values):
-            failed &= (
-                numpy("isfinite", x) if types.is_inexact(value.type) and not value.is_constant else expr(True)
-            )
-        writer.fail_if(
-            failed, partial(_rerun, function), *((x, dtype_of(v.type)) for x, v in zip(given, values))
-        )
+            failed &= numpy("isfinite", x) if types.is_inexact(value.type) and not value.is_constant else expr(True)
+        writer.fail_if(failed, partial(_rerun, function), *((x, dtype_of(v.type)) for x, v in zip(given, values)))

@@ -40,9 +40,7 @@ def address_of(typing: Any, memory: Any) -> Any:
 @intrinsic  # type: ignore[untyped-decorator]
 def select(typing: Any, condition: Any, then: Any, otherwise: Any) -> Any:
     common = typing.unify_types(types.unliteral(then), types.unliteral(otherwise))
-    return common(types.boolean, common, common), lambda context, builder, signature, args: builder.select(
-        *args
-    )
+    return common(types.boolean, common, common), lambda context, builder, signature, args: builder.select(*args)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -97,15 +95,11 @@ def versions() -> tuple[str, ...]:
     return numba.__version__, llvmlite.__version__
 
 
-def compile_kernel(
-    function: Any, parameters: Sequence[tuple[str, int | None]], cache: bool
-) -> Callable[..., int]:
+def compile_kernel(function: Any, parameters: Sequence[tuple[str, int | None]], cache: bool) -> Callable[..., int]:
     scalars = [numba.from_dtype(np.dtype(name)) for name, _ in parameters]
     signature = tuple(
         scalar if rank is None else types.Array(scalar, rank, "A", readonly=True, aligned=False)
         for scalar, (_, rank) in zip(scalars, parameters)
     )
-    compiled: Callable[..., int] = numba.njit(signature, cache=cache, error_model="numpy", nogil=True)(
-        function
-    )
+    compiled: Callable[..., int] = numba.njit(signature, cache=cache, error_model="numpy", nogil=True)(function)
     return compiled

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import math
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from typing import Any
 class Expr:
     """Equal keys mean equal values, as long as no variable is reassigned and no memory is read."""
 
-    key: Hashable
+    key: object
     node: ast.expr = field(compare=False)
     number: Any = field(default=None, compare=False)
 
@@ -114,11 +114,7 @@ ZERO, ONE, TRUE, FALSE = expr(0), expr(1), expr(True), expr(False)
 
 def _folded(kind: type, a: Expr, b: Expr) -> Expr | None:
     foldable = kind in _FOLDED and type(a.number) is type(b.number) is int
-    return (
-        expr(_FOLDED[kind](a.number, b.number))
-        if foldable and (b.number or kind is not ast.FloorDiv)
-        else None
-    )
+    return expr(_FOLDED[kind](a.number, b.number)) if foldable and (b.number or kind is not ast.FloorDiv) else None
 
 
 def binary(kind: type[ast.operator], left: Operand, right: Operand) -> Expr:
@@ -150,13 +146,9 @@ def select(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
 
 def least(a: Operand, b: Operand) -> Expr:
     left, right = expr(a), expr(b)
-    return (
-        expr(min(left.number, right.number)) if None not in (left.number, right.number) else call("min", a, b)
-    )
+    return expr(min(left.number, right.number)) if None not in (left.number, right.number) else call("min", a, b)
 
 
 def greatest(a: Operand, b: Operand) -> Expr:
     left, right = expr(a), expr(b)
-    return (
-        expr(max(left.number, right.number)) if None not in (left.number, right.number) else call("max", a, b)
-    )
+    return expr(max(left.number, right.number)) if None not in (left.number, right.number) else call("max", a, b)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -47,7 +47,7 @@ class Writer:
         self.origins: dict[ast.stmt, Location | None] = {}
         self.location: Location | None = None
         self.failures: list[Failure] = []
-        self.known: ChainMap[Hashable, Expr] = ChainMap()
+        self.known: ChainMap[object, Expr] = ChainMap()
 
     def add(self, statement: ast.stmt) -> None:
         self.statements.append(statement)
@@ -61,9 +61,7 @@ class Writer:
         pairs = [(targets, expr(values))] if isinstance(targets, Expr) else list(zip(targets, values))  # type: ignore[arg-type]
         pairs = [(target, value) for target, value in pairs if target != value]
         overwritten = {target.key for target, _ in pairs}
-        if len(pairs) > 1 and any(
-            getattr(n, "id", None) in overwritten for _, v in pairs for n in ast.walk(v.node)
-        ):
+        if len(pairs) > 1 and any(getattr(n, "id", None) in overwritten for _, v in pairs for n in ast.walk(v.node)):
             pairs = [(target, self.evaluate(value)) for target, value in pairs]
         for target, value in pairs:
             self.add(ast.Assign([target.node], value.node))

@@ -82,11 +82,7 @@ class Constants:
         for alias, module in MODULES.items():
             if vars(module).get(name) is value:
                 return attribute(self.module(alias), name)
-        return (
-            attribute(attribute(self.module("np"), "linalg"), name)
-            if vars(np.linalg).get(name) is value
-            else None
-        )
+        return attribute(attribute(self.module("np"), "linalg"), name) if vars(np.linalg).get(name) is value else None
 
     def _bind(self, value: Any) -> str:
         if (
@@ -108,9 +104,7 @@ class Constants:
             hint = str(vars(value).get("__name__", "module")).rpartition(".")[2].strip("_")
         else:
             hint = describe_object(value).rpartition(".")[2]
-        name = self.names.new(
-            hint if len(hint) < 40 and hint.strip("<>").isidentifier() else type(value).__name__
-        )
+        name = self.names.new(hint if len(hint) < 40 and hint.strip("<>").isidentifier() else type(value).__name__)
         home = getattr(value, "__module__", None) if callable(value) else None
         if isinstance(home, str) and home.startswith("stadt.") and vars(sys.modules[home]).get(hint) is value:
             self.imports[home].append(ast.alias(hint, None if name == hint else name))

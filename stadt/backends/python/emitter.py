@@ -110,13 +110,13 @@ class _Emitter:
     def block(self, block: Block, targets: Sequence[Value]) -> list[ast.stmt]:
         kept = [(target, value) for target, value in zip(targets, block.yields) if target is not _STOP]
         stop = next((value for target, value in zip(targets, block.yields) if target is _STOP), None)
-        *first, last = block.operations or (None,)
+        last = block.operations[-1] if block.operations else None
         is_settled = all(
             v not in self.nested and not (v.is_constant or v.is_undefined) and self.variables.shares(t, v)
             for t, v in kept
         )
-        if is_settled and isinstance(last, If) and stop in last.results and self.uses[stop] == 1:  # type: ignore[index]
-            before = self.operations(first)  # type: ignore[arg-type]
+        if is_settled and isinstance(last, If) and stop is not None and stop in last.results and self.uses[stop] == 1:
+            before = self.operations(block.operations[:-1])
             return before + self.located(
                 self.branch(last, [_STOP if r is stop else r for r in last.results]), last.location
             )
@@ -130,9 +130,7 @@ class _Emitter:
         if stop is not None and stop.is_constant:
             return statements + [ast.Break()] * bool(stop.constant)
         return (
-            statements
-            if stop is None
-            else [*statements, ast.If(self.expressions.condition(stop), [ast.Break()], [])]
+            statements if stop is None else [*statements, ast.If(self.expressions.condition(stop), [ast.Break()], [])]
         )
 
     def branch(self, region: If, targets: Sequence[Value]) -> list[ast.stmt]:
@@ -148,25 +146,15 @@ class _Emitter:
         item, *carried = loop.body.parameters
         steps = None if loop.iterable is None else self.expressions.of(loop.iterable)
         before = self.moves(carried, loop.initial)
-        if (
-            steps is not None
-            and before
-            and not loop.iterable.is_constant
-            and self._reads_any(steps, before[0])
-        ):  # type: ignore[union-attr]
+        if steps is not None and before and self._reads_any(steps, before[0]):
             held = Value(name="steps")
             before, steps = [ast.Assign([self.target(held)], steps), *before], self.expressions.of(held)
-        target = self.target(item) if steps and (self.uses[item] or item.name) else ast.Name("_", ast.Store())
+        target = self.target(item) if steps and self.uses[item] else ast.Name("_", ast.Store())
         body = self.block(loop.body, [_STOP, *carried]) or [ast.Pass()]
-        return [
-            *before,
-            ast.For(target, steps, body, []) if steps else ast.While(ast.Constant(True), body, []),
-        ]
+        return [*before, ast.For(target, steps, body, []) if steps else ast.While(ast.Constant(True), body, [])]
 
     def _reads_any(self, expression: ast.expr, assignment: ast.stmt) -> bool:
-        assigned = {
-            n.id for n in ast.walk(assignment) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
-        }
+        assigned = {n.id for n in ast.walk(assignment) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
         return any(isinstance(node, ast.Name) and node.id in assigned for node in ast.walk(expression))
 
     def statement(self, call: Call) -> ast.stmt:
@@ -187,20 +175,16 @@ class _Emitter:
         if function is add_at and is_basic(args[1].type):
             return ast.AugAssign(e.subscript(*args[:2]), ast.Add(), e.of(args[2]))
         if function is add_at and isinstance(args[1].type, types.Array) and args[1].type.dtype.kind in "iu":
-            return ast.Expr(
-                ast.Call(attribute(self.constants.expression(np.add), "at"), [*map(e.of, args)], [])
-            )
+            return ast.Expr(ast.Call(attribute(self.constants.expression(np.add), "at"), [*map(e.of, args)], []))
         if any(function is known for known in _IN_PLACE):
             target = e.of(args[0])
             if not isinstance(target, (ast.Name, ast.Subscript)) or args[0] in self.captured:
                 target = ast.Subscript(target, ast.Constant(...), ast.Load())
-            return ast.AugAssign(target, _IN_PLACE[function](), e.of(args[1]))  # type: ignore[arg-type]
+            return ast.AugAssign(target, _IN_PLACE[function](), e.of(args[1]))
         if not is_used:
             return ast.Expr(e.call(call))
         value = e.call(call)
-        return ast.Assign(
-            [_pack([self.target(r) if self.uses[r] else load("_") for r in call.results])], value
-        )
+        return ast.Assign([_pack([self.target(r) if self.uses[r] else load("_") for r in call.results])], value)
 
 
 def _check_depth(block: Block, loops: int, indents: int) -> None:

@@ -86,9 +86,7 @@ class Expressions:
     def _is_method(self, call: Call) -> bool:
         function = call.function
         cls = (
-            types.class_of(call.positional[0].type)
-            if call.positional and not call.positional[0].is_constant
-            else None
+            types.class_of(call.positional[0].type) if call.positional and not call.positional[0].is_constant else None
         )
         if cls is np.ndarray and any(function is reduction for reduction in _AS_METHODS):
             return True
@@ -147,9 +145,7 @@ class Expressions:
             return ast.Call(self.constants.expression(np.array), [ast.List(items, ast.Load())], [])
         if function is shadows.push:
             return ast.Call(
-                attribute(items[0], "append"),
-                [items[1] if len(items) == 2 else ast.Tuple(items[1:], ast.Load())],
-                [],
+                attribute(items[0], "append"), [items[1] if len(items) == 2 else ast.Tuple(items[1:], ast.Load())], []
             )
         if function in (shadows.pop, shadows.replay):
             return ast.Call(attribute(items[0], "pop" if function is shadows.pop else "copy"), [], [])

@@ -46,9 +46,7 @@ class Variables:
         loops = [op for op in operations if isinstance(op, Loop)]
         items = {loop.body.parameters[0] for loop in loops}
         carried = [pair for loop in loops for pair in zip(loop.body.parameters[1:], loop.results)]
-        pairs = [
-            (a, b) for a, b in pairs if not (b.is_constant or b.is_undefined or b in nested or b in items)
-        ]
+        pairs = [(a, b) for a, b in pairs if not (b.is_constant or b.is_undefined or b in nested or b in items)]
         self.members: dict[Value, list[Value]] = {}
         for a, b in [*pairs, *carried]:
             self._unite(a, b)
