@@ -1,6 +1,10 @@
 """Checks a program's derivatives against finite differences of the plain function."""
 
 import copy
+import importlib.util
+import os
+import subprocess
+import sys
 
 import numpy as np
 
@@ -100,3 +104,22 @@ def program(*args, **options):
 def check_program(function, **overrides):
     args, options = function.sample_arguments
     check(function, *args, **{**options, **overrides})
+
+
+def load_module(folder, text, name="model"):
+    """Import `text`, or bytes, from a file."""
+    path = folder / f"{name}.py"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    spec = importlib.util.spec_from_file_location(name, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def run_python(*arguments, **environment):
+    """A new process, which must succeed. Returns what it printed."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, env=os.environ | environment
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,177 @@
+"""Where Numba differs from Python and NumPy, kernels must not."""
+
+import math
+import traceback
+import tracemalloc
+
+import numpy as np
+import pytest
+from checking import normal
+
+import stadt
+
+BACKENDS = pytest.mark.parametrize("backend", ["numpy", "native"])
+
+
+def is_native(function, *args, **options):
+    return "def kernel" in stadt.source(function, *args, stage="native", **options)
+
+
+def recurrence(x, reach):
+    h = np.zeros(len(x))
+    for t in range(1, len(x)):
+        h[t] = 0.5 * h[t - reach] + x[t] * x[t]
+    return h[-1]
+
+
+def test_auto_compiles_loops_and_leaves_the_rest():
+    assert is_native(recurrence, np.ones(3), 1)
+    assert not is_native(lambda x: np.sum(x[1:] * x[:-1]), np.ones(3))
+    assert is_native(lambda x: np.sum(x[1:] * x[:-1]), np.ones(3), backend="native")
+
+
+def test_a_print_costs_only_its_own_loop(capsys):
+    def chatty(x):
+        total = 0.0
+        for round_ in range(2):
+            for v in x:
+                total = np.sin(total + v)
+            print(round_)
+        return total
+
+    assert is_native(chatty, np.ones(3))
+    np.testing.assert_allclose(stadt.grad(chatty)(normal(3)), stadt.grad(chatty, backend="numpy")(normal(3)))
+    assert capsys.readouterr().out.split() == ["0", "1", "0", "1"]
+
+
+@BACKENDS
+@pytest.mark.parametrize("reach", [-1, 7])
+def test_an_index_out_of_range_raises_at_the_users_line(backend, reach):
+    with pytest.raises(IndexError, match="out of bounds for axis 0 with size 5") as caught:
+        stadt.grad(recurrence, backend=backend)(np.ones(5), reach)
+    assert any("h[t - reach]" in frame.line for frame in traceback.extract_tb(caught.tb))
+
+
+@BACKENDS
+def test_memory_is_linear_in_the_number_of_element_writes(backend):
+    gradient = stadt.grad(recurrence, backend=backend)
+    gradient(np.ones(4), 1)
+    x = np.ones(30_000)
+    tracemalloc.start()
+    result = gradient(x, 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10 * x.nbytes
+    np.testing.assert_allclose(result[-3:], [0.5, 1.0, 2.0])
+
+
+def divides(x, n):
+    for k in range(n):
+        x = x / (k - 2)
+    return x
+
+
+def roots(x, n):
+    for _ in range(n):
+        x = math.sqrt(x) - 1.0
+    return x
+
+
+def grows(x, n):
+    for _ in range(n):
+        x = math.exp(x)
+    return x
+
+
+def mismatches(x, n):
+    a = np.ones(n) * x
+    for k in range(1, n):
+        a[:3] += a[:k]
+    return a[0]
+
+
+@BACKENDS
+@pytest.mark.parametrize(
+    ("function", "error"),
+    [(divides, ZeroDivisionError), (roots, ValueError), (grows, OverflowError), (mismatches, ValueError)],
+)
+def test_python_errors_come_out_as_themselves(backend, function, error):
+    assert is_native(function, 2.0, 5)
+    with pytest.raises(error):
+        stadt.grad(function, backend=backend)(2.0, 5)
+
+
+def test_an_integer_that_would_wrap_is_refused():
+    def f(x, big):
+        for k in range(big, big + 20):
+            x = x + k * k * 1e-30 * x
+        return x
+
+    with pytest.raises(stadt.StadtError, match=r'test_native\.py:\d+(.|\n)*backend="numpy"'):
+        stadt.grad(f)(1.0, 10**10)
+
+
+def test_a_read_only_array_is_not_written():
+    def f(x, work):
+        for k in range(len(work)):
+            work[k] = k
+        return x
+
+    work = np.broadcast_to(0.0, 20)
+    with pytest.raises(ValueError, match="read-only"):
+        stadt.grad(f)(1.0, work)
+    assert not work.any()
+
+
+def test_float32_stays_float32():
+    def f(x):
+        total = 0.0
+        for _ in range(20):
+            x = x * 0.9 + 1e-9
+            total += np.sum(x)
+        return total
+
+    x = np.float32([1.0, 2.0])
+    value, gradient = stadt.value_and_grad(f)(x)
+    assert is_native(f, x)
+    assert (type(value), gradient.dtype) == (np.float32, np.float32)
+    assert value == pytest.approx(f(x), rel=1e-6)
+
+
+@pytest.mark.parametrize(("count", "cls"), [(0, int), (3, float)])
+def test_a_result_has_the_class_that_python_gives_it(count, cls):
+    def f(x, count):
+        total = 0
+        for _ in range(count):
+            total += x
+        return total
+
+    assert type(stadt.value_and_grad(f)(1.5, count)[0]) is cls
+
+
+def test_strided_and_reversed_arguments():
+    x = normal(40)[::-3]
+    np.testing.assert_allclose(stadt.grad(recurrence)(x, 1), stadt.grad(recurrence, backend="numpy")(x, 1))
+
+
+def test_a_native_pullback_can_run_again():
+    def simulate(x):
+        u = x.copy()
+        for _ in range(20):
+            following = u.copy()
+            following[1:] += 0.1 * u[:-1] * u[1:]
+            u = following
+        return u
+
+    x = 0.3 * normal(5)
+    _, pullback = stadt.vjp(simulate, x, wrt=0)
+    _, reference = stadt.vjp(simulate, x, wrt=0, backend="numpy")
+    x[:] = 0.0
+    for seed in range(2):
+        np.testing.assert_allclose(pullback(normal(5, seed=seed)), reference(normal(5, seed=seed)))
+
+
+def test_second_order_through_a_native_gradient():
+    x, direction = normal(6), normal(6, seed=1)
+    _, product = stadt.jvp(lambda x: stadt.grad(recurrence)(x, 1), (x,), (direction,))
+    np.testing.assert_allclose(product, stadt.grad(recurrence)(direction, 1))

@@ -1,0 +1,113 @@
+"""What cannot be differentiated is refused at its line, and only if a derivative is at stake."""
+
+import pickle
+import struct
+import traceback
+import types
+
+import numpy as np
+import pytest
+
+import stadt
+
+
+def through_bytes(x):
+    return struct.unpack("d", struct.pack("d", x[0]))[0]
+
+
+def through_eval(x):
+    return eval("x[0]")
+
+
+def through_objects(x):
+    return x.astype(object).sum()
+
+
+def through_a_view(x):
+    return x.view(np.int64)[0] * x[0]
+
+
+def behind_a_handler(x):
+    try:
+        return pickle.loads(pickle.dumps(x))[0]
+    except Exception:
+        return 0.0
+
+
+@pytest.mark.parametrize("function", [through_bytes, through_eval, through_objects, through_a_view, behind_a_handler])
+def test_a_refusal_names_the_line(function):
+    with pytest.raises(stadt.StadtError, match=r"test_refusals\.py:\d+: .*\n    return "):
+        stadt.grad(function)(np.ones(2))
+
+
+def test_a_refusal_names_the_callers():
+    def outer(x):
+        return 2 * through_bytes(x)
+
+    with pytest.raises(stadt.StadtError, match=r"called from .*test_refusals\.py:\d+, in outer"):
+        stadt.grad(outer)(np.ones(2))
+
+
+def test_a_refusal_fires_only_if_reached():
+    assert stadt.grad(lambda x: x[0] ** 2 if x[0] > 0 else through_eval(x))(np.ones(1)) == 2.0
+
+
+def test_foreign_code_may_run_on_plain_data():
+    def f(x, data):
+        kept = [x * 2]
+        work = np.ones(2)
+        scale = through_bytes(data * 3) + through_eval(data) + through_bytes(work + 1)
+        work *= x
+        return scale * (kept.pop() + work[0])
+
+    assert stadt.grad(f)(1.0, np.ones(2)) == 18.0
+    assert stadt.grad(f, pipeline="O0")(1.0, np.ones(2)) == 18.0
+
+
+def test_writing_to_shared_memory_is_refused_and_undone():
+    def f(x, other):
+        other += 1.0
+        return np.sum(x * x)
+
+    x = np.ones(3)
+    with pytest.raises(stadt.StadtError, match="shares"):
+        stadt.grad(f)(x, x[1:])
+    np.testing.assert_array_equal(x, 1.0)
+
+
+def test_changing_an_object_that_appears_twice_is_refused():
+    def read(pair):
+        return pair[0].level * pair[1].level ** 2
+
+    def change(pair):
+        pair[0].level *= 2
+        return read(pair)
+
+    shared = types.SimpleNamespace(level=3.0)
+    assert [part.level for part in stadt.grad(read)([shared, shared])] == [9.0, 18.0]
+    with pytest.raises(stadt.StadtError, match="appears twice"):
+        stadt.grad(change)([shared, shared])
+
+
+@pytest.mark.parametrize("result", [lambda x: x, lambda x: (x[0], x[1]), lambda x: x[0] * 1j, lambda x: None])
+def test_a_gradient_needs_a_real_scalar(result):
+    with pytest.raises(stadt.StadtError, match=r"test_refusals\.py:\d+: .*real scalar"):
+        stadt.grad(result)(np.ones(2))
+
+
+@pytest.mark.parametrize("argument", ["text", None, True, np.ones(2, bool), np.ma.ones(2)])
+def test_an_argument_with_no_derivative(argument):
+    with pytest.raises(stadt.StadtError, match=r"test_refusals\.py:\d+"):
+        stadt.grad(lambda x: 1.0)(argument)
+
+
+@pytest.mark.parametrize("pipeline", ["O0", "O2"])
+def test_the_users_exception_comes_out_as_itself(pipeline):
+    def inner(x):
+        if x > 0:
+            raise KeyError(f"too large: {x:.1f}")
+        return x
+
+    with pytest.raises(KeyError, match=r"too large: 2\.0") as caught:
+        stadt.grad(lambda x: inner(x * 2), pipeline=pipeline)(1.0)
+    assert any(f.filename == __file__ and "raise KeyError" in f.line for f in traceback.extract_tb(caught.tb))

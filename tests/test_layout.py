@@ -1,0 +1,36 @@
+"""A package imports only from those before it, and gast and astor each stay in one place."""
+
+import ast
+from pathlib import Path
+
+import stadt
+
+ROOT = Path(stadt.__file__).parent
+ORDER = (
+    "errors runtime ir frontend rules analysis specialise autodiff passes backends driver api _decorator cli".split()
+)
+
+
+def imports():
+    for path in ROOT.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from ((path.relative_to(ROOT), alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((path.relative_to(ROOT), f"{node.module}.{alias.name}") for alias in node.names)
+
+
+def test_layers():
+    upward = []
+    for path, module in imports():
+        layer, target = path.parts[0].removesuffix(".py"), [*module.split("."), ""]
+        if target[0] == "stadt" and target[1] in ORDER and not layer.startswith("__"):
+            is_ir_in_rules = (layer, target[1]) == ("rules", "ir")
+            upward += [(path, module)] if ORDER.index(target[1]) > ORDER.index(layer) or is_ir_in_rules else []
+    assert not upward
+
+
+def test_gast_and_astor_are_confined():
+    users = {name: {path for path, module in imports() if module.split(".")[0] == name} for name in ("gast", "astor")}
+    assert {path.parts[0] for path in users["gast"]} == {"frontend"}
+    assert users["astor"] == {Path("backends/printing.py")}
