@@ -24,7 +24,7 @@ from stadt.ir.pruning import prune
 from stadt.ir.traverse import blocks_of, free_values, operands_of, walk
 from stadt.ir.types import INT, Array, Instance, Scalar
 from stadt.rules.indexing import add_at
-from stadt.rules.kinds import Elementwise, General, Linear, Write
+from stadt.rules.kinds import Elementwise, General, Linear, Shape, Write
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.shadows import accumulate, add_into, if_used, require_real_scalar, reversed_range, take
 from stadt.specialise.builder import Scope
@@ -145,7 +145,7 @@ class _Reverse(Primal):
         if isinstance(rule, Linear):
             parts, has_holes = (
                 self.rule(rule.transposes, [g, *read.positional], read.named),
-                term.has_holes and not rule.mixes,
+                (term.has_holes or rule.shape is Shape.RANK) and not rule.mixes,
             )
         elif isinstance(rule, General):
             parts, has_holes = (self.rule(rule.pullback, [g, read.result, *read.positional], read.named), rule.selects)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import types
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -20,9 +21,10 @@ from stadt.errors import StadtError
 from stadt.ir import types as ir_types
 from stadt.ir.nodes import Value
 from stadt.ir.printer import describe_object
-from stadt.rules import references
+from stadt.rules import questions, references
 from stadt.rules.iteration import LAZY
 from stadt.rules.kinds import Constant, Static, can_have_rule
+from stadt.rules.objects import BINARY_METHODS, SPECIAL_METHODS
 from stadt.runtime.generators import Generator
 from stadt.runtime.ledger import Ledger, Target, no_pullback
 from stadt.runtime.origins import is_library
@@ -79,6 +81,8 @@ def _through_class(names: tuple[str, ...]) -> Target:
 
 def _needs_no_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
     if not can_have_rule(function):
+        return False
+    if function in questions.METHODS and any(questions.answers_in_python(type(value), function) for value in args):
         return False
     if function in references.OBSERVERS or function in references.LOOKUPS or function in references.NEVER_RETURN:
         return True
@@ -177,6 +181,13 @@ class Dispatcher:
             return target
         if not callable(function) or not reaches_active(ledger, values):
             return _untouched(names, self.reverse)
+        if (
+            can_have_rule(function)
+            and (function in BINARY_METHODS or function in SPECIAL_METHODS)
+            and function is not operator.setitem
+            and function is not operator.delitem
+        ):
+            function(*args, **keywords)  # if Python rejects these operands, that is the error to give
         raise StadtError(*target.args)
 
     def _find(self, key: Hashable, values: tuple[Any, ...], ledger: Ledger) -> Target | StadtError | None:

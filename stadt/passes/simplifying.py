@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,7 @@ class _Simplifier:
         if not isinstance(rules.primitive_for(call.function), Elementwise) or not any(spreads):
             return None
         narrow = [found.arguments[0] if found else value for found, value in zip(spreads, call.arguments)]
-        result = self._apply(call.function, narrow)
+        result = self.s.apply(call.function, *narrow)
         if not types.is_numeric(result.type) or not isinstance(call.result.type, Array):
             return None
         if _can_stand_for(result, call.result):
@@ -95,12 +96,6 @@ class _Simplifier:
         return self.s.emit(
             spread, [result, covering.arguments[1], constant(call.result.type.dtype)], Effect.PURE, call.result.type
         )
-
-    def _apply(self, function: Any, arguments: list[Value]) -> Value:
-        result = self.s.apply(function, *arguments)
-        call = self.s.definitions.get(result)
-        simpler = self._identity(call) if call else None
-        return simpler if simpler is not None and _can_stand_for(simpler, result) else result
 
     def __call__(self, operation: Operation) -> list[Operation]:
         if not isinstance(operation, Call):
@@ -125,18 +120,13 @@ class _Simplifier:
         is_new = any(new in made.results for made in scope.operations)
         if not is_new and (self.aliases.has_identity(old) or self.aliases.may_change(new)):
             return [operation]
-        if is_new:  # the old value stays, so that what is known about its memory still holds
-            last = scope.operations.pop()
-            assert isinstance(last, Call)
-            if last.result is not new:
-                return [operation]
-            scope.operations.append(
-                Call((old,), last.callee, last.arguments, last.keywords, last.effect, last.location)
-            )
-            s.definitions[old] = scope.operations[-1]  # type: ignore[assignment]
-        else:
+        if not is_new:
             self.renamed[old] = new
-        return scope.operations
+            return scope.operations
+        last = scope.operations.pop()
+        assert isinstance(last, Call)
+        # The old value stays, so that what is known about its memory still holds.
+        return [*scope.operations, *self(replace(last, results=(old,)))] if last.result is new else [operation]
 
 
 def simplify(function: Function) -> Function:

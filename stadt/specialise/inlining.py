@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
+import itertools
 import operator
 import types as python_types
 from collections.abc import Callable, Sequence
@@ -114,6 +116,14 @@ def _is_worth_inlining(s: Specialiser, code: python_types.CodeType, values: Sequ
     return not recursive and not any(isinstance(value.type, types.Unknown) for value in values)
 
 
+def _may_decline(code: python_types.CodeType) -> bool:
+    """Whether a rule has `return NotImplemented`, which must be seen while compiling."""
+    if "NotImplemented" not in code.co_names:
+        return False
+    steps = itertools.pairwise(dis.get_instructions(code))
+    return any(load.argval == "NotImplemented" and then.opname == "RETURN_VALUE" for load, then in steps)
+
+
 def inline(
     s: Specialiser,
     function: Value,
@@ -133,7 +143,7 @@ def inline(
     if values is None:
         return None if is_rule else s.emit(function, args, Effect.MOVE, keywords=keywords)  # Python raises TypeError
     runs_no_user_code = is_rule and (
-        "NotImplemented" in code.co_names or all(types.is_numeric(v.type) or types.is_inert(v.type) for v in inputs)
+        _may_decline(code) or all(types.is_numeric(v.type) or types.is_inert(v.type) for v in inputs)
     )
     trap = None if runs_no_user_code else s.trap
     lowered = lower(code, callee.variables, trapped=trap is not None)

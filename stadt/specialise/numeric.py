@@ -154,14 +154,14 @@ def _is_numpy_float(type_: Type) -> bool:
 
 def _emit(
     s: Specialiser, function: Any, how: Shape, effect: Effect, args: list[Value], named: Keywords, position: int | None
-) -> Value | None:
+) -> Value:
     values = [*args, *named.values()]
     given = None if position is None else (position, _given_shape(s, values[position]))
     type_ = inference.result_type(function, how, [value.type for value in values], tuple(named), given)
     if function is not fresh and not isinstance(type_, Array) and (folded := s.fold(function, args, named)):
         return folded
     if types.class_of(type_) is np.ndarray and not isinstance(type_, Array):
-        return None  # an array of objects or strings, which would hide its numbers
+        return s.generic(constant(function), args, named)  # objects or strings would hide the numbers
     if function is operator.pow and type_ == types.INT and not args[1].is_constant:
         type_ = types.scalar(int, float)  # a negative exponent makes a float
     if isinstance(type_, Scalar) or not (args and isinstance(args[0].type, Array)):
@@ -284,6 +284,8 @@ def resolve(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keyw
         if function in AUGMENTED and len(args) == 2 and types.is_numeric(args[0].type):
             return _augmented(s, function, *args)
         return None
+    if any(value.holds(object) for value in (*args, *keywords.values())):
+        return s.generic(constant(function), args, keywords)
     if "out" in keywords or (isinstance(function, np.ufunc) and function.nout == 1 and len(args) == function.nin + 1):
         return _with_output(s, function, args, keywords)
     if function is operator.getitem:

@@ -17,7 +17,7 @@ from stadt.errors import Location, StadtError
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Loop, Value, constant
 from stadt.ir.types import NEVER, UNKNOWN, Const, Instance, Record, Type, Unknown
-from stadt.rules import objects, references
+from stadt.rules import objects, questions, references
 from stadt.rules.iteration import LAZY
 from stadt.rules.kinds import can_have_rule
 from stadt.runtime import language, traps
@@ -131,7 +131,7 @@ class Specialiser(Builder):
             return self.generic(callee, args, keywords)
         return self.resolve(callee, args, keywords) or self.generic(callee, args, keywords)
 
-    def generic(self, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
+    def generic(self, callee: Value, args: Sequence[Value], keywords: Keywords, type_: Type = UNKNOWN) -> Value:
         """A call that is left to run time."""
         values = [*args, *keywords.values()]
         self.is_stuck |= self.must_resolve and not any(isinstance(v.type, Unknown) for v in (callee, *values))
@@ -142,7 +142,7 @@ class Specialiser(Builder):
             for v in values
         )
         self.heap_is_clean &= callee.is_constant and _is_foreign(callee.constant) and sees_only_numbers
-        return self.emit(callee, args, Effect.UNKNOWN, UNKNOWN, keywords)
+        return self.emit(callee, args, Effect.UNKNOWN, type_, keywords)
 
     def move(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value:
         cls = references.class_of_moved(function, [types.class_of(value.type) for value in args])
@@ -220,6 +220,8 @@ class Specialiser(Builder):
                 and name.is_constant
                 and references.is_plain_attribute(subject, name.constant, function is setattr)
             )
+        if function in (min, max) and self._may_ask_python(function, args):
+            return False
         return references.moves_only(function, classes, list(keywords))
 
     def _reference(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
@@ -234,11 +236,26 @@ class Specialiser(Builder):
                 if cls in (int, bool)
                 else Instance(cls)
             )
+            if function in questions.METHODS and self._may_ask_python(function, args):
+                return self._question(function, args, type_)
             unchanging = function in (len, language.join_text, format) and all(types.is_inert(v.type) for v in args)
             return self.emit(function, args, Effect.PURE if unchanging else Effect.OBSERVE, type_, keywords)
         if function in references.LOOKUPS:
             return self.emit(function, args, Effect.LOOKUP, UNKNOWN, keywords)
         return self.move(function, args, keywords) if self._moves(function, args, keywords) else None
+
+    def _may_ask_python(self, function: Any, args: Sequence[Value]) -> bool:
+        asked = args[-1:] if function is language.is_in else args
+        classes = [types.class_of(value.type) for value in asked if not types.is_numeric(value.type)]
+        return any(questions.answers_in_python(cls, function) if cls else not self.trusted for cls in classes)
+
+    def _question(self, function: Any, args: Sequence[Value], type_: Type) -> Value | None:
+        if not self.must_resolve:
+            return self.generic(constant(function), args, {}, type_)
+        if function in questions.ANSWERS:
+            return self.inline_rule(questions.ANSWERS[function], args, {})
+        names = map(constant, questions.COMPARISONS[function][:2])
+        return self.inline_rule(questions.compare, [*names, *args], {})
 
     def _attempt(self, args: Sequence[Value], keywords: Keywords) -> Value:
         """Under `try` only names of code are resolved, since they cannot fail."""

@@ -7,6 +7,7 @@ have given on entry, so it is done there, once, and out of every loop.
 from __future__ import annotations
 
 import dis
+import functools
 import sys
 import types
 from collections.abc import Iterator
@@ -92,12 +93,17 @@ def _functions_in(variables: dict[str, Any]) -> Iterator[Any]:
                 member = getattr(member, "__wrapped__", None)
 
 
+@functools.lru_cache(maxsize=4096)
+def _rebound_by(root: types.CodeType) -> frozenset[str]:
+    changes = {dis.opmap["STORE_GLOBAL"], dis.opmap["DELETE_GLOBAL"]}
+    codes = (code for code in (root, *nested_codes(root)) if not changes.isdisjoint(code.co_code[::2]))
+    return frozenset(step.argval for code in codes for step in dis.get_instructions(code) if step.opcode in changes)
+
+
 def is_rebound(variables: dict[str, Any], name: str, running: list[types.CodeType]) -> bool:
     """Whether some function of a module assigns to this global."""
     roots = [*running, *(f.__code__ for f in _functions_in(variables) if f.__globals__ is variables)]
-    codes = (code for root in roots for code in (root, *nested_codes(root)) if name in code.co_names)
-    changes = ("STORE_GLOBAL", "DELETE_GLOBAL")
-    return any(step.opname in changes and step.argval == name for code in codes for step in dis.get_instructions(code))
+    return any(name in _rebound_by(root) for root in roots)
 
 
 @dataclass(frozen=True)

@@ -156,6 +156,30 @@ def queues_and_default_dicts(x):
     return totals[0] * totals.pop(1) * sorted(x, key=abs)[0]
 
 
+class Cost:
+    def __init__(self, level):
+        self.level = level
+
+    @functools.cached_property
+    def square(self):
+        return self.level**2
+
+    def __lt__(self, other):
+        return self.square < other.square
+
+    def __le__(self, bound):
+        return self.level - bound
+
+    def __bool__(self):
+        return bool(self.square)
+
+
+@program(X)
+def comparisons_that_compute(x):
+    tested = Cost(x[2])
+    return min(Cost(x[0]), Cost(9.0)).square * (Cost(x[1]) <= 1.0) + (tested.square if tested else 0.0)
+
+
 @program(X)
 def class_defined_inside(x):
     class Filter:

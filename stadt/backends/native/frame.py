@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from stadt.analysis.aliases import Aliases
 from stadt.backends.native import arrays
 from stadt.backends.native.arrays import Computed, Steps, Stored, Tensor
 from stadt.backends.native.scalars import Dtype, dtype_of
-from stadt.backends.native.terms import FALSE, Expr, call, expr, greatest, variable
+from stadt.backends.native.terms import Expr, call, expr, variable
 from stadt.backends.native.writer import INTEGER, Writer
 from stadt.ir import types
 from stadt.ir.nodes import Operation, Value
@@ -100,7 +102,6 @@ class Frame:
         size = writer.let(arrays.size_of(shape) * dtype.itemsize)
         if group in self.context.stacked:
             address = writer.evaluate(call("allocate", MEMORY, size))
-            writer.fail_if(address.equals(0), MemoryError)
         else:
             holders = [self.values[held].owner for held in self.carried if self.aliases.group(held) is group]
             address = self._reused(size, holders)
@@ -109,20 +110,12 @@ class Frame:
     def _reused(self, size: Expr, holders: list[Expr]) -> Expr:
         """One buffer more than there are carried arrays is enough: they take turns."""
         writer = self.writer
-        buffers = [(writer.persistent("buffer"), writer.persistent("room")) for _ in range(len(holders) + 1)]
-        address, room = buffers[0]
-        for other in buffers[1:]:
-            is_held = FALSE
-            for holder in holders:
-                is_held |= address.equals(holder)
-            with writer.when(is_held):
-                writer.assign([address, room, *other], [*other, address, room])
-        with writer.when(room < greatest(size, 1)):
-            writer.assign(room, greatest(size + 8, room * 2))
-            writer.assign(address, call("allocate", SCRATCH, room))
-            writer.fail_if(address.equals(0), MemoryError)
-        writer.assign(writer.slot(writer.evaluate(address), -1, INTEGER), size)
-        return writer.evaluate(address)
+        buffer = writer.buffer()
+        for _ in holders:
+            current = writer.evaluate(writer.slot(buffer, 0, INTEGER))
+            is_held = reduce(operator.or_, (current.equals(holder) for holder in holders))
+            writer.do(call("swap_if", is_held, buffer, writer.buffer()))
+        return writer.evaluate(call("reuse", SCRATCH, buffer, size))
 
     def new_array(self, value: Value, shape: tuple[Expr, ...]) -> Stored:
         self.values[value] = result = self.allocate(dtype_of(value.type), shape, types.shape_of(value.type), value)

@@ -83,7 +83,7 @@ class Kernel:
 
     @functools.cached_property
     def _report_class(self) -> Any:
-        return ctypes.c_int64 * max([len(self.source.codes), *(len(f.codes) for f in self.source.failures), 1])
+        return ctypes.c_int64 * (self.source.first_result + len(self.source.codes))
 
     def __call__(self, memory: Arena | None, *args: Any) -> Any:
         numbers: list[Any] = []
@@ -98,7 +98,7 @@ class Kernel:
         status = self._compiled(ctypes.addressof(report), scratch.address, memory.address if memory else 0, *numbers)
         if status:
             raise self._failure(status, report)
-        parts = iter(struct.unpack_from(self.source.codes, report))
+        parts = iter(struct.unpack_from(self.source.codes, report, 8 * self.source.first_result))
         for value, given in zip(self.inputs, args):
             if is_stack(value):
                 given[0] = next(parts)

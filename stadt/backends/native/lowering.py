@@ -33,7 +33,8 @@ class KernelSource:
     text: str
     signature: tuple[tuple[str, int | None], ...]  # each parameter's dtype and, for an array, its rank
     failures: tuple[Failure, ...]
-    codes: str  # of the report, for `struct`
+    first_result: int  # the slot of the report where the results begin
+    codes: str  # of the results, for `struct`
 
 
 def is_stack(value: Value) -> bool:
@@ -47,6 +48,8 @@ def _misaligned() -> BaseException:
 
 
 class _Lowering(Frame):
+    uneven = FALSE  # whether any input has strides that are not whole elements
+
     def class_index(self, value: Value, merged: types.Type) -> Expr:
         """Which of the classes of `merged` this value has. Arithmetic on a mixture counts as its widest."""
         wanted = classes_of(merged)
@@ -107,7 +110,6 @@ class _Lowering(Frame):
         for value in values:
             numbers += zip(to_parts(self.concrete(value), value.type, value.type), part_dtypes(value.type))
         record = writer.evaluate(call("allocate", MEMORY, 8 * len(numbers) - 8), "record")
-        writer.fail_if(record.equals(0), MemoryError)
         for position, (number, dtype) in enumerate(numbers, -1):  # the link goes where an array's size would
             writer.assign(writer.slot(record, position, dtype), converted(number, dtype, storage(dtype)))
         writer.assign(top, record)
@@ -201,7 +203,7 @@ class _Lowering(Frame):
             )
             strides.append(writer.let(in_bytes // dtype.itemsize, "stride"))
             uneven |= binary(ast.Mod, in_bytes, dtype.itemsize).differs(0)
-        writer.fail_if(uneven, _misaligned)
+        self.uneven |= uneven
         data = writer.evaluate(pointer_to(call("address_of", array), dtype), value.name)
         self.values[value] = Stored(dtype, tuple(shape), static, data, ZERO, tuple(strides), expr(-number), writable)
         return [(array, (dtype.name, len(static))), (writable, ("bool", None))]
@@ -215,17 +217,18 @@ def lower_kernel(
     writer.location = run[0].location
     parameters = [(variable, ("int64", None)) for variable in (REPORT, SCRATCH, MEMORY)]
     parameters += [parameter for k, value in enumerate(inputs, 1) for parameter in lowering.receive(value, k)]  # type: ignore[misc]
+    writer.fail_if(lowering.uneven, _misaligned)
     lowering.run(run)
     reported = [(lowering.values[value], INTEGER) for value in inputs if is_stack(value)]
     for value in outputs:
         reported += zip(lowering.parts(value, value.type), [*part_dtypes(value.type), INTEGER])
-    for position, (number, dtype) in enumerate(reported):
+    for position, (number, dtype) in enumerate(reported, writer.slots):
         writer.assign(writer.slot(REPORT, position, dtype), converted(number, dtype, storage(dtype)))
     *imports, definition = ast.parse(_HEADER).body
     imports.append(ast.ImportFrom(f"{__package__}.support", [*map(ast.alias, SUPPORT)], 0))
     assert isinstance(definition, ast.FunctionDef)
     definition.args.args = [ast.arg(str(variable.key)) for variable, _ in parameters]
-    definition.body = [*writer.preamble, *writer.statements, ast.Return(ZERO.node)]
+    definition.body = [*writer.statements, ast.Return(ZERO.node)]
     text, _ = to_source([*imports, definition], writer.origins)
     codes = "".join("d" if dtype.kind == "f" else "q" for _, dtype in reported)
-    return KernelSource(text, tuple(kind for _, kind in parameters), tuple(writer.failures), codes)
+    return KernelSource(text, tuple(kind for _, kind in parameters), tuple(writer.failures), writer.slots, codes)

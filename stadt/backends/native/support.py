@@ -57,8 +57,23 @@ def add_in_any_order(typing: Any, total: Any, term: Any) -> Any:
     return signature, lambda context, builder, signature, args: builder.fadd(*args, flags=["reassoc"])
 
 
-@numba.njit("boolean(int64, int64)", error_model="numpy")  # type: ignore[untyped-decorator]
-def _move_to_next_chunk(arena: int, needed: int) -> bool:
+@intrinsic  # type: ignore[untyped-decorator]
+def return_if(typing: Any, condition: Any, status: Any, report: Any, first: Any, second: Any) -> Any:
+    """Report two numbers and leave the kernel. Numba's passes are slow on branches, and do not see this one."""
+    numbers = [types.float64 if isinstance(number, types.Float) else types.int64 for number in (first, second)]
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        with builder.if_then(args[0], likely=False):
+            for position, number in enumerate(args[3:]):
+                slot = builder.add(args[2], args[2].type(8 * position))
+                builder.store(number, builder.inttoptr(slot, number.type.as_pointer()))
+            context.call_conv.return_value(builder, args[1])
+
+    return types.none(types.boolean, types.int64, types.int64, *numbers), generate
+
+
+@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[untyped-decorator]
+def _move_to_next_chunk(arena: int, needed: int) -> None:
     state = pointer(arena, np.int64)
     last = pointer(state[CURRENT], np.int64)
     chunk = last[NEXT]
@@ -66,27 +81,45 @@ def _move_to_next_chunk(arena: int, needed: int) -> bool:
         size = max(needed, _SMALLEST_CHUNK, min(2 * last[SIZE], _LARGEST_DOUBLING))
         chunk = _raw_malloc(size + CHUNK_HEADER)
         if chunk == 0:
-            return False
+            raise MemoryError
         header = pointer(chunk, np.int64)
         header[NEXT], header[SIZE] = last[NEXT], size
         last[NEXT] = chunk
     state[CURRENT], state[CURSOR] = chunk, chunk + CHUNK_HEADER
     state[LIMIT] = state[CURSOR] + pointer(chunk, np.int64)[SIZE]
-    return True
 
 
-@numba.njit("int64(int64, int64)", error_model="numpy")  # type: ignore[untyped-decorator]
+@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[untyped-decorator]
 def allocate(arena: int, size: int) -> int:
-    """The address of `size` bytes, which the 8 bytes before it record. It is 0 if memory has run out."""
+    """The address of `size` bytes, which the 8 bytes before it record."""
     state = pointer(arena, np.int64)
     needed = size + 2 * ALIGNMENT
-    if state[CURSOR] + needed > state[LIMIT] and not _move_to_next_chunk(arena, needed):
-        return 0
+    if state[CURSOR] + needed > state[LIMIT]:
+        _move_to_next_chunk(arena, needed)
     spare = ALIGNMENT - 1 if size >= 4 * ALIGNMENT else 7
     address: int = (state[CURSOR] + 8 + spare) & ~spare
     state[CURSOR] = address + size
     pointer(address, np.int64)[-1] = size
     return address
+
+
+@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[untyped-decorator]
+def reuse(arena: int, buffer: int, size: int) -> int:
+    """`allocate`, from the memory that this buffer had before if there is room."""
+    state = pointer(buffer, np.int64)
+    if state[1] <= size:
+        state[1] = max(size + 8, 2 * state[1])
+        state[0] = allocate(arena, state[1])
+    address: int = state[0]
+    pointer(address, np.int64)[-1] = size
+    return address
+
+
+@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[untyped-decorator]
+def swap_if(condition: bool, first: int, second: int) -> None:
+    if condition:
+        a, b = pointer(first, np.int64), pointer(second, np.int64)
+        a[0], a[1], b[0], b[1] = b[0], b[1], a[0], a[1]
 
 
 def versions() -> tuple[str, ...]:
@@ -101,5 +134,7 @@ def compile_kernel(function: Any, parameters: Sequence[tuple[str, int | None]], 
         scalar if rank is None else types.Array(scalar, rank, "A", readonly=True, aligned=False)
         for scalar, (_, rank) in zip(scalars, parameters)
     )
-    compiled: Callable[..., int] = numba.njit(signature, cache=cache, error_model="numpy", nogil=True)(function)
+    compiled: Callable[..., int] = numba.njit(
+        signature, cache=cache, error_model="numpy", nogil=True, no_cfunc_wrapper=True
+    )(function)
     return compiled

@@ -15,7 +15,18 @@ from stadt.backends.native.terms import FALSE, ZERO, Expr, Operand, call, expr, 
 from stadt.backends.python.variables import Names
 from stadt.errors import Location
 
-SUPPORT = ("add_in_any_order", "address_of", "allocate", "outside", "pointer", "select")
+SUPPORT = (
+    "add_in_any_order",
+    "address_of",
+    "allocate",
+    "outside",
+    "pointer",
+    "return_if",
+    "reuse",
+    "select",
+    "swap_if",
+)
+FAILURE_SLOTS = 2
 RESERVED = ("np", "math", "kernel", "report", "scratch", "memory", *SUPPORT)
 REPORT = variable("report")
 FLOAT, INTEGER = np.dtype(np.float64), np.dtype(np.int64)
@@ -42,7 +53,7 @@ def scalar_class(dtype: np.dtype[Any]) -> Expr:
 class Writer:
     def __init__(self) -> None:
         self.names = Names(RESERVED)
-        self.preamble: list[ast.stmt] = []
+        self.slots = FAILURE_SLOTS  # of the report, in use so far
         self.statements: list[ast.stmt] = []
         self.origins: dict[ast.stmt, Location | None] = {}
         self.location: Location | None = None
@@ -79,11 +90,13 @@ class Writer:
             self.known[value.key] = self.evaluate(value, hint)
         return value if value.is_atom else self.known[value.key]
 
-    def persistent(self, hint: str) -> Expr:
-        """An integer variable that starts at zero and keeps its value from one iteration to the next."""
-        result = self.new(hint)
-        self.preamble.append(ast.Assign([result.node], ZERO.node))
-        return result
+    def buffer(self) -> Expr:
+        """The address of two numbers that start at zero and last for the kernel's call: a buffer and its room."""
+        self.slots += 2
+        return REPORT + 8 * (self.slots - 2)
+
+    def do(self, value: Expr) -> None:
+        self.add(ast.Expr(value.node))
 
     @contextmanager
     def block(self) -> Iterator[list[ast.stmt]]:
@@ -91,12 +104,6 @@ class Writer:
         self.statements, self.known = [], known.new_child()
         yield self.statements
         self.statements, self.known = outer, known
-
-    @contextmanager
-    def when(self, condition: Expr) -> Iterator[None]:
-        with self.block() as body:
-            yield
-        self.add(ast.If(condition.node, body, []))
 
     def slot(self, address: Expr, position: int, dtype: np.dtype[Any]) -> Expr:
         """One of the 8-byte numbers at `address`."""
@@ -111,7 +118,5 @@ class Writer:
         self.known[checked] = condition
         codes = "".join("d" if dtype.kind == "f" else "q" for _, dtype in numbers)
         self.failures.append(Failure(explain, codes, self.location))
-        with self.when(condition):
-            for position, (number, dtype) in enumerate(numbers):
-                self.assign(self.slot(REPORT, position, dtype), number)
-            self.add(ast.Return(ast.Constant(len(self.failures))))
+        reported = [*(number for number, _ in numbers), ZERO, ZERO][:FAILURE_SLOTS]
+        self.do(call("return_if", condition, len(self.failures), REPORT, *reported))

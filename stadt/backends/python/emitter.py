@@ -123,7 +123,8 @@ class _Emitter:
         statements = self.operations(block.operations)
         if isinstance(last, Call) and last.results[0].is_undefined:
             return statements
-        if stop is not None and not stop.is_constant and not is_settled:
+        is_safe = stop not in self.nested and not any(stop and self.variables.shares(t, stop) for t, _ in kept)
+        if stop is not None and not stop.is_constant and not is_settled and not is_safe:
             kept.append((Value(name="stop"), stop))  # read before the moves overwrite what it may depend on
             stop = kept[-1][0]
         statements += self.moves([target for target, _ in kept], [value for _, value in kept])

@@ -1,0 +1,80 @@
+"""Questions that only look at a number, but run the user's code when they are asked of an object.
+
+That code may compute and keep an active number, as a cached property does, so it is compiled too.
+"""
+
+from __future__ import annotations
+
+import operator
+from types import FunctionType
+from typing import Any
+
+from stadt.runtime.language import is_in
+
+COMPARISONS: dict[Any, tuple[str, ...]] = {
+    operator.lt: ("__lt__", "__gt__"),
+    operator.le: ("__le__", "__ge__"),
+    operator.gt: ("__gt__", "__lt__"),
+    operator.ge: ("__ge__", "__le__"),
+    operator.eq: ("__eq__", "__eq__"),
+    operator.ne: ("__ne__", "__ne__", "__eq__"),
+}
+METHODS: dict[Any, tuple[str, ...]] = {
+    **COMPARISONS,
+    len: ("__len__",),
+    bool: ("__bool__", "__len__"),
+    operator.not_: ("__bool__", "__len__"),
+    is_in: ("__contains__", "__next__"),
+    min: ("__lt__", "__gt__"),
+    max: ("__lt__", "__gt__"),
+}
+
+
+def python_method(cls: type, name: str) -> FunctionType | None:
+    """Methods that `dataclasses` wrote have no source, and only compare fields."""
+    method = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+    return method if isinstance(method, FunctionType) and method.__code__.co_filename != "<string>" else None
+
+
+def answers_in_python(cls: type, question: Any) -> bool:
+    return any(python_method(cls, name) for name in METHODS[question])
+
+
+def _ask(subject: Any, name: str, other: Any) -> Any:
+    if name == "__ne__" and type(subject).__ne__ is object.__ne__:
+        equal = _ask(subject, "__eq__", other)
+        return equal if equal is NotImplemented else not equal
+    return getattr(type(subject), name)(subject, other)
+
+
+def compare(name: str, reflected: str, a: Any, b: Any) -> Any:
+    subclass_first = type(a) is not type(b) and isinstance(b, type(a))
+    result = _ask(b, reflected, a) if subclass_first else _ask(a, name, b)
+    if result is NotImplemented:
+        result = _ask(a, name, b) if subclass_first else _ask(b, reflected, a)
+    if result is not NotImplemented:
+        return result
+    if name != "__eq__" and name != "__ne__":
+        raise TypeError(f"{type(a).__name__!r} and {type(b).__name__!r} cannot be ordered")
+    return (a is b) == (name == "__eq__")
+
+
+def length(subject: Any) -> int:
+    return int(operator.index(type(subject).__len__(subject)))
+
+
+def truth(subject: Any) -> bool:
+    return bool(type(subject).__bool__(subject)) if hasattr(type(subject), "__bool__") else len(subject) > 0
+
+
+def untruth(subject: Any) -> bool:
+    return not truth(subject)
+
+
+def membership(item: Any, container: Any) -> bool:
+    if hasattr(type(container), "__contains__"):
+        return bool(type(container).__contains__(container, item))
+    return any(member is item or member == item for member in container)
+
+
+ANSWERS: dict[Any, Any] = {len: length, bool: truth, operator.not_: untruth, is_in: membership}
