@@ -145,8 +145,7 @@ def compile_gradient(
     s = Specialiser(settings.for_specialiser(curious))
     typed, parameters = _specialise(function, trees, values, keywords, has_aux, s)
     wrt = parameters[: len(trees.leaves)]
-    transform: Callable[[Function], Function] = lambda optimised: gradient_mode(optimised, wrt)  # noqa: E731
-    stages = compiler.differentiate(typed, transform, settings, outlives=False)
+    stages = compiler.differentiate(typed, lambda optimised: gradient_mode(optimised, wrt), settings, outlives=False)
     stages = compiler.without_unused_parameters(stages, keep=wrt)
     aliases = Aliases(stages.optimised, wrt)
     touched = aliases.escaping | {value for value in stages.optimised.body.yields[1 : 1 + has_aux]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 
 from stadt.errors import Location
@@ -28,11 +29,20 @@ def _is_notation(call: Call) -> bool:
     )
 
 
-def _nest_block(block: Block, uses: Counter[Value], nested: dict[Value, Call]) -> None:
+def _is_harmless(call: Call) -> bool:
+    """Arithmetic that reads no memory and cannot raise may be done anywhere."""
+    on_scalars = all(isinstance(types.widen(value.type), types.Scalar) for value in call.arguments)
+    return on_scalars and any(map(call.callee.holds, (operator.add, operator.sub, operator.mul, operator.neg, float)))
+
+
+def _nest_block(block: Block, uses: Counter[Value], nested: dict[Value, Call], is_outermost: bool = False) -> None:
     """An expression never moves past an effect or to another of the user's lines, so errors stay where they were."""
     # Going backwards, the statement that would hold each value, if it is used here with no effect between.
     holders: dict[Value, Operation] = {}
+    users: dict[Value, Operation] = {}  # the same, whatever lies between
     sizes: Counter[Operation] = Counter()
+    if is_outermost and block.operations:
+        users.update(dict.fromkeys(block.yields, block.operations[-1]))
     for operation in reversed(block.operations):
         holder: Operation | None = None
         if isinstance(operation, Call) and operation.effect.is_droppable:
@@ -40,6 +50,8 @@ def _nest_block(block: Block, uses: Counter[Value], nested: dict[Value, Call]) -
             holder = holders.get(result) if uses[result] == 1 and result.name is None else None
             if holder and (sizes[holder] >= _LARGEST or _line(holder.location) != _line(operation.location)):
                 holder = None
+            if _is_harmless(operation) and uses[result] == 1 and result.name is None and result in users:
+                holder = users[result] if sizes[users[result]] < _LARGEST else None
             if holder or _is_notation(operation):
                 nested[result] = operation
             if holder:
@@ -48,12 +60,13 @@ def _nest_block(block: Block, uses: Counter[Value], nested: dict[Value, Call]) -
                 continue  # it is written many times, so its parts need names
         else:
             holders.clear()
-        holders.update(dict.fromkeys(operands_of(operation), holder or operation))
+        for table in (holders, users):
+            table.update(dict.fromkeys(operands_of(operation), holder or operation))
         for inner in blocks_of(operation):
             _nest_block(inner, uses, nested)
 
 
 def nested_values(function: Function) -> dict[Value, Call]:
     nested: dict[Value, Call] = {}
-    _nest_block(function.body, use_counts(function.body), nested)
+    _nest_block(function.body, use_counts(function.body), nested, is_outermost=True)
     return nested

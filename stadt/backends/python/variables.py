@@ -7,10 +7,11 @@ import keyword
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from stadt.ir.nodes import Block, Call, Function, If, Loop, Operation, Pullback, Value
 from stadt.ir.traverse import free_in, merges, operands_of, walk
+from stadt.runtime.shadows import pop, push, replay
 
 Live = dict[Value, frozenset[Value]]  # the live values of each web of merges
 
@@ -31,6 +32,20 @@ class Names:
             name = f"{stem}_{self.counts[stem]}" if stem else f"t{self.counts[stem]}"
         self.taken.add(name)
         return name
+
+
+def _restored(operations: list[Operation]) -> Iterator[tuple[Value, Value]]:
+    """Values of a finished loop, each with the one that stands for it in the reverse pass and can take its name."""
+    calls = [op for op in operations if isinstance(op, Call)]
+    copies = {call.result: call.arguments[0] for call in calls if call.function is replay}
+    pushed = {call.arguments[0]: call.arguments[1:] for call in calls if call.function is push}
+    for call in (call for call in calls if call.function is pop):
+        yield from zip(pushed.get(copies.get(call.arguments[0], call.arguments[0]), ()), call.results)
+    loops = [op.body for op in operations if isinstance(op, Loop)]
+    items = {body.tag: body.parameters[0] for body in loops}
+    for body in loops:
+        if body.mirrors in items and body.parameters[0].name:
+            yield items[body.mirrors], body.parameters[0]
 
 
 class Variables:
@@ -63,6 +78,9 @@ class Variables:
                 others.isdisjoint(self.conflicts[v]) for v in self._group(a)
             ):
                 self._unite(a, b)
+        for original, again in _restored(operations):
+            if not (original in self.members or again in self.members or original.is_constant):
+                self._unite(original, again)
         self.named: dict[Value, str] = {}
 
     def _group(self, value: Value) -> list[Value]:
