@@ -1,1 +1,13 @@
-"""Linear algebra, contractions and Fourier transforms."""
+"""`numpy.linalg`, `numpy.fft` and the tensor products."""
+
+from stadt.rules.linalg import (  # noqa: F401
+    determinants,
+    eigenvalues,
+    einsum,
+    fourier,
+    norms,
+    singular_values,
+    solving,
+    tensors,
+    triangular_factors,
+)

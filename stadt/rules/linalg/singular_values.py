@@ -1,0 +1,203 @@
+"""The singular value decomposition, pseudoinverses and least squares."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from stadt.rules.elementwise import has_integer_type, with_value
+from stadt.rules.kinds import Array, Products, composite, constant, general, sample
+from stadt.rules.linalg.matrices import COMPLEX, SQUARE, adjoint, hermitian_from, plain
+from stadt.rules.linalg.ties import checked, completed, gaps, nonzero_or_nan, phases, quotient
+from stadt.rules.products import conjugated
+from stadt.rules.reductions import squared_size
+
+SVDResult = type(np.linalg.svd(np.eye(1)))
+
+
+def singular_values(a: Array, u: Array, s: Array, v: Array) -> Array:
+    """`s`, where `a == (u * s) @ adjoint(v)`."""
+    return s.copy()
+
+
+def left_vectors(a: Array, u: Array, s: Array, v: Array) -> Array:
+    """`u`. The right vectors are the left vectors of the adjoint."""
+    return u.copy(order="K")
+
+
+def _stretches(d: Array, u: Array, s: Array, v: Array) -> Array:
+    """A singular value of 0 is a kink, with slope 0 as for `abs`."""
+    return np.real(np.sum(conjugated(u) * (d @ v), -2)) * (s != 0)
+
+
+def _weighted_pairs(g: Array, u: Array, s: Array, v: Array) -> Products:
+    return ((u * (g * (s != 0))[..., None, :]) @ adjoint(v),)
+
+
+def _values_tangent(d: Array, out: Array, a: Array, u: Array, s: Array, v: Array) -> Array:
+    return _stretches(d, left_vectors(a, u, s, v), s, left_vectors(adjoint(a), v, s, u))
+
+
+@general(singular_values, tangent=_values_tangent, samples=())
+def values_pullback(g: Array, out: Array, a: Array, u: Array, s: Array, v: Array) -> Products:
+    return _weighted_pairs(g, left_vectors(a, u, s, v), s, left_vectors(adjoint(a), v, s, u))
+
+
+def _divisors(u: Array, s: Array) -> tuple[Array, Array, Array]:
+    """For the Hermitian and the skew part of a change within the span of `u`, and for the part outside it."""
+    sums = nonzero_or_nan(s[..., None, :] + s[..., None], s)
+    if not np.iscomplexobj(u):
+        sums = np.where(np.eye(s.shape[-1], dtype=bool), np.inf, sums)
+    spans_all = u.shape[-2] == u.shape[-1]
+    return 2 * gaps(s), 2 * sums, np.where(spans_all, np.inf, nonzero_or_nan(s[..., None, :], s))
+
+
+def _vectors_tangent(d: Array, out: Array, a: Array, u: Array, s: Array, v: Array) -> Array:
+    differences, sums, lengths = _divisors(out, singular_values(a, u, s, v))
+    moved = d @ left_vectors(adjoint(a), v, s, u)
+    within = adjoint(out) @ moved
+    turn = quotient(within + adjoint(within), differences) + quotient(within - adjoint(within), sums)
+    return out @ turn + quotient(moved - out @ within, lengths)
+
+
+@general(left_vectors, tangent=_vectors_tangent, samples=())
+def vectors_pullback(g: Array, out: Array, a: Array, u: Array, s: Array, v: Array) -> Products:
+    differences, sums, lengths = _divisors(out, singular_values(a, u, s, v))
+    turn = adjoint(out) @ g
+    even, odd = quotient(turn, checked(differences, g, s)), quotient(turn, checked(sums, g, s))
+    outside = quotient(g - out @ turn, checked(lengths, g, s))
+    moved = out @ (even + adjoint(even) + odd - adjoint(odd)) + outside
+    return (moved @ adjoint(left_vectors(adjoint(a), v, s, u)),)
+
+
+def linked_svd(a: Array, u: Array, s: Array, vh: Array, is_full: bool) -> tuple[Array, Array, Array]:
+    """The factors that LAPACK found for `a`, with derivatives."""
+    v = adjoint(vh)
+    thin_u, thin_v = u[..., : s.shape[-1]], v[..., : s.shape[-1]]
+    left, right = left_vectors(a, thin_u, s, thin_v), left_vectors(adjoint(a), thin_v, s, thin_u)
+    if np.iscomplexobj(a):  # the square factor has a real first row
+        turn = phases(right, 0) if a.shape[-2] >= a.shape[-1] else phases(left, 0)
+        left, right = with_value(left * turn, thin_u), with_value(right * turn, thin_v)
+    if is_full:
+        left, right = completed(left, u), completed(right, v)
+    return left, singular_values(a, thin_u, s, thin_v), adjoint(right).copy()
+
+
+@composite(
+    np.linalg.svd,
+    samples=[
+        sample((2, 4, 2), full_matrices=False),
+        sample((2, 3)),
+        sample(COMPLEX[:2], full_matrices=False),
+        sample(COMPLEX),
+        sample(SQUARE, compute_uv=False, hermitian=True),
+    ],
+)
+def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+    given = np.asarray(a)
+    if has_integer_type(given) or given.ndim < 2:
+        return NotImplemented
+    matrix = hermitian_from(given, True) if hermitian else given
+    if not compute_uv:
+        return np.linalg.svdvals(matrix)
+    u, s, vh = plain(np.linalg.svd, given, full_matrices, True, hermitian)
+    left, values, right = linked_svd(matrix, u, s, vh, full_matrices)
+    return SVDResult(left, values, right)
+
+
+def _svdvals_tangent(d: Array, out: Array, x: Array) -> Array:
+    u, s, vh = np.linalg.svd(x, False)
+    return _stretches(d, u, s, adjoint(vh))
+
+
+@general(np.linalg.svdvals, tangent=_svdvals_tangent, samples=sample((2, 2, 3)))
+def svdvals(g: Array, out: Array, x: Array) -> Products:
+    u, s, vh = np.linalg.svd(x, False)
+    return _weighted_pairs(g, u, s, adjoint(vh))
+
+
+def pseudoinverse(a: Array, p: Array) -> Array:
+    """`p`, with its derivative among the matrices that have the rank of `a`."""
+    return p.copy()
+
+
+def _chain(a: Array, b: Array, c: Array) -> Array:
+    """`a @ b @ c`, where `a` and `c` have one shape, through the smaller of the two square products."""
+    return (a @ b) @ c if a.shape[-2] <= a.shape[-1] else a @ (b @ c)
+
+
+def _pseudoinverse_tangent(d: Array, out: Array, a: Array, p: Array) -> Array:
+    back = adjoint(out)
+    left, right = _chain(out, back, adjoint(d)), _chain(adjoint(d), back, out)
+    return left - _chain(left, a, out) + right - _chain(out, a, right) - _chain(out, d, out)
+
+
+@general(pseudoinverse, tangent=_pseudoinverse_tangent, samples=())
+def pseudoinverse_pullback(g: Array, out: Array, a: Array, p: Array) -> Products:
+    back = adjoint(out)
+    left, right = adjoint(g - _chain(g, a, out)), adjoint(g - _chain(out, a, g))
+    return (_chain(left, out, back) + _chain(back, out, right) - _chain(back, g, back),)
+
+
+def kept_values(a: Array, p: Array) -> Array:
+    """Which singular values of `a` its pseudoinverse `p` inverts."""
+    rank = np.rint(np.sum(a * p.mT, (-2, -1)).real)
+    return np.arange(min(a.shape[-2:])) < rank[..., None]
+
+
+def truncates(a: Array, p: Array) -> bool:
+    """Whether `p` leaves out a singular value that is more than rounding."""
+    kept = kept_values(a, p)
+    if kept.all():
+        return False
+    s = np.linalg.svdvals(a)
+    return bool(np.any(~kept & (s > np.finfo(s.dtype).eps * max(a.shape[-2:]) * s[..., :1])))
+
+
+def pseudoinverse_of_rank(a: Array, rank: Any) -> Array:
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    return (adjoint(vh[:rank]) / s[:rank]) @ adjoint(u[:, :rank])
+
+
+constant(kept_values, truncates, pseudoinverse_of_rank)
+
+
+def linked_pseudoinverse(a: Array, p: Array, has_cutoff: bool) -> Array:
+    if has_cutoff and truncates(a, p):
+        u, s, vh = np.linalg.svd(a, False)
+        inverted = 1 / np.where(kept_values(a, p), s, np.inf)
+        return with_value((adjoint(vh) * inverted[..., None, :]) @ adjoint(u), p)
+    return pseudoinverse(a, p)
+
+
+@composite(np.linalg.pinv, samples=[sample((2, 4, 2)), sample(COMPLEX[:2]), sample(SQUARE, rest=(0.5, True))])
+def pinv(a: Array, rcond: Array = None, hermitian: bool = False, *, rtol: Array = ...) -> Any:
+    given = np.asarray(a)
+    if has_integer_type(given) or given.ndim < 2:
+        return NotImplemented
+    if rtol is ...:
+        p = plain(np.linalg.pinv, given, rcond, hermitian)
+    else:
+        p = plain(np.linalg.pinv, given, rcond, hermitian, rtol=rtol)
+    matrix = hermitian_from(given, True) if hermitian else given
+    return linked_pseudoinverse(matrix, p, rcond is not None or rtol is not ...)
+
+
+def linked_least_squares(a: Array, b: Array, found: Any, has_cutoff: bool) -> tuple[Array, Array, Any, Array]:
+    """What `lstsq` found, with derivatives."""
+    x, residuals, rank, s = found
+    matrix = a.astype(x.dtype) if has_integer_type(a) else a
+    solution = with_value(
+        linked_pseudoinverse(matrix, pseudoinverse_of_rank(matrix, rank), has_cutoff) @ b, x
+    )
+    squares = np.ravel(np.sum(squared_size(b - matrix @ solution), 0))
+    residuals = with_value(np.reshape(squares[: np.size(residuals)], np.shape(residuals)), residuals)
+    return solution, residuals, rank, None if s is None else with_value(np.linalg.svdvals(matrix), s)
+
+
+@composite(np.linalg.lstsq, samples=[sample((4, 2), (4,)), sample(COMPLEX[:2], (2, 2))])
+def lstsq(a: Array, b: Array, rcond: Any = None) -> Any:
+    matrix, right_side = np.asarray(a), np.asarray(b)
+    found = plain(np.linalg.lstsq, matrix, right_side, rcond)
+    return linked_least_squares(matrix, right_side, found, rcond is not None)

@@ -1,0 +1,96 @@
+"""Square systems, inverses and powers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from stadt.rules.elementwise import has_integer_type
+from stadt.rules.kinds import Array, Products, Shape, composite, general, sample
+from stadt.rules.linalg.matrices import BATCH, COMPLEX, SQUARE, adjoint, identity_like
+from stadt.runtime.shadows import spread, unbroadcast
+
+
+def as_columns(x: Array, b: Array) -> Array:
+    """`x` as a matrix, if the right side `b` is a vector."""
+    return x[..., None] if np.ndim(b) == 1 else x
+
+
+def like_right_side(columns: Array, b: Array) -> Array:
+    return columns[..., 0] if np.ndim(b) == 1 else columns
+
+
+def system_cotangents(weights: Array, x: Array, a: Array, b: Array) -> Products:
+    """The cotangents of `a` and `b` in `a @ x == b`, given the columns that solve the adjoint system."""
+    in_a, in_b = -weights @ adjoint(as_columns(x, b)), like_right_side(weights, b)
+    if np.ndim(weights) == 2:
+        return in_a, in_b
+    return unbroadcast(in_a, np.shape(a)), unbroadcast(in_b, np.shape(b))
+
+
+def _solve_tangent(da: Array, db: Array, out: Array, a: Array, b: Array) -> Array:
+    return like_right_side(np.linalg.solve(a, as_columns(db, b) - da @ as_columns(out, b)), b)
+
+
+@general(
+    np.linalg.solve,
+    tangent=_solve_tangent,
+    operands=2,
+    samples=[sample(COMPLEX, (3,)), sample(BATCH, (3,)), sample(SQUARE, (2, 3, 2))],
+)
+def solve(g: Array, out: Array, a: Array, b: Array) -> Products:
+    return system_cotangents(np.linalg.solve(adjoint(a), as_columns(g, b)), out, a, b)
+
+
+def _inverse_tangent(d: Array, out: Array, a: Array) -> Array:
+    return -out @ d @ out
+
+
+@general(np.linalg.inv, tangent=_inverse_tangent, samples=[sample(BATCH), sample(COMPLEX)], shape=Shape.AXES)
+def inverse(g: Array, out: Array, a: Array) -> Products:
+    return (-adjoint(out) @ g @ adjoint(out),)
+
+
+@composite(np.linalg.matrix_power, samples=[sample(0.3 * BATCH, rest=(5,)), sample(SQUARE, rest=(-2,))])
+def matrix_power(a: Array, n: int) -> Any:
+    matrix = np.asarray(a)
+    if has_integer_type(matrix) or matrix.ndim < 2 or not has_integer_type(n):
+        return NotImplemented
+    if matrix.shape[-2] != matrix.shape[-1]:
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    if n == 0:
+        return spread(identity_like(matrix), matrix.shape, matrix.dtype)
+    result = base = np.linalg.inv(matrix) if n < 0 else matrix
+    count = int(-n if n < 0 else n)
+    for bit in range(int.bit_length(count) - 2, -1, -1):
+        result = result @ result
+        if (count >> bit) & 1:
+            result = result @ base
+    return result
+
+
+def _size(lengths: tuple[int, ...]) -> int:
+    size = 1
+    for length in lengths:
+        size *= length
+    return size
+
+
+@composite(np.linalg.tensorinv, samples=sample(SQUARE.reshape(3, 1, 3)))
+def tensor_inverse(a: Array, ind: int = 2) -> Array:
+    if ind <= 0:
+        raise ValueError("Invalid ind argument.")
+    shape = np.shape(a)
+    return np.linalg.inv(np.reshape(a, (_size(shape[ind:]), -1))).reshape(shape[ind:] + shape[:ind])
+
+
+@composite(np.linalg.tensorsolve, samples=sample(SQUARE.reshape(3, 1, 3), (3, 1)))
+def tensor_solve(a: Array, b: Array) -> Array:
+    shape = np.shape(a)[np.ndim(b) - np.ndim(a) :]
+    size = _size(shape)
+    if np.size(a) != size * size:
+        raise np.linalg.LinAlgError(
+            "Input arrays must satisfy the requirement prod(a.shape[b.ndim:]) == prod(a.shape[:b.ndim])"
+        )
+    return np.linalg.solve(np.reshape(a, (size, size)), np.ravel(b)).reshape(shape)
