@@ -21,6 +21,7 @@ from stadt.rules.linalg.matrices import (
     onto_triangle,
     plain,
     untyped,
+    untyped_parts,
 )
 from stadt.rules.linalg.ties import anchored, checked, gaps, quotient
 from stadt.rules.products import conjugated
@@ -144,7 +145,7 @@ def eig(a: Array) -> Any:
     matrix = np.asarray(a)
     if has_integer_type(matrix):
         return NotImplemented
-    w, v = untyped(np.linalg.eig, matrix)
+    w, v = untyped_parts(np.linalg.eig, matrix)
     values, vectors = linked_general(matrix, w, v)
     return EigResult(values, vectors)
 

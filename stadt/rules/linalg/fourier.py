@@ -84,16 +84,16 @@ def ifftn(
 
 @linear(np.fft.fft2, samples=sample((2, 2, 3)), mixes=True)
 def fft2(
-    g: Array, a: Array, s: Any = None, axes: Any = LAST_TWO, norm: Any = None, *, workers: Any = None
+    g: Array, a: Array, s: Any = None, axes: Any = ..., norm: Any = None, *, workers: Any = None
 ) -> Products:
-    return fftn(g, a, s, axes, norm)
+    return fftn(g, a, s, LAST_TWO if axes is ... else axes, norm)
 
 
 @linear(np.fft.ifft2, samples=sample(COMPLEX, s=(2, 4)), mixes=True)
 def ifft2(
-    g: Array, a: Array, s: Any = None, axes: Any = LAST_TWO, norm: Any = None, *, workers: Any = None
+    g: Array, a: Array, s: Any = None, axes: Any = ..., norm: Any = None, *, workers: Any = None
 ) -> Products:
-    return ifftn(g, a, s, axes, norm)
+    return ifftn(g, a, s, LAST_TWO if axes is ... else axes, norm)
 
 
 @linear(np.fft.rfft, samples=[sample((5,)), sample((3, 2), n=4, axis=0, norm="ortho")], mixes=True)
@@ -117,9 +117,9 @@ def rfftn(
 
 @linear(np.fft.rfft2, samples=sample((2, 3)), mixes=True)
 def rfft2(
-    g: Array, a: Array, s: Any = None, axes: Any = LAST_TWO, norm: Any = None, *, workers: Any = None
+    g: Array, a: Array, s: Any = None, axes: Any = ..., norm: Any = None, *, workers: Any = None
 ) -> Products:
-    return rfftn(g, a, s, axes, norm)
+    return rfftn(g, a, s, LAST_TWO if axes is ... else axes, norm)
 
 
 # The real inverses are primitives only when given lengths: the default for a sample of length 1 is 0.
@@ -155,7 +155,8 @@ def even_irfftn(a: Array, *, axes: Any = None, norm: Any = None) -> Array:
 
 
 @composite(np.fft.irfft2, samples=sample(COMPLEX, norm="ortho"))
-def irfft2(a: Array, s: Any = None, axes: Any = LAST_TWO, norm: Any = None) -> Array:
+def irfft2(a: Array, s: Any = None, axes: Any = ..., norm: Any = None) -> Array:
+    axes = LAST_TWO if axes is ... else axes
     return np.fft.irfftn(a, axes=axes, norm=norm) if s is None else np.fft.irfftn(a, s, axes, norm)
 
 

@@ -30,7 +30,12 @@ def untyped(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any
     return function(*args, **keywords)
 
 
-constant(plain)
+def untyped_parts(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> list[Any]:
+    """`untyped`, for several results."""
+    return list(function(*args, **keywords))
+
+
+constant(plain, untyped_parts)
 constant(untyped, shape=Shape.UNKNOWN)
 
 

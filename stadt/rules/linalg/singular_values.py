@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, with_value
-from stadt.rules.kinds import Array, Products, composite, constant, general, sample
+from stadt.rules.kinds import Array, Products, composite, constant, general, linear, sample
 from stadt.rules.linalg.matrices import COMPLEX, SQUARE, adjoint, hermitian_from, plain
 from stadt.rules.linalg.ties import checked, completed, gaps, nonzero_or_nan, phases, quotient
 from stadt.rules.products import conjugated
@@ -122,22 +122,31 @@ def pseudoinverse(a: Array, p: Array) -> Array:
     return p.copy()
 
 
-def _chain(a: Array, b: Array, c: Array) -> Array:
+def chain(a: Array, b: Array, c: Array) -> Array:
     """`a @ b @ c`, where `a` and `c` have one shape, through the smaller of the two square products."""
     return (a @ b) @ c if a.shape[-2] <= a.shape[-1] else a @ (b @ c)
 
 
+@linear(chain, samples=sample((3, 2), (2, 3), (3, 2)), operands=3, mixes=True)
+def chained_back(g: Array, a: Array, b: Array, c: Array) -> Products:
+    return (
+        chain(g, adjoint(c), adjoint(b)),
+        chain(adjoint(a), g, adjoint(c)),
+        chain(adjoint(b), adjoint(a), g),
+    )
+
+
 def _pseudoinverse_tangent(d: Array, out: Array, a: Array, p: Array) -> Array:
     back = adjoint(out)
-    left, right = _chain(out, back, adjoint(d)), _chain(adjoint(d), back, out)
-    return left - _chain(left, a, out) + right - _chain(out, a, right) - _chain(out, d, out)
+    left, right = chain(out, back, adjoint(d)), chain(adjoint(d), back, out)
+    return left - chain(left, a, out) + right - chain(out, a, right) - chain(out, d, out)
 
 
 @general(pseudoinverse, tangent=_pseudoinverse_tangent, samples=())
 def pseudoinverse_pullback(g: Array, out: Array, a: Array, p: Array) -> Products:
     back = adjoint(out)
-    left, right = adjoint(g - _chain(g, a, out)), adjoint(g - _chain(out, a, g))
-    return (_chain(left, out, back) + _chain(back, out, right) - _chain(back, g, back),)
+    left, right = adjoint(g - chain(g, a, out)), adjoint(g - chain(out, a, g))
+    return (chain(left, out, back) + chain(back, out, right) - chain(back, g, back),)
 
 
 def kept_values(a: Array, p: Array) -> Array:

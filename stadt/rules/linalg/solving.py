@@ -43,11 +43,25 @@ def solve(g: Array, out: Array, a: Array, b: Array) -> Products:
     return system_cotangents(np.linalg.solve(adjoint(a), as_columns(g, b)), out, a, b)
 
 
-def _inverse_tangent(d: Array, out: Array, a: Array) -> Array:
+def solution(a: Array, b: Array, x: Array) -> Array:
+    """`x`, which some other solver found for `a @ x == b`."""
+    return x.copy(order="K")
+
+
+def _solution_tangent(da: Array, db: Array, out: Array, a: Array, b: Array, x: Array) -> Array:
+    return _solve_tangent(da, db, out, a, b)
+
+
+@general(solution, tangent=_solution_tangent, operands=2, samples=())
+def solution_pullback(g: Array, out: Array, a: Array, b: Array, x: Array) -> Products:
+    return solve(g, out, a, b)
+
+
+def inverse_tangent(d: Array, out: Array, a: Array) -> Array:
     return -out @ d @ out
 
 
-@general(np.linalg.inv, tangent=_inverse_tangent, samples=[sample(BATCH), sample(COMPLEX)], shape=Shape.AXES)
+@general(np.linalg.inv, tangent=inverse_tangent, samples=[sample(BATCH), sample(COMPLEX)], shape=Shape.AXES)
 def inverse(g: Array, out: Array, a: Array) -> Products:
     return (-adjoint(out) @ g @ adjoint(out),)
 

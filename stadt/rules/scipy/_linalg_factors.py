@@ -1,0 +1,254 @@
+"""SciPy's eigenvalues, SVD, QR and least squares, which share the derivatives of NumPy's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from stadt.rules.elementwise import has_integer_type, with_value
+from stadt.rules.kinds import Array, composite, constant, sample
+from stadt.rules.linalg.eigenvalues import (
+    SPIRAL,
+    general_values,
+    linked_general,
+    linked_hermitian,
+    vectors_for,
+)
+from stadt.rules.linalg.matrices import (
+    COMPLEX,
+    SQUARE,
+    adjoint,
+    hermitian_from,
+    plain,
+    untyped,
+    untyped_parts,
+)
+from stadt.rules.linalg.singular_values import linked_least_squares, linked_pseudoinverse, linked_svd
+from stadt.rules.linalg.triangular_factors import linked_qr
+from stadt.rules.scipy._linalg_systems import require_finite
+
+_MASS = np.array([[1.0, 0.2, 0.1], [0.3, 0.9, -0.2], [0.1, 0.1, 0.7]])
+
+
+def alignment(mine: Array, theirs: Array) -> Array:
+    """The factors of size 1 that turn each column of `mine` into that of `theirs`."""
+    overlaps = np.sum(np.conjugate(mine) * theirs, -2, keepdims=True)
+    return (
+        np.exp(1j * np.angle(overlaps)) if np.iscomplexobj(overlaps) else np.sign(overlaps + (overlaps == 0))
+    )
+
+
+constant(alignment)
+
+
+def _like(vectors: Array, found: Array) -> Array:
+    return with_value(vectors * alignment(vectors, found), found)
+
+
+def _chosen(subset: Any) -> slice:
+    return slice(None) if subset is None else slice(subset[0], subset[1] + 1)
+
+
+def _generalised(a: Array, b: Array, lower: bool) -> tuple[Array, Array]:
+    """The standard problem that LAPACK reduces a pair to, and the matrix that maps its vectors back."""
+    reduction = np.linalg.inv(np.linalg.cholesky(hermitian_from(b, lower)))
+    return reduction @ hermitian_from(a, lower) @ adjoint(reduction), adjoint(reduction)
+
+
+def _floats(a: Array) -> Array:
+    return np.asarray(a).astype(float) if has_integer_type(a) else np.asarray(a)
+
+
+@composite(
+    scipy.linalg.eigh,
+    samples=[
+        sample(COMPLEX, lower=False),
+        sample(COMPLEX, _MASS),
+        sample(SQUARE, subset_by_index=(1, 2)),
+    ],
+)
+def eigh(
+    a: Array,
+    b: Array = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    check_finite: bool = True,
+    subset_by_index: Any = None,
+    driver: Any = None,
+) -> Any:
+    if np.ndim(a) != 2:
+        return NotImplemented
+    matrix, mass = _floats(a), None if b is None else _floats(b)
+    options = {
+        "lower": lower,
+        "check_finite": check_finite,
+        "subset_by_index": subset_by_index,
+        "driver": driver,
+    }
+    solver = scipy.linalg.eigvalsh if eigvals_only else scipy.linalg.eigh
+    if subset_by_index is None:
+        found = plain(solver, matrix, mass, **options)
+    else:
+        found = (
+            untyped(solver, matrix, mass, **options)
+            if eigvals_only
+            else untyped_parts(solver, matrix, mass, **options)
+        )
+    if mass is None and subset_by_index is None and not eigvals_only:
+        return linked_hermitian(matrix, found[0], found[1], lower)
+    standard, back = (matrix, None) if mass is None else _generalised(matrix, mass, lower)
+    chosen, triangle = _chosen(subset_by_index), "L" if lower else "U"
+    if eigvals_only:
+        return with_value(np.linalg.eigvalsh(standard, triangle)[chosen], found)
+    w, v = np.linalg.eigh(standard, triangle)
+    return with_value(w[chosen], found[0]), _like(
+        v[:, chosen] if back is None else back @ v[:, chosen], found[1]
+    )
+
+
+@composite(scipy.linalg.eigvalsh, samples=[sample(SQUARE), sample(SQUARE, _MASS, subset_by_index=[0, 1])])
+def eigvalsh(
+    a: Array,
+    b: Array = None,
+    *,
+    lower: bool = True,
+    check_finite: bool = True,
+    subset_by_index: Any = None,
+    driver: Any = None,
+) -> Any:
+    if np.ndim(a) != 2:
+        return NotImplemented
+    return scipy.linalg.eigh(
+        a,
+        b,
+        lower=lower,
+        eigvals_only=True,
+        check_finite=check_finite,
+        subset_by_index=subset_by_index,
+        driver=driver,
+    )
+
+
+@composite(scipy.linalg.eigh_tridiagonal, samples=sample(np.array([1.0, 2.0, 4.0]), (2,)))
+def eigh_tridiagonal(d: Array, e: Array, eigvals_only: bool = False) -> Any:
+    diagonal, beside = _floats(d), _floats(e)
+    if diagonal.ndim != 1 or beside.ndim != 1:
+        return NotImplemented
+    if eigvals_only:
+        values = untyped(scipy.linalg.eigh_tridiagonal, diagonal, beside, True)
+        return with_value(np.linalg.eigvalsh(np.diag(diagonal) + np.diag(beside, -1)), values)
+    w, v = untyped_parts(scipy.linalg.eigh_tridiagonal, diagonal, beside)
+    return linked_hermitian(np.diag(diagonal) + np.diag(beside, -1), w, v, True)
+
+
+@composite(scipy.linalg.eig, samples=[sample(SQUARE), sample(SPIRAL)])
+def eig(a: Array, *, check_finite: bool = True) -> Any:
+    matrix = np.asarray(a)
+    if has_integer_type(matrix) or matrix.ndim != 2:
+        return NotImplemented
+    w, v = untyped_parts(scipy.linalg.eig, matrix, check_finite=check_finite)
+    return linked_general(matrix, w, v)
+
+
+@composite(scipy.linalg.eigvals, samples=[sample(SQUARE), sample(SPIRAL, _MASS)])
+def eigvals(a: Array, b: Array = None, *, check_finite: bool = True) -> Any:
+    if np.ndim(a) != 2:
+        return NotImplemented
+    w = plain(scipy.linalg.eigvals, _floats(a), None if b is None else _floats(b), False, check_finite)
+    if b is None:
+        return general_values(_floats(a), w, vectors_for(_floats(a), w))
+    if not np.all(np.isfinite(w)):  # `b` is singular, and no derivative below may come out as a number
+        return with_value(np.full(w.shape, np.nan) * (np.sum(a) + np.sum(b)), w)
+    matrix = np.linalg.solve(b, a)
+    return general_values(matrix, w, vectors_for(matrix, w))
+
+
+@composite(scipy.linalg.svd, samples=[sample((3, 2)), sample(COMPLEX[:, :2], full_matrices=False)])
+def svd(
+    a: Array,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    *,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Any:
+    matrix = np.asarray(a)
+    if has_integer_type(matrix) or matrix.ndim < 2:
+        return NotImplemented
+    if not compute_uv:
+        return scipy.linalg.svdvals(matrix, check_finite=check_finite)
+    u, s, vh = plain(scipy.linalg.svd, matrix, full_matrices, True, False, check_finite, lapack_driver)
+    return linked_svd(matrix, u, s, vh, full_matrices)
+
+
+@composite(scipy.linalg.svdvals, samples=sample((2, 3)))
+def svdvals(a: Array, *, check_finite: bool = True) -> Any:
+    matrix = np.asarray(a)
+    if has_integer_type(matrix) or matrix.ndim < 2:
+        return NotImplemented
+    require_finite(matrix, check_finite)
+    return np.linalg.svdvals(matrix)
+
+
+@composite(
+    scipy.linalg.qr,
+    samples=[sample((3, 2)), sample(COMPLEX, mode="economic", pivoting=True), sample((4, 2), mode="r")],
+)
+def qr(a: Array, *, mode: str = "full", pivoting: bool = False, check_finite: bool = True) -> Any:
+    matrix = np.asarray(a)
+    if has_integer_type(matrix) or matrix.ndim != 2 or mode not in ("full", "economic", "r"):
+        return NotImplemented
+    found = plain(
+        scipy.linalg.qr, matrix, False, None, "full" if mode == "r" else mode, pivoting, check_finite
+    )
+    q, r = linked_qr(matrix[:, found[2]] if pivoting else matrix, found[0], found[1], mode != "economic")
+    return ((r,) if mode == "r" else (q, r)) + found[2:]
+
+
+@composite(scipy.linalg.lstsq, samples=[sample((4, 2), (4,)), sample((2, 3), (2, 2), lapack_driver="gelss")])
+def lstsq(
+    a: Array, b: Array, cond: Any = None, *, check_finite: bool = True, lapack_driver: Any = None
+) -> Any:
+    matrix, right_side = np.asarray(a), np.asarray(b)
+    if matrix.ndim != 2 or right_side.ndim > 2 or (lapack_driver == "gelsy" and cond is not None):
+        return NotImplemented
+    found = untyped_parts(
+        scipy.linalg.lstsq, matrix, right_side, cond, False, False, check_finite, lapack_driver
+    )
+    return linked_least_squares(matrix, right_side, found, cond is not None)
+
+
+@composite(scipy.linalg.pinv, samples=sample((3, 2)))
+def pinv(a: Array, *, atol: Any = None, rtol: Any = None, check_finite: bool = True) -> Any:
+    matrix = np.asarray(a)
+    if has_integer_type(matrix):
+        return NotImplemented
+    p = plain(scipy.linalg.pinv, matrix, atol=atol, rtol=rtol, check_finite=check_finite)
+    return linked_pseudoinverse(matrix, p, atol is not None or rtol is not None)
+
+
+@composite(scipy.linalg.pinvh, samples=sample(COMPLEX, lower=False))
+def pinvh(
+    a: Array, atol: Any = None, rtol: Any = None, lower: bool = True, *, check_finite: bool = True
+) -> Any:
+    matrix = np.asarray(a)
+    if has_integer_type(matrix):
+        return NotImplemented
+    p = plain(scipy.linalg.pinvh, matrix, atol, rtol, lower, False, check_finite)
+    return linked_pseudoinverse(hermitian_from(matrix, lower), p, atol is not None or rtol is not None)
+
+
+@composite(scipy.linalg.norm, samples=[sample((3,)), sample((2, 3), rest=(1, 0))])
+def norm(
+    a: Array, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+) -> Any:
+    array = np.asarray(a)
+    if has_integer_type(array):
+        return NotImplemented
+    require_finite(array, check_finite)
+    result = np.linalg.norm(array, ord, axis, keepdims)
+    from_lapack = ord in (None, 2) if array.ndim == 1 else array.ndim == 2 and ord in (1, np.inf)
+    return float(result) if from_lapack and axis is None and not keepdims else result

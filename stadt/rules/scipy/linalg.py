@@ -1,0 +1,9 @@
+"""`scipy.linalg`. No rule takes the `overwrite_*` flags, whose effect on the input is not specified."""
+
+from stadt.rules.scipy import (  # noqa: F401
+    _linalg_equations,
+    _linalg_factors,
+    _linalg_functions,
+    _linalg_special,
+    _linalg_systems,
+)
