@@ -134,9 +134,11 @@ def assembly_block_by_block(k):
 def elements_of_a_compressed_matrix_overwritten(values):
     matrix = built(values).astype(float).copy()
     matrix[0, 0] = values[1] ** 2
+    matrix[[1, 1], [0, 0]] = values[:2]
     return score(sp.block_diag([matrix, values[None, :2]]).toarray())
 
 
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 @pytest.mark.parametrize("function", programs(globals()), ids=lambda function: function.__name__)
 def test_program(function):
     check_program(function)

@@ -23,8 +23,9 @@ from stadt.rules.linalg.matrices import (
     untyped,
     untyped_parts,
 )
-from stadt.rules.linalg.ties import anchored, checked, gaps, quotient
+from stadt.rules.linalg.ties import anchored, checked, gaps, quotient, settled
 from stadt.rules.products import conjugated
+from stadt.runtime.language import refuse
 
 EighResult = type(np.linalg.eigh(np.eye(1)))
 EigResult = type(np.linalg.eig(np.eye(1)))
@@ -43,7 +44,8 @@ def _rayleigh_quotients(d: Array, vectors: Array, lower: bool) -> Array:
     return np.real(np.sum(conjugated(vectors) * (hermitian_from(d, lower) @ vectors), -2))
 
 
-def _weighted_projectors(g: Array, vectors: Array, lower: bool) -> Products:
+def _weighted_projectors(g: Array, w: Array, v: Array, lower: bool) -> Products:
+    vectors = settled(v, g, w)
     return (onto_triangle((vectors * g[..., None, :]) @ adjoint(vectors), lower),)
 
 
@@ -53,7 +55,7 @@ def _hermitian_values_tangent(d: Array, out: Array, a: Array, w: Array, v: Array
 
 @general(hermitian_values, tangent=_hermitian_values_tangent, samples=())
 def hermitian_values_pullback(g: Array, out: Array, a: Array, w: Array, v: Array, lower: bool) -> Products:
-    return _weighted_projectors(g, hermitian_vectors(a, w, v, lower), lower)
+    return _weighted_projectors(g, w, hermitian_vectors(a, w, v, lower), lower)
 
 
 def _hermitian_vectors_tangent(d: Array, out: Array, a: Array, w: Array, v: Array, lower: bool) -> Array:
@@ -93,7 +95,7 @@ def _eigvalsh_tangent(d: Array, out: Array, a: Array, UPLO: str = "L") -> Array:
 
 @general(np.linalg.eigvalsh, tangent=_eigvalsh_tangent, samples=[sample(BATCH, UPLO="U"), sample(COMPLEX)])
 def eigvalsh(g: Array, out: Array, a: Array, UPLO: str = "L") -> Products:
-    return _weighted_projectors(g, np.linalg.eigh(a, UPLO)[1], _is_lower(UPLO))
+    return _weighted_projectors(g, out, np.linalg.eigh(a, UPLO)[1], _is_lower(UPLO))
 
 
 def general_values(a: Array, w: Array, v: Array) -> Array:
@@ -104,16 +106,32 @@ def general_vectors(a: Array, w: Array, v: Array) -> Array:
     return v.copy(order="K")
 
 
+def simplicity(v: Array, g: Array = None) -> Array:
+    """A divisor for each eigenvalue: 1, or NaN if it is defective, which a cotangent `g` must not need."""
+    with np.errstate(all="ignore"):
+        conditions = np.linalg.norm(np.linalg.inv(v), axis=-1)
+    is_defective = ~(conditions < np.finfo(v.dtype).eps ** -0.75)
+    if g is not None and (is_defective & (g != 0)).any():
+        refuse(
+            "the result uses a repeated eigenvalue that lacks an eigenvector, and such a value has no derivative",
+            "Use a function of the whole matrix (trace, det, matrix_power, scipy.linalg.expm).",
+        )
+    return np.where(is_defective, np.nan, np.ones_like(conditions))
+
+
+constant(simplicity)
+
+
 def _general_values_tangent(d: Array, out: Array, a: Array, w: Array, v: Array) -> Array:
     vectors = general_vectors(a, w, v)
-    change = np.sum(np.linalg.inv(vectors).mT * (d @ vectors), -2)
+    change = np.sum(np.linalg.inv(vectors).mT * (d @ vectors), -2) / simplicity(v)
     return change + np.zeros_like(out)  # SciPy's values are complex even when its vectors are real
 
 
 @general(general_values, tangent=_general_values_tangent, samples=())
 def general_values_pullback(g: Array, out: Array, a: Array, w: Array, v: Array) -> Products:
     rows = adjoint(general_vectors(a, w, v))
-    return (np.linalg.solve(rows, g[..., None] * rows),)
+    return (np.linalg.solve(rows, quotient(g, simplicity(v, g))[..., None] * rows),)
 
 
 def _general_vectors_tangent(d: Array, out: Array, a: Array, w: Array, v: Array) -> Array:
@@ -145,7 +163,8 @@ def eig(a: Array) -> Any:
     matrix = np.asarray(a)
     if has_integer_type(matrix):
         return NotImplemented
-    w, v = untyped_parts(np.linalg.eig, matrix)
+    found = untyped_parts(np.linalg.eig, matrix)
+    w, v = found[0], found[1]
     values, vectors = linked_general(matrix, w, v)
     return EigResult(values, vectors)
 

@@ -30,9 +30,9 @@ def untyped(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any
     return function(*args, **keywords)
 
 
-def untyped_parts(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> list[Any]:
-    """`untyped`, for several results."""
-    return list(function(*args, **keywords))
+def untyped_parts(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> dict[int, Any]:
+    """`untyped`, for several results, by position."""
+    return dict(enumerate(function(*args, **keywords)))
 
 
 constant(plain, untyped_parts)

@@ -9,7 +9,7 @@ import numpy as np
 from stadt.rules.elementwise import has_integer_type, with_value
 from stadt.rules.kinds import Array, Products, composite, constant, general, linear, sample
 from stadt.rules.linalg.matrices import COMPLEX, SQUARE, adjoint, hermitian_from, plain
-from stadt.rules.linalg.ties import checked, completed, gaps, nonzero_or_nan, phases, quotient
+from stadt.rules.linalg.ties import checked, completed, gaps, nonzero_or_nan, phases, quotient, settled
 from stadt.rules.products import conjugated
 from stadt.rules.reductions import squared_size
 
@@ -32,7 +32,7 @@ def _stretches(d: Array, u: Array, s: Array, v: Array) -> Array:
 
 
 def _weighted_pairs(g: Array, u: Array, s: Array, v: Array) -> Products:
-    return ((u * (g * (s != 0))[..., None, :]) @ adjoint(v),)
+    return ((settled(u, g, s) * (g * (s != 0))[..., None, :]) @ adjoint(settled(v, g, s)),)
 
 
 def _values_tangent(d: Array, out: Array, a: Array, u: Array, s: Array, v: Array) -> Array:
@@ -195,7 +195,7 @@ def pinv(a: Array, rcond: Array = None, hermitian: bool = False, *, rtol: Array 
 
 def linked_least_squares(a: Array, b: Array, found: Any, has_cutoff: bool) -> tuple[Array, Array, Any, Array]:
     """What `lstsq` found, with derivatives."""
-    x, residuals, rank, s = found
+    x, residuals, rank, s = found[0], found[1], found[2], found[3]
     matrix = a.astype(x.dtype) if has_integer_type(a) else a
     solution = with_value(
         linked_pseudoinverse(matrix, pseudoinverse_of_rank(matrix, rank), has_cutoff) @ b, x

@@ -69,8 +69,10 @@ def inverse(g: Array, out: Array, a: Array) -> Products:
 @composite(np.linalg.matrix_power, samples=[sample(0.3 * BATCH, rest=(5,)), sample(SQUARE, rest=(-2,))])
 def matrix_power(a: Array, n: int) -> Any:
     matrix = np.asarray(a)
-    if has_integer_type(matrix) or matrix.ndim < 2 or not has_integer_type(n):
+    if has_integer_type(matrix) or matrix.ndim < 2:
         return NotImplemented
+    if not has_integer_type(n):
+        raise TypeError("exponent must be an integer")
     if matrix.shape[-2] != matrix.shape[-1]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
     if n == 0:

@@ -10,7 +10,7 @@ import numpy as np
 
 from stadt.rules.elementwise import with_value
 from stadt.rules.kinds import Array, Products, Shape, constant, elementwise, general
-from stadt.rules.linalg.matrices import adjoint
+from stadt.rules.linalg.matrices import adjoint, plain
 from stadt.runtime.language import refuse
 
 _ROUNDINGS = 32  # LAPACK returns equal values up to about this many roundings of the largest apart
@@ -66,6 +66,22 @@ def checked(divisors: Array, g: Array, values: Array) -> Array:
     return divisors + determined(divisors, g, values)
 
 
+def is_idle(g: Array, values: Array) -> Array:
+    """Which values are tied or zero, and have no cotangent."""
+    undetermined = np.isnan(gaps(values)).any(-2, keepdims=True) | (
+        abs(values[..., None, :]) <= resolution(values)
+    )
+    return undetermined & (g[..., None, :] == 0)
+
+
+constant(is_idle)
+
+
+def settled(vectors: Array, g: Array, values: Array) -> Array:
+    """`vectors`, less the NaN tangents of unused ones, which would spoil the other values' Hessians."""
+    return np.where(is_idle(g, values), plain(np.copy, vectors), vectors)
+
+
 def anchors(vectors: Array, rows: Array) -> Array:
     """Marks, with its sign, the element of each column that LAPACK made real, unless it is all but 0."""
     marked = (np.arange(vectors.shape[-2])[:, None] == rows) & (
@@ -88,9 +104,9 @@ def anchored(vectors: Array, rows: Array) -> Array:
     return with_value(vectors * phases(vectors, rows), vectors) if np.iscomplexobj(vectors) else vectors
 
 
-def complement(basis: Array, rest: Array) -> Array:
-    """`rest`, whose columns complete the orthonormal `basis`."""
-    return rest.copy()
+def completed(basis: Array, full: Array) -> Array:
+    """`full`, a unitary matrix whose first columns are `basis`."""
+    return full.copy()
 
 
 def freedom(rest: Array, g: Array = None) -> Array:
@@ -107,15 +123,14 @@ def freedom(rest: Array, g: Array = None) -> Array:
 constant(freedom)
 
 
-def _complement_tangent(d: Array, out: Array, basis: Array, rest: Array) -> Array:
-    return -basis @ quotient(adjoint(d) @ out, freedom(rest))
+def _completion_tangent(d: Array, out: Array, basis: Array, full: Array) -> Array:
+    rest = out[..., basis.shape[-1] :]
+    return np.concatenate([d, -basis @ quotient(adjoint(d) @ rest, freedom(rest))], -1)
 
 
-@general(complement, tangent=_complement_tangent, samples=())
-def complement_pullback(g: Array, out: Array, basis: Array, rest: Array) -> Products:
-    return (-out @ quotient(adjoint(g) @ basis, freedom(rest, g)),)
-
-
-def completed(basis: Array, full: Array) -> Array:
-    """`full`, whose first columns are `basis`."""
-    return np.concatenate([basis, complement(basis, full[..., basis.shape[-1] :])], -1)
+@general(completed, tangent=_completion_tangent, samples=())
+def completion_pullback(g: Array, out: Array, basis: Array, full: Array) -> Products:
+    count = basis.shape[-1]
+    divisor = freedom(full[..., count:], g[..., count:])
+    rest = np.where(divisor == 1, out, full)[..., count:]  # unused columns must not bring their NaN tangents
+    return (g[..., :count] - rest @ (adjoint(quotient(g[..., count:], divisor)) @ basis),)

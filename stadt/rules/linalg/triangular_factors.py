@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, with_value
-from stadt.rules.kinds import Array, Products, Shape, composite, general, sample
+from stadt.rules.kinds import Array, Products, Shape, composite, constant, general, sample
 from stadt.rules.linalg.matrices import (
     BATCH,
     COMPLEX,
@@ -18,6 +18,7 @@ from stadt.rules.linalg.matrices import (
     plain,
 )
 from stadt.rules.linalg.ties import completed
+from stadt.runtime.language import refuse
 
 QRResult = type(np.linalg.qr(np.eye(1)))
 
@@ -47,8 +48,27 @@ def orthonormalised(a: Array, q: Array) -> Array:
     return q.copy(order="K")
 
 
+def independence(r: Array) -> Array:
+    """1, once it is certain that no column is within rounding of the span of those before it."""
+    sizes = np.linalg.norm(r, axis=-2)
+    if np.any(abs(np.diagonal(r, 0, -2, -1)) <= 8 * np.finfo(r.dtype).eps * sizes):
+        refuse(
+            "the QR factors of a matrix whose leading columns are dependent have no derivative",
+            "Drop the dependent columns, or use lstsq or pinv.",
+        )
+    return sizes.dtype.type(1)
+
+
+constant(independence)
+
+
+def _triangle(a: Array, q: Array) -> Array:
+    r = np.triu(adjoint(q) @ a)
+    return r * independence(r)
+
+
 def _orthonormal_tangent(d: Array, out: Array, a: Array, q: Array) -> Array:
-    moved = np.linalg.solve(np.triu(adjoint(out) @ a).mT, d.mT).mT
+    moved = np.linalg.solve(_triangle(a, out).mT, d.mT).mT
     within = adjoint(out) @ moved
     below = half_triangle(within, True)
     return moved + out @ (below - adjoint(below) - within)
@@ -58,7 +78,7 @@ def _orthonormal_tangent(d: Array, out: Array, a: Array, q: Array) -> Array:
 def orthonormal_pullback(g: Array, out: Array, a: Array, q: Array) -> Products:
     turn = adjoint(out) @ g
     moved = g + out @ (half_triangle(turn - adjoint(turn), True) - turn)
-    return (adjoint(np.linalg.solve(np.triu(adjoint(out) @ a), adjoint(moved))),)
+    return (adjoint(np.linalg.solve(_triangle(a, out), adjoint(moved))),)
 
 
 def linked_qr(a: Array, q: Array, r: Array, is_full: bool) -> tuple[Array, Array]:

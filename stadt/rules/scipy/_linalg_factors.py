@@ -64,7 +64,7 @@ def _floats(a: Array) -> Array:
 @composite(
     scipy.linalg.eigh,
     samples=[
-        sample(COMPLEX, lower=False),
+        sample(COMPLEX, lower=False, driver="evd"),
         sample(COMPLEX, _MASS),
         sample(SQUARE, subset_by_index=(1, 2)),
     ],
@@ -140,7 +140,8 @@ def eigh_tridiagonal(d: Array, e: Array, eigvals_only: bool = False) -> Any:
     if eigvals_only:
         values = untyped(scipy.linalg.eigh_tridiagonal, diagonal, beside, True)
         return with_value(np.linalg.eigvalsh(np.diag(diagonal) + np.diag(beside, -1)), values)
-    w, v = untyped_parts(scipy.linalg.eigh_tridiagonal, diagonal, beside)
+    found = untyped_parts(scipy.linalg.eigh_tridiagonal, diagonal, beside)
+    w, v = found[0], found[1]
     return linked_hermitian(np.diag(diagonal) + np.diag(beside, -1), w, v, True)
 
 
@@ -149,7 +150,8 @@ def eig(a: Array, *, check_finite: bool = True) -> Any:
     matrix = np.asarray(a)
     if has_integer_type(matrix) or matrix.ndim != 2:
         return NotImplemented
-    w, v = untyped_parts(scipy.linalg.eig, matrix, check_finite=check_finite)
+    found = untyped_parts(scipy.linalg.eig, matrix, check_finite=check_finite)
+    w, v = found[0], found[1]
     return linked_general(matrix, w, v)
 
 

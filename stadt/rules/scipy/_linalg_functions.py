@@ -73,7 +73,8 @@ def _polar_change(d: Array, u: Array, a: Array) -> Array:
     """This map is its own adjoint."""
     stretch, within = adjoint(u) @ a, adjoint(u) @ d
     turn = sylvester(stretch, stretch, within - adjoint(within))
-    return u @ turn + (d - u @ within) @ np.linalg.pinv(stretch)
+    outside = (d - u @ within) * (a.shape[0] > a.shape[1])  # only rounding, if `a` is square
+    return u @ turn + outside @ np.linalg.pinv(stretch)
 
 
 def _polar_tangent(d: Array, out: Array, a: Array, u: Array) -> Array:

@@ -88,16 +88,20 @@ def select(self: Any, key: Any) -> Any:
     return block
 
 
+def assigned(x: Any, rows: Array) -> Array:
+    """One value for each position of a grid."""
+    given = x.toarray() if isinstance(x, SPARSE) else np.asarray(x)
+    fills_a_line = 1 in rows.shape and given.size == rows.size
+    return np.ravel(given if fills_a_line else np.broadcast_to(given, rows.shape))
+
+
 @composite(sp.lil_array.__setitem__)
 def assign(self: Any, key: Any, x: Any) -> None:
     rows, columns = positions(self, key)
-    given = x.toarray() if isinstance(x, SPARSE) else np.asarray(x)
     if np.ndim(rows) == 0:
-        _store(self, rows, columns, given.item())
+        _store(self, rows, columns, np.asarray(x).item())
         return
-    fills_a_line = 1 in rows.shape and given.size == rows.size
-    values = np.ravel(given if fills_a_line else np.broadcast_to(given, rows.shape))
-    for row, column, value in zip(rows.ravel(), columns.ravel(), values):
+    for row, column, value in zip(rows.ravel(), columns.ravel(), assigned(x, rows)):
         _store(self, int(row), int(column), value)
 
 

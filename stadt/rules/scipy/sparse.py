@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 import scipy.sparse as sp
 
-from stadt.rules.kinds import Array, composite
-from stadt.rules.scipy import _sparse_blocks, _sparse_lists  # noqa: F401
+from stadt.rules.kinds import Array, composite, constant
+from stadt.rules.scipy import _sparse_blocks  # noqa: F401
 from stadt.rules.scipy._sparse_entries import (
     COO,
     CSC,
@@ -28,6 +28,7 @@ from stadt.rules.scipy._sparse_entries import (
     product,
     summed,
 )
+from stadt.rules.scipy._sparse_lists import assigned, positions
 from stadt.runtime.language import refuse
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -326,3 +327,29 @@ def select(self: Any, key: Any) -> Any:
     kept, new_rows = matches(rows, np.ravel(first))
     chosen, new_columns = matches(columns[kept], np.ravel(second))
     return _result(self, (new_rows[chosen], new_columns, values[kept[chosen]]), (first.size, second.size))
+
+
+def last_occurrences(keys: Array) -> Array:
+    return len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]
+
+
+constant(last_occurrences)
+
+
+@_method("__setitem__", (*CSR, *CSC))
+def assign(self: Any, key: Any, x: Any) -> None:
+    """Stored elements are written in place, as in SciPy. A new one rebuilds the matrix."""
+    first, second = positions(self, key)
+    targets = _keys(np.ravel(first), np.ravel(second), self.shape[1])
+    last = last_occurrences(targets)
+    targets, given = targets[last], assigned(x, np.atleast_2d(first))[last].astype(self.dtype)
+    rows, columns, values = entries(self)
+    keys = _keys(rows, columns, self.shape[1])
+    stored, which = matches(keys, targets)
+    if np.array_equal(np.sort(which), np.arange(len(targets))):
+        values[stored] = given[which]
+        return
+    kept = ~np.isin(keys, targets)
+    keys, values = np.concatenate([keys[kept], targets]), np.concatenate([values[kept], given])
+    rebuilt = _result(self, (keys // self.shape[1], keys % self.shape[1], values), self.shape)
+    self.data, self.indices, self.indptr = _parts(rebuilt)
