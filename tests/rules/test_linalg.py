@@ -90,6 +90,11 @@ def factor_then_solve(a, b):
     return score([sl.lu_solve(both, b, trans) for trans in (0, 1, 2)]) + score(hermitian)
 
 
+@program(np.eye(70) + normal(70, 70) / 50, **ONE)
+def cholesky_large_enough_for_blocks(a):
+    return score(la.cholesky(a))
+
+
 @program(normal(2, 2), 0.7, wrt=(0, 1), **ONE)
 def riccati_weights(root, r):
     a, b, q = np.array([[1.0, 0.1], [0.0, 1.0]]), np.array([[0.0], [0.1]]), root @ root.T + np.eye(2)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from checking import CONFIGURATIONS, check, check_program, normal, program, programs
-from scipy.sparse.linalg import factorized, splu, spsolve
+from scipy.sparse.linalg import factorized, splu, spsolve, spsolve_triangular
 
 import stadt
 
@@ -138,6 +138,13 @@ def elements_of_a_compressed_matrix_overwritten(values):
     return score(sp.block_diag([matrix, values[None, :2]]).toarray())
 
 
+@program(VALUES, **QUICK)
+def triangular_solves_and_dense_forms(values):
+    matrix, b = sp.csr_array(sp.tril(built(values))), np.ones(3)
+    solutions = spsolve_triangular(matrix, b) + spsolve_triangular(matrix, b, unit_diagonal=True)
+    return score(matrix.todense() @ solutions) + matrix.mean()
+
+
 @pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 @pytest.mark.parametrize("function", programs(globals()), ids=lambda function: function.__name__)
 def test_program(function):
@@ -147,3 +154,13 @@ def test_program(function):
 def test_a_result_that_would_be_a_numpy_matrix_is_refused():
     with pytest.raises(stadt.StadtError, match=r"numpy\.matrix"):
         stadt.grad(lambda values: built(values, sp.csr_matrix).sum(axis=0)[0, 0])(VALUES)
+
+
+def test_dok_assembly_is_refused():
+    def total(x):
+        matrix = sp.dok_array((2, 2))
+        matrix[0, 0] = x
+        return matrix.tocsr().sum()
+
+    with pytest.raises(stadt.StadtError, match="DOK"):
+        stadt.grad(total)(0.0)

@@ -32,7 +32,7 @@ def _diagonalised(a: Array) -> tuple[Array, Array, Array, Array]:
 
 
 def cofactors(a: Array) -> Array:
-    """The slope of `det`. The pivots cancel in `det * inv`, so it is accurate until one is 0 or underflows."""
+    """The slope of `det`. The pivots cancel in `det * inv`, so it is accurate unless `det` underflows."""
     with np.errstate(all="ignore"):
         determinant = np.linalg.det(a)[..., None, None]
         if (abs(determinant) >= np.finfo(determinant.dtype).tiny).all():

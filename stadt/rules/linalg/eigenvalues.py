@@ -80,7 +80,7 @@ def _is_lower(UPLO: str) -> bool:
 
 
 @composite(np.linalg.eigh, samples=[sample(BATCH), sample(COMPLEX), sample(COMPLEX, UPLO="U")])
-def eigh(a: Array, UPLO: str = "L") -> Any:
+def eigh(a: Array, UPLO: Any = "L") -> Any:
     matrix = np.asarray(a)
     if has_integer_type(matrix):
         return NotImplemented
@@ -89,12 +89,12 @@ def eigh(a: Array, UPLO: str = "L") -> Any:
     return EighResult(values, vectors)
 
 
-def _eigvalsh_tangent(d: Array, out: Array, a: Array, UPLO: str = "L") -> Array:
+def _eigvalsh_tangent(d: Array, out: Array, a: Array, UPLO: Any = "L") -> Array:
     return _rayleigh_quotients(d, np.linalg.eigh(a, UPLO)[1], _is_lower(UPLO))
 
 
 @general(np.linalg.eigvalsh, tangent=_eigvalsh_tangent, samples=[sample(BATCH, UPLO="U"), sample(COMPLEX)])
-def eigvalsh(g: Array, out: Array, a: Array, UPLO: str = "L") -> Products:
+def eigvalsh(g: Array, out: Array, a: Array, UPLO: Any = "L") -> Products:
     return _weighted_projectors(g, out, np.linalg.eigh(a, UPLO)[1], _is_lower(UPLO))
 
 
@@ -113,7 +113,7 @@ def simplicity(v: Array, g: Array = None) -> Array:
     is_defective = ~(conditions < np.finfo(v.dtype).eps ** -0.75)
     if g is not None and (is_defective & (g != 0)).any():
         refuse(
-            "the result uses a repeated eigenvalue that lacks an eigenvector, and such a value has no derivative",
+            "the result uses a repeated eigenvalue that lacks an eigenvector, and so has no derivative",
             "Use a function of the whole matrix (trace, det, matrix_power, scipy.linalg.expm).",
         )
     return np.where(is_defective, np.nan, np.ones_like(conditions))

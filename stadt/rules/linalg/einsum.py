@@ -30,7 +30,7 @@ def relabelled_back(g: Array, a: Array, subscripts: str) -> Products:
 
 
 def fitted(a: Array, shape: tuple[int, ...]) -> Array:
-    """`a`, summed along each axis that has length 1 in `shape`, and stretched along each that has it in `a`."""
+    """`a` in `shape`, by summing axes down to length 1 and stretching axes up from it."""
     if np.shape(a) == shape:
         return a
     summed = np.sum(a, tuple(axis for axis, length in enumerate(shape) if length == 1), keepdims=True)
@@ -129,13 +129,15 @@ constant(transposed_subscripts, plan, spelled)
         sample(np.array([[1 + 2j, 0.5], [-1j, 0.3]]), (2, 3), (1,), 0.3, before=("ii,ij,j,->j",)),
     ],
 )
-def einsum(*operands: Any, optimize: Any = False) -> Array:
+def einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Any:
     if not isinstance(operands[0], str):
         count = len(operands) // 2
         subscripts = spelled(count, *operands[1::2], *operands[2 * count :])
-        return np.einsum(subscripts, *operands[: 2 * count : 2], optimize=optimize)
+        return np.einsum(subscripts, *operands[: 2 * count : 2], optimize=optimize, dtype=dtype)
     arrays = [np.asarray(operand) for operand in operands[1:]]
-    dtype = np.result_type(*arrays)
+    if dtype is not None and not np.can_cast(np.result_type(*arrays), dtype):
+        return NotImplemented
+    dtype = np.result_type(*arrays) if dtype is None else np.dtype(dtype)
     preparations, steps = plan(operands[0], optimize is not False, *[array.ndim for array in arrays])
     parts = []
     for array, (view, summed) in zip(arrays, preparations):

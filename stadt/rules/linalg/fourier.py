@@ -18,7 +18,7 @@ from stadt.runtime.language import refuse
 LAST_TWO = (-2, -1)
 
 
-def opposite(norm: str | None) -> str:
+def opposite(norm: Any) -> Any:
     if norm is None or norm == "backward":
         return "forward"
     return "backward" if norm == "forward" else norm

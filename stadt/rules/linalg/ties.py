@@ -132,5 +132,6 @@ def _completion_tangent(d: Array, out: Array, basis: Array, full: Array) -> Arra
 def completion_pullback(g: Array, out: Array, basis: Array, full: Array) -> Products:
     count = basis.shape[-1]
     divisor = freedom(full[..., count:], g[..., count:])
-    rest = np.where(divisor == 1, out, full)[..., count:]  # unused columns must not bring their NaN tangents
+    # Unused columns must not bring their NaN tangents.
+    rest = np.where(divisor == 1, out[..., count:], full[..., count:])
     return (g[..., :count] - rest @ (adjoint(quotient(g[..., count:], divisor)) @ basis),)

@@ -8,6 +8,7 @@ import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, with_value
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, general, sample
+from stadt.rules.linalg import solving
 from stadt.rules.linalg.matrices import (
     BATCH,
     COMPLEX,
@@ -21,11 +22,27 @@ from stadt.rules.linalg.ties import completed
 from stadt.runtime.language import refuse
 
 QRResult = type(np.linalg.qr(np.eye(1)))
+_SMALLEST_BLOCK = 32
+
+
+def lower_inverse(a: Array) -> Array:
+    """The inverse of a lower triangular matrix, by halves. NumPy's would factorise it again."""
+    n = a.shape[-1]
+    if n <= _SMALLEST_BLOCK:
+        return np.linalg.inv(a)
+    k, result = n // 2, np.zeros_like(a)
+    first = result[..., :k, :k] = lower_inverse(a[..., :k, :k])
+    second = result[..., k:, k:] = lower_inverse(a[..., k:, k:])
+    result[..., k:, :k] = -second @ a[..., k:, :k] @ first
+    return result
+
+
+general(lower_inverse, tangent=solving.inverse_tangent, samples=(), shape=Shape.AXES)(solving.inverse)
 
 
 def cholesky_tangent(d: Array, out: Array, a: Array, *, upper: bool = False) -> Array:
     factor = adjoint(out) if upper else out
-    inverse = np.linalg.inv(factor)
+    inverse = lower_inverse(factor)
     change = factor @ half_triangle(inverse @ hermitian_from(d, not upper) @ adjoint(inverse), True)
     return adjoint(change) if upper else change
 
@@ -38,7 +55,7 @@ def cholesky_tangent(d: Array, out: Array, a: Array, *, upper: bool = False) -> 
 )
 def cholesky(g: Array, out: Array, a: Array, *, upper: bool = False) -> Products:
     factor = adjoint(out) if upper else out
-    inverse = np.linalg.inv(factor)
+    inverse = lower_inverse(factor)
     inner = half_triangle(adjoint(factor) @ np.tril(adjoint(g) if upper else g), True)
     return (onto_triangle(adjoint(inverse) @ inner @ inverse, not upper),)
 

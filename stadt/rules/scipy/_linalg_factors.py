@@ -100,7 +100,8 @@ def eigh(
     if mass is None and subset_by_index is None and not eigvals_only:
         return linked_hermitian(matrix, found[0], found[1], lower)
     standard, back = (matrix, None) if mass is None else _generalised(matrix, mass, lower)
-    chosen, triangle = _chosen(subset_by_index), "L" if lower else "U"
+    chosen = _chosen(subset_by_index)
+    triangle: Any = "L" if lower else "U"
     if eigvals_only:
         return with_value(np.linalg.eigvalsh(standard, triangle)[chosen], found)
     w, v = np.linalg.eigh(standard, triangle)

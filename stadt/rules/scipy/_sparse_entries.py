@@ -131,3 +131,39 @@ _PATTERN = (np.array([0, 1, 1, 0]), np.array([2, 0, 1, 2]), 2)
 )
 def product_back(g: Array, values: Array, x: Array, rows: Array, columns: Array, count: int) -> Products:
     return paired(g, x, rows, columns), product(conjugated(values), g, columns, rows, len(x))
+
+
+def compressed_product(
+    values: Array, x: Array, indices: Array, indptr: Array, count: int, by_rows: bool
+) -> Array:
+    """`product` for a CSR or CSC matrix, which SciPy's kernels take as it is."""
+    if len(indptr) < 2:  # no rows or no columns, or a sample
+        return np.zeros((count, *x.shape[1:]), np.result_type(values, x))
+    return (sp.csr_array if by_rows else sp.csc_array)((values, indices, indptr), (count, len(x))) @ x
+
+
+@linear(
+    compressed_product,
+    samples=sample((3,), (3, 2), rest=(np.array([2, 0, 1]), np.array([0, 1, 3]), 2, True)),
+    operands=2,
+    mixes=True,
+)
+def compressed_product_back(
+    g: Array, values: Array, x: Array, indices: Array, indptr: Array, count: int, by_rows: bool
+) -> Products:
+    rows, columns = (expanded(indptr), indices) if by_rows else (indices, expanded(indptr))
+    return paired(g, x, rows, columns), compressed_product(
+        conjugated(values), g, indices, indptr, len(x), not by_rows
+    )
+
+
+def applied(matrix: Any, x: Array, is_transposed: bool) -> Array:
+    """The matrix, or its transpose, times a dense vector or matrix."""
+    if len(matrix.shape) == 2 and isinstance(matrix, (*CSR, *CSC)):
+        by_rows = isinstance(matrix, CSC if is_transposed else CSR)
+        count = matrix.shape[1 if is_transposed else 0]
+        return compressed_product(matrix.data, x, matrix.indices, matrix.indptr, count, by_rows)
+    rows, columns, values = entries(matrix)
+    if is_transposed:
+        return product(values, x, columns, rows, matrix.shape[1])
+    return product(values, x, rows, columns, matrix.shape[0])

@@ -136,8 +136,8 @@ def to_csr(self: Any, copy: bool = False) -> Any:
 
 
 @composite(sp.lil_array.toarray)
-def to_array(self: Any) -> Array:
-    return self.tocsr().toarray()
+def to_array(self: Any, order: Any = None) -> Array:
+    return self.tocsr().toarray(order)
 
 
 @composite(*dict.fromkeys(cls.tolil for cls in (*CSR, sp.csc_array)))

@@ -1,6 +1,7 @@
 """Assembly, conversion, arithmetic and indexing of two-dimensional sparse matrices.
 
 Every rule here has a sparse object among its arguments, so it runs only when a call meets an active number.
+Other formats inherit some of these methods, so a rule may be given any of them.
 """
 
 from __future__ import annotations
@@ -20,12 +21,12 @@ from stadt.rules.scipy._sparse_entries import (
     DIA,
     SPARSE,
     Entries,
+    applied,
     assembled,
     dense_entries,
     entries,
     initialise,
     matches,
-    product,
     summed,
 )
 from stadt.rules.scipy._sparse_lists import assigned, positions
@@ -116,7 +117,9 @@ def to_coo(self: Any, copy: bool = False) -> Any:
 
 
 @_method("toarray")
-def to_array(self: Any) -> Array:
+def to_array(self: Any, order: Any = None) -> Array:
+    if order is not None:
+        return NotImplemented
     rows, columns, values = entries(self)
     return summed((rows, columns), values, self.shape)
 
@@ -173,11 +176,11 @@ def _scaled(matrix: Any, factor: Any) -> Any:
 def matmul(self: Any, other: Any) -> Any:
     if not _is_operand(other) or _is_scalar(other):
         return NotImplemented
-    rows, columns, values = entries(self)
     if not isinstance(other, SPARSE):
         dense = _dense(other)
-        _require_aligned(self.shape[1], len(dense))
-        return product(values, dense, rows, columns, self.shape[0])
+        _require_aligned(self.shape[-1], len(dense))
+        return applied(self, dense, False)
+    rows, columns, values = entries(self)
     _require_aligned(self.shape[1], other.shape[0])
     inner, outer, factors = entries(other)
     mine, theirs = matches(columns, inner)
@@ -191,8 +194,7 @@ def reflected_matmul(self: Any, other: Any) -> Any:
         return NotImplemented
     dense = _dense(other)
     _require_aligned(dense.shape[-1], self.shape[0])
-    rows, columns, values = entries(self)
-    return product(values, dense.T, columns, rows, self.shape[1]).T
+    return applied(self, dense.T, True).T
 
 
 @_method("dot")
@@ -288,7 +290,9 @@ def subtract_from(self: Any, other: Any) -> Any:
 
 
 @_method("sum")
-def total(self: Any, axis: int | None = None) -> Array:
+def total(self: Any, axis: int | None = None, dtype: Any = None) -> Array:
+    if dtype is not None:
+        return self.astype(dtype).sum(axis)
     rows, columns, values = entries(self)
     if axis is None:
         return np.sum(values)
@@ -339,6 +343,8 @@ constant(last_occurrences)
 @_method("__setitem__", (*CSR, *CSC))
 def assign(self: Any, key: Any, x: Any) -> None:
     """Stored elements are written in place, as in SciPy. A new one rebuilds the matrix."""
+    if not isinstance(self, (*CSR, *CSC)):  # DOK inherits this method, and drops elements that are 0
+        refuse("a DOK matrix is given a differentiated value", "Assemble a lil_array or a coo_array instead.")
     first, second = positions(self, key)
     targets = _keys(np.ravel(first), np.ravel(second), self.shape[1])
     last = last_occurrences(targets)

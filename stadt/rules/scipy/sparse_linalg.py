@@ -71,6 +71,27 @@ def spsolve(A: Any, b: Any) -> Any:
     return x[:, 0] if x.ndim == 2 and x.shape[1] == 1 else x
 
 
+@composite(scipy.sparse.linalg.spsolve_triangular)
+def spsolve_triangular(A: Any, b: Array, lower: bool = True, *, unit_diagonal: bool = False) -> Any:
+    """SciPy does not say what elements outside the triangle do, so they are refused."""
+    if not isinstance(A, SPARSE):
+        return NotImplemented
+    right_side = np.asarray(b)
+    _require_system(A.shape, right_side)
+    rows, columns, values = entries(A)
+    if np.any(rows < columns if lower else rows > columns):
+        refuse(
+            "spsolve_triangular is given elements outside its triangle", "Apply scipy.sparse.tril or triu."
+        )
+    if unit_diagonal:
+        beside, diagonal = rows != columns, np.arange(len(right_side))
+        rows, columns = np.concatenate([rows[beside], diagonal]), np.concatenate([columns[beside], diagonal])
+        values = np.concatenate([values[beside], np.ones(len(diagonal), values.dtype)])
+    elif not np.all(A.diagonal() != 0):
+        raise np.linalg.LinAlgError("A is singular: zero entry on diagonal.")
+    return solve(values, right_side, rows, columns, None, False)
+
+
 def factorise(values: Array, rows: Array, columns: Array, m: int, n: int, permc_spec: Any) -> Any:
     return scipy.sparse.linalg.splu(sp.csc_array((values, (rows, columns)), (m, n)), permc_spec)
 
