@@ -78,9 +78,7 @@ def pseudoinverse_of_constant_deficient_rank(left, right):
 @program(normal(3), **ONE)
 def integer_matrix_with_a_differentiated_right_side(b):
     a = np.array([[2, 1, 0], [1, 3, 1], [0, 1, 4]])
-    return score(
-        [la.solve(a, b), sl.solve(a, b), la.lstsq(a, b)[0], la.solve([[2, 1], [0, b[0]]], [1, b[1]])]
-    )
+    return score([la.solve(a, b), sl.solve(a, b), la.lstsq(a, b)[0], la.solve([[2, 1], [0, b[0]]], [1, b[1]])])
 
 
 @program(GENERAL * (1 + 0.2j), normal(3, 2), wrt=(0, 1), **ONE)
@@ -161,8 +159,7 @@ def test_an_undetermined_factor_never_gives_a_number(function, a):
 
 
 @pytest.mark.parametrize(
-    ("shape", "order"),
-    [((3,), p) for p in (0.5, 1, 2, 2.0, 3, np.inf)] + [((2, 2), p) for p in ("fro", "nuc", 1, 2)],
+    ("shape", "order"), [((3,), p) for p in (0.5, 1, 2, 2.0, 3, np.inf)] + [((2, 2), p) for p in ("fro", "nuc", 1, 2)]
 )
 def test_every_norm_is_flat_at_zero(shape, order):
     assert not stadt.grad(lambda x: la.norm(x, order))(np.zeros(shape)).any()
@@ -183,20 +180,9 @@ CALLS = {
     "lstsq": lambda a: la.lstsq(a[:, :2], a[0]),
     "det, cholesky, power": lambda a: (la.det(a), la.cholesky(a), la.matrix_power(a, 0), la.pinv(a)),
     "norms": lambda a: (la.norm(a[0], 3), la.norm(a, "nuc", keepdims=True), la.vector_norm(a), la.cond(a, 1)),
-    "products": lambda a: (
-        np.einsum("ii", a),
-        np.einsum("i,i", a[0], [1, 2, 3]),
-        np.kron(a, 2.0),
-        np.vecdot(a, a),
-    ),
+    "products": lambda a: (np.einsum("ii", a), np.einsum("i,i", a[0], [1, 2, 3]), np.kron(a, 2.0), np.vecdot(a, a)),
     "scipy scalars": lambda a: (sl.det(a), sl.norm(a), sl.norm(a[0]), sl.norm(a, 1), sl.norm(a, "fro")),
-    "scipy factors": lambda a: (
-        sl.lu(a),
-        sl.qr(a),
-        sl.eigh(a, driver="evd"),
-        sl.cho_factor(a)[0],
-        sl.eigvals(a),
-    ),
+    "scipy factors": lambda a: (sl.lu(a), sl.qr(a), sl.eigh(a, driver="evd"), sl.cho_factor(a)[0], sl.eigvals(a)),
     "scipy others": lambda a: (sl.expm(a / 4), sl.block_diag(a, 1), sl.lstsq(a[:, :2], a[0]), sl.solve(a, a)),
 }
 

@@ -51,64 +51,44 @@ constant(multiplicities, reads_values=False)
 
 
 @linear(np.fft.fft, samples=[sample(COMPLEX, n=4, axis=0), sample((5,), n=3, norm="ortho")], mixes=True)
-def fft(
-    g: Array, a: Array, n: Any = None, axis: int = -1, norm: Any = None, *, workers: Any = None
-) -> Products:
+def fft(g: Array, a: Array, n: Any = None, axis: int = -1, norm: Any = None, *, workers: Any = None) -> Products:
     return (resized(np.fft.ifft(g, None, axis, opposite(norm)), np.shape(a)),)
 
 
 @linear(np.fft.ifft, samples=sample(COMPLEX, norm="forward"), mixes=True)
-def ifft(
-    g: Array, a: Array, n: Any = None, axis: int = -1, norm: Any = None, *, workers: Any = None
-) -> Products:
+def ifft(g: Array, a: Array, n: Any = None, axis: int = -1, norm: Any = None, *, workers: Any = None) -> Products:
     return (resized(np.fft.fft(g, None, axis, opposite(norm)), np.shape(a)),)
 
 
 @linear(np.fft.fftn, samples=sample((2, 3, 2), s=(3, 2), axes=(0, 1)), mixes=True)
-def fftn(
-    g: Array, a: Array, s: Any = None, axes: Any = None, norm: Any = None, *, workers: Any = None
-) -> Products:
-    return (
-        resized(np.fft.ifftn(g, None, transformed_axes(np.ndim(a), s, axes), opposite(norm)), np.shape(a)),
-    )
+def fftn(g: Array, a: Array, s: Any = None, axes: Any = None, norm: Any = None, *, workers: Any = None) -> Products:
+    return (resized(np.fft.ifftn(g, None, transformed_axes(np.ndim(a), s, axes), opposite(norm)), np.shape(a)),)
 
 
 @linear(np.fft.ifftn, samples=sample(COMPLEX), mixes=True)
-def ifftn(
-    g: Array, a: Array, s: Any = None, axes: Any = None, norm: Any = None, *, workers: Any = None
-) -> Products:
-    return (
-        resized(np.fft.fftn(g, None, transformed_axes(np.ndim(a), s, axes), opposite(norm)), np.shape(a)),
-    )
+def ifftn(g: Array, a: Array, s: Any = None, axes: Any = None, norm: Any = None, *, workers: Any = None) -> Products:
+    return (resized(np.fft.fftn(g, None, transformed_axes(np.ndim(a), s, axes), opposite(norm)), np.shape(a)),)
 
 
 @linear(np.fft.fft2, samples=sample((2, 2, 3)), mixes=True)
-def fft2(
-    g: Array, a: Array, s: Any = None, axes: Any = ..., norm: Any = None, *, workers: Any = None
-) -> Products:
+def fft2(g: Array, a: Array, s: Any = None, axes: Any = ..., norm: Any = None, *, workers: Any = None) -> Products:
     return fftn(g, a, s, LAST_TWO if axes is ... else axes, norm)
 
 
 @linear(np.fft.ifft2, samples=sample(COMPLEX, s=(2, 4)), mixes=True)
-def ifft2(
-    g: Array, a: Array, s: Any = None, axes: Any = ..., norm: Any = None, *, workers: Any = None
-) -> Products:
+def ifft2(g: Array, a: Array, s: Any = None, axes: Any = ..., norm: Any = None, *, workers: Any = None) -> Products:
     return ifftn(g, a, s, LAST_TWO if axes is ... else axes, norm)
 
 
 @linear(np.fft.rfft, samples=[sample((5,)), sample((3, 2), n=4, axis=0, norm="ortho")], mixes=True)
-def rfft(
-    g: Array, a: Array, n: Any = None, axis: int = -1, norm: Any = None, *, workers: Any = None
-) -> Products:
+def rfft(g: Array, a: Array, n: Any = None, axis: int = -1, norm: Any = None, *, workers: Any = None) -> Products:
     length = np.shape(a)[axis] if n is None else n
     signal = np.fft.irfft(g / multiplicities(g, length, axis), length, axis, opposite(norm))
     return (resized(signal, np.shape(a)),)
 
 
 @linear(np.fft.rfftn, samples=sample((3, 2, 3), s=(2, 4), axes=(2, 0)), mixes=True)
-def rfftn(
-    g: Array, a: Array, s: Any = None, axes: Any = None, norm: Any = None, *, workers: Any = None
-) -> Products:
+def rfftn(g: Array, a: Array, s: Any = None, axes: Any = None, norm: Any = None, *, workers: Any = None) -> Products:
     chosen = transformed_axes(np.ndim(a), s, axes)
     lengths = real_lengths(np.shape(a), s, chosen)
     signal = np.fft.irfftn(g / multiplicities(g, lengths[-1], chosen[-1]), lengths, chosen, opposite(norm))
@@ -116,9 +96,7 @@ def rfftn(
 
 
 @linear(np.fft.rfft2, samples=sample((2, 3)), mixes=True)
-def rfft2(
-    g: Array, a: Array, s: Any = None, axes: Any = ..., norm: Any = None, *, workers: Any = None
-) -> Products:
+def rfft2(g: Array, a: Array, s: Any = None, axes: Any = ..., norm: Any = None, *, workers: Any = None) -> Products:
     return rfftn(g, a, s, LAST_TWO if axes is ... else axes, norm)
 
 
@@ -130,9 +108,7 @@ def irfft(g: Array, a: Array, n: Any, axis: int = -1, norm: Any = None, *, worke
 
 
 @linear(np.fft.irfftn, samples=sample(COMPLEX, s=(3, 2), axes=(1, 0)), mixes=True)
-def irfftn(
-    g: Array, a: Array, s: Any, axes: Any = None, norm: Any = None, *, workers: Any = None
-) -> Products:
+def irfftn(g: Array, a: Array, s: Any, axes: Any = None, norm: Any = None, *, workers: Any = None) -> Products:
     chosen = transformed_axes(np.ndim(a), s, axes)
     spectrum = np.fft.rfftn(g, None, chosen, opposite(norm))
     return (resized(spectrum * multiplicities(spectrum, g.shape[chosen[-1]], chosen[-1]), np.shape(a)),)

@@ -129,11 +129,7 @@ def chain(a: Array, b: Array, c: Array) -> Array:
 
 @linear(chain, samples=sample((3, 2), (2, 3), (3, 2)), operands=3, mixes=True)
 def chained_back(g: Array, a: Array, b: Array, c: Array) -> Products:
-    return (
-        chain(g, adjoint(c), adjoint(b)),
-        chain(adjoint(a), g, adjoint(c)),
-        chain(adjoint(b), adjoint(a), g),
-    )
+    return (chain(g, adjoint(c), adjoint(b)), chain(adjoint(a), g, adjoint(c)), chain(adjoint(b), adjoint(a), g))
 
 
 def _pseudoinverse_tangent(d: Array, out: Array, a: Array, p: Array) -> Array:
@@ -197,9 +193,7 @@ def linked_least_squares(a: Array, b: Array, found: Any, has_cutoff: bool) -> tu
     """What `lstsq` found, with derivatives."""
     x, residuals, rank, s = found[0], found[1], found[2], found[3]
     matrix = a.astype(x.dtype) if has_integer_type(a) else a
-    solution = with_value(
-        linked_pseudoinverse(matrix, pseudoinverse_of_rank(matrix, rank), has_cutoff) @ b, x
-    )
+    solution = with_value(linked_pseudoinverse(matrix, pseudoinverse_of_rank(matrix, rank), has_cutoff) @ b, x)
     squares = np.ravel(np.sum(squared_size(b - matrix @ solution), 0))
     residuals = with_value(np.reshape(squares[: np.size(residuals)], np.shape(residuals)), residuals)
     return solution, residuals, rank, None if s is None else with_value(np.linalg.svdvals(matrix), s)

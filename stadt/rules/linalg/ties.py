@@ -68,9 +68,7 @@ def checked(divisors: Array, g: Array, values: Array) -> Array:
 
 def is_idle(g: Array, values: Array) -> Array:
     """Which values are tied or zero, and have no cotangent."""
-    undetermined = np.isnan(gaps(values)).any(-2, keepdims=True) | (
-        abs(values[..., None, :]) <= resolution(values)
-    )
+    undetermined = np.isnan(gaps(values)).any(-2, keepdims=True) | (abs(values[..., None, :]) <= resolution(values))
     return undetermined & (g[..., None, :] == 0)
 
 
@@ -84,9 +82,7 @@ def settled(vectors: Array, g: Array, values: Array) -> Array:
 
 def anchors(vectors: Array, rows: Array) -> Array:
     """Marks, with its sign, the element of each column that LAPACK made real, unless it is all but 0."""
-    marked = (np.arange(vectors.shape[-2])[:, None] == rows) & (
-        abs(vectors) > np.finfo(vectors.dtype).eps ** 0.5
-    )
+    marked = (np.arange(vectors.shape[-2])[:, None] == rows) & (abs(vectors) > np.finfo(vectors.dtype).eps ** 0.5)
     return np.where(marked, np.sign(vectors.real), 0)
 
 

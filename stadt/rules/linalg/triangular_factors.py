@@ -9,15 +9,7 @@ import numpy as np
 from stadt.rules.elementwise import has_integer_type, with_value
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, general, sample
 from stadt.rules.linalg import solving
-from stadt.rules.linalg.matrices import (
-    BATCH,
-    COMPLEX,
-    adjoint,
-    half_triangle,
-    hermitian_from,
-    onto_triangle,
-    plain,
-)
+from stadt.rules.linalg.matrices import BATCH, COMPLEX, adjoint, half_triangle, hermitian_from, onto_triangle, plain
 from stadt.rules.linalg.ties import completed
 from stadt.runtime.language import refuse
 
@@ -110,12 +102,7 @@ def linked_qr(a: Array, q: Array, r: Array, is_full: bool) -> tuple[Array, Array
 
 @composite(
     np.linalg.qr,
-    samples=[
-        sample((2, 4, 2)),
-        sample(COMPLEX[:2]),
-        sample((3, 2), mode="complete"),
-        sample((3, 2), mode="r"),
-    ],
+    samples=[sample((2, 4, 2)), sample(COMPLEX[:2]), sample((3, 2), mode="complete"), sample((3, 2), mode="r")],
 )
 def qr(a: Array, mode: str = "reduced") -> Any:
     matrix = np.asarray(a)

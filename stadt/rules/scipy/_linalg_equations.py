@@ -32,12 +32,7 @@ def _sylvester_tangent(da: Array, db: Array, dq: Array, out: Array, a: Array, b:
     return sylvester(a, b, dq - da @ out - out @ db)
 
 
-@general(
-    scipy.linalg.solve_sylvester,
-    tangent=_sylvester_tangent,
-    operands=3,
-    samples=sample(SQUARE, (2, 2), (3, 2)),
-)
+@general(scipy.linalg.solve_sylvester, tangent=_sylvester_tangent, operands=3, samples=sample(SQUARE, (2, 2), (3, 2)))
 def sylvester_pullback(g: Array, out: Array, a: Array, b: Array, q: Array) -> Products:
     weights = sylvester(adjoint(a), adjoint(b), g)
     return _summed_back((-weights @ adjoint(out), -adjoint(out) @ weights, weights), a, b, q)
@@ -47,12 +42,7 @@ def _lyapunov_tangent(da: Array, dq: Array, out: Array, a: Array, q: Array) -> A
     return sylvester(a, adjoint(a), dq - da @ out - out @ adjoint(da))
 
 
-@general(
-    scipy.linalg.solve_continuous_lyapunov,
-    tangent=_lyapunov_tangent,
-    operands=2,
-    samples=sample(COMPLEX, (3, 3)),
-)
+@general(scipy.linalg.solve_continuous_lyapunov, tangent=_lyapunov_tangent, operands=2, samples=sample(COMPLEX, (3, 3)))
 def lyapunov_pullback(g: Array, out: Array, a: Array, q: Array) -> Products:
     weights = sylvester(adjoint(a), a, g)
     return _summed_back((-weights @ adjoint(out) - adjoint(weights) @ out, weights), a, q)
@@ -63,10 +53,7 @@ def _stein_tangent(da: Array, dq: Array, out: Array, a: Array, q: Array, method:
 
 
 @general(
-    scipy.linalg.solve_discrete_lyapunov,
-    tangent=_stein_tangent,
-    operands=2,
-    samples=sample(0.1 * COMPLEX, (3, 3)),
+    scipy.linalg.solve_discrete_lyapunov, tangent=_stein_tangent, operands=2, samples=sample(0.1 * COMPLEX, (3, 3))
 )
 def stein_pullback(g: Array, out: Array, a: Array, q: Array, method: Any = None) -> Products:
     weights = _stein(adjoint(a), g)

@@ -9,22 +9,8 @@ import scipy.linalg
 
 from stadt.rules.elementwise import has_integer_type, with_value
 from stadt.rules.kinds import Array, composite, constant, sample
-from stadt.rules.linalg.eigenvalues import (
-    SPIRAL,
-    general_values,
-    linked_general,
-    linked_hermitian,
-    vectors_for,
-)
-from stadt.rules.linalg.matrices import (
-    COMPLEX,
-    SQUARE,
-    adjoint,
-    hermitian_from,
-    plain,
-    untyped,
-    untyped_parts,
-)
+from stadt.rules.linalg.eigenvalues import SPIRAL, general_values, linked_general, linked_hermitian, vectors_for
+from stadt.rules.linalg.matrices import COMPLEX, SQUARE, adjoint, hermitian_from, plain, untyped, untyped_parts
 from stadt.rules.linalg.singular_values import linked_least_squares, linked_pseudoinverse, linked_svd
 from stadt.rules.linalg.triangular_factors import linked_qr
 from stadt.rules.scipy._linalg_systems import require_finite
@@ -35,9 +21,7 @@ _MASS = np.array([[1.0, 0.2, 0.1], [0.3, 0.9, -0.2], [0.1, 0.1, 0.7]])
 def alignment(mine: Array, theirs: Array) -> Array:
     """The factors of size 1 that turn each column of `mine` into that of `theirs`."""
     overlaps = np.sum(np.conjugate(mine) * theirs, -2, keepdims=True)
-    return (
-        np.exp(1j * np.angle(overlaps)) if np.iscomplexobj(overlaps) else np.sign(overlaps + (overlaps == 0))
-    )
+    return np.exp(1j * np.angle(overlaps)) if np.iscomplexobj(overlaps) else np.sign(overlaps + (overlaps == 0))
 
 
 constant(alignment)
@@ -82,20 +66,13 @@ def eigh(
     if np.ndim(a) != 2:
         return NotImplemented
     matrix, mass = _floats(a), None if b is None else _floats(b)
-    options = {
-        "lower": lower,
-        "check_finite": check_finite,
-        "subset_by_index": subset_by_index,
-        "driver": driver,
-    }
+    options = {"lower": lower, "check_finite": check_finite, "subset_by_index": subset_by_index, "driver": driver}
     solver = scipy.linalg.eigvalsh if eigvals_only else scipy.linalg.eigh
     if subset_by_index is None:
         found = plain(solver, matrix, mass, **options)
     else:
         found = (
-            untyped(solver, matrix, mass, **options)
-            if eigvals_only
-            else untyped_parts(solver, matrix, mass, **options)
+            untyped(solver, matrix, mass, **options) if eigvals_only else untyped_parts(solver, matrix, mass, **options)
         )
     if mass is None and subset_by_index is None and not eigvals_only:
         return linked_hermitian(matrix, found[0], found[1], lower)
@@ -105,9 +82,7 @@ def eigh(
     if eigvals_only:
         return with_value(np.linalg.eigvalsh(standard, triangle)[chosen], found)
     w, v = np.linalg.eigh(standard, triangle)
-    return with_value(w[chosen], found[0]), _like(
-        v[:, chosen] if back is None else back @ v[:, chosen], found[1]
-    )
+    return with_value(w[chosen], found[0]), _like(v[:, chosen] if back is None else back @ v[:, chosen], found[1])
 
 
 @composite(scipy.linalg.eigvalsh, samples=[sample(SQUARE), sample(SQUARE, _MASS, subset_by_index=[0, 1])])
@@ -123,13 +98,7 @@ def eigvalsh(
     if np.ndim(a) != 2:
         return NotImplemented
     return scipy.linalg.eigh(
-        a,
-        b,
-        lower=lower,
-        eigvals_only=True,
-        check_finite=check_finite,
-        subset_by_index=subset_by_index,
-        driver=driver,
+        a, b, lower=lower, eigvals_only=True, check_finite=check_finite, subset_by_index=subset_by_index, driver=driver
     )
 
 
@@ -197,30 +166,23 @@ def svdvals(a: Array, *, check_finite: bool = True) -> Any:
 
 
 @composite(
-    scipy.linalg.qr,
-    samples=[sample((3, 2)), sample(COMPLEX, mode="economic", pivoting=True), sample((4, 2), mode="r")],
+    scipy.linalg.qr, samples=[sample((3, 2)), sample(COMPLEX, mode="economic", pivoting=True), sample((4, 2), mode="r")]
 )
 def qr(a: Array, *, mode: str = "full", pivoting: bool = False, check_finite: bool = True) -> Any:
     matrix = np.asarray(a)
     if has_integer_type(matrix) or matrix.ndim != 2 or mode not in ("full", "economic", "r"):
         return NotImplemented
-    found = plain(
-        scipy.linalg.qr, matrix, False, None, "full" if mode == "r" else mode, pivoting, check_finite
-    )
+    found = plain(scipy.linalg.qr, matrix, False, None, "full" if mode == "r" else mode, pivoting, check_finite)
     q, r = linked_qr(matrix[:, found[2]] if pivoting else matrix, found[0], found[1], mode != "economic")
     return ((r,) if mode == "r" else (q, r)) + found[2:]
 
 
 @composite(scipy.linalg.lstsq, samples=[sample((4, 2), (4,)), sample((2, 3), (2, 2), lapack_driver="gelss")])
-def lstsq(
-    a: Array, b: Array, cond: Any = None, *, check_finite: bool = True, lapack_driver: Any = None
-) -> Any:
+def lstsq(a: Array, b: Array, cond: Any = None, *, check_finite: bool = True, lapack_driver: Any = None) -> Any:
     matrix, right_side = np.asarray(a), np.asarray(b)
     if matrix.ndim != 2 or right_side.ndim > 2 or (lapack_driver == "gelsy" and cond is not None):
         return NotImplemented
-    found = untyped_parts(
-        scipy.linalg.lstsq, matrix, right_side, cond, False, False, check_finite, lapack_driver
-    )
+    found = untyped_parts(scipy.linalg.lstsq, matrix, right_side, cond, False, False, check_finite, lapack_driver)
     return linked_least_squares(matrix, right_side, found, cond is not None)
 
 
@@ -234,9 +196,7 @@ def pinv(a: Array, *, atol: Any = None, rtol: Any = None, check_finite: bool = T
 
 
 @composite(scipy.linalg.pinvh, samples=sample(COMPLEX, lower=False))
-def pinvh(
-    a: Array, atol: Any = None, rtol: Any = None, lower: bool = True, *, check_finite: bool = True
-) -> Any:
+def pinvh(a: Array, atol: Any = None, rtol: Any = None, lower: bool = True, *, check_finite: bool = True) -> Any:
     matrix = np.asarray(a)
     if has_integer_type(matrix):
         return NotImplemented
@@ -245,9 +205,7 @@ def pinvh(
 
 
 @composite(scipy.linalg.norm, samples=[sample((3,)), sample((2, 3), rest=(1, 0))])
-def norm(
-    a: Array, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
-) -> Any:
+def norm(a: Array, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True) -> Any:
     array = np.asarray(a)
     if has_integer_type(array):
         return NotImplemented

@@ -57,9 +57,7 @@ def _root_tangent(d: Array, out: Array, A: Array) -> Array:
     return sylvester(out, out, d)
 
 
-@general(
-    scipy.linalg.sqrtm, tangent=_root_tangent, samples=[sample(SQUARE), sample(COMPLEX)], shape=Shape.UNKNOWN
-)
+@general(scipy.linalg.sqrtm, tangent=_root_tangent, samples=[sample(SQUARE), sample(COMPLEX)], shape=Shape.UNKNOWN)
 def square_root(g: Array, out: Array, A: Array) -> Products:
     return (sylvester(adjoint(out), adjoint(out), g),)
 

@@ -51,9 +51,7 @@ def hankel(c: Array, r: Array = None) -> Any:
 @composite(scipy.linalg.circulant, samples=sample((3,)))
 def circulant(c: Array) -> Any:
     column = np.asarray(c)
-    return (
-        column[plain(scipy.linalg.circulant, np.arange(len(column)))] if column.ndim == 1 else NotImplemented
-    )
+    return column[plain(scipy.linalg.circulant, np.arange(len(column)))] if column.ndim == 1 else NotImplemented
 
 
 @composite(scipy.linalg.khatri_rao, samples=sample((2, 3), (2, 3)))

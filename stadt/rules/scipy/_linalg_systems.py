@@ -10,15 +10,7 @@ import scipy.linalg
 from stadt.rules.elementwise import has_integer_type, with_value
 from stadt.rules.kinds import Array, Products, composite, constant, general, sample
 from stadt.rules.linalg import solving, triangular_factors
-from stadt.rules.linalg.matrices import (
-    COMPLEX,
-    SQUARE,
-    adjoint,
-    half_triangle,
-    hermitian_from,
-    identity_like,
-    plain,
-)
+from stadt.rules.linalg.matrices import COMPLEX, SQUARE, adjoint, half_triangle, hermitian_from, identity_like, plain
 from stadt.rules.linalg.solving import as_columns, like_right_side, solution, system_cotangents
 from stadt.rules.products import conjugated
 
@@ -62,9 +54,7 @@ def solve(
     if matrix.ndim < 2 or right_side.ndim == 0:
         return NotImplemented
     structure = "gen" if assume_a is None else assume_a
-    x = plain(
-        scipy.linalg.solve, matrix, right_side, lower, False, False, check_finite, structure, transposed
-    )
+    x = plain(scipy.linalg.solve, matrix, right_side, lower, False, False, check_finite, structure, transposed)
     read = _as_assumed(matrix.astype(x.dtype) if has_integer_type(matrix) else matrix, assume_a, lower)
     return solution(read.mT if transposed else read, right_side, x)
 
@@ -97,9 +87,7 @@ def _read_part(a: Array, lower: bool, unit_diagonal: bool) -> Array:
 
 
 def _substituted(a: Array, b: Array, lower: bool, unit_diagonal: bool, check_finite: bool = False) -> Array:
-    return scipy.linalg.solve_triangular(
-        a, b, lower=lower, unit_diagonal=unit_diagonal, check_finite=check_finite
-    )
+    return scipy.linalg.solve_triangular(a, b, lower=lower, unit_diagonal=unit_diagonal, check_finite=check_finite)
 
 
 def _triangular_tangent(
@@ -140,13 +128,7 @@ def triangular(
 
 @composite(scipy.linalg.solve_triangular, samples=sample(COMPLEX, (3,), rest=("C", True)))
 def transposed_triangular(
-    a: Array,
-    b: Array,
-    trans: Any,
-    lower: bool = False,
-    unit_diagonal: bool = False,
-    *,
-    check_finite: bool = True,
+    a: Array, b: Array, trans: Any, lower: bool = False, unit_diagonal: bool = False, *, check_finite: bool = True
 ) -> Array:
     matrix = np.asarray(a)
     if trans in (0, "N"):
@@ -157,15 +139,11 @@ def transposed_triangular(
     return _substituted(turned, b, not lower, unit_diagonal, check_finite)
 
 
-def _cholesky_tangent(
-    d: Array, out: Array, a: Array, lower: bool = False, *, check_finite: bool = True
-) -> Array:
+def _cholesky_tangent(d: Array, out: Array, a: Array, lower: bool = False, *, check_finite: bool = True) -> Array:
     return triangular_factors.cholesky_tangent(d, out, a, upper=not lower)
 
 
-@general(
-    scipy.linalg.cholesky, tangent=_cholesky_tangent, samples=[sample(COMPLEX), sample(SQUARE, lower=True)]
-)
+@general(scipy.linalg.cholesky, tangent=_cholesky_tangent, samples=[sample(COMPLEX), sample(SQUARE, lower=True)])
 def cholesky(g: Array, out: Array, a: Array, lower: bool = False, *, check_finite: bool = True) -> Products:
     return triangular_factors.cholesky(g, out, a, upper=not lower)
 
@@ -208,9 +186,7 @@ def _elimination_tangent(d: Array, out: Array, a: Array, lu: Array) -> Array:
 def elimination_pullback(g: Array, out: Array, a: Array, lu: Array) -> Products:
     lower, upper = _split(out)
     inner = np.tril(adjoint(lower) @ np.tril(g, -1), -1) + np.triu(np.triu(g) @ adjoint(upper))
-    return (
-        _substituted(adjoint(lower), adjoint(_substituted(upper, adjoint(inner), False, False)), False, True),
-    )
+    return (_substituted(adjoint(lower), adjoint(_substituted(upper, adjoint(inner), False, False)), False, True),)
 
 
 def row_order(pivots: Array, count: int) -> Array:
@@ -295,16 +271,12 @@ constant(clipped_rows, is_inside, reads_values=False)
 
 def _transposed_bands(bands: Array, above: int) -> Array:
     below = len(bands) - above - 1
-    return np.where(
-        is_inside(bands, below), np.take_along_axis(bands[::-1], clipped_rows(bands, below), 1), 0
-    )
+    return np.where(is_inside(bands, below), np.take_along_axis(bands[::-1], clipped_rows(bands, below), 1), 0)
 
 
 def _banded_tangent(dbands: Array, db: Array, out: Array, bands: Array, b: Array, above: int) -> Array:
     neighbours = out[clipped_rows(bands, len(bands) - above - 1)]
-    return banded_solve(
-        bands, db - np.sum(_transposed_bands(dbands, above)[..., None] * neighbours, 0), above
-    )
+    return banded_solve(bands, db - np.sum(_transposed_bands(dbands, above)[..., None] * neighbours, 0), above)
 
 
 @general(banded_solve, tangent=_banded_tangent, operands=2, samples=())
@@ -316,10 +288,7 @@ def banded_pullback(g: Array, out: Array, bands: Array, b: Array, above: int) ->
 
 @composite(
     scipy.linalg.solve_banded,
-    samples=[
-        sample(_BANDS * (1 + 0.5j) + 0.2j, (4,), before=((2, 1),)),
-        sample(_BANDS[:3], (4, 2), before=((1, 1),)),
-    ],
+    samples=[sample(_BANDS * (1 + 0.5j) + 0.2j, (4,), before=((2, 1),)), sample(_BANDS[:3], (4, 2), before=((1, 1),))],
 )
 def solve_banded(l_and_u: Any, ab: Array, b: Array, *, check_finite: bool = True) -> Any:
     bands, right_side = np.asarray(ab), np.asarray(b)
@@ -334,8 +303,7 @@ def solve_banded(l_and_u: Any, ab: Array, b: Array, *, check_finite: bool = True
 
 
 @composite(
-    scipy.linalg.solveh_banded,
-    samples=[sample(_BANDS[:2] + 0.2j, (4,)), sample(_BANDS[1:], (4, 2), lower=True)],
+    scipy.linalg.solveh_banded, samples=[sample(_BANDS[:2] + 0.2j, (4,)), sample(_BANDS[1:], (4, 2), lower=True)]
 )
 def solve_hermitian_banded(ab: Array, b: Array, *, lower: bool = False, check_finite: bool = True) -> Any:
     half, right_side = np.asarray(ab), np.asarray(b)
@@ -346,6 +314,4 @@ def solve_hermitian_banded(ab: Array, b: Array, *, lower: bool = False, check_fi
     other = conjugated(_transposed_bands(half, 0 if lower else width))
     top, bottom = (other, half) if lower else (half, other)
     bands = np.concatenate([top[:-1], np.real(bottom[:1]), bottom[1:]])
-    return with_value(
-        like_right_side(banded_solve(bands, as_columns(right_side, right_side), width), right_side), x
-    )
+    return with_value(like_right_side(banded_solve(bands, as_columns(right_side, right_side), width), right_side), x)

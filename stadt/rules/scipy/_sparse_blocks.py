@@ -56,9 +56,7 @@ def _grid(blocks: Any, format: Any, dtype: Any, is_array: bool) -> Any:
         by_rows = all([isinstance(block, CSR) for block in given])
         format = "csr" if by_rows else "csc" if all([isinstance(block, CSC) for block in given]) else None
     found = _joined([(block, int(heights[:i].sum()), int(widths[:j].sum())) for block, i, j in present])
-    return _built(
-        found, (int(heights.sum()), int(widths.sum())), is_array or _has_array(given), format, dtype
-    )
+    return _built(found, (int(heights.sum()), int(widths.sum())), is_array or _has_array(given), format, dtype)
 
 
 @composite(sp.bmat)

@@ -124,18 +124,13 @@ _PATTERN = (np.array([0, 1, 1, 0]), np.array([2, 0, 1, 2]), 2)
 
 
 @linear(
-    product,
-    samples=[sample((4,), (3,), rest=_PATTERN), sample((4,), (3, 2), rest=_PATTERN)],
-    operands=2,
-    mixes=True,
+    product, samples=[sample((4,), (3,), rest=_PATTERN), sample((4,), (3, 2), rest=_PATTERN)], operands=2, mixes=True
 )
 def product_back(g: Array, values: Array, x: Array, rows: Array, columns: Array, count: int) -> Products:
     return paired(g, x, rows, columns), product(conjugated(values), g, columns, rows, len(x))
 
 
-def compressed_product(
-    values: Array, x: Array, indices: Array, indptr: Array, count: int, by_rows: bool
-) -> Array:
+def compressed_product(values: Array, x: Array, indices: Array, indptr: Array, count: int, by_rows: bool) -> Array:
     """`product` for a CSR or CSC matrix, which SciPy's kernels take as it is."""
     if len(indptr) < 2:  # no rows or no columns, or a sample
         return np.zeros((count, *x.shape[1:]), np.result_type(values, x))
@@ -152,9 +147,7 @@ def compressed_product_back(
     g: Array, values: Array, x: Array, indices: Array, indptr: Array, count: int, by_rows: bool
 ) -> Products:
     rows, columns = (expanded(indptr), indices) if by_rows else (indices, expanded(indptr))
-    return paired(g, x, rows, columns), compressed_product(
-        conjugated(values), g, indices, indptr, len(x), not by_rows
-    )
+    return paired(g, x, rows, columns), compressed_product(conjugated(values), g, indices, indptr, len(x), not by_rows)
 
 
 def applied(matrix: Any, x: Array, is_transposed: bool) -> Array:

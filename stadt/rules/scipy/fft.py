@@ -7,17 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
-from stadt.rules.kinds import (
-    COMPOSITES,
-    PRIMITIVES,
-    SAMPLES,
-    Array,
-    Products,
-    composite,
-    constant,
-    linear,
-    sample,
-)
+from stadt.rules.kinds import COMPOSITES, PRIMITIVES, SAMPLES, Array, Products, composite, constant, linear, sample
 from stadt.rules.linalg.fourier import LAST_TWO, even_lengths, opposite, transformed_axes
 from stadt.rules.linalg.matrices import COMPLEX, resized
 
@@ -103,14 +93,7 @@ def dct(
 
 @linear(scipy.fft.dctn, samples=_ALONG_MANY, mixes=True)
 def dctn(
-    g: Array,
-    x: Array,
-    type: int = 2,
-    s: Any = None,
-    axes: Any = None,
-    norm: Any = None,
-    *,
-    workers: Any = None,
+    g: Array, x: Array, type: int = 2, s: Any = None, axes: Any = None, norm: Any = None, *, workers: Any = None
 ) -> Products:
     return _transposed(g, x, True, type, s, axes, norm)
 
@@ -124,14 +107,7 @@ def idct(
 
 @linear(scipy.fft.idctn, samples=_ALONG_MANY[:1], mixes=True)
 def idctn(
-    g: Array,
-    x: Array,
-    type: int = 2,
-    s: Any = None,
-    axes: Any = None,
-    norm: Any = None,
-    *,
-    workers: Any = None,
+    g: Array, x: Array, type: int = 2, s: Any = None, axes: Any = None, norm: Any = None, *, workers: Any = None
 ) -> Products:
     return _transposed(g, x, True, partner(type), s, axes, opposite(norm))
 
@@ -145,14 +121,7 @@ def dst(
 
 @linear(scipy.fft.dstn, samples=_ALONG_MANY, mixes=True)
 def dstn(
-    g: Array,
-    x: Array,
-    type: int = 2,
-    s: Any = None,
-    axes: Any = None,
-    norm: Any = None,
-    *,
-    workers: Any = None,
+    g: Array, x: Array, type: int = 2, s: Any = None, axes: Any = None, norm: Any = None, *, workers: Any = None
 ) -> Products:
     return _transposed(g, x, False, type, s, axes, norm)
 
@@ -166,13 +135,6 @@ def idst(
 
 @linear(scipy.fft.idstn, samples=_ALONG_MANY[:1], mixes=True)
 def idstn(
-    g: Array,
-    x: Array,
-    type: int = 2,
-    s: Any = None,
-    axes: Any = None,
-    norm: Any = None,
-    *,
-    workers: Any = None,
+    g: Array, x: Array, type: int = 2, s: Any = None, axes: Any = None, norm: Any = None, *, workers: Any = None
 ) -> Products:
     return _transposed(g, x, False, partner(type), s, axes, opposite(norm))

@@ -59,11 +59,7 @@ def _is_same_format(a: Any, b: Any) -> bool:
 
 
 def _parts(matrix: Any) -> tuple[Any, ...]:
-    return (
-        (matrix.data, matrix.offsets)
-        if isinstance(matrix, DIA)
-        else (matrix.data, matrix.indices, matrix.indptr)
-    )
+    return (matrix.data, matrix.offsets) if isinstance(matrix, DIA) else (matrix.data, matrix.indices, matrix.indptr)
 
 
 @_method("__init__")
@@ -210,9 +206,7 @@ def multiply(self: Any, other: Any) -> Any:
         return _scaled(self, other)
     rows, columns, values = entries(self)
     shape = other.shape if isinstance(other, SPARSE) else np.atleast_2d(_dense(other)).shape
-    stretches = (
-        not isinstance(other, SPARSE) and shape[0] in (1, self.shape[0]) and shape[1] in (1, self.shape[1])
-    )
+    stretches = not isinstance(other, SPARSE) and shape[0] in (1, self.shape[0]) and shape[1] in (1, self.shape[1])
     if shape != self.shape and not stretches:
         refuse("an elementwise product broadcasts a sparse matrix", "Give the sparse factor the full shape.")
     if not isinstance(other, SPARSE):
@@ -320,9 +314,9 @@ def select(self: Any, key: Any) -> Any:
     if first.ndim == 0 and second.ndim == 0:
         return np.sum(values[(rows == first) & (columns == second)])
     has_slice = isinstance(pair[0], slice) or isinstance(pair[1], slice)
-    is_block = (
-        first.ndim == 2 and first.shape[1] == 1 and second.ndim and second.size == second.shape[-1]
-    ) or (first.ndim < 2 and second.ndim < 2 and (has_slice or first.ndim != second.ndim))
+    is_block = (first.ndim == 2 and first.shape[1] == 1 and second.ndim and second.size == second.shape[-1]) or (
+        first.ndim < 2 and second.ndim < 2 and (has_slice or first.ndim != second.ndim)
+    )
     if not is_block or (not isinstance(self, sp.spmatrix) and 0 in (first.ndim, second.ndim)):
         refuse(
             "this index of a sparse matrix has no derivative rule",

@@ -35,9 +35,7 @@ def _solve_tangent(
     factors: Any,
     is_adjoint: bool,
 ) -> Array:
-    return solve(
-        values, db - product(dvalues, out, rows, columns, len(b)), rows, columns, factors, is_adjoint
-    )
+    return solve(values, db - product(dvalues, out, rows, columns, len(b)), rows, columns, factors, is_adjoint)
 
 
 @general(
@@ -80,9 +78,7 @@ def spsolve_triangular(A: Any, b: Array, lower: bool = True, *, unit_diagonal: b
     _require_system(A.shape, right_side)
     rows, columns, values = entries(A)
     if np.any(rows < columns if lower else rows > columns):
-        refuse(
-            "spsolve_triangular is given elements outside its triangle", "Apply scipy.sparse.tril or triu."
-        )
+        refuse("spsolve_triangular is given elements outside its triangle", "Apply scipy.sparse.tril or triu.")
     if unit_diagonal:
         beside, diagonal = rows != columns, np.arange(len(right_side))
         rows, columns = np.concatenate([rows[beside], diagonal]), np.concatenate([columns[beside], diagonal])
