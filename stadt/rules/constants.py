@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.elementwise import has_integer_type, with_value
+from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, Shape, composite, constant, sample, static, with_method
 from stadt.runtime.memory import overlaps_itself
 
@@ -98,10 +98,25 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Ar
     return with_value(first + step * plain_arange(len(values)), values)
 
 
-@composite(np.linspace, samples=[sample(0.3, 2.2, rest=(5,)), sample((2,), 2.2, rest=(4, False))])
-def linspace(start: Array, stop: Array, num: int = 50, endpoint: bool = True) -> Array:
+@composite(
+    np.linspace,
+    samples=[sample(0.3, 2.2, rest=(5,)), sample((2,), 2.2, rest=(4, False), retstep=True, axis=1)],
+)
+def linspace(
+    start: Array, stop: Array, num: int = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None,
+    axis: int = 0,
+) -> Any:  # fmt: skip
+    if dtype is not None and np.dtype(dtype).kind not in "fc":
+        whole = plainly(np.linspace, start, stop, num, endpoint, False, dtype, axis)
+        return (whole, linspace(start, stop, num, endpoint, True)[1]) if retstep else whole
     values = plain_linspace(start, stop, num, endpoint)
-    if has_integer_type(start) and has_integer_type(stop):
-        return values
-    fractions = plain_linspace(0, 1, num, endpoint)[(slice(None),) + (None,) * (values.ndim - 1)]
-    return with_value(start + fractions * np.subtract(stop, start), values)
+    if not (has_integer_type(start) and has_integer_type(stop)):
+        fractions = plain_linspace(0, 1, num, endpoint)[(slice(None),) + (None,) * (values.ndim - 1)]
+        values = with_value(np.add(start, fractions * np.subtract(stop, start)), values)
+    points = values if dtype is None else values.astype(dtype)
+    points = points if axis == 0 else np.moveaxis(points, 0, axis)
+    if not retstep:
+        return points
+    steps = num - 1 if endpoint else num
+    span = np.asarray(stop, values.dtype) - np.asarray(start, values.dtype)
+    return points, span / int(steps) if steps > 0 else np.nan

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from stadt.rules.kinds import (
     sample,
     with_method,
 )
+from stadt.runtime.language import refuse
 from stadt.runtime.memory import fresh
 from stadt.runtime.shadows import cast, snapshot, spread, unbroadcast
 
@@ -40,19 +41,60 @@ def array(g: Array, object: Array, dtype: Any = None, *, order: str = "K") -> Pr
     return (g,)
 
 
-@composite(np.array, samples=sample((3,), ndmin=2, copy=True))
-def array_with_options(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0) -> Array:
-    if copy is not True and copy is not None:
+def is_laid_out(a: Array, order: str | None) -> bool:
+    """Whether NumPy would keep `a` when asked for this order."""
+    return a.flags.c_contiguous if order == "C" else a.flags.f_contiguous if order == "F" else True
+
+
+constant(is_laid_out, reads_values=False)
+
+
+def _is_plain_data(value: Any) -> bool:
+    return type(value) is np.ndarray or isinstance(
+        value, (float, int, complex, np.generic, list, tuple, range)
+    )
+
+
+@composite(np.array, samples=[sample((3,), ndmin=2, copy=True), sample((2, 3), copy=None, order="F")])
+def array_with_options(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
+) -> Any:
+    if not _is_plain_data(object):  # so `subok` has nothing to decide
         return NotImplemented
-    result = np.array(object, dtype) if copy else np.asarray(object, dtype)
-    return result.reshape((1,) * (ndmin - result.ndim) + result.shape) if ndmin > result.ndim else result
+    if copy:
+        result = (
+            np.array(object, dtype) if order is None or order == "K" else np.array(object, dtype, order=order)
+        )
+    else:
+        result = np.asarray(object, dtype, order, copy=copy)
+    return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
 
-@composite(np.asarray, np.asanyarray, samples=sample((3,)))
-def asarray(a: Any, dtype: Any = None) -> Array:
-    if type(a) is np.ndarray and (dtype is None or a.dtype == dtype):
+@composite(np.asarray, samples=[sample((3,)), sample((2, 3), order="F")])
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Array:
+    any_order = order is None or order == "K"
+    fits = type(a) is np.ndarray and (dtype is None or a.dtype == dtype)
+    if not copy and fits and (any_order or is_laid_out(a, order)):
         return a
+    if copy is not None and not copy:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    if not any_order:
+        return np.array(a, dtype, order=order)
     return np.array(a) if dtype is None else np.array(a, dtype)
+
+
+@composite(np.asanyarray, samples=sample((3,)))
+def asanyarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+    if isinstance(a, np.ndarray) and type(a) is not np.ndarray:
+        return a if dtype is None and order is None and copy is None else _subclass_refused()
+    return asarray(a, dtype, order, copy=copy)
+
+
+def _subclass_refused() -> NoReturn:
+    refuse(
+        "a subclass of ndarray is converted together with a differentiated value",
+        "Pass it through np.asarray.",
+    )
 
 
 @linear(np.ascontiguousarray, np.asfortranarray, samples=sample((2, 3)), memory=Memory.EITHER)
@@ -71,11 +113,19 @@ def recast(g: Array, value: Array, dtype: Any) -> Products:
 
 
 @composite(np.ndarray.astype, np.astype, samples=sample((3,), rest=(float,), copy=False))
-def astype_if_needed(a: Array, dtype: Any, *, copy: bool = True) -> Array:
-    return a if not copy and a.dtype == dtype else a.astype(dtype)
+def astype_if_needed(
+    a: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+) -> Any:
+    if order == "A" or not _is_plain_data(a) or not np.can_cast(a.dtype, dtype, casting):
+        return NotImplemented
+    if not isinstance(a, np.ndarray):
+        return a.astype(dtype)
+    return np.asarray(a, dtype, order, copy=True if copy else None)
 
 
-@linear(np.float32, np.float16, np.complex64, samples=(), shape=Shape.AXES)  # too coarse for differences
+@linear(
+    np.float32, np.float16, np.complex64, np.longdouble, np.clongdouble, samples=(), shape=Shape.AXES
+)  # too coarse for differences
 @linear(
     float,
     complex,
@@ -134,6 +184,12 @@ def angle(d: Array, out: Array, z: Array) -> Products:
     return (np.divide(-1j * d, z + (z == 0)),)
 
 
+@composite(np.angle, samples=sample(0.3 + 0.8j, deg=True))
+def angle_in_degrees(z: Array, deg: bool) -> Array:
+    radians = np.angle(np.asarray(z))
+    return radians * (180 / np.pi) if deg else radians
+
+
 @linear(spread, samples=sample((3,), rest=((2, 3), float)), shape=Shape.GIVEN)
 def spread_out(g: Array, value: Array, shape: Any, dtype: Any) -> Products:
     return (unbroadcast(g, np.shape(value)),)
@@ -145,14 +201,23 @@ def summed_back(g: Array, cotangent: Array, shape: Any) -> Products:
 
 
 @composite(np.full, samples=sample(0.3, before=((2, 3),)))
-def full(shape: Any, fill_value: Array, dtype: Any = None) -> Array:
-    return spread(fill_value, shape, np.asarray(fill_value).dtype if dtype is None else dtype)
+def full(shape: Any, fill_value: Array, dtype: Any = None, order: str = "C") -> Array:
+    filling = fill_value if dtype is None else _castable(fill_value, dtype)
+    result = spread(filling, shape, np.asarray(fill_value).dtype if dtype is None else dtype)
+    return result if order == "C" else np.array(result, order=order)  # type: ignore[call-overload]
 
 
-@composite(np.full_like, samples=sample((2, 3), 0.3))
-def full_like(a: Array, fill_value: Array, dtype: Any = None) -> Array:
+def _castable(value: Array, dtype: Any) -> Array:
+    """Assignment rejects a NaN for an integer array, where filling casts it."""
+    return np.array(value).astype(dtype) if type(value) is float and np.dtype(dtype).kind in "iu" else value
+
+
+@composite(np.full_like, samples=[sample((2, 3), 0.3), sample((2, 3), 0.3, shape=(4,))])
+def full_like(a: Array, fill_value: Array, dtype: Any = None, *, shape: Any = None) -> Array:
+    if shape is not None:
+        return np.full(shape, fill_value, np.asarray(a).dtype if dtype is None else dtype)
     result = np.empty_like(a, dtype)
-    result[...] = fill_value
+    result[...] = _castable(fill_value, result.dtype)
     return result
 
 

@@ -13,7 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.kinds import Array, Products, composite, elementwise, sample, static, with_method
+from stadt.rules.kinds import (
+    Array,
+    Products,
+    Shape,
+    composite,
+    constant,
+    elementwise,
+    sample,
+    static,
+    with_method,
+)
 from stadt.runtime.shadows import if_used
 
 _LN2, _LN10 = math.log(2.0), math.log(10.0)
@@ -27,7 +37,26 @@ def has_integer_type(x: Any) -> bool:
     return np.asarray(x).dtype.kind in "biu"
 
 
-static(is_python_number, has_integer_type)
+def _is_ordinary_exponent(y: Any) -> bool:
+    """True only for a literal: a variable is sampled as 1, and so gets the rule that is right everywhere."""
+    return is_python_number(y) and y not in (0, 1)
+
+
+static(is_python_number, has_integer_type, _is_ordinary_exponent)
+
+
+def plainly(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """A pure function's own result and errors, with no derivative. The result must be new memory."""
+    return function(*args, **keywords)
+
+
+def plainly_untyped(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """The same, where the rank or dtype depends on the data."""
+    return function(*args, **keywords)
+
+
+constant(plainly)
+constant(plainly_untyped, shape=Shape.UNKNOWN)
 
 
 @elementwise(operator.add, np.add, at=(0.3, 0.8))
@@ -72,17 +101,26 @@ def fmod(d: Array, out: Array, x: Array, y: Array) -> Products:
     return d, -d * np.rint((x - out) / y)
 
 
-@composite(divmod, np.divmod, samples=sample(-7.3, 2.1))
+@composite(divmod, samples=sample(-7.3, 2.1))
 def quotient_and_remainder(x: Array, y: Array) -> Products:
     return x // y, x % y
+
+
+@composite(np.divmod, samples=sample(-7.3, 2.1))
+def array_quotient_and_remainder(x: Array, y: Array, /) -> Products:
+    return np.floor_divide(x, y), np.remainder(x, y)
 
 
 @elementwise(operator.pow, np.power, np.float_power, math.pow, at=(0.7, 2.5))
 def power(d: Array, out: Array, x: Array, y: Array) -> Products:
     """`x**0` has slope 0 everywhere, and so has `0**y` in `y`."""
     exponent = y if is_python_number(y) or not has_integer_type(y) else y * 1.0
-    lowered = exponent - 1 + (exponent == 0)
-    in_exponent = d * out * np.log(x + 1.0 * (x == 0))
+    if has_integer_type(y) or _is_ordinary_exponent(y):
+        lowered = exponent - 1 + (exponent == 0)
+    else:  # away from x = 0, the slope at y = 0 still has a derivative in y
+        lowered = exponent - np.asarray((exponent != 0) | (x != 0), np.result_type(out))
+    base = x + 0j if np.iscomplexobj(out) and not np.iscomplexobj(x) else x
+    in_exponent = d * out * np.log(base + 1.0 * (x == 0))
     return d * exponent * np.power(x, lowered), in_exponent
 
 
@@ -286,9 +324,18 @@ def extreme(d: Array, out: Array, x: Array, y: Array) -> Products:
 
 
 @composite(np.clip, samples=sample((5,), 0.4, 0.7))
-def clip(a: Array, a_min: Array = None, a_max: Array = None) -> Array:
-    floored = +np.asarray(a) if a_min is None else np.maximum(a, a_min)
-    return floored if a_max is None else np.minimum(floored, a_max)
+def clip(a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None) -> Any:
+    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
+        return NotImplemented
+    low, high = a_min if min is None else min, a_max if max is None else max
+    if low is None and high is None:
+        return np.positive(a)
+    if np.ndim(a) > 0 and has_integer_type(a) and np.asarray(a).dtype != np.int64:
+        bounds = [bound for bound in (low, high) if bound is not None]
+        if has_integer_type(bounds[0]) and has_integer_type(bounds[-1]):  # a bound may not fit the dtype
+            return plainly(np.clip, a, low, high)
+    floored = a if low is None else np.maximum(a, low)
+    return floored if high is None else np.minimum(floored, high)
 
 
 @composite(*with_method(np.clip)[1:], samples=sample((5,), 0.4, 0.7))
@@ -308,7 +355,7 @@ def unless_discarded(d: Array, out: Array, product: Array, factor: Array) -> Pro
 
 def with_value(equivalent: Array, value: Array) -> Array:
     """`value`, to the last bit, with the derivative of an `equivalent` that may round differently."""
-    return value.copy()
+    return value.copy(order="K")
 
 
 @elementwise(with_value, at=None)

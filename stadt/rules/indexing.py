@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.rules.elementwise import has_integer_type, is_python_number, plainly
 from stadt.rules.kinds import Array, Shape, composite, constant, sample, static, write
 from stadt.runtime.shadows import add_into, last_writes, subtract_from
 
@@ -55,37 +56,73 @@ def subtracted(shadow: Array, target: Array, value: Array) -> Array:
     return -shadow
 
 
+def places_in(a: Array) -> Array:
+    """Each element's flat position."""
+    return np.arange(np.size(a)).reshape(np.shape(a))
+
+
 @composite(np.ufunc.at)
-def at(ufunc: np.ufunc, a: Array, indices: Any, b: Array) -> Any:
-    if ufunc is not np.add and ufunc is not np.subtract:
+def at(ufunc: Any, a: Array, indices: Any, b: Array = None, /) -> Any:
+    if ufunc is np.add:
+        return add_at(a, indices, b)
+    if has_integer_type(a) or a.ndim == 0:
         return NotImplemented
-    return add_at(a, indices, b if ufunc is np.add else np.negative(b))
+    if b is not None and ufunc is np.subtract:
+        return add_at(a, indices, np.negative(np.multiply(b, 1.0) if has_integer_type(b) else b))
+    places = places_in(a)[indices]
+    targets = np.unravel_index(np.ravel(places), a.shape)
+    operands = None if b is None else np.ravel(np.broadcast_to(b, places.shape))
+    for step in range(places.size):
+        target = tuple([axis[step] for axis in targets])
+        a[target] = ufunc(a[target]) if operands is None else ufunc(a[target], operands[step])
+    return None
 
 
 @composite(np.ndarray.fill, samples=sample((3,), 0.3))
-def fill(a: Array, value: Array) -> None:
+def fill(a: Array, value: Array) -> Any:
+    if np.ndim(value) > 0:
+        return NotImplemented
     a[...] = value
+    return None
 
 
 @composite(np.copyto, samples=sample((2, 3), (3,)))
-def copyto(dst: Array, src: Array, *, where: Array = None) -> None:
-    dst[...] = src if where is None else np.where(where, src, dst)
+def copyto(dst: Array, src: Array, casting: Any = "same_kind", where: Array = True) -> Any:
+    source = np.result_type(src, dst) if is_python_number(src) else np.asarray(src).dtype
+    if type(dst) is not np.ndarray or not np.can_cast(source, dst.dtype, casting):
+        return NotImplemented
+    if where is True:
+        dst[...] = src
+    else:
+        dst[...] = np.where(where, np.asarray(src, dst.dtype), dst)
+    return None
 
 
-@composite(np.fill_diagonal, samples=sample((3, 3), (3,)))
-def fill_diagonal(a: Array, val: Array) -> None:
-    length = min(a.shape)
+@composite(np.fill_diagonal, samples=[sample((3, 3), (3,)), sample((5, 2), 0.3, wrap=True)])
+def fill_diagonal(a: Array, val: Array, wrap: bool = False) -> None:
+    if a.ndim < 2:
+        raise ValueError("array must be at least 2-d")
+    if a.ndim > 2 and min(a.shape) != max(a.shape):
+        raise ValueError("All dimensions of input must be of equal length")
+    if wrap and a.ndim == 2:
+        index = np.divmod(np.arange(0, a.size, a.shape[1] + 1), max(a.shape[1], 1))
+    else:
+        index = (np.arange(min(a.shape)),) * a.ndim
     values = np.ravel(val)
-    a[(np.arange(length),) * a.ndim] = values[np.arange(length) % values.size]
+    if values.size > 0:
+        a[index] = values[np.arange(len(index[0])) % values.size]
 
 
 @composite(np.sort, samples=[sample((2, 3)), sample((2, 3), axis=None), sample((3, 2), axis=0)])
-def sort(a: Array, axis: int | None = -1, kind: str | None = None) -> Array:
+def sort(a: Array, axis: int | None = -1, kind: str | None = None, *, stable: Any = None) -> Array:
+    """Every kind of sort gives the same values."""
+    if has_integer_type(a):
+        return plainly(np.sort, a, axis, kind, stable=stable)
     values = np.ravel(a) if axis is None else np.asarray(a)
     along = -1 if axis is None else axis
     return np.take_along_axis(values, np.argsort(values, along, kind="stable"), along)
 
 
 @composite(np.ndarray.sort, samples=sample((2, 3)))
-def sort_in_place(a: Array, axis: int = -1, kind: str | None = None) -> None:
+def sort_in_place(a: Array, axis: int = -1, kind: str | None = None, *, stable: Any = None) -> None:
     a[...] = np.sort(a, axis)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, Products, Shape, composite, general, linear, sample, with_method
 from stadt.runtime.shadows import spread
 
@@ -25,6 +26,29 @@ def count_along(a: Array, axis: Any) -> int:
     for each in axis if isinstance(axis, tuple) else (axis,):
         count *= np.shape(a)[each]
     return count
+
+
+def as_rows(a: Array, axis: Any) -> Array:
+    """`a`, with the axes that a reduction removes joined into one last axis."""
+    if axis is None or a.ndim == 0:
+        return np.ravel(a)
+    axes = axis if isinstance(axis, tuple) else (axis,)
+    moved = np.moveaxis(a, axes, tuple(range(a.ndim - len(axes), a.ndim)))
+    return moved.reshape((*moved.shape[: a.ndim - len(axes)], count_along(a, axis)))
+
+
+def in_dtype(a: Array, dtype: Any) -> Array:
+    return np.asanyarray(a) if dtype is None else np.asanyarray(a, dtype)
+
+
+def only_where(where: Array, a: Array, neutral: Array) -> Array:
+    return a if where is True else np.where(np.broadcast_to(where, np.shape(a)), a, neutral)
+
+
+def count_where(where: Array, a: Array, axis: Any, keepdims: bool) -> Array:
+    """In the precision of `a`, so that dividing by it widens nothing."""
+    chosen = np.broadcast_to(where, np.shape(a))
+    return np.sum(chosen, axis, keepdims=keepdims).astype(np.result_type(np.real(a), 1.0))
 
 
 @linear(*with_method(np.sum), samples=_AXES, shape=Shape.AXES)
@@ -90,18 +114,24 @@ def product(g: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool 
     return (with_axes(g, axis, keepdims) * np.conjugate(_product_of_others(a, axis)),)
 
 
-@composite(*with_method(np.cumprod), samples=[sample(_CUBE), sample(_CUBE, axis=1)])
-def cumprod(a: Array, axis: int | None = None) -> Any:
-    """A scan by doubling, which needs no division."""
-    if np.asarray(a).dtype.kind not in "fc":
-        return NotImplemented
-    result = np.ravel(a).copy() if axis is None else np.array(a)
-    rows = np.moveaxis(result, axis or 0, 0)
+def scanned(combine: Any, a: Array, axis: int) -> Array:
+    """`combine.accumulate` for an associative ufunc, by doubling: few steps, and no division."""
+    result = np.array(a)
+    rows = np.moveaxis(result, axis, 0)
     reach = 1
     while reach < len(rows):
-        rows[reach:] = rows[reach:] * rows[:-reach]
+        rows[reach:] = combine(rows[:-reach], rows[reach:])
         reach *= 2
     return result
+
+
+@composite(*with_method(np.cumprod), samples=[sample(_CUBE), sample(_CUBE, axis=1)])
+def cumprod(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
+    value = plainly(np.cumprod, a, axis, dtype)
+    if has_integer_type(value):
+        return value
+    factors = np.ravel(a) if axis is None else np.atleast_1d(a)
+    return with_value(scanned(np.multiply, in_dtype(factors, dtype), 0 if axis is None else axis), value)
 
 
 def squared_size(a: Array) -> Array:
@@ -113,15 +143,41 @@ def root_with_flat_zero(square: Array) -> Array:
     return np.sqrt(square + (square == 0)) * (square != 0)
 
 
-@composite(*with_method(np.var), samples=[*_AXES[:3], sample(_CUBE, ddof=1)])
-def variance(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-    deviations = a - np.mean(a, axis, keepdims=True)
-    return np.sum(squared_size(deviations), axis, keepdims=keepdims) / max(count_along(a, axis) - ddof, 0)
+@composite(
+    *with_method(np.var),
+    samples=[*_AXES[:3], sample(_CUBE, ddof=1), sample((2, 3), axis=1, where=np.array([True, False, True]))],
+)
+def variance(
+    a: Array, axis: Any = None, dtype: Any = None, out: None = None, ddof: float = 0, keepdims: bool = False,
+    *, where: Array = True, mean: Array = None, correction: float | None = None,
+) -> Any:  # fmt: skip
+    if out is not None or (dtype is not None and np.dtype(dtype).kind != "f"):
+        return NotImplemented
+    if dtype is not None and np.iscomplexobj(a):
+        return NotImplemented
+    if correction is not None and ddof != 0:
+        raise ValueError("ddof and correction can't be provided simultaneously.")
+    lost = ddof if correction is None else correction
+    lost = lost if type(lost) is int else float(lost)  # a NumPy scalar would widen float32
+    values = a if dtype is None else in_dtype(a, dtype)
+    if where is True:
+        deviations = np.subtract(values, np.mean(values, axis, keepdims=True) if mean is None else mean)
+        return np.sum(squared_size(deviations), axis, keepdims=keepdims) / max(count_along(a, axis) - lost, 0)
+    centre = np.mean(values, axis, keepdims=True, where=where) if mean is None else mean
+    squares = squared_size(only_where(where, np.subtract(values, centre), 0))
+    freedom = np.maximum(count_where(where, squares, axis, keepdims) - lost, 0)
+    return np.sum(squares, axis, keepdims=keepdims) / freedom
 
 
 @composite(*with_method(np.std), samples=_AXES[:3])
-def deviation(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-    return root_with_flat_zero(np.var(a, axis, ddof=ddof, keepdims=keepdims))
+def deviation(
+    a: Array, axis: Any = None, dtype: Any = None, out: None = None, ddof: float = 0, keepdims: bool = False,
+    *, where: Array = True, mean: Array = None, correction: float | None = None,
+) -> Any:  # fmt: skip
+    if out is not None or (dtype is not None and (np.dtype(dtype).kind != "f" or np.iscomplexobj(a))):
+        return NotImplemented
+    square = variance(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
+    return root_with_flat_zero(square)
 
 
 def _norm_tangent(d: Array, out: Array, x: Array, *, axis: Any = None, keepdims: bool = False) -> Array:
@@ -134,5 +190,6 @@ def euclidean_norm(g: Array, out: Array, x: Array, *, axis: Any = None, keepdims
 
 
 @composite(np.trace, np.ndarray.trace, samples=sample((3, 4), rest=(1,)))
-def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    return np.sum(np.diagonal(a, offset, axis1, axis2), -1)
+def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
+    diagonal = np.diagonal(a, offset, axis1, axis2)
+    return np.sum(diagonal, -1) if dtype is None else np.sum(diagonal, -1, dtype)

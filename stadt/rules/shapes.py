@@ -15,16 +15,31 @@ _MATRIX, _CUBE = (2, 3), (2, 3, 4)
 @linear(
     np.reshape, samples=sample(_MATRIX, rest=((3, -1),), order="F"), shape=Shape.GIVEN, memory=Memory.EITHER
 )
-def reshape(g: Array, a: Array, shape: Any, order: str = "C") -> Products:
+def reshape(g: Array, a: Array, shape: Any, order: Any = "C") -> Products:
     if order == "A":
         order = "F" if np.isfortran(a) else "C"
     return (np.reshape(g, np.shape(a)) if order == "C" else np.reshape(g, np.shape(a), order=order),)
 
 
+@composite(np.reshape, samples=[sample(_MATRIX, rest=((3, -1),), order=order, copy=True) for order in "FA"])
+def reshape_in_order(a: Array, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
+    """Order "A" is decided here, since a tangent need not have the layout of its value."""
+    if (order != "C" and order != "F" and order != "A") or (copy is not None and not copy):
+        return NotImplemented
+    array = np.asarray(a)
+    if order == "F" or (order == "A" and np.isfortran(array)):
+        result = np.reshape(array.T, shape if np.ndim(shape) == 0 else shape[::-1]).T
+    else:
+        result = np.reshape(array, shape)
+    return np.copy(result) if copy else result
+
+
 @composite(np.ndarray.reshape, np.generic.reshape, samples=sample(_MATRIX, rest=(3, 2)))
-def reshape_method(a: Array, *shape: Any, order: str = "C") -> Array:
+def reshape_method(a: Array, *shape: Any, order: Any = "C") -> Any:
     lengths = shape[0] if len(shape) == 1 else shape
-    return np.reshape(a, lengths) if order == "C" else np.reshape(a, lengths, order=order)
+    if order == "F" or order == "A":
+        return reshape_in_order(a, lengths, order)
+    return np.reshape(a, lengths) if order == "C" else NotImplemented
 
 
 def memory_order(a: Array) -> tuple[int, ...]:
@@ -41,14 +56,17 @@ def ravel(g: Array, a: Array) -> Products:
 
 
 @composite(*with_method(np.ravel), samples=[sample(_MATRIX, order=order) for order in "CFAK"])
-def ravel_in_order(a: Array, order: str) -> Array:
+def ravel_in_order(a: Array, order: str | None) -> Any:
+    if order is not None and order != "C" and order != "F" and order != "A" and order != "K":
+        return NotImplemented
+    a = np.asarray(a)
     if order == "K":
         return np.ravel(np.transpose(a, memory_order(a)))
     return np.ravel(np.transpose(a) if order == "F" or (order == "A" and np.isfortran(a)) else a)
 
 
 @composite(np.ndarray.flatten, np.generic.flatten, samples=sample(_MATRIX))
-def flatten(a: Array, order: str = "C") -> Array:
+def flatten(a: Array, order: Any = "C") -> Array:
     return np.ravel(a, order).copy()
 
 
@@ -119,21 +137,41 @@ def broadcast_to(g: Array, array: Array, shape: Any) -> Products:
     np.roll, samples=[sample(_MATRIX, rest=(4,)), sample(_MATRIX, rest=((1, -1), (0, 1)))], shape=Shape.AXES
 )
 def roll(g: Array, a: Array, shift: Any, axis: Any = None) -> Products:
-    return (np.roll(g, np.negative(shift), axis),)
+    return (np.roll(g, np.negative(np.asarray(shift, np.intp)), axis),)
 
 
-@composite(np.atleast_1d, samples=sample(0.3))
-def atleast_1d(a: Array) -> Array:
-    return np.asarray(a)[None] if np.ndim(a) == 0 else np.asarray(a)
+def _at_least(rank: int, a: Array) -> Array:
+    array = np.asanyarray(a)
+    if array.ndim >= rank:
+        return array
+    if rank == 3:
+        return _at_least(2, array)[:, :, None]
+    return array[(None,) * (rank - array.ndim)]
+
+
+def _each_at_least(rank: int, arrays: tuple[Array, ...]) -> Any:
+    return _at_least(rank, arrays[0]) if len(arrays) == 1 else tuple([_at_least(rank, a) for a in arrays])
+
+
+@composite(np.atleast_1d, samples=[sample(0.3), sample(0.3, (2,))])
+def atleast_1d(*arys: Array) -> Any:
+    return _each_at_least(1, arys)
 
 
 @composite(np.atleast_2d, samples=sample((3,)))
-def atleast_2d(a: Array) -> Array:
-    return np.atleast_1d(a)[None] if np.ndim(a) < 2 else np.asarray(a)
+def atleast_2d(*arys: Array) -> Any:
+    return _each_at_least(2, arys)
+
+
+@composite(np.atleast_3d, samples=sample((3,), _MATRIX))
+def atleast_3d(*arys: Array) -> Any:
+    return _each_at_least(3, arys)
 
 
 def along(axis: int, ndim: int, part: Any) -> tuple[Any, ...]:
     """The index that applies `part` to one axis."""
+    if axis < -ndim or axis >= ndim:
+        raise np.exceptions.AxisError(axis, ndim)
     return (slice(None),) * (axis % ndim) + (part,)
 
 
@@ -198,10 +236,19 @@ constant(blank_join, reads_values=False)
 
 
 @composite(np.concatenate, samples=[sample([_MATRIX, (2, 1)], axis=-1), sample([_MATRIX, (3,)], axis=None)])
-def concatenate(arrays: Any, axis: int | None = 0) -> Array:
+def concatenate(
+    arrays: Any, /, axis: int | None = 0, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Array:
     parts = [np.ravel(part) if axis is None else np.asarray(part) for part in arrays]
     joined_axis = 0 if axis is None else axis
     joined = blank_join(joined_axis, *parts)
+    if dtype is not None or casting != "same_kind":
+        joined = joined if dtype is None else np.empty_like(joined, dtype)
+        for part in parts:
+            if not np.can_cast(part.dtype, joined.dtype, casting):
+                raise TypeError(
+                    f"Cannot cast array data from {part.dtype} to {joined.dtype} by the rule {casting!r}"
+                )
     start = 0
     for part in parts:
         stop = start + part.shape[joined_axis]
@@ -211,23 +258,25 @@ def concatenate(arrays: Any, axis: int | None = 0) -> Array:
 
 
 @composite(np.stack, samples=[sample([(3,), (3,)]), sample([_MATRIX, _MATRIX], axis=-1)])
-def stack(arrays: Any, axis: int = 0) -> Array:
-    return (
-        np.array(arrays)
-        if axis == 0
-        else np.concatenate([np.expand_dims(part, axis) for part in arrays], axis)
-    )
+def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Array:
+    if len(arrays) == 0:
+        raise ValueError("need at least one array to stack")
+    if axis == 0 and dtype is None:
+        return np.array(arrays)
+    return np.concatenate([np.expand_dims(part, axis) for part in arrays], axis, dtype=dtype)
 
 
 @composite(np.vstack, samples=sample([(3,), _MATRIX]))
-def vstack(tup: Any) -> Array:
-    return np.concatenate([np.atleast_2d(part) for part in tup])
+def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    return np.concatenate([np.atleast_2d(part) for part in tup], dtype=dtype, casting=casting)
 
 
 @composite(np.hstack, samples=[sample([0.3, (3,)]), sample([_MATRIX, (2, 1)])])
-def hstack(tup: Any) -> Array:
+def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = [np.atleast_1d(part) for part in tup]
-    return np.concatenate(parts, 0 if parts[0].ndim == 1 else 1)
+    return np.concatenate(
+        parts, 1 if len(parts) > 0 and parts[0].ndim != 1 else 0, dtype=dtype, casting=casting
+    )
 
 
 @composite(np.column_stack, samples=sample([(2,), _MATRIX]))
@@ -242,9 +291,13 @@ def append(arr: Array, values: Array, axis: int | None = None) -> Array:
 
 @composite(np.array_split, samples=[sample((7,), rest=(3,)), sample(_MATRIX, rest=([1, 5], 1))])
 def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    ary = np.asanyarray(ary)
     if np.ndim(indices_or_sections) == 0:
-        each, extra = divmod(ary.shape[axis], indices_or_sections)
-        bounds = [k * each + min(k, extra) for k in range(indices_or_sections + 1)]
+        sections = indices_or_sections if type(indices_or_sections) is int else int(indices_or_sections)
+        if sections <= 0:
+            raise ValueError("number sections must be larger than 0.")
+        each, extra = divmod(ary.shape[axis], sections)
+        bounds = [k * each + min(k, extra) for k in range(sections + 1)]
     else:
         bounds = [0, *indices_or_sections, ary.shape[axis]]
     return [ary[along(axis, ary.ndim, slice(bounds[k], bounds[k + 1]))] for k in range(len(bounds) - 1)]
@@ -257,11 +310,25 @@ def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     return np.array_split(ary, indices_or_sections, axis)
 
 
-@composite(np.diff, samples=[sample(_MATRIX, axis=0), sample((5,), rest=(2,))])
-def diff(a: Array, n: int = 1, axis: int = -1) -> Array:
-    result = np.asarray(a)
-    if result.dtype == bool:
+def _as_border(values: Array, a: Array, axis: int) -> Array:
+    """A number stands for a whole slice across `axis`."""
+    if np.ndim(values) > 0:
+        return values
+    position = axis % a.ndim
+    return np.full((*a.shape[:position], 1, *a.shape[position + 1 :]), values)
+
+
+@composite(np.diff, samples=[sample(_MATRIX, axis=0), sample((5,), rest=(2,)), sample(_MATRIX, prepend=0.5)])
+def diff(a: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: Array = None) -> Any:
+    result = np.asanyarray(a)
+    if result.ndim == 0 or result.dtype == bool:
         return NotImplemented
+    if n < 0:
+        raise ValueError(f"order must be non-negative but got {n!r}")
+    if prepend is not None and n != 0:
+        result = np.concatenate((_as_border(prepend, result, axis), result), axis)
+    if append is not None and n != 0:
+        result = np.concatenate((result, _as_border(append, result, axis)), axis)
     later, earlier = along(axis, result.ndim, slice(1, None)), along(axis, result.ndim, slice(None, -1))
     if n == 1:
         return result[later] - result[earlier]

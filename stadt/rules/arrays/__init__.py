@@ -1,1 +1,19 @@
 """The wider NumPy namespace, mostly as composites of the core rules."""
+
+from stadt.rules.arrays import (  # noqa: F401
+    calculus,
+    callbacks,
+    draws,
+    editing,
+    grids,
+    layout,
+    missing,
+    options,
+    ordering,
+    padding,
+    pointwise,
+    polynomials,
+    statistics,
+    ufuncs,
+    unaffected,
+)

@@ -1,0 +1,177 @@
+"""More views, joins and splits."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from stadt.rules.elementwise import plainly
+from stadt.rules.kinds import (
+    Array,
+    Memory,
+    Products,
+    composite,
+    constant,
+    linear,
+    sample,
+)
+from stadt.rules.shapes import gathered_back, numbered
+
+_MATRIX, _CUBE = (2, 3), (2, 3, 4)
+
+
+def _with_rank(least: int, a: Array, complaint: str) -> Array:
+    if np.ndim(a) < least:
+        raise ValueError(complaint)
+    return np.asanyarray(a)
+
+
+@composite(np.flipud, samples=sample(_MATRIX))
+def flipud(m: Array) -> Array:
+    return _with_rank(1, m, "Input must be >= 1-d.")[::-1]
+
+
+@composite(np.fliplr, samples=sample(_MATRIX))
+def fliplr(m: Array) -> Array:
+    return _with_rank(2, m, "Input must be >= 2-d.")[:, ::-1]
+
+
+@linear(np.rot90, samples=[sample(_MATRIX), sample(_CUBE, rest=(3, (2, 0)))], memory=Memory.VIEW)
+def rot90(g: Array, m: Array, k: int = 1, axes: Any = (0, 1)) -> Products:
+    return (np.rot90(g, -k, axes),)
+
+
+@composite(np.rollaxis, samples=sample(_CUBE, rest=(0, 2)))
+def rollaxis(a: Array, axis: int, start: int = 0) -> Array:
+    place = start + a.ndim if start < 0 else start
+    if place < 0 or place > a.ndim:
+        raise np.exceptions.AxisError(f"'start' arg requires {-a.ndim} <= start < {a.ndim + 1}")
+    return np.moveaxis(a, axis, place - 1 if axis % a.ndim < place else place)
+
+
+@composite(np.dstack, samples=sample([_MATRIX, (2, 3, 2)]))
+def dstack(tup: Any) -> Array:
+    return np.concatenate([np.atleast_3d(part) for part in tup], 2)
+
+
+def _depth(arrays: Any) -> int:
+    if isinstance(arrays, tuple):
+        raise TypeError("only lists can be used to arrange blocks, not tuples")
+    if not isinstance(arrays, list):
+        return 0
+    if len(arrays) == 0:
+        raise ValueError("List at arrays cannot be empty")
+    depths = [_depth(part) for part in arrays]
+    for depth in depths:
+        if depth != depths[0]:
+            raise ValueError("List depths are mismatched.")
+    return depths[0] + 1
+
+
+def _greatest_rank(arrays: Any) -> int:
+    if not isinstance(arrays, list):
+        return np.ndim(arrays)
+    rank = 0
+    for part in arrays:
+        rank = max(rank, _greatest_rank(part))
+    return rank
+
+
+def _assembled(arrays: Any, depth: int, rank: int) -> Array:
+    if isinstance(arrays, list):
+        return np.concatenate([_assembled(part, depth - 1, rank) for part in arrays], -depth)
+    return np.array(arrays, copy=None, ndmin=rank)
+
+
+@composite(np.block, samples=[sample([[(2, 2), (2, 1)], [(2,), 0.3]]), sample([(2,), 0.3])])
+def block(arrays: Any) -> Array:
+    depth = _depth(arrays)
+    return _assembled(arrays, depth, max(depth, _greatest_rank(arrays))) if depth > 0 else np.array(arrays)
+
+
+@composite(np.hsplit, samples=sample((2, 4), rest=(2,)))
+def hsplit(ary: Array, indices_or_sections: Any) -> Any:
+    a = _with_rank(1, ary, "hsplit only works on arrays of 1 or more dimensions")
+    return np.split(a, indices_or_sections, 1 if a.ndim > 1 else 0)
+
+
+@composite(np.vsplit, samples=sample((3, 2), rest=([1],)))
+def vsplit(ary: Array, indices_or_sections: Any) -> Any:
+    return np.split(
+        _with_rank(2, ary, "vsplit only works on arrays of 2 or more dimensions"), indices_or_sections
+    )
+
+
+@composite(np.dsplit, samples=sample(_CUBE, rest=(2,)))
+def dsplit(ary: Array, indices_or_sections: Any) -> Any:
+    a = _with_rank(3, ary, "dsplit only works on arrays of 3 or more dimensions")
+    return np.split(a, indices_or_sections, 2)
+
+
+def unstack(x: Array, /, *, axis: int = 0) -> Any:
+    rows = np.moveaxis(_with_rank(1, x, "Input array must be at least 1-d."), axis, 0)
+    return tuple([rows[position] for position in range(len(rows))])
+
+
+if hasattr(np, "unstack"):  # new in NumPy 2.1
+    composite(np.unstack, samples=sample(_MATRIX, axis=1))(unstack)
+
+
+def common_shape(*arrays: Array) -> tuple[int, ...]:
+    return np.broadcast_shapes(*map(np.shape, arrays))
+
+
+constant(common_shape, reads_values=False)
+
+
+@composite(np.broadcast_arrays, samples=sample((2, 1), (3,), 0.3))
+def broadcast_arrays(*args: Array) -> Any:
+    """An array that has the shape already stays writable."""
+    arrays = [np.asarray(each) for each in args]
+    shape = common_shape(*arrays)
+    return tuple(
+        [a if a.ndim == len(shape) and a.shape == shape else np.broadcast_to(a, shape) for a in arrays]
+    )
+
+
+@linear(
+    sliding_window_view,
+    samples=[sample((5,), rest=(3,)), sample((3, 4), rest=((2, 3), (0, 1)))],
+    memory=Memory.EITHER,
+)
+def windows(g: Array, x: Array, window_shape: Any, axis: Any = None) -> Products:
+    return gathered_back(g, x, sliding_window_view(numbered(x), window_shape, axis))
+
+
+@linear(np.resize, samples=sample(_MATRIX, rest=((4, 2),)))
+def resize(g: Array, a: Array, new_shape: Any) -> Products:
+    return gathered_back(g, a, np.resize(numbered(a), new_shape))
+
+
+@linear(np.diagflat, samples=sample((2, 2), rest=(1,)))
+def diagflat(g: Array, v: Array, k: int = 0) -> Products:
+    return (np.reshape(np.diagonal(g, k), np.shape(v)),)
+
+
+@composite(np.trim_zeros, samples=sample((3,)))
+def trim_zeros(filt: Array, trim: str = "fb") -> Any:
+    if type(filt) is not np.ndarray or filt.ndim != 1:
+        return NotImplemented
+    length = len(plainly(np.trim_zeros, filt != 0, trim))
+    start = len(filt) - len(plainly(np.trim_zeros, filt != 0, "f")) if "f" in trim.lower() else 0
+    return filt[start : start + length]
+
+
+@composite(np.ndarray.to_device, samples=sample((2,), rest=("cpu",)))
+def to_device(a: Array, device: str, /) -> Any:
+    return a if device == "cpu" else NotImplemented
+
+
+@composite(np.ndarray.view, samples=sample(_MATRIX))
+def view(a: Array, dtype: Any = None) -> Any:
+    """Reading the bytes as another dtype is refused."""
+    if type(a) is not np.ndarray or not (dtype is None or dtype is np.ndarray or a.dtype == dtype):
+        return NotImplemented
+    return a[...]

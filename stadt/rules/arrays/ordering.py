@@ -1,0 +1,190 @@
+"""Order statistics and sets. Equal elements are taken in stable order."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from stadt.rules.elementwise import has_integer_type, plainly, with_value
+from stadt.rules.kinds import (
+    Array,
+    composite,
+    constant,
+    sample,
+)
+from stadt.rules.reductions import (
+    as_rows,
+)
+
+_MATRIX = (2, 5)
+# For each continuous method of `np.quantile`, the slope of the rank in `q`, less the number of elements.
+_RANK_SLOPES = {
+    "linear": -1.0, "interpolated_inverted_cdf": 0.0, "hazen": 0.0, "weibull": 1.0,
+    "median_unbiased": 1 / 3, "normal_unbiased": 1 / 4,
+}  # fmt: skip
+
+
+def _ranks(ordered: Array, q: Array, method: Any) -> tuple[Array, Array, Array, Array]:
+    """Each quantile's two neighbours in a sorted row, how far it lies between them, and that distance's slope."""
+    counts = np.maximum(np.sum(~np.isnan(ordered), -1, keepdims=True), 1)
+    ranks = np.empty((len(ordered), len(q)))
+    for count in np.unique(counts):
+        ranks[counts[:, 0] == count] = np.quantile(np.arange(float(count)), q, method=method)
+    below = np.clip(ranks.astype(np.intp), 0, np.maximum(counts - 2, 0))
+    moves = (method == "linear") | ((ranks > 0) & (ranks < counts - 1))
+    slopes = moves * (counts + _RANK_SLOPES[method] if method in _RANK_SLOPES else 0.0)
+    return below, np.minimum(below + 1, counts - 1), ranks - below, slopes
+
+
+constant(_ranks)
+
+
+def _quantile_like(value: Array, a: Array, q: Array, axis: Any, method: str) -> Array:
+    if has_integer_type(value) or np.size(a) == 0:
+        return value
+    rows = as_rows(np.asarray(a), tuple(axis) if isinstance(axis, list) else axis)
+    ordered = np.sort(rows.reshape(-1, rows.shape[-1]))
+    levels = np.ravel(q) * 1.0
+    below, above, fractions, slopes = _ranks(ordered, levels, method)
+    finite = np.where(np.isfinite(ordered), ordered, 0.0)  # a neighbour with weight 0 must add nothing
+    low, high = np.take_along_axis(finite, below, 1), np.take_along_axis(finite, above, 1)
+    between = low + with_value(slopes * levels, fractions) * (high - low)
+    return with_value(np.reshape(between.T, np.shape(value)), value)
+
+
+@composite(np.median, samples=[sample(_MATRIX), sample(_MATRIX, axis=1, keepdims=True)])
+def median(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    value = plainly(np.median, a, axis, keepdims=keepdims)
+    if has_integer_type(a):
+        return value
+    ordered = np.sort(as_rows(np.asarray(a), tuple(axis) if isinstance(axis, list) else axis))
+    count = ordered.shape[-1]
+    middle = np.sum(ordered[..., (count - 1) // 2 : count // 2 + 1], -1) / (2 - count % 2)
+    return with_value(np.reshape(middle, np.shape(value)), value)
+
+
+@composite(np.nanmedian, samples=sample(_MATRIX, axis=0))
+def nanmedian(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _quantile_like(plainly(np.nanmedian, a, axis, keepdims=keepdims), a, 0.5, axis, "linear")
+
+
+@composite(np.quantile, samples=[sample(_MATRIX, (3,), axis=1), sample(_MATRIX, 0.33, method="weibull")])
+def quantile(
+    a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+) -> Array:
+    return _quantile_like(
+        plainly(np.quantile, a, q, axis, method=method, keepdims=keepdims), a, q, axis, method
+    )
+
+
+@composite(np.nanquantile, samples=sample(_MATRIX, 0.3, method="lower"))
+def nanquantile(
+    a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+) -> Array:
+    value = plainly(np.nanquantile, a, q, axis, method=method, keepdims=keepdims)
+    return _quantile_like(value, a, q, axis, method)
+
+
+@composite(np.percentile, samples=sample(_MATRIX, [30.0, 80.0], axis=0))
+def percentile(
+    a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+) -> Array:
+    value = plainly(np.percentile, a, q, axis, method=method, keepdims=keepdims)
+    return _quantile_like(value, a, np.divide(q, 100), axis, method)
+
+
+@composite(np.nanpercentile, samples=sample(_MATRIX, 30.0))
+def nanpercentile(
+    a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+) -> Array:
+    value = plainly(np.nanpercentile, a, q, axis, method=method, keepdims=keepdims)
+    return _quantile_like(value, a, np.divide(q, 100), axis, method)
+
+
+@composite(np.partition, samples=sample(_MATRIX, rest=(2,)))
+def partition(a: Array, kth: Any, axis: int | None = -1) -> Array:
+    """`argpartition` may arrange each side differently, so elements are matched to NumPy's result by rank."""
+    value = plainly(np.partition, a, kth, axis)
+    if has_integer_type(a):
+        return value
+    last = -1 if axis is None else axis
+    ranks = np.argsort(np.argsort(value, last, kind="stable"), last)
+    return np.take_along_axis(np.sort(a, axis), ranks, last)
+
+
+@composite(np.ndarray.partition, samples=sample((5,), rest=(2,)))
+def partition_in_place(a: Array, kth: Any, axis: int = -1) -> None:
+    a[...] = np.partition(a, kth, axis)
+
+
+@composite(np.sort_complex, samples=sample((4,)))
+def sort_complex(a: Array) -> Array:
+    return with_value(np.sort(a), plainly(np.sort_complex, a))
+
+
+def _found_in(pool: Array, value: Array) -> Array:
+    """`value`, each of whose elements takes its derivative from its first occurrence in `pool`."""
+    if has_integer_type(value):
+        return value
+    ordered = np.sort(pool, None)
+    return with_value(ordered[np.searchsorted(ordered, value)], value)
+
+
+@composite(np.unique, samples=[sample(_MATRIX), sample((3, 2), return_counts=True, axis=0)])
+def unique(
+    ar: Array, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False,
+    axis: int | None = None, *, equal_nan: bool = True,
+) -> Any:  # fmt: skip
+    if has_integer_type(ar):
+        return plainly(np.unique, ar, return_index, return_inverse, return_counts, axis, equal_nan=equal_nan)
+    found = plainly(np.unique, ar, True, return_inverse, return_counts, axis, equal_nan=equal_nan)
+    values = np.take(ar, found[1], axis)
+    others = found[1:] if return_index else found[2:]
+    return (values, *others) if len(others) > 0 else values
+
+
+@composite(np.unique_values, samples=sample(_MATRIX))
+def unique_values(x: Array, /) -> Array:
+    return _found_in(x, plainly(np.unique_values, x))
+
+
+def _with_found_values(result: Any, x: Array) -> Any:
+    return type(result)(_found_in(x, result[0]), *result[1:])
+
+
+@composite(np.unique_counts, samples=sample((3,)))
+def unique_counts(x: Array, /) -> Any:
+    return _with_found_values(plainly(np.unique_counts, x), x)
+
+
+@composite(np.unique_inverse, samples=sample((3,)))
+def unique_inverse(x: Array, /) -> Any:
+    return _with_found_values(plainly(np.unique_inverse, x), x)
+
+
+@composite(np.unique_all, samples=sample((3,)))
+def unique_all(x: Array, /) -> Any:
+    return _with_found_values(plainly(np.unique_all, x), x)
+
+
+@composite(np.union1d, samples=sample((3,), (2,)))
+def union1d(ar1: Array, ar2: Array) -> Array:
+    return np.unique(np.concatenate((ar1, ar2), None))
+
+
+@composite(np.setxor1d, samples=sample((3,), (2,)))
+def setxor1d(ar1: Array, ar2: Array, assume_unique: bool = False) -> Array:
+    return _found_in(np.concatenate((ar1, ar2), None), plainly(np.setxor1d, ar1, ar2, assume_unique))
+
+
+@composite(np.setdiff1d, samples=sample((3,), (2,)))
+def setdiff1d(ar1: Array, ar2: Array, assume_unique: bool = False) -> Array:
+    return _found_in(ar1, plainly(np.setdiff1d, ar1, ar2, assume_unique))
+
+
+@composite(np.intersect1d, samples=sample((3,), (2,)))
+def intersect1d(ar1: Array, ar2: Array, assume_unique: bool = False, return_indices: bool = False) -> Any:
+    found = plainly(np.intersect1d, ar1, ar2, assume_unique, return_indices)
+    pool = np.concatenate((ar1, ar2), None)
+    return (_found_in(pool, found[0]), found[1], found[2]) if return_indices else _found_in(pool, found)
