@@ -1,4 +1,4 @@
-"""Functions that call the user's code. Each calls it as NumPy does: as often, in order, on the same classes."""
+"""Functions that call the user's code. Each does so as NumPy does: as often, in order, on the same types."""
 
 from __future__ import annotations
 

@@ -98,7 +98,7 @@ def gamma(self: Any, shape: Array, scale: Array = 1.0, size: Any = None) -> Arra
 
 @composite(*_of_generators("multivariate_normal"))
 def multivariate_normal(self: Any, mean: Array, cov: Array, size: Any = None) -> Array:
-    """The inner call spells out a default so that it does not fit this rule, which refuses an active `cov`."""
+    """The inner call spells out a default so as not to fit this rule. That refuses an active `cov`."""
     centre = np.asarray(mean, float)
     return centre + self.multivariate_normal(np.zeros_like(centre), cov, size, check_valid="warn")
 

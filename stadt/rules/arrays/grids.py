@@ -49,7 +49,7 @@ def logspace(
     return with_value(np.power(base, np.linspace(start, stop, num, endpoint, axis=axis)), value)
 
 
-@composite(np.geomspace, samples=[sample(-0.3, -2.2, 4), sample((2,), 2.2, 3, False, axis=1)])
+@composite(np.geomspace, samples=[sample(-0.3, -2.2, num=4), sample((2,), 2.2, 3, False, axis=1)])
 def geomspace(
     start: Array, stop: Array, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Array:

@@ -1,4 +1,4 @@
-"""Reductions with the arguments that their primitives lack: `where`, `initial`, `dtype` and positional forms."""
+"""Reductions with what their primitives lack: `where`, `initial`, `dtype` and positional forms."""
 
 from __future__ import annotations
 

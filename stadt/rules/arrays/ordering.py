@@ -26,7 +26,7 @@ _RANK_SLOPES = {
 
 
 def _ranks(ordered: Array, q: Array, method: Any) -> tuple[Array, Array, Array, Array]:
-    """Each quantile's two neighbours in a sorted row, how far it lies between them, and that distance's slope."""
+    """Each quantile's neighbours in a sorted row, how far it lies between them, and the slope of that."""
     counts = np.maximum(np.sum(~np.isnan(ordered), -1, keepdims=True), 1)
     ranks = np.empty((len(ordered), len(q)))
     for count in np.unique(counts):

@@ -57,7 +57,7 @@ def nextafter(d: Array, out: Array, x1: Array, x2: Array) -> Products:
     return d, None
 
 
-@elementwise(np.ldexp, at=(0.3, 3))
+@elementwise(np.ldexp, at=(0.3, np.array([3, -1])))
 def ldexp(d: Array, out: Array, x1: Array, x2: Array) -> Products:
     return np.ldexp(d, x2), None
 
