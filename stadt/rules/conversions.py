@@ -49,6 +49,13 @@ def is_laid_out(a: Array, order: str | None) -> bool:
 constant(is_laid_out, reads_values=False)
 
 
+def _copy_mode(copy: Any) -> Any:
+    """True, False or None. SciPy passes members of an enum, one of which has no truth value."""
+    if copy is None or isinstance(copy, bool):
+        return copy
+    return None if copy is np._CopyMode.IF_NEEDED else bool(copy)
+
+
 def _is_plain_data(value: Any) -> bool:
     return type(value) is np.ndarray or isinstance(
         value, (float, int, complex, np.generic, list, tuple, range)
@@ -61,6 +68,7 @@ def array_with_options(
 ) -> Any:
     if not _is_plain_data(object):  # so `subok` has nothing to decide
         return NotImplemented
+    copy = _copy_mode(copy)
     if copy:
         result = (
             np.array(object, dtype) if order is None or order == "K" else np.array(object, dtype, order=order)
@@ -71,7 +79,10 @@ def array_with_options(
 
 
 @composite(np.asarray, samples=[sample((3,)), sample((2, 3), order="F")])
-def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Array:
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, device: Any = None) -> Any:
+    if device is not None and device != "cpu":
+        return NotImplemented
+    copy = _copy_mode(copy)
     any_order = order is None or order == "K"
     fits = type(a) is np.ndarray and (dtype is None or a.dtype == dtype)
     if not copy and fits and (any_order or is_laid_out(a, order)):
@@ -95,6 +106,16 @@ def _subclass_refused() -> NoReturn:
         "a subclass of ndarray is converted together with a differentiated value",
         "Pass it through np.asarray.",
     )
+
+
+@composite(np.copy, samples=sample((3,), subok=True))
+def copy_with_options(a: Array, order: Any = "K", *, subok: bool) -> Any:
+    return np.array(a, order=order) if _is_plain_data(a) else NotImplemented
+
+
+@composite(np.broadcast_to, samples=sample((3,), rest=((2, 3),), subok=True))
+def broadcast_with_options(array: Array, shape: Any, subok: bool) -> Any:
+    return np.broadcast_to(array, shape) if _is_plain_data(array) else NotImplemented
 
 
 @linear(np.ascontiguousarray, np.asfortranarray, samples=sample((2, 3)), memory=Memory.EITHER)

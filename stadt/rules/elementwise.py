@@ -115,13 +115,12 @@ def array_quotient_and_remainder(x: Array, y: Array, /) -> Products:
 def power(d: Array, out: Array, x: Array, y: Array) -> Products:
     """`x**0` has slope 0 everywhere, and so has `0**y` in `y`."""
     exponent = y if is_python_number(y) or not has_integer_type(y) else y * 1.0
-    if has_integer_type(y) or _is_ordinary_exponent(y):
-        lowered = exponent - 1 + (exponent == 0)
-    else:  # away from x = 0, the slope at y = 0 still has a derivative in y
-        lowered = exponent - np.asarray((exponent != 0) | (x != 0), np.result_type(out))
     base = x + 0j if np.iscomplexobj(out) and not np.iscomplexobj(x) else x
-    in_exponent = d * out * np.log(base + 1.0 * (x == 0))
-    return d * exponent * np.power(x, lowered), in_exponent
+    if has_integer_type(y) or _is_ordinary_exponent(y):
+        lowered = np.power(base, exponent - 1 + (exponent == 0))
+    else:  # away from x = 0, the slope at y = 0 still has a derivative in y
+        lowered = np.power(base + ((exponent == 0) & (x == 0)), exponent - 1)
+    return d * exponent * lowered, d * out * np.log(base + 1.0 * (x == 0))
 
 
 @composite(pow, samples=sample(0.7, 2.5))
@@ -323,6 +322,15 @@ def extreme(d: Array, out: Array, x: Array, y: Array) -> Products:
     return np.where((x == out) | unordered, shared, 0), np.where((y == out) | unordered, shared, 0)
 
 
+def _would_narrow(a: Any, low: Any, high: Any) -> bool:
+    """`np.clip` makes a Python number an array first, so it does not adopt the dtype of the bounds."""
+    bounds = [bound for bound in (low, high) if isinstance(bound, (np.ndarray, np.generic))]
+    return is_python_number(a) and np.result_type(a, *bounds) != np.result_type(np.asarray(a), *bounds)
+
+
+static(_would_narrow)
+
+
 @composite(np.clip, samples=sample((5,), 0.4, 0.7))
 def clip(a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None) -> Any:
     if (a_min is not None or a_max is not None) and (min is not None or max is not None):
@@ -334,6 +342,7 @@ def clip(a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = Non
         bounds = [bound for bound in (low, high) if bound is not None]
         if has_integer_type(bounds[0]) and has_integer_type(bounds[-1]):  # a bound may not fit the dtype
             return plainly(np.clip, a, low, high)
+    a = np.asarray(a) if _would_narrow(a, low, high) else a
     floored = a if low is None else np.maximum(a, low)
     return floored if high is None else np.minimum(floored, high)
 

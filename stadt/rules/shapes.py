@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.rules.elementwise import is_python_number
 from stadt.rules.kinds import Array, Memory, Products, Shape, composite, constant, linear, sample, with_method
 from stadt.runtime.shadows import unbroadcast
 
@@ -242,6 +243,9 @@ def concatenate(
     parts = [np.ravel(part) if axis is None else np.asarray(part) for part in arrays]
     joined_axis = 0 if axis is None else axis
     joined = blank_join(joined_axis, *parts)
+    if axis is None and dtype is None:  # flattening leaves a Python number as weak as it was
+        operands = [given if is_python_number(given) else part for given, part in zip(arrays, parts)]
+        joined = np.empty(joined.shape, np.result_type(*operands))
     if dtype is not None or casting != "same_kind":
         joined = joined if dtype is None else np.empty_like(joined, dtype)
         for part in parts:
@@ -286,7 +290,9 @@ def column_stack(tup: Any) -> Array:
 
 @composite(np.append, samples=[sample(_MATRIX, 0.3), sample(_MATRIX, (1, 3), axis=0)])
 def append(arr: Array, values: Array, axis: int | None = None) -> Array:
-    return np.concatenate((arr, values), axis)
+    return np.concatenate(
+        (np.ravel(arr), np.ravel(values)) if axis is None else (arr, values), 0 if axis is None else axis
+    )
 
 
 @composite(np.array_split, samples=[sample((7,), rest=(3,)), sample(_MATRIX, rest=([1, 5], 1))])
@@ -305,7 +311,7 @@ def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Arr
 
 @composite(np.split, samples=sample((6,), rest=(3,)))
 def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    if np.ndim(indices_or_sections) == 0 and ary.shape[axis] % indices_or_sections:
+    if np.ndim(indices_or_sections) == 0 and np.shape(ary)[axis] % indices_or_sections:
         raise ValueError("array split does not result in an equal division")
     return np.array_split(ary, indices_or_sections, axis)
 

@@ -14,6 +14,7 @@ from stadt.rules.kinds import (
     constant,
     sample,
 )
+from stadt.rules.shapes import along
 
 _MATRIX = (2, 3)
 _MASK = np.array([[True, False, True], [False, True, True]])
@@ -23,7 +24,7 @@ _MASK = np.array([[True, False, True], [False, True, True]])
 def delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
     values = np.ravel(arr) if axis is None else np.asarray(arr)
     last = 0 if axis is None else axis
-    return np.take(values, np.ravel(plainly(np.delete, np.arange(values.shape[last]), obj)), last)
+    return values[along(last, values.ndim, plainly(np.delete, np.arange(values.shape[last]), obj))]
 
 
 @composite(np.insert, samples=[sample(_MATRIX, 1, (2,), 1), sample((4,), [1, 1, 4], (3,))])
@@ -39,7 +40,8 @@ def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Arra
 def compress(condition: Array, a: Array, axis: int | None = None) -> Array:
     if np.ndim(condition) != 1:
         raise ValueError("condition must be a 1-d array")
-    return np.take(a, np.flatnonzero(condition), axis)
+    values = np.ravel(a) if axis is None else np.asanyarray(a)
+    return values[along(0 if axis is None else axis, values.ndim, np.flatnonzero(condition))]
 
 
 @composite(np.ndarray.compress, samples=sample(_MATRIX, rest=([False, True],)))
@@ -49,7 +51,7 @@ def compress_method(a: Array, condition: Array, axis: int | None = None) -> Arra
 
 @composite(np.extract, samples=sample(_MATRIX, before=(_MASK,)))
 def extract(condition: Array, arr: Array) -> Array:
-    return np.take(arr, np.flatnonzero(condition))
+    return np.ravel(arr)[np.flatnonzero(condition)]
 
 
 def _store(a: Array, places: Array, values: Array, picks: Array) -> None:

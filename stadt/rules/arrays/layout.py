@@ -127,9 +127,9 @@ constant(common_shape, reads_values=False)
 
 
 @composite(np.broadcast_arrays, samples=sample((2, 1), (3,), 0.3))
-def broadcast_arrays(*args: Array) -> Any:
+def broadcast_arrays(*args: Array, subok: bool = False) -> Any:
     """An array that has the shape already stays writable."""
-    arrays = [np.asarray(each) for each in args]
+    arrays = [np.asanyarray(each) if subok else np.asarray(each) for each in args]
     shape = common_shape(*arrays)
     return tuple(
         [a if a.ndim == len(shape) and a.shape == shape else np.broadcast_to(a, shape) for a in arrays]
