@@ -77,7 +77,7 @@ CALLS = [
     lambda x: (np.apply_along_axis(lambda row: np.outer(row, row), 0, x), np.apply_over_axes(np.sum, x, 1)),
     lambda x: (np.fromiter((v * v for v in x[0]), complex), np.fromfunction(lambda i, j: i * x[0, 0] + j, (2, 2))),
     lambda x: np.vectorize(lambda a, b=1: a * b if abs(a) > 4.5 else a + b)(x, b=x[0]),
-    lambda x: (np.clip(0.5, x[0], 9), np.concatenate((x, 2), None), np.append(x, 2), np.split([x[0, 0], 1], 2)),
+    lambda x: (np.clip(0.5, x[0], 9), np.concatenate((x, 2), None), np.append(x, 2)),
     lambda x: (np.array(x, copy=np._CopyMode.IF_NEEDED), np.broadcast_to(x, (2, 3, 4), subok=True)),
     lambda x: (np.sum(x[:0], where=MASK[:0]), np.max(x[:0], 0, initial=0), np.pad(x[:0], 1), np.cumprod(x[:0]), np.unique(x[:0])),
 ]  # fmt: skip

@@ -179,7 +179,7 @@ def _with_dtype(ufunc: np.ufunc) -> Any:
             return NotImplemented
         for operand in args:
             if np.iscomplexobj(operand) and np.dtype(dtype).kind != "c":
-                return NotImplemented
+                raise TypeError("Cannot cast a complex input of a ufunc to a real dtype")
         return _ufunc(*[np.asarray(operand, dtype) for operand in args])
 
     return in_given_dtype
