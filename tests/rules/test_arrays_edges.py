@@ -14,14 +14,22 @@ KNOTS, HEIGHTS = np.array([0.0, 1.0, 3.0]), np.array([0.0, 2.0, 1.0])
 SLOPES = {
     "nansum": (lambda x: np.nansum(np.sqrt(x)), [4, NAN, -1], [0.25, 0, 0]),
     "nanmean": (lambda x: np.nanmean(x * x), [1, NAN, 3], [1, 0, 3]),
-    "nanmean-empty-row": (lambda x: np.nansum(np.nanmean(x.reshape(2, 2), 1)), [NAN, NAN, 1, 2], [0, 0, 0.5, 0.5]),
+    "nanmean-empty-row": (
+        lambda x: np.nansum(np.nanmean(x.reshape(2, 2), 1)),
+        [NAN, NAN, 1, 2],
+        [0, 0, 0.5, 0.5],
+    ),
     "nanvar": (lambda x: np.nanvar(x), [1, NAN, 3], [-1, 0, 1]),
     "nanstd-flat": (lambda x: np.nanstd(x), [2, NAN, 2], [0, 0, 0]),
     "nanprod": (lambda x: np.nanprod(x), [0, NAN, 3], [3, 0, 0]),
     "nanmax-tie": (lambda x: np.nanmax(x), [3, NAN, 3, 1], [0.5, 0, 0.5, 0]),
     "nanmin-empty-row": (lambda x: np.nansum(np.nanmin(x.reshape(2, 2), 1)), [NAN, NAN, 1, 2], [0, 0, 1, 0]),
     "nanmedian": (lambda x: np.nanmedian(x), [4, NAN, 1, INF, 2], [0.5, 0, 0, 0, 0.5]),
-    "nanquantile-rows": (lambda x: np.sum(np.nanquantile(x.reshape(2, 3), 0.25, 1)), [1, NAN, 2, 3, 2, 1], [0.75, 0, 0.25, 0, 0.5, 0.5]),
+    "nanquantile-rows": (
+        lambda x: np.sum(np.nanquantile(x.reshape(2, 3), 0.25, 1)),
+        [1, NAN, 2, 3, 2, 1],
+        [0.75, 0, 0.25, 0, 0.5, 0.5],
+    ),
     "nan_to_num": (lambda x: np.sum(np.nan_to_num(np.log(x), neginf=0)), [2, -1, 0], [0.5, 0, 0]),
     "sum-where": (lambda x: np.sum(np.log(x), where=x > 0), [2, 0, -1], [0.5, 0, 0]),
     "select": (lambda x: np.sum(np.select([x > 0], [np.sqrt(x)], x)), [4, 0, -1], [0.25, 1, 1]),
@@ -34,13 +42,17 @@ SLOPES = {
     "cumprod-zero": (lambda x: np.sum(np.cumprod(x)), [2, 0, 3], [1, 8, 0]),
     "logaddexp-reduce": (lambda x: np.logaddexp.reduce(x), [-INF, 800, 800], [0, 0.5, 0.5]),
     "logaddexp-reduce-empty": (lambda x: np.exp(np.logaddexp.reduce(x)), [-INF, -INF], [0, 0]),
-    "interp-knots": (lambda x: np.sum(np.interp(x, KNOTS, HEIGHTS)), [-INF, 0, 1, 3, 4], [0, 2, -0.5, -0.5, 0]),
+    "interp-knots": (
+        lambda x: np.sum(np.interp(x, KNOTS, HEIGHTS)),
+        [-INF, 0, 1, 3, 4],
+        [0, 2, -0.5, -0.5, 0],
+    ),
     "interp-jump": (lambda y: np.sum(np.interp([0.5, 1.0], [0, 1, 1], y)), [1, 2, 3], [0.5, 0.5, 1]),
     "sinc": (lambda x: np.sum(np.sinc(x)), [0, 1e-9], [0, -(np.pi**2) / 3 * 1e-9]),
     "vander-zero": (lambda x: np.sum(np.vander(x, 3)), [0, 1], [1, 3]),
     "heaviside": (lambda x: np.sum(np.heaviside([0.0, 1.0], x)), [0.5, 0.5], [1, 0]),
     "float32-cast": (lambda x: np.float32(x[0]) * np.sum(np.float32(x) ** 2), [1, 2], [7, 4]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -133,10 +145,12 @@ DRAWS = {
     "gamma": lambda rng, x: rng.gamma(2.5, x),
     "multivariate_normal": lambda rng, x: rng.multivariate_normal(x, np.eye(3) + 0.2, 2),
     "counts": lambda rng, x: x * rng.poisson(x) + rng.binomial(9, x / 2) + rng.multinomial(5, x / x.sum()),
-    "choice": lambda rng, x: rng.choice(x, 2, False, x / x.sum()) + rng.choice(x) + rng.choice(3, p=x / x.sum()),
+    "choice": lambda rng, x: (
+        rng.choice(x, 2, False, x / x.sum()) + rng.choice(x) + rng.choice(3, p=x / x.sum())
+    ),
     "permutation": lambda rng, x: rng.permutation(x) * np.arange(3),
     "shuffle": lambda rng, x: rng.shuffle(y := x * 2) or y * np.arange(3),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
@@ -183,3 +197,13 @@ def test_calls_that_do_not_fit_still_run_on_data():
 
     data = np.array([0.5, 2.0])
     assert_array_equal(stadt.grad(program)(1.0, data), program(1.0, data))
+
+
+def test_flat_subscripts_count_in_c_order():
+    def program(x):
+        a = np.asfortranarray(x * x)
+        np.flatiter.__setitem__(a.flat, slice(None, None, 2), x[0, :2])
+        read = np.flatiter.__getitem__
+        return read(a.flat, -1) * np.sum(read(a.flat, [1, 1, 4]) ** 2) + np.sum(a * x)
+
+    check(program, np.arange(1.0, 7.0).reshape(2, 3))
