@@ -7,23 +7,32 @@ import functools
 import itertools
 import math
 import operator
+import types
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from stadt.rules.kinds import composite
+from stadt.rules.kinds import composite, static
 from stadt.rules.references import OBSERVERS
 from stadt.runtime import language
 from stadt.runtime.generators import Generator
 from stadt.runtime.language import EXHAUSTED, MISSING, advance
 
-# An iterator made by one of these may be read after its array has become active, so they never run as they are.
-LAZY = frozenset({iter, zip, enumerate, reversed, map, filter, itertools.islice, itertools.pairwise})
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+# An iterator made by one of these may be read after its array has become active, so C must not make it.
+LAZY: set[Any] = set()
+
+
+def lazy(function: Any) -> Callable[[_F], _F]:
+    """A composite that returns an iterator."""
+    LAZY.add(function)
+    return composite(function)
 
 
 class _Items:
-    """Iterates over anything with a length by subscripting it, which has a rule where C iteration has none."""
+    """Iterates over anything with a length by subscripting, which has a rule where C iteration has none."""
 
     def __init__(self, sequence: Any, positions: range) -> None:
         self.sequence = sequence
@@ -47,19 +56,33 @@ def _until_index_error(sequence: Any) -> Iterator[Any]:
         position += 1
 
 
-@composite(iter)
-def iterate(iterable: Any) -> Any:
+def has_own_iter(cls: type) -> bool:
+    """An iterator class of the user's may reset itself in `__iter__`."""
+    return isinstance(getattr(cls, "__iter__", None), types.FunctionType) and cls not in (Generator, _Items)
+
+
+static(has_own_iter)
+
+
+def _until_sentinel(function: Callable[[], Any], sentinel: Any) -> Iterator[Any]:
+    while True:
+        item = function()
+        if item is sentinel or item == sentinel:
+            return
+        yield item
+
+
+@lazy(iter)
+def iterate(iterable: Any, sentinel: Any = MISSING) -> Any:
+    if sentinel is not MISSING:
+        return _until_sentinel(iterable, sentinel)
     if isinstance(iterable, np.ndarray):
         return _Items(iterable, range(len(iterable)))
     if isinstance(iterable, np.flatiter):
         return _flat_items(iterable)
-    if hasattr(type(iterable), "__next__"):
+    if hasattr(type(iterable), "__next__") and not has_own_iter(type(iterable)):
         return iterable
-    return (
-        type(iterable).__iter__(iterable)
-        if hasattr(type(iterable), "__iter__")
-        else _until_index_error(iterable)
-    )
+    return type(iterable).__iter__(iterable) if hasattr(type(iterable), "__iter__") else _until_index_error(iterable)
 
 
 def _flat_items(flat: Any) -> Iterator[Any]:
@@ -115,11 +138,6 @@ def as_dict(source: Any, /, **more: Any) -> dict[Any, Any]:
     return {**{key: value for key, value in source}, **more}
 
 
-@composite(dict.update)
-def update(target: dict[Any, Any], source: Any, /, **more: Any) -> None:
-    dict.update(target, dict(source, **more))
-
-
 @composite(collections.deque)
 def as_deque(iterable: Iterable[Any], maxlen: int | None = None) -> Any:
     return collections.deque(list(iterable), maxlen)
@@ -127,8 +145,12 @@ def as_deque(iterable: Iterable[Any], maxlen: int | None = None) -> Any:
 
 @composite(list.extend, collections.deque.extend)
 def extend(target: Any, iterable: Iterable[Any]) -> None:
+    """A subclass's own `append` is not called."""
     for item in iterable:
-        target.append(item)
+        if isinstance(target, list):
+            list.append(target, item)
+        else:
+            collections.deque.append(target, item)
 
 
 @composite(language.unpack)
@@ -154,39 +176,39 @@ def _zipped(iterators: list[Iterator[Any]], strict: bool) -> Iterator[tuple[Any,
         yield tuple(items)
 
 
-@composite(zip)
+@lazy(zip)
 def zipped(*iterables: Iterable[Any], strict: bool = False) -> Iterator[tuple[Any, ...]]:
     return _zipped([iter(iterable) for iterable in iterables], strict)
 
 
-@composite(enumerate)
+@lazy(enumerate)
 def enumerated(iterable: Iterable[Any], start: int = 0) -> Iterator[tuple[int, Any]]:
     for item in iterable:
         yield start, item
         start += 1
 
 
-@composite(reversed)
+@lazy(reversed)
 def backwards(sequence: Any) -> Any:
     if hasattr(type(sequence), "__reversed__"):
         return sequence.__reversed__()
     return _Items(sequence, range(len(sequence) - 1, -1, -1))
 
 
-@composite(map)
-def mapped(function: Callable[..., Any], *iterables: Iterable[Any]) -> Iterator[Any]:
-    for items in zip(*iterables):
+@lazy(map)
+def mapped(function: Callable[..., Any], *iterables: Iterable[Any], strict: bool = False) -> Iterator[Any]:
+    for items in zip(*iterables, strict=strict):
         yield function(*items)
 
 
-@composite(filter)
+@lazy(filter)
 def filtered(function: Callable[[Any], Any] | None, iterable: Iterable[Any]) -> Iterator[Any]:
     for item in iterable:
         if item if function is None else function(item):
             yield item
 
 
-@composite(itertools.islice)
+@lazy(itertools.islice)
 def sliced(iterable: Iterable[Any], *bounds: int | None) -> Iterator[Any]:
     part = slice(*bounds)
     iterator, position, wanted = iter(iterable), 0, part.start or 0
@@ -200,7 +222,7 @@ def sliced(iterable: Iterable[Any], *bounds: int | None) -> Iterator[Any]:
         position += 1
 
 
-@composite(itertools.pairwise)
+@lazy(itertools.pairwise)
 def pairwise(iterable: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
     iterator = iter(iterable)
     previous = advance(iterator)

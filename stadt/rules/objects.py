@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.kinds import composite, static
+from stadt.rules.kinds import composite
 from stadt.runtime import structure
 from stadt.runtime.language import MISSING
-from stadt.runtime.structure import is_plain_class
 
 _NAMES = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()  # noqa: SIM905
 BINARY_METHODS: dict[Any, tuple[str, str]] = {
@@ -38,9 +37,7 @@ ARRAY_ATTRIBUTES: dict[str, Callable[..., Any]] = {
 
 
 def construct(cls: Any, /, *args: Any, **keywords: Any) -> Any:
-    instance = (
-        structure.new_instance(cls) if cls.__new__ is object.__new__ else cls.__new__(cls, *args, **keywords)
-    )
+    instance = structure.new_instance(cls) if cls.__new__ is object.__new__ else cls.__new__(cls, *args, **keywords)
     if isinstance(instance, cls) and (cls.__init__ is not object.__init__):
         cls.__init__(instance, *args, **keywords)
     return instance
@@ -109,30 +106,8 @@ def default_item(mapping: Any, key: Any) -> Any:
     return value
 
 
-static(is_plain_class)
-
-
-@composite(copy.copy)
-def shallow_copy(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return value.copy(order="K")
-    if isinstance(value, (float, complex, np.generic)):
-        return value
-    if not is_plain_class(type(value)):
-        return NotImplemented
-    duplicate = structure.new_instance(type(value))
-    for name, attribute in structure.attributes_of(value).items():
-        structure.store_attribute(duplicate, name, attribute)
-    return duplicate
-
-
 def call_partial(partial: Any, /, *args: Any, **keywords: Any) -> Any:
     return partial.func(*partial.args, *args, **{**partial.keywords, **keywords})
-
-
-def call_uncached(cached: Any, /, *args: Any, **keywords: Any) -> Any:
-    """A remembered result would have lost its link to the arguments."""
-    return cached.__wrapped__(*args, **keywords)
 
 
 def call_static(method: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -140,8 +115,4 @@ def call_static(method: Any, /, *args: Any, **keywords: Any) -> Any:
 
 
 # How to call instances of classes that are written in C.
-CALLERS: dict[type, Callable[..., Any]] = {
-    functools.partial: call_partial,
-    type(functools.cache(len)): call_uncached,
-    staticmethod: call_static,
-}
+CALLERS: dict[type, Callable[..., Any]] = {functools.partial: call_partial, staticmethod: call_static}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import builtins
 import collections
 import copy
@@ -14,6 +15,7 @@ import operator
 import sys
 import types
 import warnings
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,20 +41,17 @@ OBSERVERS: dict[Any, type | None] = {
         ],
         type(None),
     ),
-    **dict.fromkeys(
-        [getattr(owner, level) for owner in (logging, logging.Logger) for level in _LEVELS], type(None)
-    ),
+    **dict.fromkeys([getattr(owner, level) for owner in (logging, logging.Logger) for level in _LEVELS], type(None)),
     **dict.fromkeys([str, repr, ascii, format, language.join_text, str.format, np.array2string], str),
     **dict.fromkeys([len, id, hash, list.index, list.count, tuple.index, tuple.count], int),
-    **dict.fromkeys(
-        [bool, isinstance, issubclass, callable, operator.not_, operator.is_, operator.is_not], bool
-    ),
-    **dict.fromkeys(
-        [language.is_in, operator.contains, language.is_exhausted, traps.sprung, is_inexact], bool
-    ),
+    **dict.fromkeys([bool, isinstance, issubclass, callable, operator.not_, operator.is_, operator.is_not], bool),
+    **dict.fromkeys([language.is_in, operator.contains, language.is_exhausted, traps.sprung, is_inexact], bool),
     **dict.fromkeys([operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne], None),
     patterns.is_sequence: bool,
     patterns.is_mapping: bool,
+    **dict.fromkeys([list.__len__, tuple.__len__, dict.__len__], int),
+    **dict.fromkeys([list.__contains__, tuple.__contains__, dict.__contains__], bool),
+    **dict.fromkeys([collections.deque.index, collections.deque.count], int),
     language.require_unchanged: type(None),
     language.require_length: type(None),
     traps.new_trap: traps.Trap,
@@ -73,93 +72,86 @@ BUILDERS: dict[Any, type] = {
 }  # fmt: skip
 
 
-def _methods(cls: type, names: str) -> list[Any]:
-    return [getattr(cls, name) for name in names.split()]
+def _methods(owner: Any, names: str) -> list[Any]:
+    """Those of `names` that this version of Python has."""
+    return [getattr(owner, name) for name in names.split() if hasattr(owner, name)]
 
 
-_MAPPING_METHODS = (
-    "get pop popitem setdefault keys values items clear copy __getitem__ __setitem__ __delitem__"
-)
+_MAPPING_METHODS = "get pop popitem setdefault keys values items clear copy __getitem__ __setitem__ __delitem__"
 MOVERS = {
-    *_methods(list, "append insert pop remove clear copy reverse __getitem__ __setitem__ __delitem__"),
-    *_methods(dict, _MAPPING_METHODS),
+    *_methods(list, "append insert pop remove clear copy reverse __getitem__ __delitem__ __new__"),
+    *_methods(list, "__iter__ __reversed__ __add__ __mul__ __rmul__"),
+    *_methods(tuple, "__getitem__ __iter__ __add__ __mul__ __rmul__"),
+    *_methods(dict, f"{_MAPPING_METHODS} __new__ __iter__ __reversed__ __or__"),
     *_methods(collections.OrderedDict, f"{_MAPPING_METHODS} move_to_end"),
     *_methods(collections.deque, "append appendleft pop popleft insert remove rotate reverse clear copy"),
-    *_methods(set, "add discard remove pop clear copy"),
+    *_methods(collections.deque, "__getitem__ __setitem__ __delitem__ __iter__ __copy__ __new__"),
+    *_methods(collections.defaultdict, "copy __copy__"),
+    *_methods(set, "add discard remove pop clear copy __iter__ __new__"),
     *_methods(types.MappingProxyType, "get keys values items copy"),
-    *_methods(heapq, "heappush heappop heapify heapreplace heappushpop"),  # type: ignore[arg-type]
+    *_methods(heapq, "heappush heappop heapify heapreplace heappushpop"),
+    *_methods(heapq, "_heapify_max _heappop_max _heapreplace_max"),
+    *_methods(heapq, "heappush_max heappop_max heapify_max heapreplace_max heappushpop_max"),
     *_methods(object, "__new__ __init__ __init_subclass__"),
-    tuple.__getitem__, vars, delattr, super, type, property, classmethod, staticmethod, dict.fromkeys,
+    types.FunctionType.__get__, vars, delattr, super, type, property, classmethod, staticmethod,
+    types.MappingProxyType,
     BaseException.__init__, Exception.__init__, BaseException.with_traceback,
-    functools.partial, functools.wraps, functools.update_wrapper, types.SimpleNamespace,
+    functools.partial, functools.wraps, functools.update_wrapper,
     operator.itemgetter, operator.attrgetter, operator.methodcaller, itertools.repeat,
     language.store_cell, language.clear_cell, language.store_global, language.add_keywords,
-    language.unpack_starred, language.make_class, language.iterate_from, shadows.push, shadows.pop, shadows.new_stack,
+    language.unpack_starred, language.make_class, language.iterate_from,
+    shadows.push, shadows.pop, shadows.new_stack,
     structure.flatten, structure.unflatten, structure.matching_leaves, structure.new_instance,
     structure.store_attribute, structure.attributes_of,
 }  # fmt: skip
 
-_VIEWS = [
-    type(view)
-    for kind in ({}, collections.OrderedDict())
-    for view in (kind.keys(), kind.values(), kind.items())
-]  # type: ignore[attr-defined]
+_MAPPINGS: tuple[dict[Any, Any], ...] = ({}, collections.OrderedDict())
+_VIEWS = [view for kind in _MAPPINGS for view in (kind.keys(), kind.values(), kind.items())]
 _SUBSCRIPTED = (
-    list,
-    tuple,
-    dict,
-    str,
-    bytes,
-    range,
-    collections.deque,
-    collections.OrderedDict,
-    types.MappingProxyType,
-)
-_EMPTY: list[Any] = [
-    [],
-    (),
-    "",
-    "é",
-    b"",
-    range(0),
-    collections.deque(),
-    {},
-    {}.values(),
-    {}.items(),
-    collections.OrderedDict(),
-]
+    list, tuple, dict, str, bytes, range, collections.deque, collections.OrderedDict, types.MappingProxyType,
+)  # fmt: skip
+_EMPTY: list[Any] = [[], (), "", "é", b"", range(0), collections.deque(), *_VIEWS]
 PLAIN_ITERATOR: type = type(iter([]))
 _PLAIN_ITERATORS = frozenset(
     {type(start(empty)) for empty in _EMPTY for start in (iter, reversed)} - {reversed}
-    | {
-        type(iter(set())),
-        type(iter(range(1 << 70))),
-        itertools.repeat,
-        itertools.product,
-        itertools.combinations,
-    }
+    | {type(iter(set())), type(iter(range(1 << 70))), itertools.repeat, itertools.product, itertools.combinations}
     | {itertools.permutations, itertools.combinations_with_replacement, np.ndindex}
 )
 _PLAIN_ITERABLES = frozenset(
-    {*_SUBSCRIPTED, *_VIEWS, set, frozenset, collections.defaultdict, *_PLAIN_ITERATORS}
+    {*_SUBSCRIPTED, *map(type, _VIEWS), set, frozenset, collections.defaultdict, *_PLAIN_ITERATORS}
 )
+MOVERS.update(method for cls in _PLAIN_ITERATORS for method in _methods(cls, "__next__"))
 _ADAPTERS = (zip, enumerate, reversed, itertools.islice, itertools.pairwise, itertools.zip_longest)
 
+_COMBINING = "union intersection difference symmetric_difference issubset issuperset isdisjoint"
+SET_METHODS = [
+    *_methods(set, f"{_COMBINING} update intersection_update difference_update symmetric_difference_update"),
+    *_methods(frozenset, _COMBINING),
+]
 # These move references provided that iterating over their arguments does. The rest of each is a composite.
 _ITERATING = {
-    list, tuple, set, frozenset, dict, collections.deque, collections.OrderedDict, collections.defaultdict,
-    iter, next, language.advance, language.unpack, *_ADAPTERS,
-    list.extend, dict.update, set.update, collections.deque.extend, collections.deque.extendleft,
-    collections.OrderedDict.update, list.__init__, dict.__init__, tuple.__new__,
-    itertools.product, itertools.combinations, itertools.permutations, itertools.combinations_with_replacement,
+    list, tuple, set, frozenset, collections.deque, iter, language.unpack, *_ADAPTERS, *SET_METHODS,
+    list.extend, collections.deque.extend, collections.deque.extendleft, list.__init__, tuple.__new__,
+    dict.fromkeys, str.join, itertools.product, itertools.permutations,
+    itertools.combinations, itertools.combinations_with_replacement,
+}  # fmt: skip
+# These also iterate over each item of anything but a mapping, and such a pair may be an array.
+_PAIRING = {
+    dict, dict.update, dict.__init__, collections.defaultdict, types.SimpleNamespace,
+    collections.OrderedDict, collections.OrderedDict.update, collections.OrderedDict.__init__,
 }  # fmt: skip
 _ORDERING = {builtins.min, builtins.max, sorted, list.sort}
-_JOINING = {operator.add, operator.iadd, operator.mul, operator.imul, operator.or_, operator.ior, copy.copy}
-_SUBSCRIPTS = {
-    operator.getitem: "__getitem__",
-    operator.setitem: "__setitem__",
-    operator.delitem: "__delitem__",
-}
+_SEARCHING = {bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right}
+_REPEATING = {operator.mul, operator.imul}
+_JOINING = {
+    operator.add, operator.iadd, operator.or_, operator.ior, operator.and_, operator.iand, operator.xor,
+    operator.ixor, operator.sub, operator.isub, copy.copy, *_REPEATING,
+}  # fmt: skip
+_JOINED = frozenset({
+    list, tuple, dict, set, frozenset, collections.deque, collections.OrderedDict, collections.defaultdict,
+    *map(type, _VIEWS),
+})  # fmt: skip
+_SUBSCRIPTS = {operator.getitem: "__getitem__", operator.setitem: "__setitem__", operator.delitem: "__delitem__"}
 
 
 def class_for_moving(value: Any) -> type:
@@ -169,9 +161,7 @@ def class_for_moving(value: Any) -> type:
         parts = [p for part in gc.get_referents(value) for p in (part if type(part) is tuple else (part,))]
         sources = parts if cls is reversed else [part for part in parts if hasattr(part, "__next__")]
         plain = cls is reversed and type(gc.get_referents(value)[0] if parts else ()) is tuple
-        return (
-            PLAIN_ITERATOR if plain or all(class_for_moving(s) in _PLAIN_ITERABLES for s in sources) else cls
-        )
+        return PLAIN_ITERATOR if plain or all(class_for_moving(s) in _PLAIN_ITERABLES for s in sources) else cls
     return cls
 
 
@@ -193,38 +183,98 @@ def is_record_class(cls: Any) -> bool:
     return getattr(getattr(cls.__new__, "__code__", None), "co_filename", None) == "<string>"
 
 
+def _makes_record(function: Any) -> bool:
+    """Whether this is the `__new__` that `collections` writes for a namedtuple."""
+    return isinstance(function, types.FunctionType) and function.__code__.co_names == ("_tuple_new",)
+
+
+def _is_written_in_python(cls: type, *names: str) -> bool:
+    return any(isinstance(getattr(cls, name, None), types.FunctionType) for name in names)
+
+
+def _joins_plainly(function: Any, classes: list[type]) -> bool:
+    """A namedtuple may define its own operators, and a NumPy integer adds to a list as to an array."""
+    name = function.__name__.rstrip("_")
+    plain = name.removeprefix("i")
+    hooks = (f"__{name}__", f"__{plain}__", f"__r{plain}__", "__reduce__", "__reduce_ex__")
+    containers = [cls for cls in classes if not (function in _REPEATING and issubclass(cls, (int, np.integer)))]
+    return bool(containers) and all(
+        cls in _JOINED or (is_record_class(cls) and not _is_written_in_python(cls, *hooks)) for cls in containers
+    )
+
+
+def _subscripts_plainly(function: Any, classes: Sequence[type | None]) -> bool:
+    name = _SUBSCRIPTS[function]
+    method = getattr(classes[0], name, None)
+    if method is list.__setitem__:
+        return _stores_plainly(classes)
+    if method is None or (function is operator.getitem and hasattr(classes[0], "__missing__")):
+        return False
+    return any(method is getattr(cls, name, None) for cls in _SUBSCRIPTED)
+
+
+def _stores_plainly(classes: Sequence[type | None]) -> bool:
+    """Assigning to a slice of a list iterates over the value."""
+    index, value = [*classes, None, None][1:3]
+    return index not in (slice, None) or (value is not None and _is_read_plainly(value))
+
+
+def _is_read_plainly(cls: type) -> bool:
+    return _iterates_plainly(cls) or not _is_iterable(cls)
+
+
+def _is_plain_mapping(cls: type) -> bool:
+    is_mapping = issubclass(cls, dict) and not _is_written_in_python(cls, "__iter__", "__getitem__", "keys")
+    return is_mapping or not _is_iterable(cls)
+
+
+def _hooks_stores(cls: type) -> bool:
+    """Unlike a dict, an OrderedDict fills itself through a subclass's `__setitem__`."""
+    return issubclass(cls, collections.OrderedDict) and _is_written_in_python(cls, "__setitem__")
+
+
+def _builtin_constructor(cls: type) -> Any:
+    """The container whose constructor `cls` inherits unchanged, or else `cls`."""
+    bases: tuple[Any, ...] = (list, tuple, dict, set, collections.deque, collections.OrderedDict)
+    hooks = ("__new__", "__init__")
+    found = (base for base in bases if all(getattr(cls, name) is getattr(base, name) for name in hooks))
+    return cls if _hooks_stores(cls) else next(found, cls)
+
+
 def moves_only(function: Any, classes: Sequence[type | None], keywords: Sequence[str] = ()) -> bool:
     """Whether a call with positional arguments of these classes computes nothing from any number."""
-    if isinstance(function, type) and (is_record_class(function) or issubclass(function, BaseException)):
-        return not isinstance(function.__init__, types.FunctionType)  # type: ignore[misc]
+    if isinstance(function, type):
+        if is_record_class(function):
+            return not _is_written_in_python(function, "__init__")
+        if issubclass(function, BaseException):
+            return not _is_written_in_python(function, "__init__", "__new__")
+        function = _builtin_constructor(function)
     if not can_have_rule(function):
         return False
-    if function in MOVERS or function in BUILDERS:
+    if function in MOVERS or function in BUILDERS or _makes_record(function):
         return True
-    first = classes[0] if classes else None
     if function in _SUBSCRIPTS:
-        method = getattr(first, _SUBSCRIPTS[function], None)
-        falls_back = function is operator.getitem and hasattr(first, "__missing__")
-        return (
-            method is not None
-            and not falls_back
-            and any(method is getattr(c, _SUBSCRIPTS[function], None) for c in _SUBSCRIPTED)
-        )
+        return bool(classes) and _subscripts_plainly(function, classes)
+    if function is list.__setitem__:
+        return _stores_plainly(classes)
     known = [cls for cls in classes if cls is not None]
     if len(known) < len(classes):
         return False
     if function in _JOINING:
-        containers = [cls for cls in known if not issubclass(cls, (int, np.integer))]
-        return bool(containers) and all(
-            cls in (list, tuple, dict, set) or is_record_class(cls) for cls in containers
-        )
+        return _joins_plainly(function, known)
     if function in _ORDERING:
         return "key" not in keywords and (len(known) > 1 or all(map(_iterates_plainly, known)))
+    if function in _SEARCHING:
+        return "key" not in keywords and known[:1] in ([list], [tuple], [collections.deque])
     if function in (next, language.advance):
-        return first in _PLAIN_ITERATORS
+        return bool(known) and known[0] in _PLAIN_ITERATORS
+    is_method = isinstance(function, (types.MethodDescriptorType, types.WrapperDescriptorType))
+    sources = known[1:] if is_method else known
+    if function in _PAIRING:
+        return all(map(_is_plain_mapping, sources)) and not (is_method and any(map(_hooks_stores, known[:1])))
     if function in _ITERATING:
         calls_back = function is iter and len(known) > 1
-        return not calls_back and all(_iterates_plainly(cls) or not _is_iterable(cls) for cls in known)
+        return not calls_back and "iterable" not in keywords and all(map(_is_read_plainly, sources))
     return False
 
 
@@ -241,16 +291,14 @@ def is_plain_attribute(cls: type, name: str, storing: bool, after: type | None =
     """Whether reading or setting this attribute of an instance runs no code and computes nothing."""
     if issubclass(cls, (np.ndarray, np.generic, float, complex, np.flatiter)):
         return not storing and (name in _ARRAY_FACTS or callable(getattr(cls, name, None)))
+    if cls in weakref.ProxyTypes:  # it may stand for an object with properties
+        return False
     hook = class_attribute(cls, "__setattr__" if storing else "__getattribute__")
     if isinstance(hook, types.FunctionType):
         return False
     found = class_attribute(cls, name, after)
     if found is language.MISSING:
-        return (
-            storing
-            or issubclass(cls, types.ModuleType)
-            or class_attribute(cls, "__getattr__") is language.MISSING
-        )
+        return storing or issubclass(cls, types.ModuleType) or class_attribute(cls, "__getattr__") is language.MISSING
     access = class_attribute(type(found), "__set__" if storing else "__get__")
     return not isinstance(found, property) and not isinstance(access, types.FunctionType)
 
