@@ -1,0 +1,129 @@
+"""Densities of the multivariate distributions of `scipy.stats`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from stadt.rules.kinds import Array
+from stadt.rules.standard.deferred import derivative_of, plainly, when_active
+from stadt.runtime.language import refuse
+
+_Normal: Any = type(stats.multivariate_normal)
+_FrozenNormal: Any = type(stats.multivariate_normal())
+_Student: Any = type(stats.multivariate_t)
+_Dirichlet: Any = type(stats.dirichlet)
+_Multinomial: Any = type(stats.multinomial)
+
+
+def _dimension(mean: Any, cov: Any) -> int:
+    return int(np.size(mean)) if mean is not None else 1 if np.ndim(cov) == 0 else len(cov)
+
+
+def _whitened(x: Array, mean: Any, cov: Any) -> tuple[Array, Array, int]:
+    """The squared Mahalanobis distances, half the log-determinant, and the dimension."""
+    if isinstance(cov, stats.Covariance):
+        cov = cov.covariance
+    size = _dimension(mean, cov)
+    spread, points = np.asarray(cov, float), np.asarray(x, float)
+    # Like SciPy, this reads only the lower triangle.
+    factor = np.linalg.cholesky(spread if spread.ndim == 2 else np.eye(size) * spread)
+    if points.ndim < 2:
+        points = points.reshape(-1, size)
+    offsets = points + np.zeros(size) if mean is None else points - np.asarray(mean)
+    white = np.linalg.solve(factor, offsets.reshape(-1, size).T)
+    squares = np.squeeze(np.sum(white * white, 0).reshape(offsets.shape[:-1]))
+    return squares, np.sum(np.log(np.diagonal(factor))), size
+
+
+def _require_full_rank(allow_singular: bool, cov: Any) -> None:
+    if allow_singular and np.ndim(cov) == 2 and np.linalg.matrix_rank(cov, hermitian=True) < len(cov):
+        refuse("a normal density with a singular covariance has no derivative", "Add to its diagonal.")
+
+
+@derivative_of(_Normal.logpdf)
+def log_normal(law: Any, x: Array, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Array:
+    plainly(_require_full_rank, allow_singular, cov)
+    squares, log_volume, size = _whitened(x, mean, cov)
+    return -0.5 * (squares + size * math.log(math.tau)) - log_volume
+
+
+@derivative_of(_Normal.pdf)
+def normal(law: Any, x: Array, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Array:
+    return np.exp(log_normal(law, x, mean, cov, allow_singular))
+
+
+@derivative_of(_FrozenNormal.logpdf)
+def log_frozen_normal(law: Any, x: Array) -> Array:
+    return log_normal(law, x, law.mean, law.cov, law.allow_singular)
+
+
+@derivative_of(_FrozenNormal.pdf)
+def frozen_normal(law: Any, x: Array) -> Array:
+    return np.exp(log_frozen_normal(law, x))
+
+
+class NormalDensity:
+    """Stands in for a frozen normal with active parameters, whose factorisation would have no derivative."""
+
+    def __init__(self, mean: Array, cov: Array, allow_singular: bool) -> None:
+        self.mean, self.cov, self.allow_singular, self.dim = mean, cov, allow_singular, len(mean)
+
+    def logpdf(self, x: Array) -> Array:
+        return stats.multivariate_normal.logpdf(x, self.mean, self.cov, self.allow_singular)
+
+    def pdf(self, x: Array) -> Array:
+        return np.exp(self.logpdf(x))
+
+    def entropy(self) -> Array:
+        return 0.5 * self.dim - self.logpdf(self.mean)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        refuse(
+            f"there is no derivative rule for {name} of a multivariate normal with differentiated parameters",
+            "Use its pdf, logpdf or entropy. To draw from it, multiply by the Cholesky factor.",
+        )
+
+
+@when_active(_Normal.__call__)
+def freeze_normal(law: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> NormalDensity:
+    size = plainly(law, mean, cov, allow_singular).dim
+    spread = np.array(cov.covariance if isinstance(cov, stats.Covariance) else cov, float)
+    centre = np.zeros(size) + (0.0 if mean is None else np.ravel(mean))
+    return NormalDensity(centre, spread if spread.ndim == 2 else np.eye(size) * spread, allow_singular)
+
+
+@derivative_of(_Student.logpdf)
+def log_student(law: Any, x: Array, loc: Any = None, shape: Any = 1, df: Any = 1) -> Array:
+    squares, log_volume, size = _whitened(x, loc, shape)
+    half = 0.5 * (df + size)
+    constant = special.gammaln(half) - special.gammaln(0.5 * df) - 0.5 * size * np.log(df * math.pi)
+    return constant - log_volume - half * np.log1p(squares / df)
+
+
+@derivative_of(_Dirichlet.logpdf)
+def log_dirichlet(law: Any, x: Array, alpha: Array) -> Array:
+    weights, shares = np.asarray(alpha), np.asarray(x)
+    if len(shares) < len(weights):
+        shares = np.concatenate([shares, 1 - np.sum(shares, 0, keepdims=True)])
+    constant = special.gammaln(np.sum(weights)) - np.sum(special.gammaln(weights))
+    return np.squeeze(constant + np.sum(special.xlogy(weights - 1, shares.T).T, 0))
+
+
+@derivative_of(_Dirichlet.pdf)
+def dirichlet(law: Any, x: Array, alpha: Array) -> Array:
+    return np.exp(log_dirichlet(law, x, alpha))
+
+
+@derivative_of(_Multinomial.logpmf)
+def log_multinomial(law: Any, x: Array, n: Array, p: Array) -> Array:
+    """As SciPy documents, the last probability is whatever the others leave."""
+    counts, given = np.asarray(x, int), np.asarray(p)[..., :-1]
+    chances = np.concatenate([given, 1 - np.sum(given, -1, keepdims=True)], -1)
+    terms = special.xlogy(counts, chances) - special.gammaln(counts + 1)
+    return special.gammaln(np.asarray(n, int) + 1) + np.sum(terms, -1)

@@ -1,0 +1,77 @@
+"""Special functions whose closed-form derivative is in their last argument only."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stadt.rules.elementwise import has_integer_type
+from stadt.rules.kinds import Array, Products, composite, elementwise, sample
+from stadt.rules.standard.deferred import is_active, matched, plainly, require_constant
+
+Rule = Callable[..., Products]
+
+
+def _unchecked(function: Any) -> Callable[..., Array]:
+    def primitive(*args: Array) -> Array:
+        return function(*args)
+
+    primitive.__name__ = primitive.__qualname__ = function.__name__
+    return primitive
+
+
+def _checking(primitive: Callable[..., Array], what: str, real_only: bool) -> Callable[..., Array]:
+    def call(*args: Array) -> Any:
+        if real_only and np.iscomplexobj(args[-1]):
+            return NotImplemented
+        for parameter in args[:-1]:
+            if not has_integer_type(parameter):
+                require_constant(what, parameter)
+        return primitive(*args)
+
+    return call
+
+
+def _choosing(primitive: Callable[..., Array], tails: Rule, side: int) -> Callable[..., Array]:
+    def call(*args: Array) -> Array:
+        if is_active(*args[:-1]):
+            equivalent = tails(*[np.asarray(part, float) for part in args])[side]
+            return matched(equivalent, plainly(primitive, *args), primitive.__name__)
+        return primitive(*args)
+
+    return call
+
+
+def in_every_argument(
+    function: Any, at: tuple[Any, ...], tails: Rule, side: int
+) -> Callable[[Rule], Callable[..., Array]]:
+    """Like `in_last_argument`, but with an active parameter the slower `tails(...)[side]` is used."""
+
+    def register(products: Rule) -> Callable[..., Array]:
+        primitive = _unchecked(function)
+        elementwise(primitive, at=None)(products)
+        samples = [sample(at[-1], before=at[:-1]), sample(*at)]
+        composite(function, samples=samples)(_choosing(primitive, tails, side))
+        return primitive
+
+    return register
+
+
+def in_last_argument(
+    function: Any, at: tuple[Any, ...], what: str = "order", real_only: bool = False
+) -> Callable[[Rule], Callable[..., Array]]:
+    """Declare products that are None for every parameter, so that an active parameter must be refused.
+
+    The decorated name becomes the function without that check, for use in rules.
+    """
+
+    def register(products: Rule) -> Callable[..., Array]:
+        primitive = _unchecked(function)
+        elementwise(primitive, at=None)(products)
+        checked = _checking(primitive, f"the {what} of scipy.special.{function.__name__}", real_only)
+        composite(function, samples=sample(at[-1], before=at[:-1]))(checked)
+        return primitive
+
+    return register
