@@ -1,0 +1,138 @@
+"""`scipy.spatial.distance`. A distance has slope 0 where it is 0, as on the diagonal of `cdist(x, x)`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.spatial import distance
+
+from stadt.rules.kinds import Array, sample
+from stadt.rules.reductions import root_with_flat_zero
+from stadt.rules.standard.deferred import derivative_of, plainly
+from stadt.runtime.language import refuse
+
+_POINTS = sample((3, 2), (4, 2))
+
+# Each metric works along the last axis, and broadcasts over the others.
+
+
+def _total(terms: Array, w: Array) -> Array:
+    return np.sum(terms if w is None else terms * np.asarray(w), -1)
+
+
+def sqeuclidean(u: Array, v: Array, w: Array = None) -> Array:
+    gap = u - v
+    return _total(gap * gap, w)
+
+
+def euclidean(u: Array, v: Array, w: Array = None) -> Array:
+    return root_with_flat_zero(sqeuclidean(u, v, w))
+
+
+def seuclidean(u: Array, v: Array, V: Array) -> Array:
+    return euclidean(u, v, 1 / np.asarray(V))
+
+
+def cityblock(u: Array, v: Array, w: Array = None) -> Array:
+    return _total(np.abs(u - v), w)
+
+
+def chebyshev(u: Array, v: Array) -> Array:
+    return np.max(np.abs(u - v), -1)
+
+
+def minkowski(u: Array, v: Array, p: Any = 2, w: Array = None) -> Array:
+    if p == np.inf:
+        return chebyshev(u, v)
+    # Through `abs`, a square would lose its curvature where a coordinate is shared.
+    gap = u - v
+    total = _total((gap * gap) ** (p / 2) if p == 2 else np.abs(gap) ** p, w)
+    return (total + (total == 0)) ** (1 / p) * (total != 0)
+
+
+def cosine(u: Array, v: Array, w: Array = None) -> Array:
+    return 1 - _total(u * v, w) / np.sqrt(_total(u * u, w) * _total(v * v, w))
+
+
+def correlation(u: Array, v: Array, w: Array = None) -> Array:
+    weight = _total(np.ones(u.shape[-1]), w)
+    return cosine(u - (_total(u, w) / weight)[..., None], v - (_total(v, w) / weight)[..., None], w)
+
+
+def mahalanobis(u: Array, v: Array, VI: Array) -> Array:
+    gap = u - v
+    return root_with_flat_zero(np.sum((gap @ np.atleast_2d(VI)) * gap, -1))
+
+
+def braycurtis(u: Array, v: Array, w: Array = None) -> Array:
+    return cityblock(u, v, w) / cityblock(u, -v, w)
+
+
+def canberra(u: Array, v: Array, w: Array = None) -> Array:
+    size = np.abs(u) + np.abs(v)
+    return _total(np.abs(u - v) / (size + (size == 0)), w)
+
+
+_METRICS: dict[str, Callable[..., Array]] = {
+    metric.__name__: metric
+    for metric in (
+        sqeuclidean, euclidean, seuclidean, cityblock, chebyshev, minkowski, cosine, correlation, mahalanobis,
+        braycurtis, canberra,
+    )
+}  # fmt: skip
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "seuclidean": {"V": np.array([1.0, 2.0, 3.0])},
+    "mahalanobis": {"VI": np.eye(3) + np.tri(3)},
+    "minkowski": {"p": 3},
+    "correlation": {"w": np.array([1.0, 2.0, 3.0])},
+}
+
+
+def _metric(metric: Any, options: dict[str, Any]) -> Callable[..., Array]:
+    """The rule for a metric that is given by name or as SciPy's function."""
+    known = (name for name in _METRICS if metric is getattr(distance, name) or metric == name)
+    name = next(known, "")
+    code = _METRICS.get(name, euclidean).__code__
+    taken = code.co_varnames[2 : code.co_argcount]
+    if not name or not options.keys() <= set(taken) or not {"V", "VI"} & set(taken) <= options.keys():
+        refuse(
+            f"there is no derivative rule for the metric {metric!r} with the options {sorted(options)}",
+            f"Use one of {', '.join(_METRICS)}, with V or VI where it takes one; or broadcast in NumPy.",
+        )
+    return _METRICS[name]
+
+
+def _between_vectors(name: str) -> Callable[..., Array]:
+    def rule(u: Array, v: Array, *args: Any, **options: Any) -> Array:
+        metric = _METRICS[name] if args and name != "chebyshev" else plainly(_metric, name, options)
+        return metric(np.asarray(u), np.asarray(v), *args, **options)
+
+    return rule
+
+
+for _name in _METRICS:
+    _sample = sample((3,), (3,), **_OPTIONS.get(_name, {}))
+    derivative_of(getattr(distance, _name), samples=_sample)(_between_vectors(_name))
+
+
+@derivative_of(distance.cdist, samples=[_POINTS, sample((3, 2), (4, 2), metric="cosine")])
+def cdist(XA: Array, XB: Array, metric: Any = "euclidean", **options: Any) -> Array:
+    return plainly(_metric, metric, options)(np.asarray(XA)[:, None], np.asarray(XB), **options)
+
+
+@derivative_of(distance.pdist, samples=sample((4, 2)))
+def pdist(X: Array, metric: Any = "euclidean", **options: Any) -> Array:
+    points = np.asarray(X)
+    rows, columns = np.triu_indices(len(points), 1)
+    return plainly(_metric, metric, options)(points[rows], points[columns], **options)
+
+
+@derivative_of(distance.squareform, samples=[sample((6,)), sample((3, 3), checks=False)])
+def squareform(X: Array, force: str = "no", checks: bool = True) -> Array:
+    given = np.asarray(X)
+    if given.ndim == 2:
+        return given[np.triu_indices(len(given), 1)]
+    places = plainly(distance.squareform, np.arange(1, len(given) + 1))
+    return np.concatenate([np.zeros(1), given])[places]
