@@ -1,0 +1,149 @@
+"""The root finders of `scipy.optimize`, differentiated through the equation that they solve.
+
+The solver runs untouched. The function is called a few more times to find the derivative, last at the root.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+import stadt
+from stadt.rules.kinds import Array
+from stadt.rules.scipy._implicit import NEWTON_STEPS, to_limited_order
+from stadt.rules.standard.deferred import held, pinned, plainly, when_active
+from stadt.runtime.language import refuse
+from stadt.runtime.memory import fresh
+
+_FARTHEST = 1e-3  # from the root, relative to its size, that a result still counts as one
+
+
+def _inverse_jacobian(residual: Callable[[Array], Array], root: Array, is_elementwise: bool) -> Array:
+    value, pullback = stadt.vjp(residual, root)
+    if np.size(value) != np.size(root):
+        refuse(
+            "a solver's result has no derivative unless it has one equation for each unknown",
+            "Drop the redundant equations, or solve the normal equations.",
+        )
+    if is_elementwise:
+        jacobian = np.asarray(pullback(np.ones_like(value))[0])
+        is_regular = np.all(np.isfinite(jacobian) & (jacobian != 0))
+    else:
+        jacobian = np.array([pullback(row)[0] for row in np.eye(len(root))])
+        is_regular = np.all(np.isfinite(jacobian)) and np.linalg.slogdet(jacobian)[0] != 0
+    if not is_regular:
+        refuse(
+            "the equation's Jacobian at the root is singular, so the root has no derivative",
+            "Use an equation with a simple root, and a function that does not remember its results.",
+        )
+    inverse = 1 / jacobian if is_elementwise else np.linalg.inv(jacobian)
+    step = inverse * value if is_elementwise else inverse @ value
+    if not np.all(np.abs(step) <= _FARTHEST * (1 + np.abs(root))):
+        refuse(
+            "the solver did not reach a root, so its result has no derivative",
+            "Start closer, allow more iterations or tighten the tolerance.",
+        )
+    return inverse
+
+
+def _implicit(residual: Callable[[Array], Array], root: Array, is_elementwise: bool) -> Array:
+    if np.iscomplexobj(root):
+        refuse("there is no derivative rule for a complex root", "Solve for its two parts with fsolve.")
+    inverse = plainly(_inverse_jacobian, residual, root, is_elementwise)
+    x = root
+    for _ in range(NEWTON_STEPS):
+        error = residual(fresh(x))
+        x = pinned(x - (inverse * error if is_elementwise else inverse @ error), root)
+    x = to_limited_order(x)
+    residual(fresh(x))  # whatever the function leaves behind gets the root's derivative too
+    return x
+
+
+def _arguments(args: Any) -> tuple[Any, ...]:
+    return args if isinstance(args, tuple) else (args,)
+
+
+def _scalar_equation(f: Any, args: Any, start: Any, paired: bool = False) -> Callable[[Array], Array]:
+    def residual(x: Array) -> Array:
+        result = f(x, *_arguments(args))
+        return np.reshape(np.asarray(result[0] if paired else result, float), np.shape(x))[()]
+
+    residual(start)  # what it computes on first use, and keeps, must be computed with its derivative
+    return residual
+
+
+def _system(f: Any, args: Any, start: Array, paired: bool = False) -> Callable[[Array], Array]:
+    def residual(x: Array) -> Array:
+        result = f(x.reshape(start.shape), *_arguments(args))
+        return np.ravel(np.asarray(result[0] if paired else result, float))
+
+    residual(np.ravel(start * 1.0))  # as for a scalar equation
+    return residual
+
+
+def _with_report(result: Any, residual: Callable[[Array], Array]) -> Any:
+    if not isinstance(result, tuple):
+        return _implicit(residual, result, True)
+    root = _implicit(residual, result[0], True)
+    if len(result) > 2:
+        return type(result)(root, *result[1:])
+    result[1].root = root
+    return root, result[1]
+
+
+def _bracketing(solver: Any) -> Callable[..., Any]:
+    def rule(f: Any, a: Any, b: Any, args: Any = (), *rest: Any, **options: Any) -> Any:
+        residual = _scalar_equation(f, args, float(held(a)))
+        return _with_report(plainly(solver, f, a, b, args, *rest, **options), residual)
+
+    return rule
+
+
+for _solver in (optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder, optimize.toms748):
+    when_active(_solver)(_bracketing(_solver))
+
+
+@when_active(optimize.newton)
+def newton(func: Any, x0: Any, fprime: Any = None, args: Any = (), *rest: Any, **options: Any) -> Any:
+    start = held(x0)[()] * 1.0
+    residual = _scalar_equation(func, tuple(args), fresh(start))
+    return _with_report(plainly(optimize.newton, func, start, fprime, args, *rest, **options), residual)
+
+
+@when_active(optimize.root_scalar)
+def root_scalar(f: Any, args: Any = (), method: Any = None, bracket: Any = None, **options: Any) -> Any:
+    paired = options.get("fprime") is True or options.get("fprime2") is True
+    residual = _scalar_equation(f, args, float(held(options["x0"] if bracket is None else bracket[0])), paired)
+    result = plainly(optimize.root_scalar, f, args, method, bracket, **options)
+    result.root = _implicit(residual, float(held(result.root)), True)
+    return result
+
+
+@when_active(optimize.fsolve)
+def fsolve(func: Any, x0: Any, args: Any = (), *rest: Any, **options: Any) -> Any:
+    start = np.ravel(held(x0))
+    residual = _system(func, args, start)
+    result = plainly(optimize.fsolve, func, start, args, *rest, **options)
+    if isinstance(result, tuple):
+        return (_implicit(residual, result[0], False), *result[1:])
+    return _implicit(residual, result, False)
+
+
+@when_active(optimize.root)
+def root(fun: Any, x0: Any, args: Any = (), method: str = "hybr", jac: Any = None, *rest: Any, **options: Any) -> Any:
+    start = np.ravel(held(x0)) if method in ("hybr", "lm") else held(x0)
+    residual = _system(fun, args, start, bool(jac) and not callable(jac))
+    result = plainly(optimize.root, fun, start, args, method, jac, *rest, **options)
+    result["x"] = _implicit(residual, np.ravel(result["x"]), False).reshape(np.shape(result["x"]))
+    return result
+
+
+@when_active(optimize.fixed_point)
+def fixed_point(func: Any, x0: Any, args: Any = (), *rest: Any, **options: Any) -> Array:
+    start = held(x0)
+    residual = _system(lambda x: func(x, *args) - x, (), start)
+    result = held(plainly(optimize.fixed_point, func, start, args, *rest, **options))
+    return _implicit(residual, np.ravel(result), False).reshape(result.shape)
