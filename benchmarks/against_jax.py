@@ -63,7 +63,13 @@ def network_in_jax(layers, x):
 def models():
     rng = np.random.default_rng(0)
     yield "stencil, 128 x 128, 100 steps", diffuse, diffuse_in_jax, (rng.uniform(size=(128, 128)), 0.2), (0, 1)
-    yield "recurrence, 10,000 steps", volatility, volatility_in_jax, (np.array([0.1, 0.1, 0.8]), rng.normal(size=10**4)), 0
+    yield (
+        "recurrence, 10,000 steps",
+        volatility,
+        volatility_in_jax,
+        (np.array([0.1, 0.1, 0.8]), rng.normal(size=10**4)),
+        0,
+    )
     layers = [rng.normal(size=(256, 256)) / 16 for _ in range(3)]
     yield "three dense layers of 256", network, network_in_jax, (layers, rng.normal(size=(128, 256))), 0
 

@@ -248,6 +248,7 @@ def test_check_grad_names_the_worst_element(size):
 def test_a_scalar_gradient_loads_neither_numba_nor_scipy_and_does_not_warn(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
-        "import sys, stadt\nprint(stadt.grad(lambda x: x * x if f'{x}' else x)(2.0), {'numba', 'scipy'} & set(sys.modules))"
+        "import sys, stadt\n"
+        "print(stadt.grad(lambda x: x * x if f'{x}' else x)(2.0), {'numba', 'scipy'} & set(sys.modules))"
     )
     assert run_python("-W", "error", script).split() == ["4.0", "set()"]

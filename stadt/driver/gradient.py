@@ -7,7 +7,7 @@ as virtual objects. So a dict of arrays costs nothing inside, and the user's own
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any

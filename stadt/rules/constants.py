@@ -58,9 +58,7 @@ constant(
     np.diag_indices_from,
     reads_values=False,
 )
-static(
-    np.ndim, np.isscalar, np.iscomplexobj, np.isrealobj, np.result_type, np.dtype, np.issubdtype, np.can_cast
-)
+static(np.ndim, np.isscalar, np.iscomplexobj, np.isrealobj, np.result_type, np.dtype, np.issubdtype, np.can_cast)
 static(np.finfo, np.iinfo, np.promote_types)
 
 
@@ -98,10 +96,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Ar
     return with_value(first + step * plain_arange(len(values)), values)
 
 
-@composite(
-    np.linspace,
-    samples=[sample(0.3, 2.2, rest=(5,)), sample((2,), 2.2, rest=(4, False), retstep=True, axis=1)],
-)
+@composite(np.linspace, samples=[sample(0.3, 2.2, rest=(5,)), sample((2,), 2.2, rest=(4, False), retstep=True, axis=1)])
 def linspace(
     start: Array, stop: Array, num: int = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None,
     axis: int = 0,

@@ -57,9 +57,7 @@ def _copy_mode(copy: Any) -> Any:
 
 
 def _is_plain_data(value: Any) -> bool:
-    return type(value) is np.ndarray or isinstance(
-        value, (float, int, complex, np.generic, list, tuple, range)
-    )
+    return type(value) is np.ndarray or isinstance(value, (float, int, complex, np.generic, list, tuple, range))
 
 
 @composite(np.array, samples=[sample((3,), ndmin=2, copy=True), sample((2, 3), copy=None, order="F")])
@@ -70,9 +68,7 @@ def array_with_options(
         return NotImplemented
     copy = _copy_mode(copy)
     if copy:
-        result = (
-            np.array(object, dtype) if order is None or order == "K" else np.array(object, dtype, order=order)
-        )
+        result = np.array(object, dtype) if order is None or order == "K" else np.array(object, dtype, order=order)
     else:
         result = np.asarray(object, dtype, order, copy=copy)
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
@@ -102,10 +98,7 @@ def asanyarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None
 
 
 def _subclass_refused() -> NoReturn:
-    refuse(
-        "a subclass of ndarray is converted together with a differentiated value",
-        "Pass it through np.asarray.",
-    )
+    refuse("a subclass of ndarray is converted together with a differentiated value", "Pass it through np.asarray.")
 
 
 @composite(np.copy, samples=sample((3,), subok=True))
@@ -148,14 +141,7 @@ def astype_if_needed(
     np.float32, np.float16, np.complex64, np.longdouble, np.clongdouble, samples=(), shape=Shape.AXES
 )  # too coarse for differences
 @linear(
-    float,
-    complex,
-    np.float64,
-    np.complex128,
-    np.ndarray.item,
-    np.generic.item,
-    samples=sample(0.3),
-    shape=Shape.AXES,
+    float, complex, np.float64, np.complex128, np.ndarray.item, np.generic.item, samples=sample(0.3), shape=Shape.AXES
 )
 def number(g: Array, x: Array) -> Products:
     return (g if np.ndim(x) == 0 else np.reshape(g, np.shape(x)),)

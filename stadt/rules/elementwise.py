@@ -13,17 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.kinds import (
-    Array,
-    Products,
-    Shape,
-    composite,
-    constant,
-    elementwise,
-    sample,
-    static,
-    with_method,
-)
+from stadt.rules.kinds import Array, Products, Shape, composite, constant, elementwise, sample, static, with_method
 from stadt.runtime.shadows import if_used
 
 _LN2, _LN10 = math.log(2.0), math.log(10.0)

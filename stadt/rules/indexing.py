@@ -18,15 +18,19 @@ def may_repeat(index: Any) -> bool:
     return any(np.ndim(part) > 0 and np.asarray(part).dtype != bool for part in parts)
 
 
+def has_arrays(index: Any) -> bool:
+    return any(np.ndim(part) > 0 for part in (index if isinstance(index, tuple) else (index,)))
+
+
 def add_at(target: Array, index: Any, value: Array) -> None:
-    """The adjoint of `target[index]`."""
-    if may_repeat(index):
+    """The adjoint of `target[index]`. Even a mask names an element twice if `target` overlaps itself."""
+    if has_arrays(index):
         np.add.at(target, index, value)
     else:
         target[index] += value
 
 
-static(may_repeat)
+static(may_repeat, has_arrays)
 constant(last_writes, shape=Shape.UNKNOWN)
 
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from stadt.rules.kinds import composite, static
-from stadt.rules.references import OBSERVERS
+from stadt.rules.references import LOOKUPS, OBSERVERS
 from stadt.runtime import language
 from stadt.runtime.generators import Generator
 from stadt.runtime.language import EXHAUSTED, MISSING, advance
@@ -90,6 +90,18 @@ def _flat_items(flat: Any) -> Iterator[Any]:
         yield flat.base[index]
 
 
+_ARRAY_ITERATOR: Any = type(iter(np.zeros(0)))
+
+
+def next_position(iterator: Any) -> tuple[Any, int] | None:
+    """Advance an iterator that is written in C, and say which item of which sequence it gave."""
+    state = iterator.__reduce__()
+    return None if next(iterator, EXHAUSTED) is EXHAUSTED else (state[1][0], state[2])
+
+
+LOOKUPS.add(next_position)
+
+
 @composite(advance)
 def advance_by_protocol(iterator: Any) -> Any:
     if isinstance(iterator, Generator):
@@ -97,6 +109,9 @@ def advance_by_protocol(iterator: Any) -> Any:
     if isinstance(iterator, _Items):
         position = advance(iterator.positions)
         return EXHAUSTED if position is EXHAUSTED else iterator.sequence[position]
+    if isinstance(iterator, _ARRAY_ITERATOR):  # made before its array became active
+        found = next_position(iterator)
+        return EXHAUSTED if found is None else found[0][found[1]]
     try:
         return type(iterator).__next__(iterator)
     except StopIteration:
@@ -105,9 +120,11 @@ def advance_by_protocol(iterator: Any) -> Any:
 
 @composite(next)
 def next_item(iterator: Any, default: Any = MISSING) -> Any:
-    if default is MISSING:
+    if default is MISSING and not isinstance(iterator, _ARRAY_ITERATOR):
         return type(iterator).__next__(iterator)
     item = advance(iterator)
+    if item is EXHAUSTED and default is MISSING:
+        raise StopIteration
     return default if item is EXHAUSTED else item
 
 

@@ -41,10 +41,11 @@ def answers_in_python(cls: type, question: Any) -> bool:
 
 
 def _ask(subject: Any, name: str, other: Any) -> Any:
-    if name == "__ne__" and type(subject).__ne__ is object.__ne__:
+    cls: Any = type(subject)
+    if name == "__ne__" and cls.__ne__ is object.__ne__:
         equal = _ask(subject, "__eq__", other)
         return equal if equal is NotImplemented else not equal
-    return getattr(type(subject), name)(subject, other)
+    return getattr(cls, name)(subject, other)
 
 
 def compare(name: str, reflected: str, a: Any, b: Any) -> Any:

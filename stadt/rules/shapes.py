@@ -13,13 +13,9 @@ from stadt.runtime.shadows import unbroadcast
 _MATRIX, _CUBE = (2, 3), (2, 3, 4)
 
 
-@linear(
-    np.reshape, samples=sample(_MATRIX, rest=((3, -1),), order="F"), shape=Shape.GIVEN, memory=Memory.EITHER
-)
-def reshape(g: Array, a: Array, shape: Any, order: Any = "C") -> Products:
-    if order == "A":
-        order = "F" if np.isfortran(a) else "C"
-    return (np.reshape(g, np.shape(a)) if order == "C" else np.reshape(g, np.shape(a), order=order),)
+@linear(np.reshape, samples=sample(_MATRIX, rest=((3, -1),)), shape=Shape.GIVEN, memory=Memory.EITHER)
+def reshape(g: Array, a: Array, shape: Any) -> Products:
+    return (np.reshape(g, np.shape(a)),)
 
 
 @composite(np.reshape, samples=[sample(_MATRIX, rest=((3, -1),), order=order, copy=True) for order in "FA"])
@@ -78,12 +74,7 @@ def inverse_permutation(axes: Any) -> tuple[int, ...]:
 constant(inverse_permutation)
 
 
-@linear(
-    np.transpose,
-    samples=[sample(_CUBE), sample(_CUBE, rest=((-1, 0, 1),))],
-    shape=Shape.AXES,
-    memory=Memory.VIEW,
-)
+@linear(np.transpose, samples=[sample(_CUBE), sample(_CUBE, rest=((-1, 0, 1),))], shape=Shape.AXES, memory=Memory.VIEW)
 def transpose(g: Array, a: Array, axes: Any = None) -> Products:
     return (np.transpose(g) if axes is None else np.transpose(g, inverse_permutation(axes)),)
 
@@ -93,13 +84,7 @@ def transpose_method(a: Array, *axes: Any) -> Array:
     return np.transpose(a, axes[0] if len(axes) == 1 else axes) if axes else np.transpose(a)
 
 
-@linear(
-    np.swapaxes,
-    np.ndarray.swapaxes,
-    samples=sample(_CUBE, rest=(0, -1)),
-    shape=Shape.AXES,
-    memory=Memory.VIEW,
-)
+@linear(np.swapaxes, np.ndarray.swapaxes, samples=sample(_CUBE, rest=(0, -1)), shape=Shape.AXES, memory=Memory.VIEW)
 def swapaxes(g: Array, a: Array, axis1: int, axis2: int) -> Products:
     return (np.swapaxes(g, axis1, axis2),)
 
@@ -134,9 +119,7 @@ def broadcast_to(g: Array, array: Array, shape: Any) -> Products:
     return (unbroadcast(g, np.shape(array)),)
 
 
-@linear(
-    np.roll, samples=[sample(_MATRIX, rest=(4,)), sample(_MATRIX, rest=((1, -1), (0, 1)))], shape=Shape.AXES
-)
+@linear(np.roll, samples=[sample(_MATRIX, rest=(4,)), sample(_MATRIX, rest=((1, -1), (0, 1)))], shape=Shape.AXES)
 def roll(g: Array, a: Array, shift: Any, axis: Any = None) -> Products:
     return (np.roll(g, np.negative(np.asarray(shift, np.intp)), axis),)
 
@@ -237,9 +220,7 @@ constant(blank_join, reads_values=False)
 
 
 @composite(np.concatenate, samples=[sample([_MATRIX, (2, 1)], axis=-1), sample([_MATRIX, (3,)], axis=None)])
-def concatenate(
-    arrays: Any, /, axis: int | None = 0, *, dtype: Any = None, casting: Any = "same_kind"
-) -> Array:
+def concatenate(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = [np.ravel(part) if axis is None else np.asarray(part) for part in arrays]
     joined_axis = 0 if axis is None else axis
     joined = blank_join(joined_axis, *parts)
@@ -250,9 +231,7 @@ def concatenate(
         joined = joined if dtype is None else np.empty_like(joined, dtype)
         for part in parts:
             if not np.can_cast(part.dtype, joined.dtype, casting):
-                raise TypeError(
-                    f"Cannot cast array data from {part.dtype} to {joined.dtype} by the rule {casting!r}"
-                )
+                raise TypeError(f"Cannot cast array data from {part.dtype} to {joined.dtype} by the rule {casting!r}")
     start = 0
     for part in parts:
         stop = start + part.shape[joined_axis]
@@ -278,9 +257,7 @@ def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
 @composite(np.hstack, samples=[sample([0.3, (3,)]), sample([_MATRIX, (2, 1)])])
 def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = [np.atleast_1d(part) for part in tup]
-    return np.concatenate(
-        parts, 1 if len(parts) > 0 and parts[0].ndim != 1 else 0, dtype=dtype, casting=casting
-    )
+    return np.concatenate(parts, 1 if len(parts) > 0 and parts[0].ndim != 1 else 0, dtype=dtype, casting=casting)
 
 
 @composite(np.column_stack, samples=sample([(2,), _MATRIX]))

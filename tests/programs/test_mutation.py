@@ -153,6 +153,23 @@ def reductions_and_products_in_a_loop(m, x):
 
 
 @program(X)
+def mask_on_a_view_that_overlaps_itself(x):
+    return np.sum(np.broadcast_to(x[:1], 6)[x > -1] ** 3)
+
+
+@program(X)
+def rows_are_read_under_try_as_they_are_written(x):
+    a, total = np.zeros(6), 0.0
+    try:
+        for k, v in enumerate(a):
+            a[:] = x * k
+            total += v * x[0]
+    except KeyError:
+        pass
+    return total
+
+
+@program(X)
 def integer_arrays_truncate(x):
     bins = np.zeros(6, int)
     bins[:] = 7.3 * x

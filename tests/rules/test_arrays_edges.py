@@ -14,11 +14,7 @@ KNOTS, HEIGHTS = np.array([0.0, 1.0, 3.0]), np.array([0.0, 2.0, 1.0])
 SLOPES = {
     "nansum": (lambda x: np.nansum(np.sqrt(x)), [4, NAN, -1], [0.25, 0, 0]),
     "nanmean": (lambda x: np.nanmean(x * x), [1, NAN, 3], [1, 0, 3]),
-    "nanmean-empty-row": (
-        lambda x: np.nansum(np.nanmean(x.reshape(2, 2), 1)),
-        [NAN, NAN, 1, 2],
-        [0, 0, 0.5, 0.5],
-    ),
+    "nanmean-empty-row": (lambda x: np.nansum(np.nanmean(x.reshape(2, 2), 1)), [NAN, NAN, 1, 2], [0, 0, 0.5, 0.5]),
     "nanvar": (lambda x: np.nanvar(x), [1, NAN, 3], [-1, 0, 1]),
     "nanstd-flat": (lambda x: np.nanstd(x), [2, NAN, 2], [0, 0, 0]),
     "nanprod": (lambda x: np.nanprod(x), [0, NAN, 3], [3, 0, 0]),
@@ -42,11 +38,7 @@ SLOPES = {
     "cumprod-zero": (lambda x: np.sum(np.cumprod(x)), [2, 0, 3], [1, 8, 0]),
     "logaddexp-reduce": (lambda x: np.logaddexp.reduce(x), [-INF, 800, 800], [0, 0.5, 0.5]),
     "logaddexp-reduce-empty": (lambda x: np.exp(np.logaddexp.reduce(x)), [-INF, -INF], [0, 0]),
-    "interp-knots": (
-        lambda x: np.sum(np.interp(x, KNOTS, HEIGHTS)),
-        [-INF, 0, 1, 3, 4],
-        [0, 2, -0.5, -0.5, 0],
-    ),
+    "interp-knots": (lambda x: np.sum(np.interp(x, KNOTS, HEIGHTS)), [-INF, 0, 1, 3, 4], [0, 2, -0.5, -0.5, 0]),
     "interp-jump": (lambda y: np.sum(np.interp([0.5, 1.0], [0, 1, 1], y)), [1, 2, 3], [0.5, 0.5, 1]),
     "sinc": (lambda x: np.sum(np.sinc(x)), [0, 1e-9], [0, -(np.pi**2) / 3 * 1e-9]),
     "vander-zero": (lambda x: np.sum(np.vander(x, 3)), [0, 1], [1, 3]),
@@ -80,9 +72,7 @@ def test_negative_base_with_a_complex_exponent():
 @pytest.mark.parametrize("function", [np.convolve, np.correlate])
 def test_complex_convolution(function):
     a, v = np.array([1 + 2j, 0.5 - 1j]), np.array([0.3j, 1 - 1j, 2.0, 0.5 + 0.5j])
-    check(
-        lambda pair: np.sum(np.abs(function(*pair, "same") + np.arange(4)) ** 2), (a, v), second_order=False
-    )
+    check(lambda pair: np.sum(np.abs(function(*pair, "same") + np.arange(4)) ** 2), (a, v), second_order=False)
 
 
 def test_reshape_method_follows_the_layout_of_the_value():
@@ -145,9 +135,7 @@ DRAWS = {
     "gamma": lambda rng, x: rng.gamma(2.5, x),
     "multivariate_normal": lambda rng, x: rng.multivariate_normal(x, np.eye(3) + 0.2, 2),
     "counts": lambda rng, x: x * rng.poisson(x) + rng.binomial(9, x / 2) + rng.multinomial(5, x / x.sum()),
-    "choice": lambda rng, x: (
-        rng.choice(x, 2, False, x / x.sum()) + rng.choice(x) + rng.choice(3, p=x / x.sum())
-    ),
+    "choice": lambda rng, x: rng.choice(x, 2, False, x / x.sum()) + rng.choice(x) + rng.choice(3, p=x / x.sum()),
     "permutation": lambda rng, x: rng.permutation(x) * np.arange(3),
     "shuffle": lambda rng, x: rng.shuffle(y := x * 2) or y * np.arange(3),
 }

@@ -39,10 +39,7 @@ LISTED = " ".join([*REFUSED.values(), RAW_MEMORY, NO_FLOAT_ARGUMENTS, FROM_SOURC
 PUBLIC = {
     **{name: getattr(np, name) for name in np.__all__},
     **{f"ndarray.{name}": member for name, member in vars(np.ndarray).items() if name[0] != "_"},
-    **{
-        f"ufunc.{name}": getattr(np.ufunc, name)
-        for name in ("reduce", "accumulate", "outer", "at", "reduceat")
-    },
+    **{f"ufunc.{name}": getattr(np.ufunc, name) for name in ("reduce", "accumulate", "outer", "at", "reduceat")},
 }
 
 

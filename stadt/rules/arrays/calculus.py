@@ -7,14 +7,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
-from stadt.rules.kinds import (
-    Array,
-    Products,
-    composite,
-    constant,
-    linear,
-    sample,
-)
+from stadt.rules.kinds import Array, Products, composite, constant, linear, sample
 from stadt.rules.shapes import along
 
 _PAIRS = [
@@ -61,14 +54,9 @@ constant(_intervals)
 
 @composite(
     np.interp,
-    samples=[
-        sample((6,), [0.25, 0.4, 0.65, 0.8], (4,), 0.1, 0.7),
-        sample((6,), (3,), (3,), None, None, 0.37),
-    ],
+    samples=[sample((6,), [0.25, 0.4, 0.65, 0.8], (4,), 0.1, 0.7), sample((6,), (3,), (3,), None, None, 0.37)],
 )
-def interp(
-    x: Array, xp: Array, fp: Array, left: Array = None, right: Array = None, period: Array = None
-) -> Array:
+def interp(x: Array, xp: Array, fp: Array, left: Array = None, right: Array = None, period: Array = None) -> Array:
     """At a knot the slope is that of the interval after it; at the last knot, of the one before."""
     value = plainly(np.interp, x, xp, fp, left, right, period)
     points, knots, heights = np.asarray(x, float), np.asarray(xp, float), np.asarray(fp, value.dtype)
@@ -86,15 +74,11 @@ def interp(
     offset = np.where(is_right | is_left, 0.0, points - start)
     fraction = np.where(width == 0, 1.0, offset / (width + (width == 0)))
     inside = (1 - fraction) * heights[before] + fraction * heights[after]
-    outside = np.where(
-        is_right, heights[-1] if right is None else right, heights[0] if left is None else left
-    )
+    outside = np.where(is_right, heights[-1] if right is None else right, heights[0] if left is None else left)
     return with_value(np.where(is_right | is_left, outside, inside), value)
 
 
-@composite(
-    np.trapezoid, samples=[sample((2, 3), None, 0.3), sample((3, 2), (3,), axis=0), sample((2, 3), (2, 3))]
-)
+@composite(np.trapezoid, samples=[sample((2, 3), None, 0.3), sample((3, 2), (3,), axis=0), sample((2, 3), (2, 3))])
 def trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Array:
     heights = np.asanyarray(y)
     later, earlier = along(axis, heights.ndim, slice(1, None)), along(axis, heights.ndim, slice(None, -1))

@@ -7,11 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.kinds import (
-    Array,
-    composite,
-    sample,
-)
+from stadt.rules.kinds import Array, composite, sample
 from stadt.runtime.language import refuse
 
 _MASKS = [np.array([True, False, False]), np.array([False, True, False])]
@@ -25,9 +21,7 @@ def piecewise(x: Array, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> 
     if len(masks) == len(funclist) - 1:
         masks = np.concatenate((masks, ~np.any(masks, 0, keepdims=True)))
     if len(masks) != len(funclist):
-        raise ValueError(
-            f"with {len(masks)} condition(s), either that many or one more functions are expected"
-        )
+        raise ValueError(f"with {len(masks)} condition(s), either that many or one more functions are expected")
     result = np.zeros_like(points)
     for position, piece in enumerate(funclist):
         mask = masks[position]
@@ -38,10 +32,7 @@ def piecewise(x: Array, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> 
     return result
 
 
-@composite(
-    np.apply_along_axis,
-    samples=[sample((2, 3, 2), before=(np.cumsum, 1)), sample((2, 3), before=(np.prod, 0))],
-)
+@composite(np.apply_along_axis, samples=[sample((2, 3, 2), before=(np.cumsum, 1)), sample((2, 3), before=(np.prod, 0))])
 def apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Any, **kwargs: Any) -> Array:
     lines = np.moveaxis(np.asanyarray(arr), axis, -1)
     outer = lines.shape[:-1]
@@ -101,9 +92,7 @@ def fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
     return result
 
 
-def _call_at(
-    function: Any, args: list[Any], keywords: dict[str, Any], columns: dict[Any, Any], position: int
-) -> Any:
+def _call_at(function: Any, args: list[Any], keywords: dict[str, Any], columns: dict[Any, Any], position: int) -> Any:
     """The call for one element. `columns` holds the arguments that vary, by position or name."""
     given = [columns[k][position] if k in columns else value for k, value in enumerate(args)]
     named = {name: columns[name][position] if name in columns else value for name, value in keywords.items()}
@@ -114,10 +103,7 @@ def _call_at(
 def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Without `otypes`, NumPy takes the dtypes from a trial call on the first element."""
     if self.signature is not None:
-        refuse(
-            "np.vectorize is given a signature and a differentiated value",
-            "Write the loop, or use stadt.vmap.",
-        )
+        refuse("np.vectorize is given a signature and a differentiated value", "Write the loop, or use stadt.vmap.")
     function, given = self.pyfunc, [*enumerate(args), *kwargs.items()]
     keys = [key for key, _ in given if key not in self.excluded]
     if len(keys) == 0:
@@ -136,7 +122,5 @@ def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         outputs.append(_call_at(function, list(args), kwargs, columns, position))
     if len(dtypes) == 1:
         return np.fromiter(outputs, np.dtype(dtypes[0])).reshape(arrays[0].shape)
-    parts = [
-        np.fromiter([output[k] for output in outputs], np.dtype(dtype)) for k, dtype in enumerate(dtypes)
-    ]
+    parts = [np.fromiter([output[k] for output in outputs], np.dtype(dtype)) for k, dtype in enumerate(dtypes)]
     return tuple([part.reshape(arrays[0].shape) for part in parts])

@@ -13,10 +13,7 @@ import numpy as np
 
 from stadt.rules.arrays.layout import common_shape
 from stadt.rules.elementwise import plainly
-from stadt.rules.kinds import (
-    Array,
-    composite,
-)
+from stadt.rules.kinds import Array, composite
 
 
 def _of_generators(name: str) -> list[Any]:

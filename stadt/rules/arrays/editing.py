@@ -8,12 +8,7 @@ import numpy as np
 
 from stadt.rules.elementwise import plainly
 from stadt.rules.indexing import places_in
-from stadt.rules.kinds import (
-    Array,
-    composite,
-    constant,
-    sample,
-)
+from stadt.rules.kinds import Array, composite, constant, sample
 from stadt.rules.shapes import along
 
 _MATRIX = (2, 3)
@@ -31,9 +26,7 @@ def delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
 def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Array:
     old = np.asarray(arr)
     new = np.asarray(values, old.dtype)
-    return np.concatenate((old, new), None)[
-        plainly(np.insert, places_in(old), obj, places_in(new) + old.size, axis)
-    ]
+    return np.concatenate((old, new), None)[plainly(np.insert, places_in(old), obj, places_in(new) + old.size, axis)]
 
 
 @composite(np.compress, samples=sample(_MATRIX, before=([True, False, True],), axis=1))

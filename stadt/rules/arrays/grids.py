@@ -8,12 +8,7 @@ import numpy as np
 
 from stadt.rules.arrays.layout import common_shape
 from stadt.rules.elementwise import has_integer_type, is_python_number, plainly, with_value
-from stadt.rules.kinds import (
-    Array,
-    composite,
-    constant,
-    sample,
-)
+from stadt.rules.kinds import Array, composite, constant, sample
 
 # None of these can be called. An entry in the table makes each a constant, so that its subscripts are typed.
 constant(np.r_, np.c_, np.s_, np.index_exp, np.mgrid, np.ogrid)
@@ -101,11 +96,7 @@ def joined_by_subscript(joiner: Any, key: Any) -> Any:
         items = items[1:]
     # A Python number stays one, so that it does not widen the dtype.
     parts = [
-        _counted_out(item)
-        if isinstance(item, slice)
-        else item
-        if is_python_number(item)
-        else np.asarray(item)
+        _counted_out(item) if isinstance(item, slice) else item if is_python_number(item) else np.asarray(item)
         for item in items
     ]
     dtype = np.result_type(*parts)

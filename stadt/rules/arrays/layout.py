@@ -8,15 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from stadt.rules.elementwise import plainly
-from stadt.rules.kinds import (
-    Array,
-    Memory,
-    Products,
-    composite,
-    constant,
-    linear,
-    sample,
-)
+from stadt.rules.kinds import Array, Memory, Products, composite, constant, linear, sample
 from stadt.rules.shapes import gathered_back, numbered
 
 _MATRIX, _CUBE = (2, 3), (2, 3, 4)
@@ -99,9 +91,7 @@ def hsplit(ary: Array, indices_or_sections: Any) -> Any:
 
 @composite(np.vsplit, samples=sample((3, 2), rest=([1],)))
 def vsplit(ary: Array, indices_or_sections: Any) -> Any:
-    return np.split(
-        _with_rank(2, ary, "vsplit only works on arrays of 2 or more dimensions"), indices_or_sections
-    )
+    return np.split(_with_rank(2, ary, "vsplit only works on arrays of 2 or more dimensions"), indices_or_sections)
 
 
 @composite(np.dsplit, samples=sample(_CUBE, rest=(2,)))
@@ -131,15 +121,11 @@ def broadcast_arrays(*args: Array, subok: bool = False) -> Any:
     """An array that has the shape already stays writable."""
     arrays = [np.asanyarray(each) if subok else np.asarray(each) for each in args]
     shape = common_shape(*arrays)
-    return tuple(
-        [a if a.ndim == len(shape) and a.shape == shape else np.broadcast_to(a, shape) for a in arrays]
-    )
+    return tuple([a if a.ndim == len(shape) and a.shape == shape else np.broadcast_to(a, shape) for a in arrays])
 
 
 @linear(
-    sliding_window_view,
-    samples=[sample((5,), rest=(3,)), sample((3, 4), rest=((2, 3), (0, 1)))],
-    memory=Memory.EITHER,
+    sliding_window_view, samples=[sample((5,), rest=(3,)), sample((3, 4), rest=((2, 3), (0, 1)))], memory=Memory.EITHER
 )
 def windows(g: Array, x: Array, window_shape: Any, axis: Any = None) -> Products:
     return gathered_back(g, x, sliding_window_view(numbered(x), window_shape, axis))

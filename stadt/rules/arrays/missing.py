@@ -8,16 +8,8 @@ import numpy as np
 
 from stadt.rules.arrays.options import extreme_like
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
-from stadt.rules.kinds import (
-    Array,
-    composite,
-    sample,
-)
-from stadt.rules.reductions import (
-    count_where,
-    root_with_flat_zero,
-    squared_size,
-)
+from stadt.rules.kinds import Array, composite, sample
+from stadt.rules.reductions import count_where, root_with_flat_zero, squared_size
 
 _ROWS = sample((2, 3), axis=1)
 
@@ -58,17 +50,13 @@ def nancumprod(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
 
 
 @composite(np.nanmax, samples=_ROWS)
-def nanmax(
-    a: Array, axis: Any = None, *, keepdims: bool = False, initial: Array = None, where: Array = True
-) -> Array:
+def nanmax(a: Array, axis: Any = None, *, keepdims: bool = False, initial: Array = None, where: Array = True) -> Array:
     value = plainly(np.nanmax, a, axis, None, keepdims, initial, where)
     return extreme_like(value, np.max, a, axis, initial, _counted(a, where))
 
 
 @composite(np.nanmin, samples=_ROWS)
-def nanmin(
-    a: Array, axis: Any = None, *, keepdims: bool = False, initial: Array = None, where: Array = True
-) -> Array:
+def nanmin(a: Array, axis: Any = None, *, keepdims: bool = False, initial: Array = None, where: Array = True) -> Array:
     value = plainly(np.nanmin, a, axis, None, keepdims, initial, where)
     return extreme_like(value, np.min, a, axis, initial, _counted(a, where))
 
@@ -80,22 +68,14 @@ def _mean_of(counted: Array, a: Array, axis: Any, keepdims: bool, ddof: float) -
 
 
 @composite(np.nanmean, samples=_ROWS)
-def nanmean(
-    a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Array = True
-) -> Array:
+def nanmean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Array = True) -> Array:
     value = plainly(np.nanmean, a, axis, dtype, keepdims=keepdims, where=where)
     return with_value(_mean_of(_counted(a, where), np.asarray(a), axis, keepdims, 0), value)
 
 
 @composite(np.nanvar, samples=sample((2, 4), axis=1, ddof=1))
 def nanvar(
-    a: Array,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: Array = True,
+    a: Array, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False, where: Array = True
 ) -> Array:
     value = plainly(np.nanvar, a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where)
     counted = _counted(a, where)
@@ -106,12 +86,6 @@ def nanvar(
 
 @composite(np.nanstd, samples=_ROWS)
 def nanstd(
-    a: Array,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: Array = True,
+    a: Array, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False, where: Array = True
 ) -> Array:
     return root_with_flat_zero(np.nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where))

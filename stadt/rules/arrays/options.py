@@ -7,17 +7,8 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
-from stadt.rules.kinds import (
-    Array,
-    composite,
-    sample,
-    with_method,
-)
-from stadt.rules.reductions import (
-    as_rows,
-    count_where,
-    only_where,
-)
+from stadt.rules.kinds import Array, composite, sample, with_method
+from stadt.rules.reductions import as_rows, count_where, only_where
 
 _MATRIX = (2, 3)
 _MASK = np.array([[True, False, True], [False, True, True]])
@@ -49,13 +40,7 @@ def product(
 
 @composite(*with_method(np.mean), samples=sample(_MATRIX, axis=0, where=_MASK))
 def mean(
-    a: Array,
-    axis: Any = None,
-    dtype: Any = None,
-    out: None = None,
-    keepdims: bool = False,
-    *,
-    where: Array = True,
+    a: Array, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False, *, where: Array = True
 ) -> Any:
     if out is not None:
         return NotImplemented
@@ -82,34 +67,20 @@ def extreme_like(value: Array, pick: Any, a: Array, axis: Any, initial: Array, w
 
 @composite(*with_method(np.max), np.amax, samples=_MASKED)
 def greatest(
-    a: Array,
-    axis: Any = None,
-    out: None = None,
-    keepdims: bool = False,
-    initial: Array = None,
-    where: Array = True,
+    a: Array, axis: Any = None, out: None = None, keepdims: bool = False, initial: Array = None, where: Array = True
 ) -> Any:
     if out is not None:
         return NotImplemented
-    return extreme_like(
-        plainly(np.max, a, axis, None, keepdims, initial, where), np.max, a, axis, initial, where
-    )
+    return extreme_like(plainly(np.max, a, axis, None, keepdims, initial, where), np.max, a, axis, initial, where)
 
 
 @composite(*with_method(np.min), np.amin, samples=_MASKED)
 def least(
-    a: Array,
-    axis: Any = None,
-    out: None = None,
-    keepdims: bool = False,
-    initial: Array = None,
-    where: Array = True,
+    a: Array, axis: Any = None, out: None = None, keepdims: bool = False, initial: Array = None, where: Array = True
 ) -> Any:
     if out is not None:
         return NotImplemented
-    return extreme_like(
-        plainly(np.min, a, axis, None, keepdims, initial, where), np.min, a, axis, initial, where
-    )
+    return extreme_like(plainly(np.min, a, axis, None, keepdims, initial, where), np.min, a, axis, initial, where)
 
 
 @composite(*with_method(np.cumsum), samples=sample(_MATRIX, axis=1, dtype=complex))
@@ -118,9 +89,7 @@ def cumsum(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
     return sums if dtype is None else np.asarray(sums, dtype)
 
 
-def _cumulative(
-    scan: Any, identity: int, x: Array, axis: int | None, dtype: Any, from_identity: bool
-) -> Array:
+def _cumulative(scan: Any, identity: int, x: Array, axis: int | None, dtype: Any, from_identity: bool) -> Array:
     if axis is None and np.ndim(x) > 1:
         raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
     result = scan(np.atleast_1d(x), axis, dtype)
@@ -131,15 +100,11 @@ def _cumulative(
     return np.concatenate((first, result), position)
 
 
-def cumulative_sum(
-    x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
-) -> Array:
+def cumulative_sum(x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Array:
     return _cumulative(np.cumsum, 0, x, axis, dtype, include_initial)
 
 
-def cumulative_prod(
-    x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
-) -> Array:
+def cumulative_prod(x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Array:
     return _cumulative(np.cumprod, 1, x, axis, dtype, include_initial)
 
 

@@ -7,15 +7,8 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
-from stadt.rules.kinds import (
-    Array,
-    composite,
-    constant,
-    sample,
-)
-from stadt.rules.reductions import (
-    as_rows,
-)
+from stadt.rules.kinds import Array, composite, constant, sample
+from stadt.rules.reductions import as_rows
 
 _MATRIX = (2, 5)
 # For each continuous method of `np.quantile`, the slope of the rank in `q`, less the number of elements.
@@ -70,34 +63,24 @@ def nanmedian(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
 
 
 @composite(np.quantile, samples=[sample(_MATRIX, (3,), axis=1), sample(_MATRIX, 0.33, method="weibull")])
-def quantile(
-    a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False
-) -> Array:
-    return _quantile_like(
-        plainly(np.quantile, a, q, axis, method=method, keepdims=keepdims), a, q, axis, method
-    )
+def quantile(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
+    return _quantile_like(plainly(np.quantile, a, q, axis, method=method, keepdims=keepdims), a, q, axis, method)
 
 
 @composite(np.nanquantile, samples=sample(_MATRIX, 0.3, method="lower"))
-def nanquantile(
-    a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False
-) -> Array:
+def nanquantile(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
     value = plainly(np.nanquantile, a, q, axis, method=method, keepdims=keepdims)
     return _quantile_like(value, a, q, axis, method)
 
 
 @composite(np.percentile, samples=sample(_MATRIX, [30.0, 80.0], axis=0))
-def percentile(
-    a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False
-) -> Array:
+def percentile(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
     value = plainly(np.percentile, a, q, axis, method=method, keepdims=keepdims)
     return _quantile_like(value, a, np.divide(q, 100), axis, method)
 
 
 @composite(np.nanpercentile, samples=sample(_MATRIX, 30.0))
-def nanpercentile(
-    a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False
-) -> Array:
+def nanpercentile(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
     value = plainly(np.nanpercentile, a, q, axis, method=method, keepdims=keepdims)
     return _quantile_like(value, a, np.divide(q, 100), axis, method)
 

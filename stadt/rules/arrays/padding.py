@@ -7,12 +7,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
-from stadt.rules.kinds import (
-    Array,
-    composite,
-    constant,
-    sample,
-)
+from stadt.rules.kinds import Array, composite, constant, sample
 from stadt.rules.shapes import along
 
 _MATRIX, _WIDE = (2, 3), ((1, 4), (7, 0))
@@ -68,13 +63,7 @@ def _ramped(rows: Array, before: int, after: int, ends: Array) -> Array:
 
 def _with_statistics(rows: Array, before: int, after: int, mode: str, lengths: Any) -> Array:
     statistic: Any = (
-        np.max
-        if mode == "maximum"
-        else np.min
-        if mode == "minimum"
-        else np.mean
-        if mode == "mean"
-        else np.median
+        np.max if mode == "maximum" else np.min if mode == "minimum" else np.mean if mode == "mean" else np.median
     )
     first, last = (rows, rows) if lengths is None else (rows[..., : lengths[0]], rows[..., -lengths[1] :])
     head, tail = statistic(first, -1, keepdims=True), statistic(last, -1, keepdims=True)
@@ -89,15 +78,9 @@ def _computed(a: Array, widths: Any, mode: str, options: dict[str, Any]) -> Arra
         if mode == "reflect" or mode == "symmetric":
             rows = _reflected_oddly(rows, before, after, mode)
         elif mode == "linear_ramp":
-            rows = _ramped(
-                rows, before, after, np.broadcast_to(options.get("end_values", 0), (a.ndim, 2))[axis]
-            )
+            rows = _ramped(rows, before, after, np.broadcast_to(options.get("end_values", 0), (a.ndim, 2))[axis])
         else:
-            pair = (
-                None
-                if lengths is None
-                else np.broadcast_to(np.rint(lengths).astype(np.intp), (a.ndim, 2))[axis]
-            )
+            pair = None if lengths is None else np.broadcast_to(np.rint(lengths).astype(np.intp), (a.ndim, 2))[axis]
             rows = _with_statistics(rows, before, after, mode, pair)
         a = np.moveaxis(rows, -1, axis)
     return a

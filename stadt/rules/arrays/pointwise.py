@@ -7,13 +7,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
-from stadt.rules.kinds import (
-    Array,
-    Products,
-    composite,
-    elementwise,
-    sample,
-)
+from stadt.rules.kinds import Array, Products, composite, elementwise, sample
 
 _SERIES_LIMIT, _NODES = 0.1, 64
 
@@ -75,9 +69,7 @@ def modf(x: Array, /) -> Products:
 
 
 @composite(np.nan_to_num, samples=sample((3,)))
-def nan_to_num(
-    x: Array, copy: bool = True, nan: Array = 0.0, posinf: Array = None, neginf: Array = None
-) -> Array:
+def nan_to_num(x: Array, copy: bool = True, nan: Array = 0.0, posinf: Array = None, neginf: Array = None) -> Array:
     value = plainly(np.nan_to_num, x, True, nan, posinf, neginf)
     if has_integer_type(value):
         return value if copy or np.ndim(x) == 0 else np.asarray(x)
@@ -125,9 +117,7 @@ def select(condlist: Any, choicelist: Any, default: Array = 0) -> Array:
     return with_value(result, value)
 
 
-@composite(
-    np.choose, np.ndarray.choose, samples=sample([(3,), 0.3], before=(np.array([1, 0, 3]),), mode="wrap")
-)
+@composite(np.choose, np.ndarray.choose, samples=sample([(3,), 0.3], before=(np.array([1, 0, 3]),), mode="wrap"))
 def choose(a: Array, choices: Any, *, mode: str = "raise") -> Array:
     value = plainly(np.choose, a, choices, mode=mode)
     count = len(choices)

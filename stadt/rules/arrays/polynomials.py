@@ -7,14 +7,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, plainly, plainly_untyped, with_value
-from stadt.rules.kinds import (
-    Array,
-    Products,
-    Shape,
-    composite,
-    general,
-    sample,
-)
+from stadt.rules.kinds import Array, Products, Shape, composite, general, sample
 from stadt.rules.reductions import squared_size
 
 
@@ -114,19 +107,10 @@ def polydiv(u: Array, v: Array) -> Any:
 
 @composite(
     np.polyfit,
-    samples=[
-        sample([0.1, 0.5, 1.2, 1.9], (4, 2), 1),
-        sample([0.1, 0.5, 1.2, 1.9], (4,), 1, None, False, (4,), True),
-    ],
+    samples=[sample([0.1, 0.5, 1.2, 1.9], (4, 2), 1), sample([0.1, 0.5, 1.2, 1.9], (4,), 1, None, False, (4,), True)],
 )
 def polyfit(
-    x: Array,
-    y: Array,
-    deg: int,
-    rcond: float | None = None,
-    full: bool = False,
-    w: Array = None,
-    cov: Any = False,
+    x: Array, y: Array, deg: int, rcond: float | None = None, full: bool = False, w: Array = None, cov: Any = False
 ) -> Any:
     found = plainly_untyped(np.polyfit, x, y, deg, rcond, full, w, cov)
     points, targets = np.asarray(x) + 0.0, np.asarray(y) + 0.0
@@ -144,13 +128,7 @@ def polyfit(
     if full:
         residuals = with_value(np.ravel(squares)[: len(found[1])], found[1])
         singular = np.linalg.svd(scaled, compute_uv=False)
-        return (
-            with_value(coefficients, found[0]),
-            residuals,
-            found[2],
-            with_value(singular, found[3]),
-            found[4],
-        )
+        return (with_value(coefficients, found[0]), residuals, found[2], with_value(singular, found[3]), found[4])
     spread = np.linalg.inv(scaled.T @ scaled) / np.outer(scales, scales)
     spread = spread if targets.ndim == 1 else spread[:, :, None]
     spread = spread if cov == "unscaled" else spread * squares / (len(points) - design.shape[1])

@@ -7,14 +7,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, plainly, plainly_untyped, with_value
-from stadt.rules.kinds import (
-    Array,
-    Products,
-    composite,
-    constant,
-    linear,
-    sample,
-)
+from stadt.rules.kinds import Array, Products, composite, constant, linear, sample
 
 _MATRIX = (2, 3)
 
@@ -50,11 +43,7 @@ def _weights_for(a: Array, weights: Array, axis: Any) -> Array:
 
 @composite(
     np.average,
-    samples=[
-        sample(_MATRIX, axis=0, returned=True),
-        sample(_MATRIX, 1, (3,)),
-        sample(_MATRIX, None, _MATRIX),
-    ],
+    samples=[sample(_MATRIX, axis=0, returned=True), sample(_MATRIX, 1, (3,)), sample(_MATRIX, None, _MATRIX)],
 )
 def average(
     a: Array, axis: Any = None, weights: Array = None, returned: bool = False, *, keepdims: bool = False
@@ -68,9 +57,7 @@ def average(
     else:
         shares = _weights_for(values, np.asanyarray(weights), axis)
         dtype = (
-            np.result_type(values, shares, np.float64)
-            if has_integer_type(values)
-            else np.result_type(values, shares)
+            np.result_type(values, shares, np.float64) if has_integer_type(values) else np.result_type(values, shares)
         )
         shares = np.asarray(shares, dtype)
         mass = np.sum(shares, axis, keepdims=keepdims)
@@ -88,12 +75,7 @@ def _variables(m: Array, rowvar: bool, dtype: Any) -> Array:
 
 
 @composite(
-    np.cov,
-    samples=[
-        sample((2, 5)),
-        sample((5,), (5,), bias=True),
-        sample((4, 2), None, False, False, 0, None, (4,)),
-    ],
+    np.cov, samples=[sample((2, 5)), sample((5,), (5,), bias=True), sample((4, 2), None, False, False, 0, None, (4,))]
 )
 def cov(
     m: Array, y: Array = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None,
@@ -139,11 +121,7 @@ def counted_weights(g: Array, weights: Array, bins: Array, minlength: int) -> Pr
 
 @composite(np.bincount, samples=sample((4,), before=(np.array([0, 2, 2, 1]),), minlength=5))
 def bincount(x: Array, /, weights: Array = None, minlength: int = 0) -> Array:
-    return (
-        plainly(np.bincount, x, None, minlength)
-        if weights is None
-        else weighted_counts(weights, x, minlength)
-    )
+    return plainly(np.bincount, x, None, minlength) if weights is None else weighted_counts(weights, x, minlength)
 
 
 def _edges_like(value: Array, a: Array, bins: Any, range: Any) -> Array:

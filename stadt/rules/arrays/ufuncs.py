@@ -9,20 +9,8 @@ import numpy as np
 
 from stadt.rules.arrays.options import extreme_like
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
-from stadt.rules.kinds import (
-    COMPOSITES,
-    PRIMITIVES,
-    Array,
-    Elementwise,
-    composite,
-    constant,
-    sample,
-    static,
-)
-from stadt.rules.reductions import (
-    as_rows,
-    scanned,
-)
+from stadt.rules.kinds import COMPOSITES, PRIMITIVES, Array, Elementwise, composite, constant, sample, static
+from stadt.rules.reductions import as_rows, scanned
 
 _MATRIX = (2, 3)
 
@@ -32,16 +20,7 @@ def _by_method(ufunc: Any, name: str, /, *args: Any, **keywords: Any) -> Array:
 
 
 def _is_associative(ufunc: Any) -> bool:
-    return ufunc in (
-        np.multiply,
-        np.maximum,
-        np.minimum,
-        np.fmax,
-        np.fmin,
-        np.logaddexp,
-        np.logaddexp2,
-        np.hypot,
-    )
+    return ufunc in (np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp, np.logaddexp2, np.hypot)
 
 
 def _is_numpys(ufunc: Any) -> bool:
@@ -73,9 +52,7 @@ def _folded(ufunc: Any, rows: Array, initial: Array) -> Array:
 
 @composite(
     np.ufunc.reduce,
-    samples=[
-        sample(_MATRIX, before=(ufunc,)) for ufunc in (np.add, np.multiply, np.fmin, np.logaddexp, np.divide)
-    ],
+    samples=[sample(_MATRIX, before=(ufunc,)) for ufunc in (np.add, np.multiply, np.fmin, np.logaddexp, np.divide)],
 )
 def reduce(
     ufunc: Any, /, array: Array, axis: Any = 0, dtype: Any = None, *, keepdims: bool = False,
@@ -91,18 +68,14 @@ def reduce(
     if initial is None:
         value = _by_method(ufunc, "reduce", array, axis, dtype, keepdims=keepdims, where=where)
     else:
-        value = _by_method(
-            ufunc, "reduce", array, axis, dtype, keepdims=keepdims, initial=initial, where=where
-        )
+        value = _by_method(ufunc, "reduce", array, axis, dtype, keepdims=keepdims, initial=initial, where=where)
     if has_integer_type(value):
         return value
     a = np.asarray(array, value.dtype)
     if not is_extreme:
         return with_value(np.reshape(_folded(ufunc, as_rows(a, axis), initial), np.shape(value)), value)
     counted = ~np.isnan(a) & where if ufunc is np.fmax or ufunc is np.fmin else where
-    return extreme_like(
-        value, np.max if ufunc is np.maximum or ufunc is np.fmax else np.min, a, axis, initial, counted
-    )
+    return extreme_like(value, np.max if ufunc is np.maximum or ufunc is np.fmax else np.min, a, axis, initial, counted)
 
 
 @composite(
@@ -149,8 +122,7 @@ constant(_segments, _members)
 
 
 @composite(
-    np.ufunc.reduceat,
-    samples=[sample((5, 2), before=(ufunc,), rest=([0, 3, 1],)) for ufunc in (np.add, np.maximum)],
+    np.ufunc.reduceat, samples=[sample((5, 2), before=(ufunc,), rest=([0, 3, 1],)) for ufunc in (np.add, np.maximum)]
 )
 def reduceat(ufunc: Any, /, array: Array, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
     if not _is_numpys(ufunc):

@@ -4,11 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from stadt.rules.kinds import (
-    Shape,
-    constant,
-    static,
-)
+from stadt.rules.kinds import Shape, constant, static
 
 constant(np.bitwise_count, shape=Shape.BROADCAST)
 constant(np.longlong, np.ulonglong, shape=Shape.AXES)

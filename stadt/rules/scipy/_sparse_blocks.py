@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from stadt.rules.kinds import composite, constant
+from stadt.rules.kinds import composite
 from stadt.rules.scipy._sparse_entries import COO, CSC, CSR, SPARSE, Entries, entries
 
 # `diags` is compiled from SciPy's source, and asks this of its diagonals.
-constant(np.common_type, reads_values=False)
 
 
 def _sparse(block: Any) -> Any:
