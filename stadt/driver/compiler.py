@@ -43,7 +43,7 @@ def finish_specialising(
 def differentiate(
     function: Function, transform: Callable[[Function], Function], settings: Settings, outlives: bool
 ) -> Stages:
-    adjoint = verify(transform(optimise(function, settings.passes)), unsaved=True)
+    adjoint = transform(optimise(function, settings.passes))
     saved = verify(save_values(optimise(adjoint, settings.passes), outlives))
     return Stages(function, adjoint, saved)
 

@@ -47,5 +47,5 @@ def pass_names(pipeline: str | Sequence[str]) -> tuple[str, ...]:
 def optimise(function: Function, names: Sequence[str]) -> Function:
     for name in names:
         if name != INLINE:
-            function = verify(PASSES[name](function), unsaved=True)
-    return function
+            function = PASSES[name](function)
+    return verify(function, unsaved=True)
