@@ -56,6 +56,11 @@ def _copy_mode(copy: Any) -> Any:
     return None if copy is np._CopyMode.IF_NEEDED else bool(copy)
 
 
+def keeps_numbers(dtype: Any) -> bool:
+    """A primitive declines any other dtype, so a composite that hands it back there would never end."""
+    return dtype is None or np.dtype(dtype).kind in "biufc"
+
+
 def _is_plain_data(value: Any) -> bool:
     return type(value) is np.ndarray or isinstance(value, (float, int, complex, np.generic, list, tuple, range))
 
@@ -64,7 +69,7 @@ def _is_plain_data(value: Any) -> bool:
 def array_with_options(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
 ) -> Any:
-    if not _is_plain_data(object):  # so `subok` has nothing to decide
+    if not _is_plain_data(object) or not keeps_numbers(dtype):  # `subok` matters only to subclasses
         return NotImplemented
     copy = _copy_mode(copy)
     if copy:
@@ -131,6 +136,8 @@ def astype_if_needed(
     a: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
 ) -> Any:
     if order == "A" or not _is_plain_data(a) or not np.can_cast(a.dtype, dtype, casting):
+        return NotImplemented
+    if not keeps_numbers(dtype):
         return NotImplemented
     if not isinstance(a, np.ndarray):
         return a.astype(dtype)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.rules.conversions import keeps_numbers
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, composite, sample, with_method
 from stadt.rules.reductions import as_rows, count_where, only_where
@@ -20,7 +21,7 @@ def total(
     a: Array, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False,
     initial: Array = None, where: Array = True,
 ) -> Any:  # fmt: skip
-    if out is not None:
+    if out is not None or not keeps_numbers(dtype):
         return NotImplemented
     result = np.sum(only_where(where, np.asarray(a), 0), axis, dtype, keepdims=keepdims)
     return result if initial is None else result + np.asarray(initial, result.dtype)
@@ -31,7 +32,7 @@ def product(
     a: Array, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False,
     initial: Array = None, where: Array = True,
 ) -> Any:  # fmt: skip
-    if out is not None:
+    if out is not None or not keeps_numbers(dtype):
         return NotImplemented
     result = np.prod(only_where(where, np.asarray(a, dtype), 1), axis, keepdims=keepdims)
     result = result if dtype is None else result.astype(dtype)
@@ -42,7 +43,7 @@ def product(
 def mean(
     a: Array, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False, *, where: Array = True
 ) -> Any:
-    if out is not None:
+    if out is not None or not keeps_numbers(dtype):
         return NotImplemented
     if where is True:
         return np.mean(np.asarray(a), axis, dtype, keepdims=keepdims)
