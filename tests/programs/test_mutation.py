@@ -170,6 +170,14 @@ def rows_are_read_under_try_as_they_are_written(x):
 
 
 @program(X)
+def array_with_no_axes_is_updated_from_itself(x):
+    level = np.array(0.0)
+    for k in range(4):
+        level += x[k] * level * 0.1 + x[0]
+    return float(level)
+
+
+@program(X)
 def integer_arrays_truncate(x):
     bins = np.zeros(6, int)
     bins[:] = 7.3 * x

@@ -31,9 +31,7 @@ NO_FLOAT_ARGUMENTS = """
     show_runtime test __array_namespace_info__
 """
 # These are written in Python, and compiled from their source like the user's code.
-FROM_SOURCE = "poly1d vectorize row_stack"
-# Their rules are with the linear algebra.
-LINEAR_ALGEBRA = "einsum einsum_path kron cross vecdot matvec vecmat"
+FROM_SOURCE = "einsum_path poly1d vectorize row_stack"
 
 LISTED = " ".join([*REFUSED.values(), RAW_MEMORY, NO_FLOAT_ARGUMENTS, FROM_SOURCE]).split()
 PUBLIC = {
@@ -49,7 +47,7 @@ def is_known(function):
 
 def test_every_callable_is_accounted_for():
     unknown = {name for name, member in PUBLIC.items() if callable(member) and not is_known(member)}
-    assert sorted(unknown - {*LISTED, *LINEAR_ALGEBRA.split()}) == []
+    assert sorted(unknown - set(LISTED)) == []
 
 
 @pytest.mark.parametrize("names", REFUSED.values())

@@ -45,13 +45,14 @@ def _nest_block(block: Block, uses: Counter[Value], nested: dict[Value, Call], i
         users.update(dict.fromkeys(block.yields, block.operations[-1]))
     for operation in reversed(block.operations):
         holder: Operation | None = None
+        is_near = True
         if isinstance(operation, Call) and operation.effect.is_droppable:
             result = operation.result
-            holder = holders.get(result) if uses[result] == 1 and result.name is None else None
-            if holder and (sizes[holder] >= _LARGEST or _line(holder.location) != _line(operation.location)):
-                holder = None
-            if _is_harmless(operation) and uses[result] == 1 and result.name is None and result in users:
-                holder = users[result] if sizes[users[result]] < _LARGEST else None
+            holder = users.get(result) if uses[result] == 1 and result.name is None else None
+            is_near = holder is None or result in holders
+            stays = holder is not None and is_near and _line(holder.location) == _line(operation.location)
+            if holder and (sizes[holder] >= _LARGEST or not (stays or _is_harmless(operation))):
+                holder, is_near = None, True
             if holder or _is_notation(operation):
                 nested[result] = operation
             if holder:
@@ -60,7 +61,7 @@ def _nest_block(block: Block, uses: Counter[Value], nested: dict[Value, Call], i
                 continue  # it is written many times, so its parts need names
         else:
             holders.clear()
-        for table in (holders, users):
+        for table in (holders, users) if is_near else (users,):
             table.update(dict.fromkeys(operands_of(operation), holder or operation))
         for inner in blocks_of(operation):
             _nest_block(inner, uses, nested)
