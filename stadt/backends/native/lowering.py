@@ -15,6 +15,7 @@ from stadt.backends.native.arrays import Steps, Stored, pointer_to
 from stadt.backends.native.crossing import classes_of, from_parts, has_varying_class, part_dtypes, to_parts
 from stadt.backends.native.frame import MEMORY, SCRATCH, Context, Frame
 from stadt.backends.native.scalars import BOOLEAN, LARGEST_INTEGER, converted, dtype_of
+from stadt.backends.native.subscripts import WRITES
 from stadt.backends.native.terms import FALSE, ONE, TRUE, ZERO, Expr, binary, call, expr, select
 from stadt.backends.native.writer import INTEGER, REPORT, SUPPORT, Failure, storage
 from stadt.backends.printing import to_source
@@ -97,7 +98,7 @@ class _Lowering(Frame):
         elif operation.function is pop:
             self._pop(operation.arguments[0], operation.results)
         else:
-            if operation.effect is Effect.WRITE and operation.function not in operations.WRITES:
+            if operation.effect is Effect.WRITE and operation.function not in WRITES:
                 self.settle(operation, set())
             lower = operations.lowering_for(operation)
             assert lower is not None
