@@ -30,6 +30,7 @@ from stadt.driver.settings import Settings
 from stadt.driver.stack import room
 from stadt.driver.sweeps import new_ledger, reverse_sweep
 from stadt.rules.kinds import composite
+from stadt.runtime.contexts import leave_contexts_of
 from stadt.runtime.memory import fresh
 from stadt.runtime.origins import attribute_to_user
 from stadt.runtime.shadows import require_real_scalar
@@ -50,6 +51,7 @@ def entry_point(body: _F) -> _F:
             with room:
                 return body(*args, **keywords)
         except BaseException as error:
+            leave_contexts_of(error)
             attribute_to_user(error, location_of(args[0]) if args else None)
             raise
 
@@ -98,6 +100,7 @@ class Derivative:
         try:
             return evaluate(self, args, keywords)
         except BaseException as error:
+            leave_contexts_of(error)
             attribute_to_user(error, location_of(self._target))
             raise
 

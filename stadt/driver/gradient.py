@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any
 
 from stadt import rules
 from stadt.analysis.aliases import Aliases
+from stadt.autodiff.quieting import quieted
 from stadt.autodiff.reverse import gradient_mode
 from stadt.driver import compiler
 from stadt.driver.arguments import Trees, location_of
@@ -23,6 +24,7 @@ from stadt.driver.settings import Settings
 from stadt.errors import StadtError
 from stadt.ir import types
 from stadt.ir.nodes import Function, Value
+from stadt.ir.traverse import defined_in
 from stadt.ir.types import Instance
 from stadt.rules.references import is_record_class
 from stadt.runtime import structure
@@ -146,6 +148,7 @@ def compile_gradient(
     typed, parameters = _specialise(function, trees, values, keywords, has_aux, s)
     wrt = parameters[: len(trees.leaves)]
     stages = compiler.differentiate(typed, lambda optimised: gradient_mode(optimised, wrt), settings, outlives=False)
+    stages = replace(stages, optimised=quieted(stages.optimised, defined_in(typed.body.operations)))
     stages = compiler.without_unused_parameters(stages, keep=wrt)
     aliases = Aliases(stages.optimised, wrt)
     touched = aliases.escaping | {value for value in stages.optimised.body.yields[1 : 1 + has_aux]}

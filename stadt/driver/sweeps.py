@@ -94,7 +94,8 @@ def reverse_sweep(
         for shadow in ledger.every_shadow():
             shadow[...] = 0
         _add_to(result_shadows, matching_leaves(skeleton, cotangent, "cotangent"), "cotangent")
-        pull()
+        with np.errstate(all="ignore"):  # NaNs from discarded elements are made, and then dropped
+            pull()
         return [_read(shadow, leaf) for shadow, leaf in zip(shadows, leaves)]
 
     return value, pullback

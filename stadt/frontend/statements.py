@@ -16,7 +16,7 @@ from stadt.frontend.frame import BREAK, FLAGS, RESULT, RETURN, SKIP, Frame
 from stadt.frontend.scopes import Exit, exits
 from stadt.frontend.syntax import Deferred, Node
 from stadt.ir.nodes import FALSE, NONE, TRUE, Value, constant
-from stadt.runtime import language, traps
+from stadt.runtime import contexts, language, traps
 
 # Python's parser limits indentation, so past these depths regions follow one another instead of nesting.
 _DEEPEST_MOVE, _LONGEST_CHAIN = 12, 16
@@ -287,7 +287,28 @@ def _with(frame: Frame, node: Node) -> None:
     if first.optional_vars:
         body.insert(0, syntax.assign(first.optional_vars, syntax.name(hidden["entered"])))
     builtins = {"type": _given(type), "BaseException": _given(BaseException)}
-    execute(frame, syntax.template(_WITH, node, context=first.context_expr, body=body, **hidden, **builtins))
+    context = first.context_expr
+    is_literal = (
+        isinstance(context, gast.Call)
+        and not context.args
+        and all(k.arg and isinstance(k.value, gast.Constant) for k in context.keywords)
+    )
+    if frame.trap is not None or first.optional_vars or not is_literal:
+        execute(frame, syntax.template(_WITH, node, context=context, body=body, **hidden, **builtins))
+        return
+    factory, names = evaluate(frame, context.func), tuple(keyword.arg for keyword in context.keywords)
+    settings = [constant(keyword.value.value) for keyword in context.keywords]
+
+    def passively() -> None:
+        frame.call(contexts.enter_context, factory, *settings, keywords=names)
+        execute(frame, body)
+        frame.call(contexts.leave_context)
+
+    made = Deferred(lambda: frame.call(factory, *settings, keywords=names))
+    general = syntax.template(_WITH, node, context=made, body=body, **hidden, **builtins)
+    frame.branch(
+        frame.call(contexts.is_passive, factory, *settings, keywords=names), passively, lambda: execute(frame, general)
+    )
 
 
 def _match(frame: Frame, node: Node) -> None:

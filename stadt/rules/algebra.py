@@ -18,3 +18,5 @@ IDENTITIES: dict[Any, tuple[tuple[int, int], ...]] = {
 }
 # These mean the same as the operator once either operand is NumPy's.
 OPERATOR_FORMS: dict[Any, Any] = {np.divide: operator.truediv, np.power: operator.pow}
+# These turn a zero into an infinity.
+SINGULAR = (operator.truediv, np.divide, operator.pow, np.power, np.log)

@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.kinds import can_have_rule
-from stadt.runtime import language, memory, patterns, shadows, structure, traps
+from stadt.runtime import contexts, language, memory, patterns, shadows, structure, traps
 from stadt.runtime.ledger import Ledger, is_inexact
 
 _ARRAY_FACTS = ("shape", "ndim", "size", "dtype", "strides", "itemsize", "nbytes", "flags", "base", "flat")
@@ -54,6 +54,11 @@ OBSERVERS: dict[Any, type | None] = {
     **dict.fromkeys([collections.deque.index, collections.deque.count], int),
     language.require_unchanged: type(None),
     language.require_length: type(None),
+    contexts.is_passive: bool,
+    contexts.enter_context: type(None),
+    contexts.leave_context: type(None),
+    warnings.simplefilter: type(None),
+    warnings.filterwarnings: type(None),
     traps.new_trap: traps.Trap,
     range: range,
 }

@@ -20,7 +20,7 @@ from stadt.ir.types import NEVER, UNKNOWN, Const, Instance, Record, Type, Unknow
 from stadt.rules import objects, questions, references
 from stadt.rules.iteration import LAZY
 from stadt.rules.kinds import can_have_rule
-from stadt.runtime import language, traps
+from stadt.runtime import contexts, language, traps
 from stadt.runtime.origins import is_library, is_ours
 from stadt.specialise import containers, inlining, numeric, protocols
 from stadt.specialise.builder import Builder, Keywords
@@ -32,7 +32,7 @@ _DEEPEST_RULE = 8  # a rule that keeps reaching itself is making no progress
 _COMPARISONS = frozenset({operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge})
 _FOLDABLE = _COMPARISONS | {
     operator.add, operator.mul, operator.not_, operator.getitem, operator.or_, language.is_in, language.join_text,
-    len, bool, str, format, min, max, issubclass, callable,
+    len, bool, str, format, min, max, issubclass, callable, contexts.is_passive,
 }  # fmt: skip
 # Movers that leave every existing object as it was.
 _READERS = frozenset({

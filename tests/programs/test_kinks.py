@@ -48,3 +48,29 @@ def test_a_zero_cotangent_keeps_its_second_derivative():
 
     _, curvature = stadt.jvp(stadt.grad(residual_squared), (np.ones(2),), (np.ones(2),))
     np.testing.assert_allclose(curvature, [2 * np.e**2, 0.0])
+
+
+def guarded_logarithm(x):
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.sum(np.where(x > 0, x * np.log(x), 0.0))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("options", CONFIGURATIONS, ids=str)
+@pytest.mark.parametrize("function", [guarded_logarithm, lambda x: np.sqrt(x)[1] * 2])
+def test_a_function_that_does_not_warn_has_a_gradient_that_does_not(function, options):
+    x = np.array([0.0, 1.0])
+    np.testing.assert_array_equal(stadt.grad(function, **options)(x), [0.0, 1.0])
+    np.testing.assert_array_equal(stadt.vjp(function, x, wrt=0, **options)[1](1.0), [0.0, 1.0])
+
+
+def test_silencing_warnings_costs_no_types_and_ends_with_an_exception():
+    def fails(x):
+        with np.errstate(all="ignore"):
+            return x[5]
+
+    assert "ledger" not in stadt.source(guarded_logarithm, np.ones(2))
+    before = np.geterr()
+    with pytest.raises(IndexError):
+        stadt.grad(fails)(np.ones(2))
+    assert np.geterr() == before

@@ -1,0 +1,45 @@
+"""Context managers that only change which warnings are given.
+
+They never swallow an exception, so their bodies need no trap and stay typed. If one escapes, the
+driver leaves the contexts that the dead frames had entered.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+import traceback
+import warnings
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+
+class _Entered(threading.local):
+    def __init__(self) -> None:
+        self.contexts: list[tuple[Any, FrameType]] = []
+
+
+_entered = _Entered()
+
+
+def is_passive(factory: Any, **settings: Any) -> bool:
+    only_warns = all(mode in ("ignore", "warn") for mode in settings.values())
+    return (factory is np.errstate and only_warns) or (factory is warnings.catch_warnings and not settings)
+
+
+def enter_context(factory: Any, **settings: Any) -> None:
+    manager = factory(**settings)
+    manager.__enter__()
+    _entered.contexts.append((manager, sys._getframe(1)))
+
+
+def leave_context() -> None:
+    _entered.contexts.pop()[0].__exit__(None, None, None)
+
+
+def leave_contexts_of(error: BaseException) -> None:
+    dead = {frame for frame, _ in traceback.walk_tb(error.__traceback__)}
+    while _entered.contexts and _entered.contexts[-1][1] in dead:
+        leave_context()
