@@ -25,6 +25,7 @@ from stadt.rules.shapes import memory_order
 from stadt.runtime.shadows import new_stack, pop, push, replay
 
 _FEW_TRIPS = 16  # under "auto", a lone loop this short is not worth loading a compiler for
+_FEW_PASSES = 4  # over arrays, which NumPy makes in less time than it takes to call a kernel
 _MOST_OPERATIONS = 1500  # Numba's compile time grows faster than a kernel's size
 
 
@@ -100,8 +101,13 @@ class _Partition:
     def _is_worthwhile(self, run: Sequence[Operation]) -> bool:
         loops = [operation for operation in walk(run) if isinstance(operation, Loop)]
         if self.everything:
-            computed = (call for call in calls_in(run) if call.effect in (Effect.PURE, Effect.WRITE))
-            return bool(loops) or sum(any(isinstance(v.type, Array) for v in call.arguments) for call in computed) > 1
+            computed = [call for call in calls_in(run) if call.effect in (Effect.PURE, Effect.WRITE)]
+            passes = sum(
+                bool(types.shape_of(call.arguments[-1].type) or types.shape_of(call.result.type))
+                for call in computed
+                if call.arguments
+            )
+            return bool(loops) or passes > _FEW_PASSES
         steps = loops[0].iterable if len(loops) == 1 else None
         source = self.aliases.order.definition.get(steps) if steps else None
         steps = source.arguments[0] if isinstance(source, Call) and len(source.arguments) == 1 else steps

@@ -135,6 +135,6 @@ def compile_kernel(function: Any, parameters: Sequence[tuple[str, int | None]], 
         for scalar, (_, rank) in zip(scalars, parameters)
     )
     compiled: Callable[..., int] = numba.njit(
-        signature, cache=cache, error_model="numpy", nogil=True, no_cfunc_wrapper=True
+        types.int64(*signature), cache=cache, error_model="numpy", nogil=True, no_cfunc_wrapper=True
     )(function)
     return compiled
