@@ -163,9 +163,16 @@ def test_each_position_has_its_own_partial(pipeline):
     def product(a, b):
         return np.sum(a * b**2)
 
-    for value in (3.0, np.array([3.0])):
+    for value in (3.0, np.float64(3.0), np.array([3.0])):
         assert stadt.grad(lambda a, b: product(a, b), pipeline=pipeline)(value, value) == 9.0
         assert stadt.grad(lambda pair: product(*pair), pipeline=pipeline)([value, value]) == [9.0, 18.0]
+
+
+def test_data_as_files_give_it(tmp_path):
+    np.save(tmp_path / "data.npy", np.arange(3.0))
+    for data in (np.load(tmp_path / "data.npy", mmap_mode="r"), np.arange(3.0).astype(">f8")):
+        gradient = stadt.grad(lambda w, data: np.sum(w * data) + data @ w)(np.ones(3), data)
+        np.testing.assert_array_equal(gradient, [0, 2, 4])
 
 
 def test_the_complex_convention():

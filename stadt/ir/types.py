@@ -136,7 +136,7 @@ def type_of(value: Any) -> Type:
         return Const(value)
     if cls in NUMBER_CLASSES:
         return scalar(cls)
-    if cls is np.ndarray and value.dtype.kind in "biufc" and value.dtype.isnative:
+    if cls is np.ndarray and value.dtype.kind in "biufc":
         return Array(value.dtype, tuple(1 if n == 1 else new_size(wide=True) for n in value.shape))
     if cls is slice:
         return Record(slice, tuple(map(type_of, (value.start, value.stop, value.step))))

@@ -91,10 +91,10 @@ def _flatten(
     value: Any, leaves: list[Any], fixed: list[Any], path: list[int], visits: collections.Counter[int]
 ) -> Skeleton:
     if is_inexact(value):
-        if isinstance(value, np.ndarray) and type(value) is not np.ndarray:
+        if type(value) not in (np.ndarray, float, complex) and type(value) is not np.asarray(value).dtype.type:
             raise StadtError(
                 f"a {type(value).__name__} cannot be differentiated, since it changes what operators mean",
-                "Pass np.asarray(...) of it.",
+                "Pass np.asarray(...) or float(...) of it.",
             )
         leaves.append(value)
         return LEAF

@@ -25,6 +25,7 @@ from stadt.specialise.witnesses import is_code, is_literal, namespace_of
 if TYPE_CHECKING:
     from stadt.specialise.specialiser import Specialiser
 
+_CONCURRENCY = frozenset({"asyncio", "concurrent", "dask", "joblib", "multiprocessing", "threading"})
 _DEEPEST = 40
 _MOST_OPERATIONS = 40_000
 
@@ -138,6 +139,12 @@ def inline(
     callee = _virtual_callee(s, virtual.parts) if virtual else _existing_callee(s, function)
     code, inputs = callee.code, [*args, *keywords.values()]
     if not (always or is_rule or s.must_resolve or _is_worth_inlining(s, code, inputs)):
+        return None
+    if str(callee.variables.get("__name__")).partition(".")[0] in _CONCURRENCY and is_library(code.co_filename):
+        s.obstacle = StadtError(
+            f"{code.co_qualname} would hand a differentiated value to another thread or process",
+            "Use a loop here, or take a gradient in each worker and add them up.",
+        )
         return None
     values = _bind(s, callee, args, keywords)
     if values is None:

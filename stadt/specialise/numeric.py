@@ -284,6 +284,10 @@ def resolve(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keyw
         if function in AUGMENTED and len(args) == 2 and types.is_numeric(args[0].type):
             return _augmented(s, function, *args)
         return None
+    is_mapped = [types.class_of(value.type) is np.memmap for value in args]
+    if any(is_mapped) and isinstance(rule, (Elementwise, Linear, General)):  # a file's array, with nothing added
+        plain = [s.emit(np.asarray, [v], Effect.LOOKUP) if mapped else v for v, mapped in zip(args, is_mapped)]
+        return s.generic(constant(function), plain, keywords)
     if any(value.holds(object) for value in (*args, *keywords.values())):
         return s.generic(constant(function), args, keywords)
     if "out" in keywords or (isinstance(function, np.ufunc) and function.nout == 1 and len(args) == function.nin + 1):

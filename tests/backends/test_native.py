@@ -101,6 +101,21 @@ def test_python_errors_come_out_as_themselves(backend, function, error):
         stadt.grad(function, backend=backend)(2.0, 5)
 
 
+def test_a_check_with_a_message_stays_native():
+    def f(x, limit):
+        level = 0.0
+        for k in range(len(x)):
+            level += x[k] ** 2
+            if level > limit:
+                raise OverflowError(f"{level:.1f} is over {limit} at step {k}")
+        return level
+
+    assert is_native(f, np.ones(3), 9)
+    np.testing.assert_array_equal(stadt.grad(f)(np.ones(3), 9), 2.0)
+    with pytest.raises(OverflowError, match=r"3\.0 is over 2 at step 2"):
+        stadt.grad(f)(np.ones(3), 2)
+
+
 def test_an_integer_that_would_wrap_is_refused():
     def f(x, big):
         for k in range(big, big + 20):

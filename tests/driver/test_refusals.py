@@ -1,5 +1,6 @@
 """What cannot be differentiated is refused at its line, and only if a derivative is at stake."""
 
+import concurrent.futures
 import pickle
 import struct
 import traceback
@@ -111,3 +112,10 @@ def test_the_users_exception_comes_out_as_itself(pipeline):
     with pytest.raises(KeyError, match=r"too large: 2\.0") as caught:
         stadt.grad(lambda x: inner(x * 2), pipeline=pipeline)(1.0)
     assert any(f.filename == __file__ and "raise KeyError" in f.line for f in traceback.extract_tb(caught.tb))
+
+
+def test_work_handed_to_a_running_pool_is_refused():
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        assert stadt.grad(lambda x: x * pool.submit(abs, -2.0).result())(1.0) == 2.0
+        with pytest.raises(stadt.StadtError, match=r"test_refusals\.py:\d+: .*another thread"):
+            stadt.grad(lambda x: pool.submit(abs, x).result())(1.0)

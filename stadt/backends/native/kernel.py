@@ -108,7 +108,7 @@ class Kernel:
 
     def _failure(self, status: int, report: Any) -> BaseException:
         failure = self.source.failures[status - 1]
-        error = failure.explain(*struct.unpack_from(failure.codes, report))
+        error = failure.explain(*struct.unpack_from(failure.codes, report, 8 * failure.first))
         if isinstance(error, StadtError):
             locate(error, chain_of(users_lines(failure.location)))
         return with_users_line(error, failure.location)

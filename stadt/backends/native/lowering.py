@@ -14,6 +14,7 @@ from stadt.backends.native import operations, scalars
 from stadt.backends.native.arrays import Steps, Stored, pointer_to
 from stadt.backends.native.crossing import classes_of, from_parts, has_varying_class, part_dtypes, to_parts
 from stadt.backends.native.frame import MEMORY, SCRATCH, Context, Frame
+from stadt.backends.native.raising import explaining, raise_in
 from stadt.backends.native.scalars import BOOLEAN, LARGEST_INTEGER, converted, dtype_of
 from stadt.backends.native.subscripts import WRITES
 from stadt.backends.native.terms import FALSE, ONE, TRUE, ZERO, Expr, binary, call, expr, select
@@ -21,7 +22,7 @@ from stadt.backends.native.writer import INTEGER, REPORT, SUPPORT, Failure, stor
 from stadt.backends.printing import to_source
 from stadt.errors import StadtError
 from stadt.ir import types
-from stadt.ir.nodes import Block, Call, Effect, If, Loop, Operation, Value
+from stadt.ir.nodes import UNDEFINED, Block, Call, Effect, If, Loop, Operation, Value
 from stadt.ir.traverse import free_values
 from stadt.ir.types import Array
 from stadt.runtime.shadows import pop, push
@@ -136,8 +137,14 @@ class _Lowering(Frame):
         for block in (region.then, region.otherwise):
             self.pending = {}
             with self.writer.block() as body:
-                self.run(block.operations)
-                self.move(region.results, variables, block.yields)
+                if raising := raise_in(block):
+                    inputs = free_values(block.operations)
+                    self.writer.location = raising.location
+                    self.writer.fail(explaining(block, inputs), *((self.get(v), dtype_of(v.type)) for v in inputs))
+                    self.move(region.results, variables, [UNDEFINED] * len(variables))
+                else:
+                    self.run(block.operations)
+                    self.move(region.results, variables, block.yields)
             bodies.append(body)
         self.writer.location = region.location
         self.writer.add(ast.If(condition.node, bodies[0] or [ast.Pass()], bodies[1]))

@@ -16,6 +16,7 @@ from stadt.backends.native import (
 )
 from stadt.backends.native.arrays import Nest, Steps, Stored, Tensor
 from stadt.backends.native.frame import Frame
+from stadt.backends.native.raising import raised_by
 from stadt.backends.native.registry import (
     LOWERINGS,
     Lowering,
@@ -28,7 +29,7 @@ from stadt.backends.native.registry import (
     takes_array,
 )
 from stadt.backends.native.scalars import converted, dtype_of
-from stadt.backends.native.terms import ONE, TRUE, ZERO, Expr, expr
+from stadt.backends.native.terms import ONE, ZERO, Expr, expr
 from stadt.backends.native.writer import INTEGER
 from stadt.ir import types
 from stadt.ir.nodes import Call
@@ -192,19 +193,6 @@ def _require_count(frame: Frame, operation: Call) -> None:
     frame.writer.fail_if(
         found.differs(count), partial(raised_by, language.require_count), (found, INTEGER), (count, INTEGER)
     )
-
-
-def raised_by(function: Any, *args: Any) -> BaseException:
-    try:
-        function(*args)
-    except BaseException as error:
-        return error
-    raise AssertionError(f"{function} was expected to raise")
-
-
-@lowers(language.unbound, when=lambda op: op.arguments[0].is_constant)
-def _unbound(frame: Frame, operation: Call) -> None:
-    frame.writer.fail_if(TRUE, partial(raised_by, language.unbound, operation.arguments[0].constant))
 
 
 def lowering_for(operation: Call) -> Lowering | None:

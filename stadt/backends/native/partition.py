@@ -17,6 +17,7 @@ from stadt.backends.native.crossing import is_representable
 from stadt.backends.native.frame import Context
 from stadt.backends.native.kernel import Kernel
 from stadt.backends.native.lowering import is_stack, lower_kernel
+from stadt.backends.native.raising import raise_in
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, Loop, Operation, Pullback, Value, constant
 from stadt.ir.traverse import blocks_of, calls_in, free_values, operands_of, use_counts, uses_in, walk, with_blocks
@@ -95,7 +96,8 @@ class _Partition:
             isinstance(operation, Loop) and _outgrows_machine_integers(operation)
         ):
             return False
-        inside = [inner for block in blocks for inner in block.operations]
+        lowered = [block for block in blocks if isinstance(operation, Loop) or not raise_in(block)]
+        inside = [inner for block in lowered for inner in block.operations]
         return all(map(self.is_eligible, inside)) and sum(1 for _ in walk(inside)) <= _MOST_OPERATIONS
 
     def _is_worthwhile(self, run: Sequence[Operation]) -> bool:

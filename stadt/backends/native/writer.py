@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.backends.native.terms import FALSE, ZERO, Expr, Operand, call, expr, variable
+from stadt.backends.native.terms import FALSE, TRUE, ZERO, Expr, Operand, call, expr, variable
 from stadt.backends.python.variables import Names
 from stadt.errors import Location
 
@@ -37,6 +37,7 @@ class Failure:
     """A check in a kernel. `explain` makes the exception from the numbers that the kernel reported."""
 
     explain: Callable[..., BaseException]
+    first: int  # the slot of the report where they begin
     codes: str  # how each of those numbers is stored, for `struct`
     location: Location | None
 
@@ -116,7 +117,23 @@ class Writer:
         if condition == FALSE or checked in self.known:
             return
         self.known[checked] = condition
+        self._report(condition, explain, numbers, 0)
+
+    def fail(self, explain: Callable[..., BaseException], *numbers: tuple[Expr, np.dtype[Any]]) -> None:
+        """Fail here, with any count of numbers."""
+        first, self.slots = self.slots, self.slots + len(numbers)
+        for position, (number, dtype) in enumerate(numbers, first):
+            self.assign(self.slot(REPORT, position, dtype), number)
+        self._report(TRUE, explain, numbers, first)
+
+    def _report(
+        self,
+        condition: Expr,
+        explain: Callable[..., BaseException],
+        numbers: Sequence[tuple[Expr, np.dtype[Any]]],
+        first: int,
+    ) -> None:
         codes = "".join("d" if dtype.kind == "f" else "q" for _, dtype in numbers)
-        self.failures.append(Failure(explain, codes, self.location))
+        self.failures.append(Failure(explain, first, codes, self.location))
         reported = [*(number for number, _ in numbers), ZERO, ZERO][:FAILURE_SLOTS]
         self.do(call("return_if", condition, len(self.failures), REPORT, *reported))
