@@ -190,6 +190,8 @@ def test_a_pullback_is_unaffected_by_later_writes():
 
 def test_vjp_gives_an_entry_for_each_argument():
     assert stadt.vjp(lambda x, name, y: x * y, 2.0, "text", 3.0)[1](1.0) == (3.0, None, 2.0)
+    assert stadt.vjp(lambda x, count: sum(x * k for k in range(count)), 2.0, 4)[1](1.0) == (6.0, None)
+    assert stadt.vjp(cube, 2)[1](1.0) == (12.0,)
 
 
 @pytest.mark.parametrize("wrong", [np.ones(2), 1.0, np.ones(3) * 1j])

@@ -110,7 +110,9 @@ class Trees:
 
 
 @moves
-def take_apart(values: Sequence[Any], positions: tuple[int, ...], strict: bool = True) -> Trees:
+def take_apart(values: Sequence[Any], positions: tuple[int, ...], chosen: bool = True) -> Trees:
+    """Unless the arguments were `chosen`, ints beside floats are counts and indices, and stay ints."""
+    reads_ints = chosen or not any(flatten(values[position])[1] for position in positions)
     distinct, skeletons, leaves, fixed = tuple(dict.fromkeys(positions)), list[Skeleton](), [], []
     for position in distinct:
         value = values[position]
@@ -118,8 +120,8 @@ def take_apart(values: Sequence[Any], positions: tuple[int, ...], strict: bool =
             skeletons.append(LEAF)
             leaves.append(value)
             continue
-        skeleton, more_leaves, more_fixed = flatten(_as_typed(value))
-        if strict and skeleton == FIXED:
+        skeleton, more_leaves, more_fixed = flatten(_as_typed(value) if reads_ints else value)
+        if chosen and skeleton == FIXED:
             kind = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
             raise StadtError(
                 f"argument {position} is {kind}, which has no derivative",

@@ -109,7 +109,8 @@ def _tokens(code: CodeType, skipped_lines: frozenset[int]) -> set[Any]:
 def _compiled_differently(code: CodeType) -> bool:
     """Notebooks compile a statement at a time, pytest rewrites asserts, and libraries ship bytecode."""
     rewritten = any(name.startswith("@py") for c in (code, *nested_codes(code)) for name in c.co_names + c.co_varnames)
-    return rewritten or is_library(code.co_filename) or not os.path.isfile(code.co_filename)
+    is_cell = "ipykernel_" in code.co_filename or not os.path.isfile(code.co_filename)
+    return rewritten or is_cell or is_library(code.co_filename)
 
 
 def _spans(node: _Function, code: CodeType) -> bool:

@@ -295,7 +295,8 @@ def class_of_moved(function: Any, classes: Sequence[type | None]) -> type | None
 def is_plain_attribute(cls: type, name: str, storing: bool, after: type | None = None) -> bool:
     """Whether reading or setting this attribute of an instance runs no code and computes nothing."""
     if issubclass(cls, (np.ndarray, np.generic, float, complex, np.flatiter)):
-        return not storing and (name in _ARRAY_FACTS or callable(getattr(cls, name, None)))
+        is_absent = not hasattr(cls, name) and not hasattr(cls, "__getattr__")
+        return not storing and (is_absent or name in _ARRAY_FACTS or callable(getattr(cls, name, None)))
     if cls in weakref.ProxyTypes:  # it may stand for an object with properties
         return False
     hook = class_attribute(cls, "__setattr__" if storing else "__getattribute__")

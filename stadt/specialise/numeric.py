@@ -100,9 +100,15 @@ def _option(s: Specialiser, name: str, value: Value) -> Value:
     if not is_sequence(value) or is_settled:
         return value
     items = s.items(value)
-    if items is not None:
-        return s.record([_option(s, name, item) for item in items])
-    return s.apply(tuple, value) if types.class_of(value.type) is list else value
+    is_list = types.class_of(value.type) is list
+    if items is None:
+        return s.apply(tuple, value) if is_list and name not in ("", "dtype") else value
+    return value if is_list and _names_fields(s, items) else s.record([_option(s, name, item) for item in items])
+
+
+def _names_fields(s: Specialiser, items: list[Value]) -> bool:
+    """A list of fields is a dtype, and a tuple of them is not."""
+    return any(types.class_of(part.type) is str for item in items for part in s.items(item) or ())
 
 
 def _given_shape(s: Specialiser, value: Value) -> tuple[Dimension, ...]:

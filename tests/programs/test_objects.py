@@ -181,6 +181,12 @@ def comparisons_that_compute(x):
 
 
 @program(X)
+def duck_typing_and_records(x):
+    table = np.ones(2, dtype=[("gain", "f8"), ("count", "i4")])
+    return sum(np.sum(v**2) if hasattr(v, "__len__") else getattr(v, "level", v) for v in (x, x[0])) * table["gain"][0]
+
+
+@program(X)
 def class_defined_inside(x):
     class Filter:
         gain = x[0]

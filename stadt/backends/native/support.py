@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import llvmlite.binding
 import numba
 import numpy as np
 from numba import types
@@ -123,9 +124,7 @@ def swap_if(condition: bool, first: int, second: int) -> None:
 
 
 def versions() -> tuple[str, ...]:
-    import llvmlite
-
-    return numba.__version__, llvmlite.__version__
+    return numba.__version__, llvmlite.__version__, llvmlite.binding.get_host_cpu_name()
 
 
 def compile_kernel(function: Any, parameters: Sequence[tuple[str, int | None]], cache: bool) -> Callable[..., int]:
