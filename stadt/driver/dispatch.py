@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 import types
 from collections.abc import Callable, Hashable
@@ -36,7 +37,7 @@ from stadt.specialise.witnesses import is_code, python_function
 
 _LONGEST_WALK = 300  # past this many objects it is cheaper to compile the user's function than to look further
 _MOST_CURIOUS = 12  # variants of one call, after which its arguments are no longer looked into
-_GENERATOR_FLAG = 0x20
+_MOST_CALLS = 5000
 _BOUND_BUILTINS = (types.BuiltinMethodType, types.MethodWrapperType)
 
 
@@ -126,7 +127,7 @@ def _must_compile(function: Any, args: tuple[Any, ...]) -> bool:
             for value in args
         )
     code = _users_code(function)
-    return code is not None and bool(code.co_flags & _GENERATOR_FLAG)
+    return code is not None and bool(code.co_flags & inspect.CO_GENERATOR)
 
 
 def _key(function: Any) -> object:
@@ -202,6 +203,8 @@ class Dispatcher:
         with compiler.compiling:
             known = self.variants.get(key, [])
             variant = self._compile(values, names, ledger, trapped, curious=len(known) < _MOST_CURIOUS)
+            if len(self.variants) > _MOST_CALLS:  # classes made anew by each call would otherwise pile up
+                del self.variants[next(iter(self.variants))]
             self.variants[key] = [*known[-8 * _MOST_CURIOUS :], variant]
         return variant.target
 

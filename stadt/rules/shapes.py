@@ -121,7 +121,7 @@ def broadcast_to(g: Array, array: Array, shape: Any) -> Products:
 
 @linear(np.roll, samples=[sample(_MATRIX, rest=(4,)), sample(_MATRIX, rest=((1, -1), (0, 1)))], shape=Shape.AXES)
 def roll(g: Array, a: Array, shift: Any, axis: Any = None) -> Products:
-    return (np.roll(g, np.negative(np.asarray(shift, np.intp)), axis),)
+    return (np.roll(g, -int(shift) if np.ndim(shift) == 0 else np.negative(np.asarray(shift, np.intp)), axis),)
 
 
 def _at_least(rank: int, a: Array) -> Array:

@@ -35,7 +35,8 @@ def _normalised(s: Specialiser, index: Value) -> tuple[Value, list[Value]]:
     is_tuple = cls is not None and issubclass(cls, tuple)
     given = (s.items(index) if is_tuple else None) or ([] if index.type == Record(tuple, ()) else [index])
     parts = [part if part is index and is_tuple else _index_array(s, part) for part in given]
-    if parts == given:
+    is_loaded = is_tuple and index not in s.virtuals and any(isinstance(part.type, Array) for part in parts)
+    if parts == given and not is_loaded:
         return index, parts
     return (s.record(parts) if is_tuple else parts[0]), parts
 

@@ -6,7 +6,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from checking import normal
+from checking import check, normal
 
 import stadt
 
@@ -190,3 +190,22 @@ def test_second_order_through_a_native_gradient():
     x, direction = normal(6), normal(6, seed=1)
     _, product = stadt.jvp(lambda x: stadt.grad(recurrence)(x, 1), (x,), (direction,))
     np.testing.assert_allclose(product, stadt.grad(recurrence)(direction, 1))
+
+
+SENSORS = np.array([0, 2, 2, -1]), np.array([1, 3, 3, 0], np.int32)
+
+
+def periodic_plate(u, neighbours):
+    total = 0.0
+    for step in range(20):
+        u = u + 0.1 * np.sin(np.roll(u, 1, axis=0) + np.roll(u, -step, 1) - u[neighbours])
+        total += np.sum(u[SENSORS] ** 2) + np.roll(u[0], 2) @ u[1, SENSORS[1][:, None]][:, 0]
+    return total
+
+
+def test_rolls_and_index_arrays():
+    u, neighbours = normal(3, 4), np.array([1, 1, -3])
+    assert "for step" not in stadt.source(periodic_plate, u, neighbours, stage="native").split("# kernel_1")[0]
+    check(periodic_plate, u, neighbours, configurations=[{}], second_order=False)
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        stadt.grad(periodic_plate)(u, np.array([1, 3, 0]))

@@ -15,6 +15,7 @@ from stadt.backends.native import operations
 from stadt.backends.native.arena import Arena, new_native_stack
 from stadt.backends.native.crossing import is_representable
 from stadt.backends.native.frame import Context
+from stadt.backends.native.gathering import with_open_indices
 from stadt.backends.native.kernel import Kernel
 from stadt.backends.native.lowering import is_stack, lower_kernel
 from stadt.backends.native.raising import raise_in
@@ -173,9 +174,10 @@ def with_kernels(function: Function, everything: bool) -> Function:
     """`function` itself if nothing in it goes native. Without `everything`, only loops do."""
     if not everything and not any(isinstance(operation, Loop) for operation in walk(function.body.operations)):
         return function
-    partition = _Partition(function, everything)
-    if not partition.settle_stacks(function.body):
+    opened = with_open_indices(function)
+    partition = _Partition(opened, everything)
+    if not partition.settle_stacks(opened.body):
         return function
-    body = partition.rewrite(function.body)
+    body = partition.rewrite(opened.body)
     arena = [Call((partition.memory,), constant(Arena), (), (), Effect.MOVE)] if partition.stacks else []
     return replace(function, body=replace(body, operations=(*arena, *body.operations)))
