@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
-import operator
 import types
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -18,116 +16,29 @@ from stadt.autodiff.reverse import pullback_mode
 from stadt.driver import compiler
 from stadt.driver.guards import Guard, make_guard
 from stadt.driver.settings import Settings
+from stadt.driver.triage import (
+    is_operator,
+    must_compile,
+    needs_no_rule,
+    through_class,
+    unbound_method,
+    untouched,
+    users_code,
+)
 from stadt.errors import StadtError
 from stadt.ir import types as ir_types
 from stadt.ir.nodes import Value
 from stadt.ir.printer import describe_object
-from stadt.rules import questions, references
-from stadt.rules.iteration import LAZY
-from stadt.rules.kinds import Constant, Static, can_have_rule
-from stadt.rules.objects import BINARY_METHODS, SPECIAL_METHODS
-from stadt.runtime.generators import Generator
 from stadt.runtime.ledger import Ledger, Target, no_pullback
-from stadt.runtime.origins import is_library
 from stadt.runtime.reach import reaches_active
 from stadt.specialise.facts import IsActive
-from stadt.specialise.loops import Outlined, run_loop
+from stadt.specialise.loops import Outlined
 from stadt.specialise.specialiser import Specialiser
 from stadt.specialise.witnesses import is_code, python_function
 
 _LONGEST_WALK = 300  # past this many objects it is cheaper to compile the user's function than to look further
 _MOST_CURIOUS = 12  # variants of one call, after which its arguments are no longer looked into
 _MOST_CALLS = 5000
-_BOUND_BUILTINS = (types.BuiltinMethodType, types.MethodWrapperType)
-
-
-@functools.cache
-def _untouched(names: tuple[str, ...], with_pullback: bool) -> Target:
-    def run(ledger: Ledger, trap: Any, function: Any, *args: Any) -> Any:
-        return (function(*args), no_pullback) if with_pullback else function(*args)
-
-    def run_with_keywords(ledger: Ledger, trap: Any, function: Any, *args: Any) -> Any:
-        count = len(args) - len(names)
-        result = function(*args[:count], **dict(zip(names, args[count:])))
-        return (result, no_pullback) if with_pullback else result
-
-    return run_with_keywords if names else run
-
-
-def unbound_method(method: Any) -> Any:
-    """The descriptor behind a bound method that is written in C, or None."""
-    if not isinstance(method, _BOUND_BUILTINS) or isinstance(method.__self__, (types.ModuleType, type, type(None))):
-        return None
-    members = (vars(cls).get(method.__name__) for cls in type(method.__self__).__mro__)
-    in_c = (
-        member for member in members if isinstance(member, (types.MethodDescriptorType, types.WrapperDescriptorType))
-    )
-    return next((member for member in in_c if member.__get__(method.__self__) == method), None)
-
-
-references.LOOKUPS.add(unbound_method)
-
-
-@functools.cache
-def _through_class(names: tuple[str, ...]) -> Target:
-    def run(ledger: Ledger, trap: Any, method: Any, *args: Any) -> Any:
-        count = len(args) - len(names)
-        keywords = dict(zip(names, args[count:]))
-        if trap is None:
-            return ledger.call(unbound_method(method), method.__self__, *args[:count], **keywords)
-        return ledger.attempt(trap, unbound_method(method), method.__self__, *args[:count], **keywords)
-
-    return run
-
-
-def _needs_no_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
-    if not can_have_rule(function):
-        return False
-    if function in questions.METHODS and any(questions.answers_in_python(type(value), function) for value in args):
-        return False
-    if function in references.OBSERVERS or function in references.LOOKUPS or function in references.NEVER_RETURN:
-        return True
-    if function is getattr or function is setattr:
-        if len(args) < 2 or not isinstance(args[1], str):
-            return True
-        subject, name = args[:2]
-        if isinstance(subject, super):
-            return references.is_plain_attribute(subject.__self_class__, name, False, subject.__thisclass__)  # type: ignore[attr-defined]
-        return references.is_plain_attribute(type(subject), name, function is setattr)
-    if isinstance(rules.primitive_for(function), (Constant, Static)):
-        return (
-            "out" not in keywords
-            and not (isinstance(function, np.ufunc) and len(args) > function.nin)
-            and all(map(_is_data, args))
-        )
-    return references.moves_only(function, [references.class_for_moving(value) for value in args], list(keywords))
-
-
-def _is_data(value: Any) -> bool:
-    """Operators on anything else may run the user's methods."""
-    return isinstance(
-        value, (int, float, complex, np.ndarray, np.generic, list, tuple, str, type, np.dtype, type(None))
-    )
-
-
-def _users_code(function: Any) -> types.CodeType | None:
-    function = getattr(function, "__func__", function) if isinstance(function, types.MethodType) else function
-    code = function.__code__ if isinstance(function, types.FunctionType) else None
-    return None if code is None or is_library(code.co_filename) else code
-
-
-def _must_compile(function: Any, args: tuple[Any, ...]) -> bool:
-    """An iterator may be read after what it iterates over has become active."""
-    if isinstance(function, Outlined):
-        return True
-    if can_have_rule(function) and function in LAZY:
-        return any(
-            isinstance(value, (np.ndarray, Generator, types.FunctionType))
-            or type(value).__module__.startswith("stadt.")
-            for value in args
-        )
-    code = _users_code(function)
-    return code is not None and bool(code.co_flags & inspect.CO_GENERATOR)
 
 
 def _key(function: Any) -> object:
@@ -162,32 +73,23 @@ class Dispatcher:
         names = tuple(keywords)
         values = (function, *args, *keywords.values())
         unbound = unbound_method(function)
-        if (
-            _needs_no_rule(unbound, (function.__self__, *args), keywords)
-            if unbound
-            else _needs_no_rule(function, args, keywords)
-        ):
-            return _untouched(names, self.reverse)
-        is_forced = _must_compile(function, args)
+        if needs_no_rule(unbound or function, (function.__self__, *args) if unbound else args, keywords):
+            return untouched(names, self.reverse)
+        is_forced = must_compile(function, args)
         if not is_forced and not any(map(ledger.is_active, args)):
-            budget = _LONGEST_WALK if _users_code(function) else float("inf")
+            budget = _LONGEST_WALK if users_code(function) else float("inf")
             if not reaches_active(ledger, values, budget):
-                return _untouched(names, self.reverse)
+                return untouched(names, self.reverse)
         if unbound:
-            return _through_class(names)
+            return through_class(names)
         attribute = args[1] if function is getattr or function is setattr else None
         key = (_key(function), trapped, names, attribute, *map(type, values[1:]))
         target = self._find(key, values, ledger) or self._add(key, values, names, ledger, trapped)
         if not isinstance(target, StadtError):
             return target
         if not callable(function) or not reaches_active(ledger, values):
-            return _untouched(names, self.reverse)
-        if (
-            can_have_rule(function)
-            and (function in BINARY_METHODS or function in SPECIAL_METHODS)
-            and function is not operator.setitem
-            and function is not operator.delitem
-        ):
+            return untouched(names, self.reverse)
+        if is_operator(function):
             function(*args, **keywords)  # if Python rejects these operands, that is the error to give
         raise StadtError(*target.args)
 
@@ -218,13 +120,7 @@ class Dispatcher:
         )
         trap = Value(name="trap")
         if isinstance(outlined := values[0], Outlined):
-            s.outlined, s.running, s.call_site = outlined.loop, list(outlined.running), outlined.call_site
-            s.location = outlined.loop.location and s.located(outlined.loop.location)
-            for source, value in zip(outlined.inputs, args):
-                value.name = None if value.is_constant else source.name
-            result: Value | None = s.record(
-                run_loop(s, outlined.loop, outlined.known | dict(zip(outlined.inputs, args)))
-            )
+            result: Value | None = outlined.specialise(s, args)
         else:
             s.must_resolve, s.trap = True, trap if trapped else None
             count = len(args) - len(names)

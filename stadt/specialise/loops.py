@@ -46,6 +46,13 @@ class Outlined:
     __name__ = "loop"
     _is_code = _holds_only_code = True
 
+    def specialise(self, s: Specialiser, args: Sequence[Value]) -> Value:
+        s.outlined, s.running, s.call_site = self.loop, list(self.running), self.call_site
+        s.location = self.loop.location and s.located(self.loop.location)
+        for source, value in zip(self.inputs, args):
+            value.name = None if value.is_constant else source.name
+        return s.record(run_loop(s, self.loop, self.known | dict(zip(self.inputs, args))))
+
 
 def feeding_loops(block: Block) -> set[Value]:
     """Results that only the next loop consumes, directly or through other such calls."""

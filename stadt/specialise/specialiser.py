@@ -63,7 +63,7 @@ class Specialiser(Builder):
         self.trap: Value | None = None
         self.outlined: Loop | None = None
         self.obstacle: StadtError | None = None
-        self.blind = False
+        self.blind = False  # inference is off for the code being read
         self.is_stuck = False  # the call being dispatched led only to one that is no better known
 
     @contextmanager
@@ -155,11 +155,7 @@ class Specialiser(Builder):
 
     def inline_rule(self, rule: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
         result = inlining.inline(self, constant(rule), args, keywords, is_rule=True)
-        return (
-            None
-            if result is None or (result.holds(NotImplemented) and "NotImplemented" in rule.__code__.co_names)
-            else result
-        )
+        return None if result is None or result.holds(NotImplemented) else result
 
     def resolve(self, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
         """The call's result, or None if too little is known. Nothing observable is emitted in that case."""
@@ -226,16 +222,7 @@ class Specialiser(Builder):
 
     def _reference(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
         if function in references.OBSERVERS or (function is operator.mod and types.class_of(args[0].type) is str):
-            cls = references.OBSERVERS.get(function, str)
-            type_: Type = (
-                UNKNOWN
-                if cls is None
-                else NONE.type
-                if cls is type(None)
-                else types.scalar(cls)
-                if cls in (int, bool)
-                else Instance(cls)
-            )
+            type_ = _type_of_class(references.OBSERVERS.get(function, str))
             if function in questions.METHODS and self._may_ask_python(function, args):
                 return self._question(function, args, type_)
             unchanging = function in (len, language.join_text, format) and all(types.is_inert(v.type) for v in args)
@@ -304,6 +291,14 @@ class Specialiser(Builder):
         if not written:
             return hooks[1] is object.__new__ and hooks[0] is object.__init__
         return self.must_resolve or (self.options.inline and not any(_is_foreign(hook) for hook in written))
+
+
+def _type_of_class(cls: type | None) -> Type:
+    if cls is None:
+        return UNKNOWN
+    if cls is type(None):
+        return NONE.type
+    return types.scalar(cls) if cls in (int, bool) else Instance(cls)
 
 
 def _frozen(type_: Type) -> Any:

@@ -1,0 +1,118 @@
+"""Decides whether a dispatched call can run as it is, before anything is compiled."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+import types
+from typing import Any
+
+import numpy as np
+
+from stadt import rules
+from stadt.rules import questions, references
+from stadt.rules.iteration import LAZY
+from stadt.rules.kinds import Constant, Static, can_have_rule
+from stadt.rules.objects import BINARY_METHODS, SPECIAL_METHODS
+from stadt.runtime.generators import Generator
+from stadt.runtime.ledger import Ledger, Target, no_pullback
+from stadt.runtime.origins import is_library
+from stadt.specialise.loops import Outlined
+
+_BOUND_BUILTINS = (types.BuiltinMethodType, types.MethodWrapperType)
+
+
+@functools.cache
+def untouched(names: tuple[str, ...], with_pullback: bool) -> Target:
+    def run(ledger: Ledger, trap: Any, function: Any, *args: Any) -> Any:
+        return (function(*args), no_pullback) if with_pullback else function(*args)
+
+    def run_with_keywords(ledger: Ledger, trap: Any, function: Any, *args: Any) -> Any:
+        count = len(args) - len(names)
+        result = function(*args[:count], **dict(zip(names, args[count:])))
+        return (result, no_pullback) if with_pullback else result
+
+    return run_with_keywords if names else run
+
+
+def unbound_method(method: Any) -> Any:
+    """The descriptor behind a bound method that is written in C, or None."""
+    if not isinstance(method, _BOUND_BUILTINS) or isinstance(method.__self__, (types.ModuleType, type, type(None))):
+        return None
+    members = (vars(cls).get(method.__name__) for cls in type(method.__self__).__mro__)
+    in_c = (
+        member for member in members if isinstance(member, (types.MethodDescriptorType, types.WrapperDescriptorType))
+    )
+    return next((member for member in in_c if member.__get__(method.__self__) == method), None)
+
+
+references.LOOKUPS.add(unbound_method)
+
+
+@functools.cache
+def through_class(names: tuple[str, ...]) -> Target:
+    def run(ledger: Ledger, trap: Any, method: Any, *args: Any) -> Any:
+        count = len(args) - len(names)
+        keywords = dict(zip(names, args[count:]))
+        if trap is None:
+            return ledger.call(unbound_method(method), method.__self__, *args[:count], **keywords)
+        return ledger.attempt(trap, unbound_method(method), method.__self__, *args[:count], **keywords)
+
+    return run
+
+
+def needs_no_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+    if not can_have_rule(function):
+        return False
+    if function in questions.METHODS and any(questions.answers_in_python(type(value), function) for value in args):
+        return False
+    if function in references.OBSERVERS or function in references.LOOKUPS or function in references.NEVER_RETURN:
+        return True
+    if function is getattr or function is setattr:
+        if len(args) < 2 or not isinstance(args[1], str):
+            return True
+        subject, name = args[:2]
+        if isinstance(subject, super):
+            return references.is_plain_attribute(subject.__self_class__, name, False, subject.__thisclass__)  # type: ignore[attr-defined]
+        return references.is_plain_attribute(type(subject), name, function is setattr)
+    if isinstance(rules.primitive_for(function), (Constant, Static)):
+        return (
+            "out" not in keywords
+            and not (isinstance(function, np.ufunc) and len(args) > function.nin)
+            and all(map(_is_data, args))
+        )
+    return references.moves_only(function, [references.class_for_moving(value) for value in args], list(keywords))
+
+
+def _is_data(value: Any) -> bool:
+    """Operators on anything else may run the user's methods."""
+    return isinstance(
+        value, (int, float, complex, np.ndarray, np.generic, list, tuple, str, type, np.dtype, type(None))
+    )
+
+
+def users_code(function: Any) -> types.CodeType | None:
+    function = getattr(function, "__func__", function) if isinstance(function, types.MethodType) else function
+    code = function.__code__ if isinstance(function, types.FunctionType) else None
+    return None if code is None or is_library(code.co_filename) else code
+
+
+def must_compile(function: Any, args: tuple[Any, ...]) -> bool:
+    """An iterator may be read after what it iterates over has become active."""
+    if isinstance(function, Outlined):
+        return True
+    if can_have_rule(function) and function in LAZY:
+        return any(
+            isinstance(value, (np.ndarray, Generator, types.FunctionType))
+            or type(value).__module__.startswith("stadt.")
+            for value in args
+        )
+    code = users_code(function)
+    return code is not None and bool(code.co_flags & inspect.CO_GENERATOR)
+
+
+def is_operator(function: Any) -> bool:
+    """Whether `function` is an operator that changes nothing."""
+    is_known = can_have_rule(function) and (function in BINARY_METHODS or function in SPECIAL_METHODS)
+    return is_known and function not in (operator.setitem, operator.delitem)
