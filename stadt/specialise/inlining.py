@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from stadt.specialise.specialiser import Specialiser
 
 _CONCURRENCY = frozenset({"asyncio", "concurrent", "dask", "joblib", "multiprocessing", "threading"})
+_PROTOCOL_RULES = tuple(f"stadt.rules.{name}" for name in ("iteration", "objects", "questions", "standard"))
 _DEEPEST = 40
 _MOST_OPERATIONS = 40_000
 
@@ -125,6 +126,21 @@ def _may_decline(code: python_types.CodeType) -> bool:
     return any(load.argval == "NotImplemented" and then.opname == "RETURN_VALUE" for load, then in steps)
 
 
+def _may_call_back(rule: _Callee, inputs: Sequence[Value]) -> bool:
+    """Whether a rule may run the user's code, whose work before an exception counts."""
+    takes_objects = rule.variables["__name__"].startswith(_PROTOCOL_RULES)
+    plain = () if takes_objects else (list, tuple)
+    is_data = (
+        types.is_numeric(v.type) or types.class_of(v.type) in plain or (types.is_inert(v.type) and not _is_function(v))
+        for v in inputs
+    )
+    return not all(is_data) and not _may_decline(rule.code)
+
+
+def _is_function(value: Value) -> bool:
+    return types.class_of(value.type) is python_types.FunctionType
+
+
 def inline(
     s: Specialiser,
     function: Value,
@@ -149,10 +165,7 @@ def inline(
     values = _bind(s, callee, args, keywords)
     if values is None:
         return None if is_rule else s.emit(function, args, Effect.MOVE, keywords=keywords)  # Python raises TypeError
-    runs_no_user_code = is_rule and (
-        _may_decline(code) or all(types.is_numeric(v.type) or types.is_inert(v.type) for v in inputs)
-    )
-    trap = None if runs_no_user_code else s.trap
+    trap = s.trap if not is_rule or _may_call_back(callee, inputs) else None
     lowered = lower(code, callee.variables, trapped=trap is not None)
     if isinstance(lowered, StadtError):
         s.obstacle = lowered

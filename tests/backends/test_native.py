@@ -209,3 +209,15 @@ def test_rolls_and_index_arrays():
     check(periodic_plate, u, neighbours, configurations=[{}], second_order=False)
     with pytest.raises(IndexError, match="index 3 is out of bounds"):
         stadt.grad(periodic_plate)(u, np.array([1, 3, 0]))
+
+
+def test_a_shadow_that_leaves_a_stack_is_still_the_shadow():
+    def f(x):
+        a = x * 1.5
+        for k in range(len(x)):
+            a.reshape(2, 2)[1] += 0.5
+            for j in range(len(x)):
+                a[j] *= np.cos(a[k])
+        return a @ x
+
+    check(f, normal(4), configurations=[{"backend": "native"}], second_order=False)

@@ -142,8 +142,8 @@ def _array(type_: Array, parts: Iterator[Any], owners: dict[int, Any], adopting:
     start += offset * dtype.itemsize
     if 0 in shape or not start:
         return np.zeros(shape, dtype)
-    if owner == 0:
-        return np.array(_Window(start, dtype, shape, strides))
+    if owner == 0:  # from a stack, whose arena keeps it alive
+        return np.array(_Window(start, dtype, shape, strides, None, adopting), copy=not adopting)
     if owner < 0:
         given = owners[owner]
         is_same = (address(given), given.shape, given.strides) == (start, shape, strides)
