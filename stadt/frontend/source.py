@@ -117,7 +117,10 @@ def _spans(node: _Function, code: CodeType) -> bool:
     body = node.body if isinstance(node, ast.Lambda) else node
     start, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
     places = [p for p in code.co_positions() if None not in p and (p[2], p[3]) != (0, 0)]
-    return bool(places) and all(start <= (p[0], p[2]) and (p[1], p[3]) <= end for p in places)
+    if not places and isinstance(node, ast.Lambda):  # from 3.12, a constant body has no position
+        alone = compile(ast.Expression(node), code.co_filename, "eval", dont_inherit=True)
+        return any(_exact(candidate)[:4] == _exact(code)[:4] for candidate in nested_codes(alone))
+    return all(start <= (p[0], p[2]) and (p[1], p[3]) <= end for p in places)
 
 
 def _match(code: CodeType, text: str) -> Definition | None:

@@ -32,6 +32,11 @@ def test_lambdas_on_one_line():
     assert [stadt.grad(f)(2.0) for f in functions] == [4.0, 20.0, 12.0]
 
 
+def test_constant_lambdas_on_one_line():
+    functions = lambda x: 1.0, lambda x: 2.0 * 3, lambda x: x
+    assert [stadt.value_and_grad(f)(2.0) for f in functions] == [(1.0, 0.0), (6.0, 0.0), (2.0, 1.0)]
+
+
 def test_asserts_that_pytest_rewrote():
     def f(x):
         assert x > 0 and x * 2 < 10
