@@ -21,7 +21,6 @@ Sources = frozenset[Value]  # empty if inactive; holds ALWAYS if active whatever
 _INACTIVE: Sources = frozenset()
 _ACTIVE: Sources = frozenset({ALWAYS})
 _MOST_SOURCES = 8
-_COMPUTES = (Effect.PURE, Effect.VIEW, Effect.MAYBE_VIEW)
 
 
 def operands(call: Call) -> tuple[Value, ...]:
@@ -121,7 +120,7 @@ class Activity:
                 self._define(value, _union(self._at(arrival, 1 << 60) for arrival in arrivals), earliest)
         if not isinstance(operation, Call):
             return
-        if operation.effect in _COMPUTES or operation.effect is Effect.WRITE:
+        if operation.effect.computes or operation.effect is Effect.WRITE:
             sources = _union(self.sources(operand, operation) for operand in operands(operation))
             if operation.effect is not Effect.WRITE:
                 self._define(operation.result, sources, earliest)

@@ -18,7 +18,6 @@ from stadt.runtime.shadows import if_used, pop, push
 
 _KEEPS_ARGUMENTS = (Effect.BUILD, Effect.MOVE, Effect.UNKNOWN)
 _FETCHES = (Effect.LOAD, Effect.LOOKUP, Effect.MOVE, Effect.UNKNOWN)
-_COMPUTES = (Effect.PURE, Effect.VIEW, Effect.MAYBE_VIEW)
 
 
 def may_be_array(value: Value) -> bool:
@@ -79,7 +78,7 @@ class Aliases:
             self.escaping.update(call.arguments)
         if call.effect in _FETCHES:
             self.fetched.update(call.results)
-        elif call.effect in _COMPUTES and not types.is_numeric(call.result.type):
+        elif call.effect.computes and not types.is_numeric(call.result.type):
             self.escaping.add(call.result)  # whatever uses it will look its derivative up
 
     def _original_stack(self, stack: Value) -> Value:

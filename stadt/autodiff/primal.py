@@ -49,7 +49,7 @@ class Primal(Sweep):
             self.pullbacks[call] = Value(name="pull")
             self.dispatch(call, self.pullbacks[call])
             return
-        computes = call.effect in (Effect.PURE, Effect.MAYBE_VIEW, Effect.VIEW) and self.activity.made_from(call.result)
+        computes = call.effect.computes and self.activity.made_from(call.result)
         if not computes and not self.is_active_write(call):
             self.s.append(call)
             return

@@ -97,10 +97,7 @@ def _specialise(
     function: Any, trees: Trees, values: Sequence[Any], keywords: Sequence[str], has_aux: bool, s: Specialiser
 ) -> tuple[Function, list[Value]]:
     count, leaf_count = len(values) - len(keywords), len(trees.leaves)
-    inputs, names = (
-        inputs_of(function, trees, trees.leaves, values),
-        _argument_names(function, len(values) - len(keywords), keywords),
-    )
+    inputs, names = (inputs_of(function, trees, trees.leaves, values), _argument_names(function, count, keywords))
     first_value = len(inputs) - len(values)
     unseen = {first_value + position for position in trees.positions}
     pairs = [
@@ -116,9 +113,7 @@ def _specialise(
         args[position] = _rebuild(s, skeleton, names[position], leaves, fixed)
     where = s.location = location_of(function)
     named = dict(zip(keywords, args[count:]))
-    is_python = (
-        isinstance(function, FunctionType) and not rules.primitive_for(function) and not rules.composite_for(function)
-    )
+    is_python = isinstance(function, FunctionType) and not rules.has_rule(function)
     s.location = None if is_python else where
     result = (is_python and inlining.inline(s, callee, args[:count], named, always=True)) or None
     s.location = where

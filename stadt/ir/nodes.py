@@ -66,8 +66,14 @@ class Effect(enum.Enum):
     def is_droppable(self) -> bool:
         return self in _DROPPABLE
 
+    @property
+    def computes(self) -> bool:
+        """Whether the result is a number or array derived from the arguments."""
+        return self in _COMPUTING
 
-_DROPPABLE = frozenset({Effect.PURE, Effect.VIEW, Effect.MAYBE_VIEW, Effect.BUILD, Effect.LOAD})
+
+_COMPUTING = frozenset({Effect.PURE, Effect.VIEW, Effect.MAYBE_VIEW})
+_DROPPABLE = _COMPUTING | {Effect.BUILD, Effect.LOAD}
 _tags = itertools.count()
 
 

@@ -45,3 +45,7 @@ def primitive_for(function: Any) -> Primitive | None:
 
 def composite_for(function: Any) -> Callable[..., Any] | None:
     return COMPOSITES.get(function) if can_have_rule(function) else None
+
+
+def has_rule(function: Any) -> bool:
+    return can_have_rule(function) and (function in PRIMITIVES or function in COMPOSITES)

@@ -70,13 +70,6 @@ def attribute_or_default(instance: Any, name: str, default: Any) -> Any:
         return default
 
 
-def attribute_or_fallback(instance: Any, name: str, fallback: Any) -> Any:
-    try:
-        return object.__getattribute__(instance, name)
-    except AttributeError:
-        return fallback(instance, name)
-
-
 def cached_attribute(instance: Any, descriptor: Any) -> Any:
     entries = vars(instance)
     if descriptor.attrname not in entries:

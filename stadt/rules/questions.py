@@ -9,6 +9,7 @@ import operator
 from types import FunctionType
 from typing import Any
 
+from stadt.rules.references import class_attribute
 from stadt.runtime.language import is_in
 
 COMPARISONS: dict[Any, tuple[str, ...]] = {
@@ -32,7 +33,7 @@ METHODS: dict[Any, tuple[str, ...]] = {
 
 def python_method(cls: type, name: str) -> FunctionType | None:
     """Methods that `dataclasses` wrote have no source, and only compare fields."""
-    method = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+    method = class_attribute(cls, name)
     return method if isinstance(method, FunctionType) and method.__code__.co_filename != "<string>" else None
 
 

@@ -56,9 +56,14 @@ Skeleton = Leaf | Fixed | Node | Ancestor
 LEAF, FIXED = Leaf(), Fixed()
 
 
+def is_heap_class(cls: type) -> bool:
+    """Whether `cls` was made at run time, as by a `class` statement, and so can be changed."""
+    return bool(cls.__flags__ & _HEAP_TYPE)
+
+
 @functools.cache
 def slot_names(cls: type) -> tuple[str, ...]:
-    members = (vars(base).items() for base in reversed(cls.__mro__) if base.__flags__ & _HEAP_TYPE)
+    members = (vars(base).items() for base in reversed(cls.__mro__) if is_heap_class(base))
     return tuple(name for items in members for name, m in items if isinstance(m, types.MemberDescriptorType))
 
 
@@ -70,7 +75,7 @@ def is_plain_class(cls: type) -> bool:
     if cls.__module__.partition(".")[0] in _OPAQUE_PACKAGES or issubclass(cls, enum.Enum):
         return False
     constructors = (vars(base).get("__new__") for base in cls.__mro__[:-1])
-    in_python = all(base.__flags__ & _HEAP_TYPE for base in cls.__mro__[:-1])
+    in_python = all(is_heap_class(base) for base in cls.__mro__[:-1])
     return cls is not object and in_python and not any(isinstance(c, types.BuiltinFunctionType) for c in constructors)
 
 

@@ -259,9 +259,7 @@ class Specialiser(Builder):
         """A function, class or object whose behaviour is written in Python."""
         cls = types.class_of(callee.type)
         if cls is python_types.FunctionType:
-            has_rule = callee.is_constant and (
-                rules.primitive_for(callee.constant) or rules.composite_for(callee.constant)
-            )
+            has_rule = callee.is_constant and rules.has_rule(callee.constant)
             return None if has_rule or callee.holds(language.apply) else inlining.inline(self, callee, args, keywords)
         if cls is None or types.is_numeric(callee.type):
             return None

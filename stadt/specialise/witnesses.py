@@ -20,9 +20,10 @@ from stadt.errors import Location
 from stadt.frontend.source import nested_codes
 from stadt.ir.nodes import Call, Effect, Value, constant
 from stadt.ir.types import NUMBER_CLASSES, Const, Instance, type_of
-from stadt.rules.kinds import COMPOSITES, PRIMITIVES, can_have_rule
+from stadt.rules import has_rule
 from stadt.rules.references import class_attribute
 from stadt.runtime.language import MISSING, Marker, Namespace
+from stadt.runtime.structure import is_heap_class
 from stadt.specialise.facts import (
     Argument,
     Attribute,
@@ -42,7 +43,6 @@ _CODE_CLASSES = (
     np.ufunc, type(np.sum), np.dtype, Namespace, Marker, property,
 )  # fmt: skip
 _FIXED_PACKAGES = frozenset({"numpy", "scipy", "stadt", *sys.stdlib_module_names}) - {"__main__"}
-_HEAP_TYPE = 1 << 9
 _namespaces: dict[int, Namespace] = {}
 
 
@@ -64,14 +64,12 @@ def is_fixed_module(variables: dict[str, Any]) -> bool:
 def is_code(value: Any) -> bool:
     """Whether compiled code may depend on this very object."""
     if isinstance(value, types.FunctionType):
-        return "<" not in value.__code__.co_qualname or value in PRIMITIVES or value in COMPOSITES
+        return "<" not in value.__code__.co_qualname or has_rule(value)
     if isinstance(value, types.BuiltinFunctionType):
         return isinstance(value.__self__, (types.ModuleType, type, type(None)))
     if isinstance(value, _CODE_CLASSES) or value is None or value is ... or value is NotImplemented:
         return True
-    return getattr(type(value), "_is_code", False) or (
-        can_have_rule(value) and (value in PRIMITIVES or value in COMPOSITES)
-    )
+    return getattr(type(value), "_is_code", False) or has_rule(value)
 
 
 def python_function(callee: Any) -> Any:
@@ -180,7 +178,7 @@ class Witnesses:
         bases = cls.__mro__ if after is None else cls.__mro__[cls.__mro__.index(after) + 1 :]
         for base in bases:
             table: Path = Attribute(Known(Const(base)), "__dict__")
-            changeable = base.__flags__ & _HEAP_TYPE
+            changeable = is_heap_class(base)
             if name not in vars(base):
                 if changeable:
                     self.assume(Lacks(table, name))
