@@ -1,8 +1,24 @@
 """Source-transformation automatic differentiation for unmodified NumPy code."""
 
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
 from stadt._decorator import differentiate
 from stadt.api import check_grad, grad, jvp, source, value_and_grad, vjp
 from stadt.errors import StadtError
 
 __all__ = ["StadtError", "check_grad", "differentiate", "grad", "jvp", "source", "value_and_grad", "vjp"]
 __version__ = "0.1.0"
+
+_SUBMODULES = ("distributed", "optimize", "tree")
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """`import stadt` alone gives the public submodules, and loads each when it is first used."""
+    if name in _SUBMODULES:
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_SUBMODULES})
