@@ -26,6 +26,7 @@ from stadt.driver.arguments import (
     with_own_integers,
 )
 from stadt.driver.gradient import Gradient, can_compile, compile_gradient, inputs_of
+from stadt.driver.relinking import has_links
 from stadt.driver.settings import Settings
 from stadt.driver.stack import room
 from stadt.driver.sweeps import new_ledger, reverse_sweep
@@ -131,6 +132,8 @@ def prepare(
 def compiled_for(
     derivative: Derivative, trees: Trees, values: Sequence[Any], names: tuple[str, ...]
 ) -> Compiled | None:
+    if trees.fixed and has_links(trees, values):
+        return None
     function, variants = derivative._target, derivative._cache.variants
     key = len(values), names, trees.positions, trees.skeletons
     inputs = inputs_of(function, trees, trees.leaves, values)
@@ -166,13 +169,17 @@ def _run_whole(
     return (*outputs, *pullback((1.0, None) if has_aux else 1.0))
 
 
-def _run(derivative: Derivative, compiled: Compiled, trees: Trees, values: Sequence[Any]) -> Any:
+def _run(
+    derivative: Derivative, compiled: Compiled, trees: Trees, values: Sequence[Any], names: tuple[str, ...]
+) -> Any:
     gradient, run = compiled
     given = with_own_integers(trees) if gradient.may_write and trees.fixed else trees
     inputs = inputs_of(derivative._target, given, trees.leaves, values)
     for position in gradient.copied:
         inputs[position] = fresh(inputs[position])
-    watched = overlap.watch(trees, inputs, values) if gradient.may_write else None
+    watched = overlap.watch(derivative._target, trees, values, inputs) if gradient.may_write else None
+    if watched and watched.containers and gradient.changes_containers:  # only real copies can be watched
+        return _run_whole(derivative._target, trees, values, names, derivative._has_aux, derivative._settings)
     arguments = [inputs[position] for position in gradient.inputs]
     if gradient.uses_ledger:
         run, arguments = _run_with_ledger, [derivative._target, run, arguments, derivative._settings]
@@ -186,7 +193,7 @@ def evaluate(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, 
     if compiled is None:
         outputs = _run_whole(derivative._target, trees, values, names, has_aux, derivative._settings)
     else:
-        outputs = _run(derivative, compiled, trees, values)
+        outputs = _run(derivative, compiled, trees, values, names)
     gradient = mirrored(trees, outputs[2 if has_aux else 1 :], placement.positions, isinstance(derivative._wrt, tuple))
     if derivative._with_value:
         return (outputs[0], outputs[1]) if has_aux else outputs[0], gradient

@@ -44,6 +44,7 @@ class Gradient:
     copied: tuple[int, ...]  # the leaves that it may write to or hand on, which it must be given copies of
     uses_ledger: bool
     may_write: bool
+    changes_containers: bool  # those of the differentiated arguments
     _holds_only_code = True
 
 
@@ -111,6 +112,7 @@ def _specialise(
     leaves, fixed = iter(seen[:leaf_count]), iter(seen[leaf_count:])
     for position, skeleton in zip(trees.positions, trees.skeletons):
         args[position] = _rebuild(s, skeleton, names[position], leaves, fixed)
+    s.remember_containers()
     where = s.location = location_of(function)
     named = dict(zip(keywords, args[count:]))
     is_python = isinstance(function, FunctionType) and not rules.has_rule(function)
@@ -155,5 +157,8 @@ def compile_gradient(
     taken = stages.optimised.body.parameters
     uses_ledger = bool(taken) and taken[0].type == Instance(Ledger) and taken[0] not in parameters
     inputs = tuple(parameters.index(parameter) for parameter in taken[uses_ledger:])
-    may_write = aliases.writes_outside or any(map(aliases.is_written, wrt))
-    return Gradient(make_guard(s.witnesses.facts), stages, inputs, tuple(copied), uses_ledger, may_write)
+    changes_containers = s.containers_may_have_changed()
+    may_write = aliases.writes_outside or any(map(aliases.is_written, wrt)) or changes_containers
+    may_write |= bool(s.remembered) and not s.heap_is_clean
+    guard = make_guard(s.witnesses.facts)
+    return Gradient(guard, stages, inputs, tuple(copied), uses_ledger, may_write, changes_containers)

@@ -1,12 +1,14 @@
-"""Catches writes to memory that a differentiated argument shares with another.
+"""Catches changes to a part of a differentiated argument that has a second name.
 
-The function sees a copy of the differentiated one, so such a write would not reach both names, as it
-does in a plain call.
+That name may be another argument, a global, a closure or `self`. The function sees a copy of the
+differentiated argument, so a change would not reach both names, as it does in a plain call.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import collections
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,87 +16,127 @@ import numpy as np
 from stadt.driver.arguments import Trees, observes
 from stadt.errors import StadtError
 from stadt.runtime.memory import owner
-from stadt.runtime.structure import attributes_of, flatten, has_repeats, is_plain_class
+from stadt.runtime.mentions import Mentions
+from stadt.runtime.structure import Node, Skeleton, attributes_of, store_attribute
 
-_LONGEST_SEARCH = 200
+Contents = tuple[dict[Any, Any], dict[str, Any]]  # a container's items and its attributes
+_SEQUENCES = (list, tuple, collections.deque)
 
-Watch = list[tuple[Any, Any, Any]]  # an argument, the copy that the function sees, and its contents on entry
+
+@dataclass(frozen=True)
+class Watch:
+    """Each shared part and each copy of one, with what it held on entry."""
+
+    arrays: list[tuple[Any, Any]]
+    containers: list[tuple[Any, Contents]]
+    originals: dict[int, Any]  # by the identity of each copy
 
 
-def _arrays_in(values: Sequence[Any]) -> list[Any]:
-    found, pending = [], list(values)
-    for value in pending:
-        if isinstance(value, np.ndarray):
-            found.append(value)
-        elif len(pending) < _LONGEST_SEARCH and not isinstance(value, type):
-            if isinstance(value, (list, tuple, dict)) and len(value) < _LONGEST_SEARCH:
-                pending += value.values() if isinstance(value, dict) else value
-            elif is_plain_class(value.__class__):
-                pending += attributes_of(value).values()
-    return found
+def contents_of(container: Any) -> Contents:
+    items = dict(enumerate(container)) if isinstance(container, _SEQUENCES) else {}
+    return dict(dict.items(container)) if isinstance(container, dict) else items, attributes_of(container)
+
+
+def _containers(skeleton: Skeleton, tree: Any) -> Iterator[Any]:
+    if isinstance(skeleton, Node):
+        yield tree
+        if any(isinstance(child, Node) for child in skeleton.children):
+            items, attributes = contents_of(tree)
+            parts = [*(items[key] for key in skeleton.keys), *(attributes.get(name) for name in skeleton.attributes)]
+            for child, part in zip(skeleton.children, parts):
+                yield from _containers(child, part)
+
+
+def containers_in(trees: Trees, values: Sequence[Any]) -> list[Any]:
+    """The containers in the differentiated arguments, in an order that their copies share."""
+    return [part for k, skeleton in zip(trees.positions, trees.skeletons) for part in _containers(skeleton, values[k])]
+
+
+def _shared_arrays(arrays: list[Any], others: list[Any]) -> set[int]:
+    by_owner = collections.defaultdict(list)
+    for array in (*arrays, *others):
+        by_owner[id(owner(array))].append(array)
+    return {
+        id(array) for array in arrays if sum(np.shares_memory(array, other) for other in by_owner[id(owner(array))]) > 1
+    }
 
 
 @observes
-def watch(trees: Trees, copies: Sequence[Any], values: Sequence[Any]) -> Watch:
-    leaves = [(leaf, copy) for leaf, copy in zip(trees.leaves, copies) if isinstance(leaf, np.ndarray)]
-    others = (
-        _arrays_in([value for position, value in enumerate(values) if position not in trees.positions])
-        if leaves
-        else []
+def watch(
+    function: Any, trees: Trees, values: Sequence[Any], copies: Sequence[Any], rebuilt: Sequence[Any] | None = None
+) -> Watch | None:
+    """`copies` stand for the leaves and then the fixed parts. `rebuilt` are the arguments that hold them."""
+    parts, containers = [*trees.leaves, *trees.fixed], containers_in(trees, values)
+    arrays = [(part, copy) for part, copy in zip(parts, copies) if isinstance(part, np.ndarray)]
+    if not arrays and not containers:
+        return None
+    others = [value for position, value in enumerate(values) if position not in trees.positions]
+    others += [part for part in trees.fixed if not isinstance(part, np.ndarray)]
+    mentions = Mentions([function, *others], map(type, containers))
+    named = [item for item in mentions.found.values() if isinstance(item, np.ndarray)]
+    shared = _shared_arrays([array for array, _ in arrays], named)
+    counts = collections.Counter(id(container) for container in containers if not isinstance(container, tuple))
+    shared |= {key for key, count in counts.items() if count > 1 or key in mentions.found}
+    twins = list(zip(containers, containers if rebuilt is None else containers_in(trees, rebuilt)))
+
+    def watched(pairs: list[tuple[Any, Any]]) -> list[Any]:
+        """A name that the search gave up on can still be caught changing the original."""
+        kept = [original for original, _ in pairs if id(original) in shared or not mentions.is_complete]
+        return kept + [copy for original, copy in pairs if id(original) in shared and copy is not original]
+
+    if not shared and mentions.is_complete:
+        return None
+    return Watch(
+        [(array, array.copy()) for array in watched(arrays)],
+        [(container, contents_of(container)) for container in watched(twins)],
+        {id(copy): original for original, copy in (*zip(parts, copies), *twins)},
     )
-    by_owner: dict[int, list[Any]] = {}
-    for array in (*(leaf for leaf, _ in leaves), *others):
-        by_owner.setdefault(id(owner(array)), []).append(array)
-    sharing = [
-        (leaf, copy)
-        for leaf, copy in leaves
-        if sum(np.may_share_memory(leaf, a) for a in by_owner[id(owner(leaf))]) > 1
-    ]
-    return [
-        (leaf, copy, leaf.copy())
-        for leaf, copy in sharing
-        if sum(np.shares_memory(leaf, a) for a in by_owner[id(owner(leaf))]) > 1
-    ]
 
 
-def _differs(array: Any, before: Any) -> bool:
-    return bool(array.tobytes() != before.tobytes())
+def _differ(now: Contents, before: Contents, originals: dict[int, Any]) -> bool:
+    return any(
+        new.keys() != old.keys()
+        or any(part is not old[key] and originals.get(id(part), part) is not old[key] for key, part in new.items())
+        for new, old in zip(now, before)
+    )
+
+
+def refill(container: Any, contents: Contents) -> None:
+    items, attributes = contents
+    if isinstance(container, dict):
+        container.clear()
+        container.update(items)
+    elif isinstance(container, (list, collections.deque)):
+        container.clear()
+        container.extend(items.values())
+    for name in attributes_of(container).keys() - attributes.keys():
+        object.__delattr__(container, name)
+    for name, value in attributes.items():
+        store_attribute(container, name, value)
 
 
 @observes
 def restore(watched: Watch) -> bool:
-    """Put back what was written through another name, and say whether either name was written to."""
-    written = any(_differs(leaf, before) or _differs(copy, before) for leaf, copy, before in watched)
-    for leaf, _, before in watched:
-        if _differs(leaf, before):
-            leaf[...] = before
-    return written
+    """Put everything back, and say whether it had changed. Storing a part's copy in its place is no change."""
+    written = [(array, before) for array, before in watched.arrays if array.tobytes() != before.tobytes()]
+    changed = any(_differ(contents_of(part), before, watched.originals) for part, before in watched.containers)
+    for array, before in written:
+        array[...] = before
+    for container, contents in watched.containers:
+        if _differ(contents_of(container), contents, {}):
+            refill(container, contents)
+    return bool(written) or changed
 
 
 def call_watching(watched: Watch, function: Callable[..., Any], args: Sequence[Any]) -> Any:
     try:
         result = function(*args)
     finally:
-        written = restore(watched)
-    if written:
+        changed = restore(watched)
+    if changed:
         raise StadtError(
-            "the function writes to memory that a differentiated argument shares with another argument",
-            "Pass a copy of one of them.",
+            "the function changes an array or object that a differentiated argument shares with another name: "
+            "another argument, a global, a closure, self, or a second place in the same argument",
+            "Pass a copy (copy.deepcopy), and link objects that must stay one inside the function.",
         )
     return result
-
-
-@observes
-def contents(trees: Trees, arguments: Sequence[Any]) -> list[Any]:
-    """What each argument holds, if some container appears in it twice and so has been rebuilt as two."""
-    return [flatten(arguments[k]) for k, skeleton in zip(trees.positions, trees.skeletons) if has_repeats(skeleton)]
-
-
-@observes
-def require_same_contents(before: list[Any], after: list[Any]) -> None:
-    for (old, *old_parts), (new, *new_parts) in zip(before, after):
-        if old != new or any(a is not b for olds, news in zip(old_parts, new_parts) for a, b in zip(olds, news)):
-            raise StadtError(
-                "the function changes a differentiated argument in which one object appears twice",
-                "Pass the numbers alone, and build the linked objects inside the function.",
-            )

@@ -10,6 +10,7 @@ import numpy as np
 from stadt.driver import overlap
 from stadt.driver.arguments import Trees, observes, put_together, with_own_integers
 from stadt.driver.dispatch import dispatcher_for
+from stadt.driver.relinking import relink
 from stadt.driver.settings import Settings
 from stadt.errors import StadtError
 from stadt.runtime.ledger import Ledger
@@ -48,13 +49,12 @@ def _read(shadow: Any, like: Any) -> Any:
 def _call(
     ledger: Ledger, function: Any, trees: Trees, leaves: list[Any], values: Sequence[Any], keywords: Sequence[str]
 ) -> Any:
-    watched = overlap.watch(trees, leaves, values)
-    arguments = put_together(with_own_integers(trees), leaves, values)
-    before = overlap.contents(trees, arguments)
+    own = with_own_integers(trees)
+    arguments = put_together(own, leaves, values)
+    relink(trees, values, leaves, arguments)
+    watched = overlap.watch(function, trees, values, [*leaves, *own.fixed], arguments)
     call: list[Any] = [ledger, function, arguments, keywords]
-    result = overlap.call_watching(watched, _dispatch, call) if watched else _dispatch(*call)
-    overlap.require_same_contents(before, overlap.contents(trees, arguments))
-    return result
+    return overlap.call_watching(watched, _dispatch, call) if watched else _dispatch(*call)
 
 
 def _dispatch(ledger: Ledger, function: Any, arguments: list[Any], keywords: Sequence[str]) -> Any:

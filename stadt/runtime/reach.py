@@ -33,17 +33,17 @@ def reaches_active(ledger: Ledger, roots: Iterable[Any], budget: float = float("
         seen[id(item)] = item
         if type(item) in (list, tuple, dict) and len(item) > budget:
             return True
-        pending += _neighbours(item)
+        pending += neighbours(item)
         if len(pending) > budget:
             return True
     return False
 
 
-def _neighbours(item: Any) -> Iterable[Any]:
+def neighbours(item: Any) -> Iterable[Any]:
     if isinstance(item, types.FunctionType):
         return _named_by(item)
     if isinstance(item, type):
-        return [*vars(item).values(), *item.__bases__] if _is_users(item.__module__) else ()
+        return [*vars(item).values(), *item.__bases__] if is_users(item.__module__) else ()
     if isinstance(item, types.ModuleType):
         return ()
     if isinstance(item, Ledger):
@@ -61,7 +61,7 @@ def _neighbours(item: Any) -> Iterable[Any]:
     return gc.get_referents(item)
 
 
-def _is_users(module_name: str) -> bool:
+def is_users(module_name: str) -> bool:
     if module_name in sys.builtin_module_names:
         return False
     file = getattr(sys.modules.get(module_name), "__file__", None) or ""
@@ -78,7 +78,7 @@ def _named_by(function: types.FunctionType) -> list[Any]:
     for scope in scopes:
         for value in (scope[name] for name in names if name in scope):
             found.append(value)
-            if isinstance(value, types.ModuleType) and value not in visited and _is_users(value.__name__):
+            if isinstance(value, types.ModuleType) and value not in visited and is_users(value.__name__):
                 visited.add(value)
                 scopes.append(vars(value))
     return [*found, vars(function)]

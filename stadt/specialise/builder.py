@@ -52,6 +52,7 @@ class Builder:
         self.built_here: set[Value] = set()
         self.definitions: dict[Value, Call] = {}
         self.emitted = 0
+        self.remembered: list[tuple[Virtual, list[Value], dict[Any, Value]]] = []
 
     @property
     def scope(self) -> Scope:
@@ -133,6 +134,13 @@ class Builder:
         if found is None or found.maker in (language.make_cell, structure.new_instance):
             return False
         return outer is inner or any(self._holds(part, inner) for part in (*found.parts, *found.entries.values()))
+
+    def remember_containers(self) -> None:
+        self.remembered = [(v, list(v.parts), dict(v.entries)) for v in self.virtuals.values() if v.is_mutable]
+
+    def containers_may_have_changed(self) -> bool:
+        """Of those that were virtual at `remember_containers`."""
+        return any(v.is_real or v.parts != parts or v.entries != entries for v, parts, entries in self.remembered)
 
     def realise(self, values: Iterable[Value]) -> None:
         unfilled: list[tuple[Scope, Any, tuple[Value, ...]]] = []

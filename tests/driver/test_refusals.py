@@ -86,7 +86,7 @@ def test_changing_an_object_that_appears_twice_is_refused():
 
     shared = types.SimpleNamespace(level=3.0)
     assert [part.level for part in stadt.grad(read)([shared, shared])] == [9.0, 18.0]
-    with pytest.raises(stadt.StadtError, match="appears twice"):
+    with pytest.raises(stadt.StadtError, match="second place"):
         stadt.grad(change)([shared, shared])
 
 

@@ -1,0 +1,105 @@
+"""Points the callables that a differentiated argument holds at the copy of it that the function sees.
+
+After `self.rhs = self.linear`, or `self.rhs = lambda t: self.k * t`, the callable would otherwise
+read the original's numbers, which are constants.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stadt.driver.arguments import Trees, moves
+from stadt.driver.overlap import containers_in, contents_of, refill
+from stadt.errors import StadtError
+
+_LINKING = (types.MethodType, types.FunctionType, functools.partial, np.vectorize)
+
+
+def _cell_contents(cell: types.CellType) -> Any:
+    return None if cell == types.CellType() else cell.cell_contents
+
+
+def _relinked(value: Any, copies: dict[int, Any]) -> Any:
+    """`value` with `copies` in place of what it refers to, or `value` itself if it refers to none of them."""
+    if id(value) in copies or not isinstance(value, _LINKING):
+        return copies.get(id(value), value)
+    copies[id(value)] = value  # a recursive closure refers to itself
+    parts = _referents(value)
+    replaced = [_relinked(part, copies) for part in parts]
+    if any(new is not old for new, old in zip(replaced, parts)):
+        copies[id(value)] = _with_referents(value, replaced)
+    return copies[id(value)]
+
+
+def _referents(value: Any) -> list[Any]:
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, functools.partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if isinstance(value, np.vectorize):
+        return [value.pyfunc]
+    return [*map(_cell_contents, value.__closure__ or ()), *(value.__defaults__ or ())]
+
+
+def _with_referents(value: Any, parts: list[Any]) -> Any:
+    if isinstance(value, types.MethodType):
+        return types.MethodType(*parts)
+    if isinstance(value, functools.partial):
+        count = 1 + len(value.args)
+        return functools.partial(parts[0], *parts[1:count], **dict(zip(value.keywords, parts[count:])))
+    if isinstance(value, np.vectorize):
+        return np.vectorize(parts[0], value.otypes, None, value.excluded, value.cache, value.signature)
+    old = value.__closure__ or ()
+    cells = tuple(cell if part is _cell_contents(cell) else types.CellType(part) for cell, part in zip(old, parts))
+    function = types.FunctionType(value.__code__, value.__globals__, value.__name__, tuple(parts[len(old) :]), cells)
+    function.__kwdefaults__, function.__dict__ = value.__kwdefaults__, value.__dict__
+    return function
+
+
+def _callables(trees: Trees) -> list[Any]:
+    return [part for part in trees.fixed if isinstance(part, _LINKING) and _referents(part)]
+
+
+def _copies(trees: Trees, leaves: Sequence[Any], originals: list[Any], rebuilt: list[Any]) -> dict[int, Any]:
+    arrays = [(leaf, copy) for leaf, copy in zip(trees.leaves, leaves) if isinstance(leaf, np.ndarray)]
+    return {id(original): copy for original, copy in (*arrays, *zip(originals, rebuilt))}
+
+
+def has_links(trees: Trees, values: Sequence[Any]) -> bool:
+    """Whether a callable in the differentiated arguments refers to a part of them."""
+    callables = _callables(trees)
+    if not callables:
+        return False
+    parts = {id(part) for part in (*containers_in(trees, values), *trees.leaves) if not isinstance(part, float)}
+    seen = set(map(id, callables))
+    for value in callables:
+        for part in _referents(value):
+            if id(part) in parts:
+                return True
+            if isinstance(part, _LINKING) and id(part) not in seen:
+                seen.add(id(part))
+                callables.append(part)
+    return False
+
+
+@moves
+def relink(trees: Trees, values: Sequence[Any], leaves: Sequence[Any], rebuilt: Sequence[Any]) -> None:
+    if not has_links(trees, values):
+        return
+    containers = containers_in(trees, rebuilt)
+    copies = _copies(trees, leaves, containers_in(trees, values), containers)
+    for container in containers:
+        before = contents_of(container)
+        items, attributes = ({key: _relinked(part, copies) for key, part in table.items()} for table in before)
+        if all(new[key] is old[key] for new, old in zip((items, attributes), before) for key in old):
+            continue
+        if isinstance(container, tuple):
+            raise StadtError(
+                "a tuple in this argument holds a function that refers back to the argument", "Keep it in a list."
+            )
+        refill(container, (items, attributes))

@@ -1,0 +1,148 @@
+"""A part of a differentiated argument that also has another name."""
+
+import copy
+import functools
+import types
+
+import numpy as np
+import pytest
+from checking import check
+
+import stadt
+
+STATE = np.array([1.0, 2.0, 3.0])
+TABLE = {"rate": 2.0, "level": np.ones(2)}
+MODES = [
+    lambda f, x: stadt.grad(f)(x),
+    lambda f, x: stadt.vjp(f, x),
+    lambda f, x: stadt.jvp(f, (x,), (copy.deepcopy(x),)),
+]
+
+
+def writes_the_argument(x):
+    x[0] *= 5
+    return np.sum(x * STATE)
+
+
+def writes_the_global(x):
+    STATE[1:2] += 1
+    return np.sum(x * x)
+
+
+def changes_the_argument(table):
+    table["rate"] = table["rate"] ** 2
+    return TABLE["rate"] * table["rate"]
+
+
+def changes_the_global(table):
+    TABLE["rate"] = 7.0
+    return table["rate"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "function, argument",
+    [
+        (writes_the_argument, STATE),
+        (writes_the_global, STATE[:2]),
+        (changes_the_argument, TABLE),
+        (changes_the_global, TABLE),
+    ],
+)
+def test_a_change_under_one_of_two_names_is_refused_and_undone(function, argument, mode):
+    with pytest.raises(stadt.StadtError, match=r"test_overlap\.py:\d+: .*another name"):
+        mode(function, argument)
+    assert STATE.tolist() == [1.0, 2.0, 3.0] and TABLE["rate"] == 2.0
+
+
+class Solver:
+    def __init__(self):
+        self.start = np.array([1.0, 2.0])
+        self.size = len(self.start)
+        self.params = {"k": np.array([3.0, 4.0])}
+
+    def run(self, u):
+        u *= u
+        return np.sum(u) / self.size
+
+    def drift(self, u):
+        u *= u
+        return self.distance(u)
+
+    def distance(self, u):
+        return np.sum(u - self.start)
+
+    def load(self, u):
+        self.start[:] = u
+        return np.sum(self.start * u)
+
+    def adopt(self, params):
+        self.params.update(params)
+        return np.sum(self.params["k"] ** 2)
+
+
+def test_a_second_name_counts_only_if_the_code_reads_it():
+    solver = Solver()
+    assert stadt.grad(solver.run)(solver.start).tolist() == [1.0, 2.0]
+    with pytest.raises(stadt.StadtError, match="another name"):
+        stadt.grad(solver.drift)(solver.start)
+    start = solver.start
+    with pytest.raises(stadt.StadtError, match="another name"):
+        stadt.grad(lambda u: solver.run(u) + start[1])(start)
+    assert solver.start.tolist() == [1.0, 2.0]
+
+
+def test_an_argument_may_be_stored_where_it_came_from():
+    solver = Solver()
+    k = solver.params["k"]
+    assert stadt.grad(solver.load)(solver.start).tolist() == [2.0, 4.0]
+    assert stadt.grad(solver.adopt)(solver.params)["k"].tolist() == [6.0, 8.0]
+    assert solver.params["k"] is k
+
+
+def test_only_the_shared_part_must_stay_as_it_is():
+    def forward(layers):
+        for layer in layers:
+            layer.output = layer.weight * layer.options.scale
+        return layers[0].output * layers[1].output
+
+    options = types.SimpleNamespace(scale=2.0)
+    layers = [types.SimpleNamespace(weight=weight, options=options) for weight in (3.0, 5.0)]
+    assert [layer.weight for layer in stadt.grad(forward)(layers)] == [20.0, 12.0]
+
+
+class Oscillator:
+    def __init__(self):
+        self.k, self.w = 2.0, np.array([0.5, 0.25])
+        w = self.w
+        self.forces = [self.spring, lambda x: self.k**2 * x, lambda x: x * (w @ w)]
+        self.last = functools.partial(Oscillator.spring, self)
+
+    def spring(self, x):
+        return self.k * x
+
+
+@pytest.mark.parametrize("mode", ["grad", "jvp"])
+def test_callables_in_an_argument_follow_it(mode):
+    def total(model):
+        return sum(force(1.0) for force in model.forces) + model.last(10.0)
+
+    model = Oscillator()
+    if mode == "grad":
+        gradient = stadt.grad(total)(model)
+        assert gradient.k == 15.0 and gradient.w.tolist() == [1.0, 0.5]
+    else:
+        direction = types.SimpleNamespace(k=1.0, w=np.array([1.0, 0.0]), forces=None, last=None)
+        assert stadt.jvp(total, (model,), (direction,))[1] == 16.0
+    assert model.forces[0].__self__ is model
+
+
+def test_second_order_with_an_unchanged_second_name():
+    def f(x):
+        y = x.copy()
+        y[0] *= x[1]
+        return np.sum(np.sin(y) * STATE)
+
+    check(f, STATE)
+    gradient = stadt.grad(f)
+    np.testing.assert_allclose(*(stadt.jvp(gradient, (x,), (np.ones(3),))[1] for x in (STATE, STATE.copy())))
