@@ -4,10 +4,38 @@ import importlib as _importlib
 from types import ModuleType as _ModuleType
 
 from stadt._decorator import differentiate
-from stadt.api import check_grad, grad, jvp, source, value_and_grad, vjp
+from stadt.api import (
+    check_grad,
+    grad,
+    hessian,
+    hvp,
+    jacfwd,
+    jacobian,
+    jacrev,
+    jvp,
+    source,
+    value_and_grad,
+    value_and_jacobian,
+    vjp,
+)
 from stadt.errors import StadtError
 
-__all__ = ["StadtError", "check_grad", "differentiate", "grad", "jvp", "source", "value_and_grad", "vjp"]
+__all__ = [
+    "StadtError",
+    "check_grad",
+    "differentiate",
+    "grad",
+    "hessian",
+    "hvp",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
+    "jvp",
+    "source",
+    "value_and_grad",
+    "value_and_jacobian",
+    "vjp",
+]
 __version__ = "0.1.0"
 
 _SUBMODULES = ("distributed", "optimize", "tree")

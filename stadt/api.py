@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stadt.driver.arguments import Wrt, check_wrt, mirrored, observes, place, take_apart
+from stadt.driver.arguments import Wrt, check_wrt, mirrored, moves, observes, place, take_apart
 from stadt.driver.checking import compare_with_differences
 from stadt.driver.derivative import entry_point, new_derivative
 from stadt.driver.inspection import stage_text
 from stadt.driver.settings import Settings, settings_from
 from stadt.driver.sweeps import forward_sweep, reverse_sweep
 from stadt.errors import StadtError
+from stadt.transforms.jacobians import AlongVector, Jacobian, Mode
+from stadt.transforms.transformed import Transformed
 
 observes(settings_from)
 observes(place)
@@ -79,7 +81,48 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], 
     ):
         raise StadtError("primals and tangents must be tuples of one length", "Write jvp(f, (x,), (dx,)).")
     trees = take_apart(primals, tuple([k for k in range(len(primals)) if tangents[k] is not None]))
-    return forward_sweep(f, trees, primals, tangents, settings_from(options))
+    return forward_sweep(f, trees, primals, tangents, (), settings_from(options))
+
+
+@moves
+def _jacobian(name: str, f: Any, mode: Mode, wrt: Wrt, has_aux: bool, options: dict[str, Any]) -> Transformed:
+    _require_callable(f)
+    check_wrt(wrt)
+    with_value = name == "value_and_jacobian"
+    return Transformed(f, Jacobian(name, settings_from(options), mode, wrt, bool(has_aux), with_value))
+
+
+def jacrev(f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **options: Any) -> Callable[..., Any]:
+    """A function that returns the Jacobian of `f`, row by row. Its shape is `out.shape + in.shape`."""
+    return _jacobian("jacrev", f, "reverse", wrt, has_aux, options)
+
+
+def jacfwd(f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **options: Any) -> Callable[..., Any]:
+    """A function that returns the Jacobian of `f`, column by column. Its shape is `out.shape + in.shape`."""
+    return _jacobian("jacfwd", f, "forward", wrt, has_aux, options)
+
+
+def jacobian(f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **options: Any) -> Callable[..., Any]:
+    """`jacfwd` or `jacrev`, whichever has fewer directions to follow."""
+    return _jacobian("jacobian", f, "cheaper", wrt, has_aux, options)
+
+
+def value_and_jacobian(
+    f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **options: Any
+) -> Callable[..., Any]:
+    """A function that returns `(value, jacobian)`, or `((value, aux), jacobian)` with `has_aux`."""
+    return _jacobian("value_and_jacobian", f, "cheaper", wrt, has_aux, options)
+
+
+def hessian(f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **options: Any) -> Callable[..., Any]:
+    """A function that returns the second derivatives of `f`. Their shape is `out.shape + in.shape + in.shape`."""
+    return jacfwd(jacrev(f, wrt, has_aux, **options), wrt, has_aux, **options)
+
+
+@moves
+def hvp(f: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """A function `(x, v, *rest)` that returns the Hessian of `f` at `x` times `v`, as SciPy's `hessp` does."""
+    return Transformed(grad(f, **options), AlongVector("jvp", settings_from(options)))
 
 
 @entry_point

@@ -6,9 +6,9 @@ from pathlib import Path
 import stadt
 
 ROOT = Path(stadt.__file__).parent
-ORDER = (
-    "errors runtime ir frontend rules analysis specialise autodiff passes backends driver api _decorator cli".split()
-)
+ORDER = """
+errors runtime ir frontend rules analysis specialise autodiff passes backends driver transforms api _decorator cli
+""".split()
 
 
 def imports():

@@ -63,7 +63,12 @@ def _dispatch(ledger: Ledger, function: Any, arguments: list[Any], keywords: Seq
 
 
 def forward_sweep(
-    function: Any, trees: Trees, values: Sequence[Any], tangents: Sequence[Any], settings: Settings
+    function: Any,
+    trees: Trees,
+    values: Sequence[Any],
+    tangents: Sequence[Any],
+    keywords: Sequence[str],
+    settings: Settings,
 ) -> tuple[Any, Any]:
     ledger = new_ledger(False, settings)
     leaves = [fresh(leaf) for leaf in trees.leaves]
@@ -74,7 +79,7 @@ def forward_sweep(
     ]
     shadows = [None if tangent is None else ledger.activate(leaf) for leaf, tangent in zip(leaves, given)]
     _add_to(shadows, given, "tangent")
-    value = _call(ledger, function, trees, leaves, values, ())
+    value = _call(ledger, function, trees, leaves, values, keywords)
     skeleton, results, _ = flatten(value)
     return value, unflatten(skeleton, [_read(ledger.shadow(result), result) for result in results])
 
@@ -83,7 +88,12 @@ def reverse_sweep(
     function: Any, trees: Trees, values: Sequence[Any], keywords: Sequence[str], settings: Settings
 ) -> tuple[Any, Callable[[Any], list[Any]]]:
     """The value, and a function from its cotangent to the gradient of each leaf."""
-    ledger = new_ledger(True, settings)
+    return sweep_with(new_ledger(True, settings), function, trees, values, keywords)
+
+
+def sweep_with(
+    ledger: Ledger, function: Any, trees: Trees, values: Sequence[Any], keywords: Sequence[str]
+) -> tuple[Any, Callable[[Any], list[Any]]]:
     leaves = [fresh(leaf) for leaf in trees.leaves]
     shadows = [ledger.activate(leaf) for leaf in leaves]
     value, pull = _call(ledger, function, trees, leaves, values, keywords)

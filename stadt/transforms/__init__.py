@@ -1,0 +1,1 @@
+"""Jacobians, batching, checkpoints and roots, built on the two modes."""

@@ -1,0 +1,130 @@
+"""Jacobians and Hessian products of any function, through the ledger.
+
+The function runs once, in reverse mode, so that every entry sees the same side effects and random draws.
+Rows come from its pullback. Columns come from the pullback of that pullback, which is linear.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from stadt.driver.arguments import Trees, Wrt, mirrored, moves, observes, place, take_apart
+from stadt.driver.settings import Settings
+from stadt.driver.sweeps import forward_sweep, new_ledger, sweep_with
+from stadt.errors import StadtError
+from stadt.runtime.structure import FIXED, LEAF, Skeleton, unflatten
+from stadt.transforms.transformed import Keywords, Recipe
+from stadt.transforms.vectors import Array, Span, length_of, part_of, spans_of, to_leaves, to_vector, unit_vector
+
+Mode = Literal["forward", "reverse", "cheaper"]
+_FEW_ROWS = 64  # fewer take less time than compiling the pullback's own pullback
+
+
+@moves
+def split_aux(result: Any, has_aux: bool) -> Any:
+    """The part of a result that is differentiated."""
+    if has_aux and (not isinstance(result, (tuple, list)) or len(result) != 2):
+        raise StadtError("with has_aux=True the function must return a pair", "Return (value, aux).")
+    return result[0] if has_aux else result
+
+
+@moves
+def _outputs(value: Any) -> tuple[Skeleton, list[Any]]:
+    """An int where a float might have been, as from `return 0`, has zeros for its rows."""
+    if take_apart([value], (0,), chosen=False).skeletons[0] == FIXED:
+        raise StadtError(
+            f"the function returned a {type(value).__name__}, which has no derivative",
+            "Return floats, arrays or containers of them.",
+        )
+    trees = take_apart([value], (0,))
+    return trees.skeletons[0], trees.leaves
+
+
+def transposed(linear: Callable[[Array], Array], length: int, settings: Settings) -> Callable[[Array], Array]:
+    """The transpose of a linear function of vectors. It is taken at ones, since zeros mark discarded elements."""
+    point = np.ones(length)
+    _, pullback = sweep_with(new_ledger(True, settings), linear, Trees((0,), (LEAF,), [point], []), (point,), ())
+    return lambda vector: pullback(vector)[0]
+
+
+class Linearised:
+    """One call of a function, and its derivative as a map between real vectors."""
+
+    def __init__(self, recipe: Jacobian, function: Any, args: tuple[Any, ...], keywords: Keywords) -> None:
+        placement = place(function, recipe.wrt, len(args), tuple(keywords))
+        values = (*args, *keywords.values(), *placement.defaults.values())
+        self.recipe, self.positions, self.trees = recipe, placement.positions, take_apart(values, placement.positions)
+        self.ledger = new_ledger(True, recipe.settings)
+        names = (*keywords, *placement.defaults)
+        self.result, self.pullback = sweep_with(self.ledger, function, self.trees, values, names)
+        self.skeleton, leaves = _outputs(split_aux(self.result, recipe.has_aux))
+        self.inputs, self.outputs = spans_of(self.trees.leaves), spans_of(leaves)
+
+    def row(self, weights: Array) -> Array:
+        cotangent = unflatten(self.skeleton, to_leaves(weights, self.outputs))
+        return to_vector(self.pullback((cotangent, None) if self.recipe.has_aux else cotangent), self.inputs)
+
+    def prefers_columns(self, rows: int, columns: int) -> bool:
+        return self.recipe.mode != "reverse" and rows > _FEW_ROWS + 2 * columns
+
+    def matrix(self) -> Array:
+        rows, columns = length_of(self.outputs), length_of(self.inputs)
+        matrix = np.zeros((rows, columns))
+        if self.prefers_columns(rows, columns):
+            column = transposed(self.row, rows, self.recipe.settings)
+            for position in range(columns):
+                matrix[:, position] = column(unit_vector(columns, position))
+        else:
+            for position in range(rows):
+                matrix[position] = self.row(unit_vector(rows, position))
+        return matrix
+
+
+@observes
+def _block_dtype(output: Span, varied: Span) -> Any:
+    if output.is_complex and varied.is_complex:
+        raise StadtError(
+            "a complex function of a complex argument has no single Jacobian",
+            "Return its real and imaginary parts, or use jvp.",
+        )
+    return np.promote_types(varied.dtype, np.complex64) if output.is_complex else varied.dtype
+
+
+def _block(matrix: Array, output: Span, varied: Span) -> Array:
+    block = np.array(part_of(part_of(matrix, output).T, varied).T, _block_dtype(output, varied), order="C")
+    return block.reshape(output.shape + varied.shape)[()]
+
+
+@dataclass(frozen=True)
+class Jacobian(Recipe):
+    mode: Mode
+    wrt: Wrt
+    has_aux: bool = False
+    with_value: bool = False
+
+    def run(self, function: Any, args: tuple[Any, ...], keywords: Keywords) -> Any:
+        call = Linearised(self, function, args, keywords)
+        matrix, as_tuple = call.matrix(), isinstance(self.wrt, tuple)
+        blocks = [[_block(matrix, output, varied) for varied in call.inputs] for output in call.outputs]
+        jacobian = unflatten(call.skeleton, [mirrored(call.trees, row, call.positions, as_tuple) for row in blocks])
+        return self.with_extras(jacobian, call.result)
+
+    def with_extras(self, jacobian: Any, result: Any) -> Any:
+        if self.with_value:
+            return (result[0], result[1]) if self.has_aux else result, jacobian
+        return (jacobian, result[1]) if self.has_aux else jacobian
+
+
+@dataclass(frozen=True)
+class AlongVector(Recipe):
+    """The derivative in the first argument, along the second, which the function itself does not take."""
+
+    def run(self, function: Any, args: tuple[Any, ...], keywords: Keywords) -> Any:
+        if len(args) < 2:
+            raise TypeError("a Hessian-vector product takes a point and a vector, by position")
+        values = (args[0], *args[2:], *keywords.values())
+        return forward_sweep(function, take_apart(values, (0,)), values, args[1:2], tuple(keywords), self.settings)[1]
