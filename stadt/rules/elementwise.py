@@ -27,6 +27,10 @@ def has_integer_type(x: Any) -> bool:
     return np.asarray(x).dtype.kind in "biu"
 
 
+def as_floats(a: Array) -> Array:
+    return np.asarray(a, float) if has_integer_type(a) else np.asanyarray(a)
+
+
 def _is_ordinary_exponent(y: Any) -> bool:
     """True only for a literal: a variable is sampled as 1, and so gets the rule that is right everywhere."""
     return is_python_number(y) and y not in (0, 1)

@@ -8,10 +8,10 @@ import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, Products, Shape, composite, general, linear, sample, with_method
+from stadt.rules.samples import CUBE
 from stadt.runtime.shadows import spread
 
-_CUBE = (2, 3, 4)
-_AXES = [sample(_CUBE), sample(_CUBE, axis=1), sample(_CUBE, axis=(0, -1), keepdims=True), sample(0.3)]
+_AXES = [sample(CUBE), sample(CUBE, axis=1), sample(CUBE, axis=(0, -1), keepdims=True), sample(0.3)]
 
 
 def with_axes(reduced: Array, axis: Any, keepdims: bool) -> Array:
@@ -62,7 +62,7 @@ def mean(g: Array, a: Array, axis: Any = None, dtype: Any = None, *, keepdims: b
     return (spread(share, np.shape(a), np.result_type(a)),)
 
 
-@linear(*with_method(np.cumsum), samples=[sample(_CUBE), sample(_CUBE, axis=1)])
+@linear(*with_method(np.cumsum), samples=[sample(CUBE), sample(CUBE, axis=1)])
 def cumsum(g: Array, a: Array, axis: int | None = None) -> Products:
     return (np.reshape(np.flip(np.cumsum(np.flip(g, axis), axis), axis), np.shape(a)),)
 
@@ -125,7 +125,7 @@ def scanned(combine: Any, a: Array, axis: int) -> Array:
     return result
 
 
-@composite(*with_method(np.cumprod), samples=[sample(_CUBE), sample(_CUBE, axis=1)])
+@composite(*with_method(np.cumprod), samples=[sample(CUBE), sample(CUBE, axis=1)])
 def cumprod(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
     value = plainly(np.cumprod, a, axis, dtype)
     if has_integer_type(value):
@@ -145,7 +145,7 @@ def root_with_flat_zero(square: Array) -> Array:
 
 @composite(
     *with_method(np.var),
-    samples=[*_AXES[:3], sample(_CUBE, ddof=1), sample((2, 3), axis=1, where=np.array([True, False, True]))],
+    samples=[*_AXES[:3], sample(CUBE, ddof=1), sample((2, 3), axis=1, where=np.array([True, False, True]))],
 )
 def variance(
     a: Array, axis: Any = None, dtype: Any = None, out: None = None, ddof: float = 0, keepdims: bool = False,

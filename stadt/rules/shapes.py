@@ -8,17 +8,16 @@ import numpy as np
 
 from stadt.rules.elementwise import is_python_number
 from stadt.rules.kinds import Array, Memory, Products, Shape, composite, constant, linear, sample, with_method
+from stadt.rules.samples import CUBE, MATRIX
 from stadt.runtime.shadows import unbroadcast
 
-_MATRIX, _CUBE = (2, 3), (2, 3, 4)
 
-
-@linear(np.reshape, samples=sample(_MATRIX, rest=((3, -1),)), shape=Shape.GIVEN, memory=Memory.EITHER)
+@linear(np.reshape, samples=sample(MATRIX, rest=((3, -1),)), shape=Shape.GIVEN, memory=Memory.EITHER)
 def reshape(g: Array, a: Array, shape: Any) -> Products:
     return (np.reshape(g, np.shape(a)),)
 
 
-@composite(np.reshape, samples=[sample(_MATRIX, rest=((3, -1),), order=order, copy=True) for order in "FA"])
+@composite(np.reshape, samples=[sample(MATRIX, rest=((3, -1),), order=order, copy=True) for order in "FA"])
 def reshape_in_order(a: Array, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
     """Order "A" is decided here, since a tangent need not have the layout of its value."""
     if (order != "C" and order != "F" and order != "A") or (copy is not None and not copy):
@@ -31,7 +30,7 @@ def reshape_in_order(a: Array, /, shape: Any, order: Any = "C", *, copy: Any = N
     return np.copy(result) if copy else result
 
 
-@composite(np.ndarray.reshape, np.generic.reshape, samples=sample(_MATRIX, rest=(3, 2)))
+@composite(np.ndarray.reshape, np.generic.reshape, samples=sample(MATRIX, rest=(3, 2)))
 def reshape_method(a: Array, *shape: Any, order: Any = "C") -> Any:
     lengths = shape[0] if len(shape) == 1 else shape
     if order == "F" or order == "A":
@@ -47,12 +46,12 @@ def memory_order(a: Array) -> tuple[int, ...]:
 constant(memory_order, np.isfortran, reads_values=False)
 
 
-@linear(*with_method(np.ravel), samples=sample(_MATRIX), memory=Memory.EITHER)
+@linear(*with_method(np.ravel), samples=sample(MATRIX), memory=Memory.EITHER)
 def ravel(g: Array, a: Array) -> Products:
     return (np.reshape(g, np.shape(a)),)
 
 
-@composite(*with_method(np.ravel), samples=[sample(_MATRIX, order=order) for order in "CFAK"])
+@composite(*with_method(np.ravel), samples=[sample(MATRIX, order=order) for order in "CFAK"])
 def ravel_in_order(a: Array, order: str | None) -> Any:
     if order is not None and order != "C" and order != "F" and order != "A" and order != "K":
         return NotImplemented
@@ -62,7 +61,7 @@ def ravel_in_order(a: Array, order: str | None) -> Any:
     return np.ravel(np.transpose(a) if order == "F" or (order == "A" and np.isfortran(a)) else a)
 
 
-@composite(np.ndarray.flatten, np.generic.flatten, samples=sample(_MATRIX))
+@composite(np.ndarray.flatten, np.generic.flatten, samples=sample(MATRIX))
 def flatten(a: Array, order: Any = "C") -> Array:
     return np.ravel(a, order).copy()
 
@@ -74,32 +73,32 @@ def inverse_permutation(axes: Any) -> tuple[int, ...]:
 constant(inverse_permutation)
 
 
-@linear(np.transpose, samples=[sample(_CUBE), sample(_CUBE, rest=((-1, 0, 1),))], shape=Shape.AXES, memory=Memory.VIEW)
+@linear(np.transpose, samples=[sample(CUBE), sample(CUBE, rest=((-1, 0, 1),))], shape=Shape.AXES, memory=Memory.VIEW)
 def transpose(g: Array, a: Array, axes: Any = None) -> Products:
     return (np.transpose(g) if axes is None else np.transpose(g, inverse_permutation(axes)),)
 
 
-@composite(np.ndarray.transpose, np.generic.transpose, samples=sample(_CUBE, rest=(1, 2, 0)))
+@composite(np.ndarray.transpose, np.generic.transpose, samples=sample(CUBE, rest=(1, 2, 0)))
 def transpose_method(a: Array, *axes: Any) -> Array:
     return np.transpose(a, axes[0] if len(axes) == 1 else axes) if axes else np.transpose(a)
 
 
-@linear(np.swapaxes, np.ndarray.swapaxes, samples=sample(_CUBE, rest=(0, -1)), shape=Shape.AXES, memory=Memory.VIEW)
+@linear(np.swapaxes, np.ndarray.swapaxes, samples=sample(CUBE, rest=(0, -1)), shape=Shape.AXES, memory=Memory.VIEW)
 def swapaxes(g: Array, a: Array, axis1: int, axis2: int) -> Products:
     return (np.swapaxes(g, axis1, axis2),)
 
 
-@linear(np.matrix_transpose, samples=sample(_CUBE), shape=Shape.AXES, memory=Memory.VIEW)
+@linear(np.matrix_transpose, samples=sample(CUBE), shape=Shape.AXES, memory=Memory.VIEW)
 def matrix_transpose(g: Array, x: Array) -> Products:
     return (np.matrix_transpose(g),)
 
 
-@linear(np.moveaxis, samples=sample(_CUBE, rest=(0, -1)), shape=Shape.AXES, memory=Memory.VIEW)
+@linear(np.moveaxis, samples=sample(CUBE, rest=(0, -1)), shape=Shape.AXES, memory=Memory.VIEW)
 def moveaxis(g: Array, a: Array, source: Any, destination: Any) -> Products:
     return (np.moveaxis(g, destination, source),)
 
 
-@linear(np.expand_dims, samples=sample(_MATRIX, rest=(1,)), shape=Shape.AXES, memory=Memory.VIEW)
+@linear(np.expand_dims, samples=sample(MATRIX, rest=(1,)), shape=Shape.AXES, memory=Memory.VIEW)
 def expand_dims(g: Array, a: Array, axis: Any) -> Products:
     return (np.reshape(g, np.shape(a)),)
 
@@ -109,17 +108,17 @@ def squeeze(g: Array, a: Array, axis: Any = None) -> Products:
     return (np.reshape(g, np.shape(a)),)
 
 
-@linear(np.flip, samples=[sample(_MATRIX), sample(_MATRIX, axis=1)], shape=Shape.AXES, memory=Memory.VIEW)
+@linear(np.flip, samples=[sample(MATRIX), sample(MATRIX, axis=1)], shape=Shape.AXES, memory=Memory.VIEW)
 def flip(g: Array, m: Array, axis: Any = None) -> Products:
     return (np.flip(g, axis),)
 
 
-@linear(np.broadcast_to, samples=sample((3,), rest=(_MATRIX,)), shape=Shape.GIVEN, memory=Memory.EITHER)
+@linear(np.broadcast_to, samples=sample((3,), rest=(MATRIX,)), shape=Shape.GIVEN, memory=Memory.EITHER)
 def broadcast_to(g: Array, array: Array, shape: Any) -> Products:
     return (unbroadcast(g, np.shape(array)),)
 
 
-@linear(np.roll, samples=[sample(_MATRIX, rest=(4,)), sample(_MATRIX, rest=((1, -1), (0, 1)))], shape=Shape.AXES)
+@linear(np.roll, samples=[sample(MATRIX, rest=(4,)), sample(MATRIX, rest=((1, -1), (0, 1)))], shape=Shape.AXES)
 def roll(g: Array, a: Array, shift: Any, axis: Any = None) -> Products:
     return (np.roll(g, -int(shift) if np.ndim(shift) == 0 else np.negative(np.asarray(shift, np.intp)), axis),)
 
@@ -147,7 +146,7 @@ def atleast_2d(*arys: Array) -> Any:
     return _each_at_least(2, arys)
 
 
-@composite(np.atleast_3d, samples=sample((3,), _MATRIX))
+@composite(np.atleast_3d, samples=sample((3,), MATRIX))
 def atleast_3d(*arys: Array) -> Any:
     return _each_at_least(3, arys)
 
@@ -171,37 +170,37 @@ def gathered_back(g: Array, a: Array, sources: Array) -> Products:
     return (totals[1:].reshape(np.shape(a)),)
 
 
-@linear(np.tile, samples=sample(_MATRIX, rest=((2, 1, 2),)))
+@linear(np.tile, samples=sample(MATRIX, rest=((2, 1, 2),)))
 def tile(g: Array, A: Array, reps: Any) -> Products:
     return gathered_back(g, A, np.tile(numbered(A), reps))
 
 
-@linear(*with_method(np.repeat), samples=[sample(_MATRIX, rest=(2,)), sample(_MATRIX, rest=([2, 0, 3], 1))])
+@linear(*with_method(np.repeat), samples=[sample(MATRIX, rest=(2,)), sample(MATRIX, rest=([2, 0, 3], 1))])
 def repeat(g: Array, a: Array, repeats: Any, axis: int | None = None) -> Products:
     return gathered_back(g, a, np.repeat(numbered(a), repeats, axis))
 
 
-@linear(np.take, np.ndarray.take, samples=sample(_MATRIX, rest=([0, 7, 0],), mode="wrap"))
+@linear(np.take, np.ndarray.take, samples=sample(MATRIX, rest=([0, 7, 0],), mode="wrap"))
 def take(g: Array, a: Array, indices: Any, axis: int | None = None, *, mode: Any = "raise") -> Products:
     return gathered_back(g, a, np.take(numbered(a), indices, axis, mode=mode))
 
 
-@linear(np.take_along_axis, samples=sample(_MATRIX, rest=(np.array([[2, 2], [0, 1]]), 1)))
+@linear(np.take_along_axis, samples=sample(MATRIX, rest=(np.array([[2, 2], [0, 1]]), 1)))
 def take_along_axis(g: Array, arr: Array, indices: Array, axis: int | None = -1) -> Products:
     return gathered_back(g, arr, np.take_along_axis(numbered(arr), indices, axis))
 
 
-@linear(np.diag, samples=[sample(_MATRIX, rest=(1,)), sample((3,), rest=(-1,))], memory=Memory.EITHER)
+@linear(np.diag, samples=[sample(MATRIX, rest=(1,)), sample((3,), rest=(-1,))], memory=Memory.EITHER)
 def diag(g: Array, v: Array, k: int = 0) -> Products:
     return gathered_back(g, v, np.diag(numbered(v), k))
 
 
-@linear(np.diagonal, np.ndarray.diagonal, samples=sample(_CUBE, rest=(1, 1, 2)), memory=Memory.EITHER)
+@linear(np.diagonal, np.ndarray.diagonal, samples=sample(CUBE, rest=(1, 1, 2)), memory=Memory.EITHER)
 def diagonal(g: Array, a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Products:
     return gathered_back(g, a, np.diagonal(numbered(a), offset, axis1, axis2))
 
 
-@linear(np.triu, samples=sample(_MATRIX, rest=(1,)))
+@linear(np.triu, samples=sample(MATRIX, rest=(1,)))
 def triu(g: Array, m: Array, k: int = 0) -> Products:
     return (unbroadcast(np.triu(g, k), np.shape(m)),)
 
@@ -219,7 +218,7 @@ def blank_join(axis: int, *arrays: Array) -> Array:
 constant(blank_join, reads_values=False)
 
 
-@composite(np.concatenate, samples=[sample([_MATRIX, (2, 1)], axis=-1), sample([_MATRIX, (3,)], axis=None)])
+@composite(np.concatenate, samples=[sample([MATRIX, (2, 1)], axis=-1), sample([MATRIX, (3,)], axis=None)])
 def concatenate(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = [np.ravel(part) if axis is None else np.asarray(part) for part in arrays]
     joined_axis = 0 if axis is None else axis
@@ -240,7 +239,7 @@ def concatenate(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None, cast
     return joined
 
 
-@composite(np.stack, samples=[sample([(3,), (3,)]), sample([_MATRIX, _MATRIX], axis=-1)])
+@composite(np.stack, samples=[sample([(3,), (3,)]), sample([MATRIX, MATRIX], axis=-1)])
 def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Array:
     if len(arrays) == 0:
         raise ValueError("need at least one array to stack")
@@ -249,30 +248,30 @@ def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Array:
     return np.concatenate([np.expand_dims(part, axis) for part in arrays], axis, dtype=dtype)
 
 
-@composite(np.vstack, samples=sample([(3,), _MATRIX]))
+@composite(np.vstack, samples=sample([(3,), MATRIX]))
 def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     return np.concatenate([np.atleast_2d(part) for part in tup], dtype=dtype, casting=casting)
 
 
-@composite(np.hstack, samples=[sample([0.3, (3,)]), sample([_MATRIX, (2, 1)])])
+@composite(np.hstack, samples=[sample([0.3, (3,)]), sample([MATRIX, (2, 1)])])
 def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = [np.atleast_1d(part) for part in tup]
     return np.concatenate(parts, 1 if len(parts) > 0 and parts[0].ndim != 1 else 0, dtype=dtype, casting=casting)
 
 
-@composite(np.column_stack, samples=sample([(2,), _MATRIX]))
+@composite(np.column_stack, samples=sample([(2,), MATRIX]))
 def column_stack(tup: Any) -> Array:
     return np.concatenate([np.atleast_1d(part)[:, None] if np.ndim(part) < 2 else part for part in tup], 1)
 
 
-@composite(np.append, samples=[sample(_MATRIX, 0.3), sample(_MATRIX, (1, 3), axis=0)])
+@composite(np.append, samples=[sample(MATRIX, 0.3), sample(MATRIX, (1, 3), axis=0)])
 def append(arr: Array, values: Array, axis: int | None = None) -> Array:
     return np.concatenate(
         (np.ravel(arr), np.ravel(values)) if axis is None else (arr, values), 0 if axis is None else axis
     )
 
 
-@composite(np.array_split, samples=[sample((7,), rest=(3,)), sample(_MATRIX, rest=([1, 5], 1))])
+@composite(np.array_split, samples=[sample((7,), rest=(3,)), sample(MATRIX, rest=([1, 5], 1))])
 def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     ary = np.asanyarray(ary)
     if np.ndim(indices_or_sections) == 0:
@@ -301,7 +300,7 @@ def _as_border(values: Array, a: Array, axis: int) -> Array:
     return np.full((*a.shape[:position], 1, *a.shape[position + 1 :]), values)
 
 
-@composite(np.diff, samples=[sample(_MATRIX, axis=0), sample((5,), rest=(2,)), sample(_MATRIX, prepend=0.5)])
+@composite(np.diff, samples=[sample(MATRIX, axis=0), sample((5,), rest=(2,)), sample(MATRIX, prepend=0.5)])
 def diff(a: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: Array = None) -> Any:
     result = np.asanyarray(a)
     if result.ndim == 0 or result.dtype == bool:

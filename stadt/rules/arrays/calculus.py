@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.elementwise import has_integer_type, plainly, with_value
+from stadt.rules.elementwise import as_floats, has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, Products, composite, constant, linear, sample
+from stadt.rules.products import conjugated
 from stadt.rules.shapes import along
 
 _PAIRS = [
@@ -16,10 +17,6 @@ _PAIRS = [
     sample((5,), (4,), mode="same"),
     sample((3,), (5,), mode="full"),
 ]
-
-
-def _conjugated(a: Array) -> Array:
-    return np.conjugate(a) if np.iscomplexobj(a) else a
 
 
 def _convolved_back(g: Array, a: Array, v: Array, rounds_up: Any) -> Products:
@@ -39,8 +36,8 @@ def convolve(g: Array, a: Array, v: Array, mode: str = "full") -> Products:
 
 @linear(np.correlate, samples=_PAIRS, operands=2, mixes=True)
 def correlate(g: Array, a: Array, v: Array, mode: str = "valid") -> Products:
-    in_a, in_v = _convolved_back(g, a, _conjugated(v[::-1]), v.size > a.size)
-    return in_a, _conjugated(in_v[::-1])
+    in_a, in_v = _convolved_back(g, a, conjugated(v[::-1]), v.size > a.size)
+    return in_a, conjugated(in_v[::-1])
 
 
 def _intervals(x: Array, xp: Array) -> Array:
@@ -118,10 +115,6 @@ def _uneven_slopes(out: Array, f: Array, x: Array, edge_order: int) -> None:
         out[..., -1] = chords[..., -1] + bends[..., -1] * steps[-1]
 
 
-def _floating(a: Array) -> Array:
-    return np.asarray(a, float) if has_integer_type(a) else np.asanyarray(a)
-
-
 def _slopes(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
     result = np.empty_like(f)
     out, rows = np.moveaxis(result, axis, -1), np.moveaxis(f, axis, -1)
@@ -130,7 +123,7 @@ def _slopes(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
     if np.ndim(spacing) == 0:
         _even_slopes(out, rows, spacing, edge_order)
     else:
-        _uneven_slopes(out, rows, _floating(spacing), edge_order)
+        _uneven_slopes(out, rows, as_floats(spacing), edge_order)
     return result
 
 
@@ -143,7 +136,7 @@ def _slopes(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
     ],
 )
 def gradient(f: Array, *varargs: Array, axis: Any = None, edge_order: int = 1) -> Any:
-    values = _floating(f)
+    values = as_floats(f)
     axes = tuple(range(values.ndim)) if axis is None else (axis,) if np.ndim(axis) == 0 else axis
     if np.asarray(f).dtype == bool:
         return NotImplemented

@@ -9,27 +9,25 @@ import numpy as np
 from stadt.rules.elementwise import plainly
 from stadt.rules.indexing import places_in
 from stadt.rules.kinds import Array, composite, constant, sample
+from stadt.rules.samples import MASK, MATRIX
 from stadt.rules.shapes import along
 
-_MATRIX = (2, 3)
-_MASK = np.array([[True, False, True], [False, True, True]])
 
-
-@composite(np.delete, samples=[sample(_MATRIX, rest=([0, 2], 1)), sample(_MATRIX, rest=(slice(1, 4),))])
+@composite(np.delete, samples=[sample(MATRIX, rest=([0, 2], 1)), sample(MATRIX, rest=(slice(1, 4),))])
 def delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
     values = np.ravel(arr) if axis is None else np.asarray(arr)
     last = 0 if axis is None else axis
     return values[along(last, values.ndim, plainly(np.delete, np.arange(values.shape[last]), obj))]
 
 
-@composite(np.insert, samples=[sample(_MATRIX, 1, (2,), 1), sample((4,), [1, 1, 4], (3,))])
+@composite(np.insert, samples=[sample(MATRIX, 1, (2,), 1), sample((4,), [1, 1, 4], (3,))])
 def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Array:
     old = np.asarray(arr)
     new = np.asarray(values, old.dtype)
     return np.concatenate((old, new), None)[plainly(np.insert, places_in(old), obj, places_in(new) + old.size, axis)]
 
 
-@composite(np.compress, samples=sample(_MATRIX, before=([True, False, True],), axis=1))
+@composite(np.compress, samples=sample(MATRIX, before=([True, False, True],), axis=1))
 def compress(condition: Array, a: Array, axis: int | None = None) -> Array:
     if np.ndim(condition) != 1:
         raise ValueError("condition must be a 1-d array")
@@ -37,12 +35,12 @@ def compress(condition: Array, a: Array, axis: int | None = None) -> Array:
     return values[along(0 if axis is None else axis, values.ndim, np.flatnonzero(condition))]
 
 
-@composite(np.ndarray.compress, samples=sample(_MATRIX, rest=([False, True],)))
+@composite(np.ndarray.compress, samples=sample(MATRIX, rest=([False, True],)))
 def compress_method(a: Array, condition: Array, axis: int | None = None) -> Array:
     return np.compress(condition, a, axis)
 
 
-@composite(np.extract, samples=sample(_MATRIX, before=(_MASK,)))
+@composite(np.extract, samples=sample(MATRIX, before=(MASK,)))
 def extract(condition: Array, arr: Array) -> Array:
     return np.ravel(arr)[np.flatnonzero(condition)]
 
@@ -62,13 +60,13 @@ def _put_places(indices: Any, size: int, mode: Any) -> Array:
 constant(_put_places)
 
 
-@composite(np.put, samples=sample(_MATRIX, [0, 4, -1, 4], (3,)))
+@composite(np.put, samples=sample(MATRIX, [0, 4, -1, 4], (3,)))
 def put(a: Array, ind: Any, v: Array, mode: str = "raise") -> None:
     places = _put_places(ind, a.size, mode)
     _store(a, places, v, np.arange(places.size))
 
 
-@composite(np.ndarray.put, samples=sample(_MATRIX, 7, 0.3, mode="clip"))
+@composite(np.ndarray.put, samples=sample(MATRIX, 7, 0.3, mode="clip"))
 def put_method(a: Array, indices: Any, values: Array, mode: str = "raise") -> None:
     put(a, indices, values, mode)
 
@@ -83,7 +81,7 @@ def _fits_safely(values: Array, a: Array) -> bool:
     return not isinstance(values, np.ndarray) or np.can_cast(values.dtype, a.dtype)
 
 
-@composite(np.putmask, samples=sample(_MATRIX, _MASK, (4,)))
+@composite(np.putmask, samples=sample(MATRIX, MASK, (4,)))
 def putmask(a: Array, /, mask: Array, values: Array) -> Any:
     if not _fits_safely(values, a):
         return NotImplemented
@@ -92,7 +90,7 @@ def putmask(a: Array, /, mask: Array, values: Array) -> Any:
     return None
 
 
-@composite(np.place, samples=sample(_MATRIX, _MASK, (3,)))
+@composite(np.place, samples=sample(MATRIX, MASK, (3,)))
 def place(arr: Array, mask: Array, vals: Array) -> Any:
     if not _fits_safely(vals, arr):
         return NotImplemented
@@ -103,7 +101,7 @@ def place(arr: Array, mask: Array, vals: Array) -> Any:
     return None
 
 
-@composite(np.put_along_axis, samples=sample(_MATRIX, np.array([[2, 2], [0, 1]]), (2,), 1))
+@composite(np.put_along_axis, samples=sample(MATRIX, np.array([[2, 2], [0, 1]]), (2,), 1))
 def put_along_axis(arr: Array, indices: Array, values: Array, axis: int | None) -> Any:
     if axis is None:
         return NotImplemented

@@ -9,9 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from stadt.rules.elementwise import plainly
 from stadt.rules.kinds import Array, Memory, Products, composite, constant, linear, sample
+from stadt.rules.samples import CUBE, MATRIX
 from stadt.rules.shapes import gathered_back, numbered
-
-_MATRIX, _CUBE = (2, 3), (2, 3, 4)
 
 
 def _with_rank(least: int, a: Array, complaint: str) -> Array:
@@ -20,22 +19,22 @@ def _with_rank(least: int, a: Array, complaint: str) -> Array:
     return np.asanyarray(a)
 
 
-@composite(np.flipud, samples=sample(_MATRIX))
+@composite(np.flipud, samples=sample(MATRIX))
 def flipud(m: Array) -> Array:
     return _with_rank(1, m, "Input must be >= 1-d.")[::-1]
 
 
-@composite(np.fliplr, samples=sample(_MATRIX))
+@composite(np.fliplr, samples=sample(MATRIX))
 def fliplr(m: Array) -> Array:
     return _with_rank(2, m, "Input must be >= 2-d.")[:, ::-1]
 
 
-@linear(np.rot90, samples=[sample(_MATRIX), sample(_CUBE, rest=(3, (2, 0)))], memory=Memory.VIEW)
+@linear(np.rot90, samples=[sample(MATRIX), sample(CUBE, rest=(3, (2, 0)))], memory=Memory.VIEW)
 def rot90(g: Array, m: Array, k: int = 1, axes: Any = (0, 1)) -> Products:
     return (np.rot90(g, -k, axes),)
 
 
-@composite(np.rollaxis, samples=sample(_CUBE, rest=(0, 2)))
+@composite(np.rollaxis, samples=sample(CUBE, rest=(0, 2)))
 def rollaxis(a: Array, axis: int, start: int = 0) -> Array:
     place = start + a.ndim if start < 0 else start
     if place < 0 or place > a.ndim:
@@ -43,7 +42,7 @@ def rollaxis(a: Array, axis: int, start: int = 0) -> Array:
     return np.moveaxis(a, axis, place - 1 if axis % a.ndim < place else place)
 
 
-@composite(np.dstack, samples=sample([_MATRIX, (2, 3, 2)]))
+@composite(np.dstack, samples=sample([MATRIX, (2, 3, 2)]))
 def dstack(tup: Any) -> Array:
     return np.concatenate([np.atleast_3d(part) for part in tup], 2)
 
@@ -94,7 +93,7 @@ def vsplit(ary: Array, indices_or_sections: Any) -> Any:
     return np.split(_with_rank(2, ary, "vsplit only works on arrays of 2 or more dimensions"), indices_or_sections)
 
 
-@composite(np.dsplit, samples=sample(_CUBE, rest=(2,)))
+@composite(np.dsplit, samples=sample(CUBE, rest=(2,)))
 def dsplit(ary: Array, indices_or_sections: Any) -> Any:
     a = _with_rank(3, ary, "dsplit only works on arrays of 3 or more dimensions")
     return np.split(a, indices_or_sections, 2)
@@ -106,7 +105,7 @@ def unstack(x: Array, /, *, axis: int = 0) -> Any:
 
 
 if hasattr(np, "unstack"):  # new in NumPy 2.1
-    composite(np.unstack, samples=sample(_MATRIX, axis=1))(unstack)
+    composite(np.unstack, samples=sample(MATRIX, axis=1))(unstack)
 
 
 def common_shape(*arrays: Array) -> tuple[int, ...]:
@@ -131,7 +130,7 @@ def windows(g: Array, x: Array, window_shape: Any, axis: Any = None) -> Products
     return gathered_back(g, x, sliding_window_view(numbered(x), window_shape, axis))
 
 
-@linear(np.resize, samples=sample(_MATRIX, rest=((4, 2),)))
+@linear(np.resize, samples=sample(MATRIX, rest=((4, 2),)))
 def resize(g: Array, a: Array, new_shape: Any) -> Products:
     return gathered_back(g, a, np.resize(numbered(a), new_shape))
 
@@ -155,7 +154,7 @@ def to_device(a: Array, device: str, /) -> Any:
     return a if device == "cpu" else NotImplemented
 
 
-@composite(np.ndarray.view, samples=sample(_MATRIX))
+@composite(np.ndarray.view, samples=sample(MATRIX))
 def view(a: Array, dtype: Any = None) -> Any:
     """Reading the bytes as another dtype is refused."""
     if type(a) is not np.ndarray or not (dtype is None or dtype is np.ndarray or a.dtype == dtype):

@@ -10,13 +10,12 @@ from stadt.rules.conversions import keeps_numbers
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, composite, sample, with_method
 from stadt.rules.reductions import as_rows, count_where, only_where
+from stadt.rules.samples import MASK, MATRIX
 
-_MATRIX = (2, 3)
-_MASK = np.array([[True, False, True], [False, True, True]])
-_MASKED = sample(_MATRIX, axis=1, where=_MASK, initial=0.5)
+_MASKED = sample(MATRIX, axis=1, where=MASK, initial=0.5)
 
 
-@composite(*with_method(np.sum), samples=[_MASKED, sample(_MATRIX, rest=(0, None, None, True))])
+@composite(*with_method(np.sum), samples=[_MASKED, sample(MATRIX, rest=(0, None, None, True))])
 def total(
     a: Array, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False,
     initial: Array = None, where: Array = True,
@@ -39,7 +38,7 @@ def product(
     return result if initial is None else result * np.asarray(initial, result.dtype)
 
 
-@composite(*with_method(np.mean), samples=sample(_MATRIX, axis=0, where=_MASK))
+@composite(*with_method(np.mean), samples=sample(MATRIX, axis=0, where=MASK))
 def mean(
     a: Array, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False, *, where: Array = True
 ) -> Any:
@@ -84,7 +83,7 @@ def least(
     return extreme_like(plainly(np.min, a, axis, None, keepdims, initial, where), np.min, a, axis, initial, where)
 
 
-@composite(*with_method(np.cumsum), samples=sample(_MATRIX, axis=1, dtype=complex))
+@composite(*with_method(np.cumsum), samples=sample(MATRIX, axis=1, dtype=complex))
 def cumsum(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
     sums = np.cumsum(np.asarray(a, dtype), axis)
     return sums if dtype is None else np.asarray(sums, dtype)
@@ -110,5 +109,5 @@ def cumulative_prod(x: Array, /, *, axis: int | None = None, dtype: Any = None, 
 
 
 if hasattr(np, "cumulative_sum"):  # new in NumPy 2.1
-    composite(np.cumulative_sum, samples=sample(_MATRIX, axis=1, include_initial=True))(cumulative_sum)
+    composite(np.cumulative_sum, samples=sample(MATRIX, axis=1, include_initial=True))(cumulative_sum)
     composite(np.cumulative_prod, samples=sample((3,), include_initial=True))(cumulative_prod)

@@ -10,7 +10,7 @@ from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, composite, constant, sample
 from stadt.rules.reductions import as_rows
 
-_MATRIX = (2, 5)
+_ROWS = (2, 5)
 # For each continuous method of `np.quantile`, the slope of the rank in `q`, less the number of elements.
 _RANK_SLOPES = {
     "linear": -1.0, "interpolated_inverted_cdf": 0.0, "hazen": 0.0, "weibull": 1.0,
@@ -46,7 +46,7 @@ def _quantile_like(value: Array, a: Array, q: Array, axis: Any, method: str) -> 
     return with_value(np.reshape(between.T, np.shape(value)), value)
 
 
-@composite(np.median, samples=[sample(_MATRIX), sample(_MATRIX, axis=1, keepdims=True)])
+@composite(np.median, samples=[sample(_ROWS), sample(_ROWS, axis=1, keepdims=True)])
 def median(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     value = plainly(np.median, a, axis, keepdims=keepdims)
     if has_integer_type(a):
@@ -57,35 +57,35 @@ def median(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return with_value(np.reshape(middle, np.shape(value)), value)
 
 
-@composite(np.nanmedian, samples=sample(_MATRIX, axis=0))
+@composite(np.nanmedian, samples=sample(_ROWS, axis=0))
 def nanmedian(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return _quantile_like(plainly(np.nanmedian, a, axis, keepdims=keepdims), a, 0.5, axis, "linear")
 
 
-@composite(np.quantile, samples=[sample(_MATRIX, (3,), axis=1), sample(_MATRIX, 0.33, method="weibull")])
+@composite(np.quantile, samples=[sample(_ROWS, (3,), axis=1), sample(_ROWS, 0.33, method="weibull")])
 def quantile(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
     return _quantile_like(plainly(np.quantile, a, q, axis, method=method, keepdims=keepdims), a, q, axis, method)
 
 
-@composite(np.nanquantile, samples=sample(_MATRIX, 0.3, method="lower"))
+@composite(np.nanquantile, samples=sample(_ROWS, 0.3, method="lower"))
 def nanquantile(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
     value = plainly(np.nanquantile, a, q, axis, method=method, keepdims=keepdims)
     return _quantile_like(value, a, q, axis, method)
 
 
-@composite(np.percentile, samples=sample(_MATRIX, [30.0, 80.0], axis=0))
+@composite(np.percentile, samples=sample(_ROWS, [30.0, 80.0], axis=0))
 def percentile(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
     value = plainly(np.percentile, a, q, axis, method=method, keepdims=keepdims)
     return _quantile_like(value, a, np.divide(q, 100), axis, method)
 
 
-@composite(np.nanpercentile, samples=sample(_MATRIX, 30.0))
+@composite(np.nanpercentile, samples=sample(_ROWS, 30.0))
 def nanpercentile(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
     value = plainly(np.nanpercentile, a, q, axis, method=method, keepdims=keepdims)
     return _quantile_like(value, a, np.divide(q, 100), axis, method)
 
 
-@composite(np.partition, samples=sample(_MATRIX, rest=(2,)))
+@composite(np.partition, samples=sample(_ROWS, rest=(2,)))
 def partition(a: Array, kth: Any, axis: int | None = -1) -> Array:
     """`argpartition` may arrange each side differently, so elements are matched to NumPy's result by rank."""
     value = plainly(np.partition, a, kth, axis)
@@ -114,7 +114,7 @@ def _found_in(pool: Array, value: Array) -> Array:
     return with_value(ordered[np.searchsorted(ordered, value)], value)
 
 
-@composite(np.unique, samples=[sample(_MATRIX), sample((3, 2), return_counts=True, axis=0)])
+@composite(np.unique, samples=[sample(_ROWS), sample((3, 2), return_counts=True, axis=0)])
 def unique(
     ar: Array, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False,
     axis: int | None = None, *, equal_nan: bool = True,
@@ -127,7 +127,7 @@ def unique(
     return (values, *others) if len(others) > 0 else values
 
 
-@composite(np.unique_values, samples=sample(_MATRIX))
+@composite(np.unique_values, samples=sample(_ROWS))
 def unique_values(x: Array, /) -> Array:
     return _found_in(x, plainly(np.unique_values, x))
 

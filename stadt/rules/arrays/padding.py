@@ -8,9 +8,10 @@ import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, composite, constant, sample
+from stadt.rules.samples import MATRIX
 from stadt.rules.shapes import along
 
-_MATRIX, _WIDE = (2, 3), ((1, 4), (7, 0))
+_WIDE = ((1, 4), (7, 0))
 
 
 def _widths(pad_width: Any, ndim: int) -> tuple[tuple[int, int], ...]:
@@ -89,13 +90,13 @@ def _computed(a: Array, widths: Any, mode: str, options: dict[str, Any]) -> Arra
 @composite(
     np.pad,
     samples=[
-        sample(_MATRIX, rest=(1,)),
-        sample(_MATRIX, rest=(_WIDE,), constant_values=(0.5, 2.0)),
-        sample(_MATRIX, rest=(_WIDE, "wrap")),
-        sample(_MATRIX, rest=(_WIDE, "reflect"), reflect_type="odd"),
-        sample(_MATRIX, rest=(_WIDE, "symmetric"), reflect_type="odd"),
-        sample(_MATRIX, rest=(_WIDE, "linear_ramp"), end_values=0.5),
-        sample(_MATRIX, rest=((1, 2), "mean"), stat_length=2),
+        sample(MATRIX, rest=(1,)),
+        sample(MATRIX, rest=(_WIDE,), constant_values=(0.5, 2.0)),
+        sample(MATRIX, rest=(_WIDE, "wrap")),
+        sample(MATRIX, rest=(_WIDE, "reflect"), reflect_type="odd"),
+        sample(MATRIX, rest=(_WIDE, "symmetric"), reflect_type="odd"),
+        sample(MATRIX, rest=(_WIDE, "linear_ramp"), end_values=0.5),
+        sample(MATRIX, rest=((1, 2), "mean"), stat_length=2),
     ],
 )
 def pad(array: Array, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:

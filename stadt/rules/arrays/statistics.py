@@ -8,11 +8,10 @@ import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, plainly, plainly_untyped, with_value
 from stadt.rules.kinds import Array, Products, composite, constant, linear, sample
+from stadt.rules.samples import MATRIX
 
-_MATRIX = (2, 3)
 
-
-@composite(np.ptp, samples=sample(_MATRIX, axis=1))
+@composite(np.ptp, samples=sample(MATRIX, axis=1))
 def ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return np.subtract(np.max(a, axis, keepdims=keepdims), np.min(a, axis, keepdims=keepdims))
 
@@ -42,8 +41,7 @@ def _weights_for(a: Array, weights: Array, axis: Any) -> Array:
 
 
 @composite(
-    np.average,
-    samples=[sample(_MATRIX, axis=0, returned=True), sample(_MATRIX, 1, (3,)), sample(_MATRIX, None, _MATRIX)],
+    np.average, samples=[sample(MATRIX, axis=0, returned=True), sample(MATRIX, 1, (3,)), sample(MATRIX, None, MATRIX)]
 )
 def average(
     a: Array, axis: Any = None, weights: Array = None, returned: bool = False, *, keepdims: bool = False

@@ -11,8 +11,7 @@ from stadt.rules.arrays.options import extreme_like
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import COMPOSITES, PRIMITIVES, Array, Elementwise, composite, constant, sample, static
 from stadt.rules.reductions import as_rows, scanned
-
-_MATRIX = (2, 3)
+from stadt.rules.samples import MATRIX
 
 
 def _by_method(ufunc: Any, name: str, /, *args: Any, **keywords: Any) -> Array:
@@ -52,7 +51,7 @@ def _folded(ufunc: Any, rows: Array, initial: Array) -> Array:
 
 @composite(
     np.ufunc.reduce,
-    samples=[sample(_MATRIX, before=(ufunc,)) for ufunc in (np.add, np.multiply, np.fmin, np.logaddexp, np.divide)],
+    samples=[sample(MATRIX, before=(ufunc,)) for ufunc in (np.add, np.multiply, np.fmin, np.logaddexp, np.divide)],
 )
 def reduce(
     ufunc: Any, /, array: Array, axis: Any = 0, dtype: Any = None, *, keepdims: bool = False,
@@ -99,7 +98,7 @@ def accumulate(ufunc: Any, /, array: Array, axis: int = 0, dtype: Any = None) ->
     return result
 
 
-@composite(np.ufunc.outer, samples=sample(_MATRIX, (2,), before=(np.subtract,)))
+@composite(np.ufunc.outer, samples=sample(MATRIX, (2,), before=(np.subtract,)))
 def outer(ufunc: Any, a: Array, b: Array, /) -> Array:
     left, right = np.asanyarray(a), np.asanyarray(b)
     return ufunc(left[(...,) + (None,) * right.ndim], right)

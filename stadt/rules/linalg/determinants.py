@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.elementwise import has_integer_type
+from stadt.rules.elementwise import has_integer_type, plainly
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, general, sample
-from stadt.rules.linalg.matrices import BATCH, COMPLEX, adjoint, identity_like, plain
+from stadt.rules.linalg.matrices import adjoint, identity_like
 from stadt.rules.linalg.ties import quotient
 from stadt.rules.products import conjugated
+from stadt.rules.samples import BATCH, COMPLEX
 from stadt.runtime.language import refuse
 
 SlogdetResult = type(np.linalg.slogdet(np.eye(1)))
@@ -132,7 +133,7 @@ def sign_and_log_determinant(a: Array) -> Any:
     matrix = np.asarray(a)
     if has_integer_type(matrix):
         return NotImplemented
-    sign, logarithm = plain(np.linalg.slogdet, matrix)
+    sign, logarithm = plainly(np.linalg.slogdet, matrix)
     linked = log_determinant(matrix, sign, logarithm)
     if np.iscomplexobj(matrix):
         return SlogdetResult(sign * np.exp(1j * np.imag(linked)), np.real(linked))

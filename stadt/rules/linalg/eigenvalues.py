@@ -10,26 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.elementwise import has_integer_type, with_value
+from stadt.rules.elementwise import has_integer_type, plainly, plainly_untyped, with_value
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, general, sample
-from stadt.rules.linalg.matrices import (
-    BATCH,
-    COMPLEX,
-    SQUARE,
-    adjoint,
-    hermitian_from,
-    onto_triangle,
-    plain,
-    untyped,
-    untyped_parts,
-)
+from stadt.rules.linalg.matrices import adjoint, hermitian_from, onto_triangle, untyped_parts
 from stadt.rules.linalg.ties import anchored, checked, gaps, quotient, settled
 from stadt.rules.products import conjugated
+from stadt.rules.samples import BATCH, COMPLEX, SPIRAL, SQUARE
 from stadt.runtime.language import refuse
 
 EighResult = type(np.linalg.eigh(np.eye(1)))
 EigResult = type(np.linalg.eig(np.eye(1)))
-SPIRAL = np.array([[0.5, -2.0, 0.3], [1.1, 0.2, 0.4], [0.6, -0.1, 3.0]])  # a sample with a complex pair
 
 
 def hermitian_values(a: Array, w: Array, v: Array, lower: bool) -> Array:
@@ -84,7 +74,7 @@ def eigh(a: Array, UPLO: Any = "L") -> Any:
     matrix = np.asarray(a)
     if has_integer_type(matrix):
         return NotImplemented
-    w, v = plain(np.linalg.eigh, matrix, UPLO)
+    w, v = plainly(np.linalg.eigh, matrix, UPLO)
     values, vectors = linked_hermitian(matrix, w, v, _is_lower(UPLO))
     return EighResult(values, vectors)
 
@@ -190,5 +180,5 @@ def eigvals(a: Array) -> Any:
     matrix = np.asarray(a)
     if has_integer_type(matrix):
         return NotImplemented
-    w = untyped(np.linalg.eigvals, matrix)
+    w = plainly_untyped(np.linalg.eigvals, matrix)
     return general_values(matrix, w, vectors_for(matrix, w))

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.elementwise import has_integer_type, with_value
+from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, linear, sample
-from stadt.rules.linalg.matrices import COMPLEX, plain, resized
+from stadt.rules.linalg.matrices import resized
 from stadt.rules.products import conjugated
+from stadt.rules.samples import COMPLEX
 from stadt.runtime.language import refuse
 
 LAST_TWO = (-2, -1)
@@ -158,8 +159,8 @@ def ifftshift(g: Array, x: Array, axes: Any = None) -> Products:
 
 
 def _frequencies(function: Any, n: int, d: Any) -> Array:
-    values = plain(function, n, d)
-    return values if has_integer_type(d) else with_value(plain(function, n) / d, values)
+    values = plainly(function, n, d)
+    return values if has_integer_type(d) else with_value(plainly(function, n) / d, values)
 
 
 @composite(np.fft.fftfreq, samples=sample(0.3, before=(5,)))

@@ -1,6 +1,6 @@
 """What the rules for matrices share.
 
-A function with several results is run once through `plain`, which gives the library's own values,
+A function with several results is run once through `plainly`, which gives the library's own values,
 signs and errors. A private primitive then returns each result, and supplies its derivative.
 """
 
@@ -14,29 +14,13 @@ import numpy as np
 from stadt.rules.kinds import Array, Memory, Products, Shape, constant, linear, sample
 from stadt.rules.products import conjugated
 
-# Samples with distinct eigenvalues, no symmetry, and a positive definite matrix in either triangle.
-SQUARE = np.array([[2.0, 0.3, -0.5], [0.7, 3.5, 0.2], [-0.1, 0.9, 5.0]])
-COMPLEX = SQUARE + 1j * np.array([[0.2, -0.4, 0.1], [0.6, 0.3, 0.8], [-0.3, 0.5, -0.2]])
-BATCH = np.stack([SQUARE, 0.7 * SQUARE.T + 0.2])
-
-
-def plain(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-    """The call's result, with no derivative."""
-    return function(*args, **keywords)
-
-
-def untyped(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-    """`plain`, for a result whose rank or dtype depends on lengths or values."""
-    return function(*args, **keywords)
-
 
 def untyped_parts(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> dict[int, Any]:
-    """`untyped`, for several results, by position."""
+    """`plainly_untyped`, for several results, by position."""
     return dict(enumerate(function(*args, **keywords)))
 
 
-constant(plain, untyped_parts)
-constant(untyped, shape=Shape.UNKNOWN)
+constant(untyped_parts)
 
 
 def adjoint(a: Array) -> Array:

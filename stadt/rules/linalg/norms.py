@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.elementwise import has_integer_type, with_value
+from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, composite, sample
-from stadt.rules.linalg.matrices import COMPLEX, SQUARE, identity_like, plain
+from stadt.rules.linalg.matrices import identity_like
 from stadt.rules.reductions import root_with_flat_zero, squared_size
+from stadt.rules.samples import COMPLEX, SQUARE
 
 
 def _largest(sizes: Array, axis: Any) -> Array:
@@ -76,7 +77,7 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
         return NotImplemented
     if len(axes) == 1 and has_integer_type(ord) and ord == 2:
         return np.linalg.norm(array, axis=axis, keepdims=keepdims)
-    value = plain(np.linalg.norm, array, ord, axis, keepdims)
+    value = plainly(np.linalg.norm, array, ord, axis, keepdims)
     floats = array.astype(float) if has_integer_type(array) else array
     if len(axes) == 1:
         return _linked(_vector_norm(floats, ord, axes[0]), value)
@@ -88,7 +89,7 @@ def vector_norm(x: Array, /, *, axis: Any = None, keepdims: bool = False, ord: A
     array = np.asarray(x)
     if has_integer_type(array) or isinstance(ord, str):
         return NotImplemented
-    value = plain(np.linalg.vector_norm, array, axis=axis, keepdims=keepdims, ord=ord)
+    value = plainly(np.linalg.vector_norm, array, axis=axis, keepdims=keepdims, ord=ord)
     return _linked(_vector_norm(array, 2 if ord is None else ord, axis), value)
 
 
@@ -102,7 +103,7 @@ def condition_number(x: Array, p: Any = None) -> Any:
     matrix = np.asarray(x)
     if has_integer_type(matrix):
         return NotImplemented
-    value = plain(np.linalg.cond, matrix, p)
+    value = plainly(np.linalg.cond, matrix, p)
     if p is None or (not isinstance(p, str) and (p == 2 or p == -2)):
         s = np.linalg.svdvals(matrix)
         return with_value(s[..., 0] / s[..., -1] if p is None or p == 2 else s[..., -1] / s[..., 0], value)

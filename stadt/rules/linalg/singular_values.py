@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.elementwise import has_integer_type, with_value
+from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, Products, composite, constant, general, linear, sample
-from stadt.rules.linalg.matrices import COMPLEX, SQUARE, adjoint, hermitian_from, plain
+from stadt.rules.linalg.matrices import adjoint, hermitian_from
 from stadt.rules.linalg.ties import checked, completed, gaps, nonzero_or_nan, phases, quotient, settled
 from stadt.rules.products import conjugated
 from stadt.rules.reductions import squared_size
+from stadt.rules.samples import COMPLEX, SQUARE
 
 SVDResult = type(np.linalg.svd(np.eye(1)))
 
@@ -101,7 +102,7 @@ def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian
     matrix = hermitian_from(given, True) if hermitian else given
     if not compute_uv:
         return np.linalg.svdvals(matrix)
-    u, s, vh = plain(np.linalg.svd, given, full_matrices, True, hermitian)
+    u, s, vh = plainly(np.linalg.svd, given, full_matrices, True, hermitian)
     left, values, right = linked_svd(matrix, u, s, vh, full_matrices)
     return SVDResult(left, values, right)
 
@@ -182,9 +183,9 @@ def pinv(a: Array, rcond: Array = None, hermitian: bool = False, *, rtol: Array 
     if has_integer_type(given) or given.ndim < 2:
         return NotImplemented
     if rtol is ...:
-        p = plain(np.linalg.pinv, given, rcond, hermitian)
+        p = plainly(np.linalg.pinv, given, rcond, hermitian)
     else:
-        p = plain(np.linalg.pinv, given, rcond, hermitian, rtol=rtol)
+        p = plainly(np.linalg.pinv, given, rcond, hermitian, rtol=rtol)
     matrix = hermitian_from(given, True) if hermitian else given
     return linked_pseudoinverse(matrix, p, rcond is not None or rtol is not ...)
 
@@ -202,5 +203,5 @@ def linked_least_squares(a: Array, b: Array, found: Any, has_cutoff: bool) -> tu
 @composite(np.linalg.lstsq, samples=[sample((4, 2), (4,)), sample(COMPLEX[:2], (2, 2))])
 def lstsq(a: Array, b: Array, rcond: Any = None) -> Any:
     matrix, right_side = np.asarray(a), np.asarray(b)
-    found = plain(np.linalg.lstsq, matrix, right_side, rcond)
+    found = plainly(np.linalg.lstsq, matrix, right_side, rcond)
     return linked_least_squares(matrix, right_side, found, rcond is not None)

@@ -8,7 +8,8 @@ import numpy as np
 
 from stadt.rules.elementwise import has_integer_type
 from stadt.rules.kinds import Array, Products, Shape, composite, general, sample
-from stadt.rules.linalg.matrices import BATCH, COMPLEX, SQUARE, adjoint, identity_like
+from stadt.rules.linalg.matrices import adjoint, identity_like
+from stadt.rules.samples import BATCH, COMPLEX, SQUARE
 from stadt.runtime.shadows import spread, unbroadcast
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.elementwise import with_value
+from stadt.rules.elementwise import plainly_untyped, with_value
 from stadt.rules.kinds import Array, Products, Shape, composite, linear, sample
-from stadt.rules.linalg.matrices import COMPLEX, resized, untyped
+from stadt.rules.linalg.matrices import resized
 from stadt.rules.products import conjugated
+from stadt.rules.samples import COMPLEX
 from stadt.runtime.shadows import unbroadcast
 
 _NEXT, _PREVIOUS = np.array([1, 2, 0]), np.array([2, 0, 1])
@@ -56,7 +57,7 @@ def cross(a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1,
     if left.shape[-1] == 3 and right.shape[-1] == 3:
         product = spatial_cross(left, right)
         return product if axisc == -1 else np.moveaxis(product, -1, axisc)
-    value = untyped(np.cross, left, right, axisc=axisc)
+    value = plainly_untyped(np.cross, left, right, axisc=axisc)
     product = spatial_cross(resized(left, (*left.shape[:-1], 3)), resized(right, (*right.shape[:-1], 3)))
     is_planar = left.shape[-1] == right.shape[-1]
     return with_value(product[..., 2] if is_planar else np.moveaxis(product, -1, axisc), value)

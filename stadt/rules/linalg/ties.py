@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from stadt.rules.elementwise import with_value
+from stadt.rules.elementwise import plainly, with_value
 from stadt.rules.kinds import Array, Products, Shape, constant, elementwise, general
-from stadt.rules.linalg.matrices import adjoint, plain
+from stadt.rules.linalg.matrices import adjoint
 from stadt.runtime.language import refuse
 
 _ROUNDINGS = 32  # LAPACK returns equal values up to about this many roundings of the largest apart
@@ -77,7 +77,7 @@ constant(is_idle)
 
 def settled(vectors: Array, g: Array, values: Array) -> Array:
     """`vectors`, less the NaN tangents of unused ones, which would spoil the other values' Hessians."""
-    return np.where(is_idle(g, values), plain(np.copy, vectors), vectors)
+    return np.where(is_idle(g, values), plainly(np.copy, vectors), vectors)
 
 
 def anchors(vectors: Array, rows: Array) -> Array:

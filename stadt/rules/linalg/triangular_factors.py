@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.elementwise import has_integer_type, with_value
+from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, general, sample
 from stadt.rules.linalg import solving
-from stadt.rules.linalg.matrices import BATCH, COMPLEX, adjoint, half_triangle, hermitian_from, onto_triangle, plain
+from stadt.rules.linalg.matrices import adjoint, half_triangle, hermitian_from, onto_triangle
 from stadt.rules.linalg.ties import completed
+from stadt.rules.samples import BATCH, COMPLEX
 from stadt.runtime.language import refuse
 
 QRResult = type(np.linalg.qr(np.eye(1)))
@@ -108,6 +109,6 @@ def qr(a: Array, mode: str = "reduced") -> Any:
     matrix = np.asarray(a)
     if has_integer_type(matrix) or mode not in ("reduced", "complete", "r"):
         return NotImplemented
-    q, r = plain(np.linalg.qr, matrix, "complete" if mode == "complete" else "reduced")
+    q, r = plainly(np.linalg.qr, matrix, "complete" if mode == "complete" else "reduced")
     basis, rows = linked_qr(matrix, q, r, mode == "complete")
     return rows if mode == "r" else QRResult(basis, rows)

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from stadt.rules.elementwise import plainly
 from stadt.rules.kinds import Array, Products, composite, general, sample
-from stadt.rules.linalg.matrices import COMPLEX, SQUARE, adjoint, plain
+from stadt.rules.linalg.matrices import adjoint
+from stadt.rules.samples import COMPLEX, SQUARE
 from stadt.runtime.shadows import unbroadcast
 
 
@@ -111,7 +113,7 @@ def riccati_pullback(
 
 def _riccati(solver: Any, is_discrete: bool, balanced: bool, *given: Array) -> Array:
     a, b, q, r = [np.atleast_2d(array) for array in given]
-    return riccati_solution(a, b, q, r, plain(solver, a, b, q, r, balanced=balanced), is_discrete)
+    return riccati_solution(a, b, q, r, plainly(solver, a, b, q, r, balanced=balanced), is_discrete)
 
 
 @composite(scipy.linalg.solve_continuous_are, samples=sample((2, 2), (2, 1), rest=(np.eye(2), 0.7)))

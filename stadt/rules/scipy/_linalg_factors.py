@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from stadt.rules.elementwise import has_integer_type, with_value
+from stadt.rules.elementwise import as_floats, has_integer_type, plainly, plainly_untyped, with_value
 from stadt.rules.kinds import Array, composite, constant, sample
-from stadt.rules.linalg.eigenvalues import SPIRAL, general_values, linked_general, linked_hermitian, vectors_for
-from stadt.rules.linalg.matrices import COMPLEX, SQUARE, adjoint, hermitian_from, plain, untyped, untyped_parts
+from stadt.rules.linalg.eigenvalues import general_values, linked_general, linked_hermitian, vectors_for
+from stadt.rules.linalg.matrices import adjoint, hermitian_from, untyped_parts
 from stadt.rules.linalg.singular_values import linked_least_squares, linked_pseudoinverse, linked_svd
 from stadt.rules.linalg.triangular_factors import linked_qr
+from stadt.rules.samples import COMPLEX, SPIRAL, SQUARE
 from stadt.rules.scipy._linalg_systems import require_finite
 
 _MASS = np.array([[1.0, 0.2, 0.1], [0.3, 0.9, -0.2], [0.1, 0.1, 0.7]])
@@ -41,10 +42,6 @@ def _generalised(a: Array, b: Array, lower: bool) -> tuple[Array, Array]:
     return reduction @ hermitian_from(a, lower) @ adjoint(reduction), adjoint(reduction)
 
 
-def _floats(a: Array) -> Array:
-    return np.asarray(a).astype(float) if has_integer_type(a) else np.asarray(a)
-
-
 @composite(
     scipy.linalg.eigh,
     samples=[
@@ -65,14 +62,16 @@ def eigh(
 ) -> Any:
     if np.ndim(a) != 2:
         return NotImplemented
-    matrix, mass = _floats(a), None if b is None else _floats(b)
+    matrix, mass = as_floats(a), None if b is None else as_floats(b)
     options = {"lower": lower, "check_finite": check_finite, "subset_by_index": subset_by_index, "driver": driver}
     solver = scipy.linalg.eigvalsh if eigvals_only else scipy.linalg.eigh
     if subset_by_index is None:
-        found = plain(solver, matrix, mass, **options)
+        found = plainly(solver, matrix, mass, **options)
     else:
         found = (
-            untyped(solver, matrix, mass, **options) if eigvals_only else untyped_parts(solver, matrix, mass, **options)
+            plainly_untyped(solver, matrix, mass, **options)
+            if eigvals_only
+            else untyped_parts(solver, matrix, mass, **options)
         )
     if mass is None and subset_by_index is None and not eigvals_only:
         return linked_hermitian(matrix, found[0], found[1], lower)
@@ -104,11 +103,11 @@ def eigvalsh(
 
 @composite(scipy.linalg.eigh_tridiagonal, samples=sample(np.array([1.0, 2.0, 4.0]), (2,)))
 def eigh_tridiagonal(d: Array, e: Array, eigvals_only: bool = False) -> Any:
-    diagonal, beside = _floats(d), _floats(e)
+    diagonal, beside = as_floats(d), as_floats(e)
     if diagonal.ndim != 1 or beside.ndim != 1:
         return NotImplemented
     if eigvals_only:
-        values = untyped(scipy.linalg.eigh_tridiagonal, diagonal, beside, True)
+        values = plainly_untyped(scipy.linalg.eigh_tridiagonal, diagonal, beside, True)
         return with_value(np.linalg.eigvalsh(np.diag(diagonal) + np.diag(beside, -1)), values)
     found = untyped_parts(scipy.linalg.eigh_tridiagonal, diagonal, beside)
     w, v = found[0], found[1]
@@ -129,9 +128,9 @@ def eig(a: Array, *, check_finite: bool = True) -> Any:
 def eigvals(a: Array, b: Array = None, *, check_finite: bool = True) -> Any:
     if np.ndim(a) != 2:
         return NotImplemented
-    w = plain(scipy.linalg.eigvals, _floats(a), None if b is None else _floats(b), False, check_finite)
+    w = plainly(scipy.linalg.eigvals, as_floats(a), None if b is None else as_floats(b), False, check_finite)
     if b is None:
-        return general_values(_floats(a), w, vectors_for(_floats(a), w))
+        return general_values(as_floats(a), w, vectors_for(as_floats(a), w))
     if not np.all(np.isfinite(w)):  # `b` is singular, and no derivative below may come out as a number
         return with_value(np.full(w.shape, np.nan) * (np.sum(a) + np.sum(b)), w)
     matrix = np.linalg.solve(b, a)
@@ -152,7 +151,7 @@ def svd(
         return NotImplemented
     if not compute_uv:
         return scipy.linalg.svdvals(matrix, check_finite=check_finite)
-    u, s, vh = plain(scipy.linalg.svd, matrix, full_matrices, True, False, check_finite, lapack_driver)
+    u, s, vh = plainly(scipy.linalg.svd, matrix, full_matrices, True, False, check_finite, lapack_driver)
     return linked_svd(matrix, u, s, vh, full_matrices)
 
 
@@ -172,7 +171,7 @@ def qr(a: Array, *, mode: str = "full", pivoting: bool = False, check_finite: bo
     matrix = np.asarray(a)
     if has_integer_type(matrix) or matrix.ndim != 2 or mode not in ("full", "economic", "r"):
         return NotImplemented
-    found = plain(scipy.linalg.qr, matrix, False, None, "full" if mode == "r" else mode, pivoting, check_finite)
+    found = plainly(scipy.linalg.qr, matrix, False, None, "full" if mode == "r" else mode, pivoting, check_finite)
     q, r = linked_qr(matrix[:, found[2]] if pivoting else matrix, found[0], found[1], mode != "economic")
     return ((r,) if mode == "r" else (q, r)) + found[2:]
 
@@ -191,7 +190,7 @@ def pinv(a: Array, *, atol: Any = None, rtol: Any = None, check_finite: bool = T
     matrix = np.asarray(a)
     if has_integer_type(matrix):
         return NotImplemented
-    p = plain(scipy.linalg.pinv, matrix, atol=atol, rtol=rtol, check_finite=check_finite)
+    p = plainly(scipy.linalg.pinv, matrix, atol=atol, rtol=rtol, check_finite=check_finite)
     return linked_pseudoinverse(matrix, p, atol is not None or rtol is not None)
 
 
@@ -200,7 +199,7 @@ def pinvh(a: Array, atol: Any = None, rtol: Any = None, lower: bool = True, *, c
     matrix = np.asarray(a)
     if has_integer_type(matrix):
         return NotImplemented
-    p = plain(scipy.linalg.pinvh, matrix, atol, rtol, lower, False, check_finite)
+    p = plainly(scipy.linalg.pinvh, matrix, atol, rtol, lower, False, check_finite)
     return linked_pseudoinverse(hermitian_from(matrix, lower), p, atol is not None or rtol is not None)
 
 

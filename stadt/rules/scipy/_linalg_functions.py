@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from stadt.rules.elementwise import has_integer_type, with_value
+from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, general, sample
-from stadt.rules.linalg.eigenvalues import SPIRAL
-from stadt.rules.linalg.matrices import COMPLEX, SQUARE, adjoint, plain
+from stadt.rules.linalg.matrices import adjoint
 from stadt.rules.products import conjugated
+from stadt.rules.samples import COMPLEX, SPIRAL, SQUARE
 from stadt.rules.scipy._linalg_equations import sylvester
 
 
@@ -89,7 +89,7 @@ def polar(a: Array, side: str = "right") -> Any:
     matrix = np.asarray(a)
     if has_integer_type(matrix) or matrix.ndim != 2:
         return NotImplemented
-    u, p = plain(scipy.linalg.polar, matrix, side)
+    u, p = plainly(scipy.linalg.polar, matrix, side)
     if matrix.shape[0] < matrix.shape[1]:
         unitary = adjoint(nearest_orthonormal(adjoint(matrix), adjoint(u))).copy()
     else:
@@ -102,7 +102,7 @@ def procrustes(A: Array, B: Array, check_finite: bool = True) -> Any:
     source, target = np.asarray(A), np.asarray(B)
     if source.ndim != 2 or target.ndim != 2:
         return NotImplemented
-    found, scale = plain(scipy.linalg.orthogonal_procrustes, source, target, check_finite)
+    found, scale = plainly(scipy.linalg.orthogonal_procrustes, source, target, check_finite)
     overlap = adjoint(source) @ target
     rotation = nearest_orthonormal(overlap, found)
     return rotation, with_value(np.real(np.sum(conjugated(rotation) * overlap)), scale)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from stadt.rules.elementwise import plainly
 from stadt.rules.kinds import Array, composite, sample
-from stadt.rules.linalg.matrices import COMPLEX, plain
 from stadt.rules.linalg.solving import solution
 from stadt.rules.products import conjugated
+from stadt.rules.samples import COMPLEX
 
 
 @composite(scipy.linalg.block_diag, samples=sample((2, 3), 0.3, (2,)))
@@ -31,7 +32,7 @@ def block_diagonal(*arrs: Array) -> Any:
 
 def _laid_out(layout: Any, c: Array, r: Array) -> Array:
     """`layout` only copies elements, so what it does to their positions says where each one goes."""
-    return np.concatenate([c, r])[plain(layout, np.arange(len(c)), len(c) + np.arange(len(r)))]
+    return np.concatenate([c, r])[plainly(layout, np.arange(len(c)), len(c) + np.arange(len(r)))]
 
 
 @composite(scipy.linalg.toeplitz, samples=[sample(COMPLEX[0]), sample((3,), (2,))])
@@ -51,7 +52,7 @@ def hankel(c: Array, r: Array = None) -> Any:
 @composite(scipy.linalg.circulant, samples=sample((3,)))
 def circulant(c: Array) -> Any:
     column = np.asarray(c)
-    return column[plain(scipy.linalg.circulant, np.arange(len(column)))] if column.ndim == 1 else NotImplemented
+    return column[plainly(scipy.linalg.circulant, np.arange(len(column)))] if column.ndim == 1 else NotImplemented
 
 
 @composite(scipy.linalg.khatri_rao, samples=sample((2, 3), (2, 3)))
@@ -74,5 +75,5 @@ def solve_toeplitz(c_or_cr: Any, b: Array, check_finite: bool = True) -> Any:
     column, row, right_side = np.asarray(c), np.asarray(r), np.asarray(b)
     if column.ndim != 1 or row.ndim != 1 or right_side.ndim not in (1, 2):
         return NotImplemented
-    x = plain(_levinson, column, row, right_side, check_finite)
+    x = plainly(_levinson, column, row, right_side, check_finite)
     return solution(scipy.linalg.toeplitz(column, row), right_side, x)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from stadt.rules.elementwise import has_integer_type, with_value
+from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, Products, composite, constant, general, sample
 from stadt.rules.linalg import solving, triangular_factors
-from stadt.rules.linalg.matrices import COMPLEX, SQUARE, adjoint, half_triangle, hermitian_from, identity_like, plain
+from stadt.rules.linalg.matrices import adjoint, half_triangle, hermitian_from, identity_like
 from stadt.rules.linalg.solving import as_columns, like_right_side, solution, system_cotangents
 from stadt.rules.products import conjugated
+from stadt.rules.samples import COMPLEX, SQUARE
 
 _BANDS = np.array([[0.9, 0.3, -0.5, 0.4], [3.0, 4.0, 5.0, 3.5], [0.2, -0.7, 0.6, 0.1], [0.5, 0.3, 0.8, 0.9]])
 
@@ -54,7 +55,7 @@ def solve(
     if matrix.ndim < 2 or right_side.ndim == 0:
         return NotImplemented
     structure = "gen" if assume_a is None else assume_a
-    x = plain(scipy.linalg.solve, matrix, right_side, lower, False, False, check_finite, structure, transposed)
+    x = plainly(scipy.linalg.solve, matrix, right_side, lower, False, False, check_finite, structure, transposed)
     read = _as_assumed(matrix.astype(x.dtype) if has_integer_type(matrix) else matrix, assume_a, lower)
     return solution(read.mT if transposed else read, right_side, x)
 
@@ -205,7 +206,7 @@ def lu_factor(a: Array, *, check_finite: bool = True) -> Any:
     matrix = np.asarray(a)
     if has_integer_type(matrix) or matrix.ndim != 2:
         return NotImplemented
-    lu, pivots = plain(scipy.linalg.lu_factor, matrix, False, check_finite)
+    lu, pivots = plainly(scipy.linalg.lu_factor, matrix, False, check_finite)
     rows, k = matrix[row_order(pivots, len(matrix))], len(pivots)
     square = eliminated(rows[:k, :k], lu[:k, :k])
     if matrix.shape[0] > k:
@@ -309,7 +310,7 @@ def solve_hermitian_banded(ab: Array, b: Array, *, lower: bool = False, check_fi
     half, right_side = np.asarray(ab), np.asarray(b)
     if half.ndim != 2 or right_side.ndim not in (1, 2):
         return NotImplemented
-    x = plain(scipy.linalg.solveh_banded, half, right_side, lower=lower, check_finite=check_finite)
+    x = plainly(scipy.linalg.solveh_banded, half, right_side, lower=lower, check_finite=check_finite)
     width = len(half) - 1
     other = conjugated(_transposed_bands(half, 0 if lower else width))
     top, bottom = (other, half) if lower else (half, other)

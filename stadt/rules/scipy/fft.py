@@ -9,7 +9,8 @@ import scipy.fft
 
 from stadt.rules.kinds import COMPOSITES, PRIMITIVES, SAMPLES, Array, Products, composite, constant, linear, sample
 from stadt.rules.linalg.fourier import LAST_TWO, even_lengths, opposite, transformed_axes
-from stadt.rules.linalg.matrices import COMPLEX, resized
+from stadt.rules.linalg.matrices import resized
+from stadt.rules.samples import COMPLEX
 
 for _name in (
     "fft",
