@@ -177,6 +177,8 @@ def _run(
     inputs = inputs_of(derivative._target, given, trees.leaves, values)
     for position in gradient.copied:
         inputs[position] = fresh(inputs[position])
+    if len(gradient.copied) > 1:
+        overlap.keep_ties(trees, values, inputs, (), None)
     watched = overlap.watch(derivative._target, trees, values, inputs) if gradient.may_write else None
     if watched and watched.containers and gradient.changes_containers:  # only real copies can be watched
         return _run_whole(derivative._target, trees, values, names, derivative._has_aux, derivative._settings)

@@ -7,6 +7,7 @@ differentiated argument, so a change would not reach both names, as it does in a
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,8 @@ from stadt.driver.arguments import Trees, observes
 from stadt.errors import StadtError
 from stadt.runtime.memory import owner
 from stadt.runtime.mentions import Mentions
-from stadt.runtime.structure import Node, Skeleton, attributes_of, store_attribute
+from stadt.runtime.structure import Node, Skeleton, attributes_of, leaf_count, store_attribute
+from stadt.runtime.twins import note_twins
 
 Contents = tuple[dict[Any, Any], dict[str, Any]]  # a container's items and its attributes
 _SEQUENCES = (list, tuple, collections.deque)
@@ -50,6 +52,16 @@ def _containers(skeleton: Skeleton, tree: Any) -> Iterator[Any]:
 def containers_in(trees: Trees, values: Sequence[Any]) -> list[Any]:
     """The containers in the differentiated arguments, in an order that their copies share."""
     return [part for k, skeleton in zip(trees.positions, trees.skeletons) for part in _containers(skeleton, values[k])]
+
+
+@observes
+def keep_ties(trees: Trees, values: Sequence[Any], copies: Sequence[Any], rebuilt: Sequence[Any], keeper: Any) -> None:
+    """Tell `stadt.tree` which copies are of one part of one argument. `rebuilt` is empty if containers dissolve."""
+    pairs = zip(trees.leaves, copies)
+    for k, skeleton in zip(trees.positions, trees.skeletons):
+        note_twins([pair for pair in itertools.islice(pairs, leaf_count(skeleton)) if isinstance(pair[0], np.ndarray)])
+        if rebuilt:
+            note_twins(zip(_containers(skeleton, values[k]), _containers(skeleton, rebuilt[k])), keeper)
 
 
 def _shared_arrays(arrays: list[Any], others: list[Any]) -> set[int]:

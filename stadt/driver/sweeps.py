@@ -52,6 +52,7 @@ def _call(
     own = with_own_integers(trees)
     arguments = put_together(own, leaves, values)
     relink(trees, values, leaves, arguments)
+    overlap.keep_ties(trees, values, leaves, arguments, ledger)
     watched = overlap.watch(function, trees, values, [*leaves, *own.fixed], arguments)
     call: list[Any] = [ledger, function, arguments, keywords]
     return overlap.call_watching(watched, _dispatch, call) if watched else _dispatch(*call)

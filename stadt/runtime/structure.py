@@ -20,7 +20,7 @@ from stadt.runtime.ledger import is_inexact
 
 _HEAP_TYPE = 1 << 9
 _MOST_VISITS, _DEEPEST = 10_000, 150
-_OPAQUE_PACKAGES = frozenset({"numpy", "scipy", "pandas", "logging", "pathlib", "threading", "stadt"})
+_OPAQUE_PACKAGES = frozenset({"numpy", "cupy", "scipy", "pandas", "logging", "pathlib", "threading", "stadt"})
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Leaf:
 @dataclass(frozen=True)
 class Fixed:
     """Anything that has no derivative."""
+
+    is_left_out: bool = False  # a field that its class's registration does not choose, whatever it holds
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Node:
     children: tuple[Skeleton, ...]
     factory: Any = None
     is_repeat: bool = False  # this mutable object has appeared before
+    serial: int = 0  # counts distinct mutable objects from 1, so a repeat has the serial of its first appearance
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,8 @@ class Ancestor:
 
 
 Skeleton = Leaf | Fixed | Node | Ancestor
-LEAF, FIXED = Leaf(), Fixed()
+LEAF, FIXED, LEFT_OUT = Leaf(), Fixed(), Fixed(is_left_out=True)
+CHOSEN_FIELDS: dict[type, tuple[str, ...]] = {}  # filled by `stadt.tree.register`
 
 
 def is_heap_class(cls: type) -> bool:
@@ -63,8 +67,10 @@ def is_heap_class(cls: type) -> bool:
 
 @functools.cache
 def slot_names(cls: type) -> tuple[str, ...]:
-    members = (vars(base).items() for base in reversed(cls.__mro__) if is_heap_class(base))
-    return tuple(name for items in members for name, m in items if isinstance(m, types.MemberDescriptorType))
+    """In the order of their declaration. A class's own dict has them sorted."""
+    tables = [vars(base) for base in reversed(cls.__mro__) if is_heap_class(base)]
+    names = ((name, table) for table in tables for name in (*table.get("__slots__", ()), *table))
+    return tuple({name: None for name, table in names if isinstance(table.get(name), types.MemberDescriptorType)})
 
 
 @functools.cache
@@ -85,16 +91,46 @@ def attributes_of(value: Any) -> dict[str, Any]:
     return {**slots, **getattr(value, "__dict__", {})}
 
 
+def contents_of(value: Any) -> tuple[dict[Any, Any], dict[str, Any]] | None:
+    """The items and the attributes of a container, or None for anything else."""
+    cls: type = type(value)
+    items: dict[Any, Any] = {}
+    if isinstance(value, dict):
+        items = value
+    elif isinstance(value, (list, tuple, collections.deque)):
+        items = dict(enumerate(value))
+    elif isinstance(value, type) or not is_plain_class(cls):
+        return None
+    attributes = {} if cls in (list, tuple, dict) else attributes_of(value)
+    if cls in CHOSEN_FIELDS:
+        attributes = _chosen_first(cls, attributes)
+    return items, attributes
+
+
+def _chosen_first(cls: type, attributes: dict[str, Any]) -> dict[str, Any]:
+    chosen = [name for name in CHOSEN_FIELDS[cls] if name not in getattr(cls, "_fields", ())]
+    if missing := [name for name in chosen if name not in attributes]:
+        raise StadtError(
+            f"{cls.__name__} is registered with the field {missing[0]!r}, which this instance does not store",
+            f"Register attributes, not properties. It has: {', '.join(attributes)}.",
+        )
+    return {name: attributes[name] for name in chosen} | attributes
+
+
+def left_out(cls: type, items: Iterable[Any], attributes: Iterable[str]) -> list[bool]:
+    """For each item and then each attribute, whether the class's registration passes over it."""
+    names = [*(getattr(cls, "_fields", None) or [None for _ in items]), *attributes]
+    return [cls in CHOSEN_FIELDS and name is not None and name not in CHOSEN_FIELDS[cls] for name in names]
+
+
 def flatten(tree: Any) -> tuple[Skeleton, list[Any], list[Any]]:
     """The skeleton, the leaves and the fixed parts."""
     leaves: list[Any] = []
     fixed: list[Any] = []
-    return _flatten(tree, leaves, fixed, [], collections.Counter()), leaves, fixed
+    return _flatten(tree, leaves, fixed, [], {}), leaves, fixed
 
 
-def _flatten(
-    value: Any, leaves: list[Any], fixed: list[Any], path: list[int], visits: collections.Counter[int]
-) -> Skeleton:
+def _flatten(value: Any, leaves: list[Any], fixed: list[Any], path: list[int], seen: dict[int, list[int]]) -> Skeleton:
     if is_inexact(value):
         if type(value) not in (np.ndarray, float, complex) and type(value) is not np.asarray(value).dtype.type:
             raise StadtError(
@@ -103,42 +139,53 @@ def _flatten(
             )
         leaves.append(value)
         return LEAF
-    if id(value) in path:
+    is_mutable = not isinstance(value, tuple)
+    if is_mutable and id(value) in path:  # a tuple does not exist until its items do, so it cannot close a cycle
         return Ancestor(len(path) - path.index(id(value)))
-    items: dict[Any, Any] = {}
-    cls: type = type(value)
-    if isinstance(value, dict):
-        items = value
-    elif isinstance(value, (list, tuple, collections.deque)):
-        items = dict(enumerate(value))
-    elif isinstance(value, type) or not is_plain_class(cls):
+    if (contents := contents_of(value)) is None:
         fixed.append(value)
         return FIXED
-    attributes = {} if cls in (list, tuple, dict) else attributes_of(value)
-    visits[id(value)] += not isinstance(value, tuple)
-    is_repeat = visits[id(value)] > 1
-    if visits[id(value)] > _MOST_VISITS or len(path) > _DEEPEST:
+    cls, (items, attributes) = type(value), contents
+    record = seen.setdefault(id(value), [len(seen) + 1, 0]) if is_mutable else [0, 0]
+    record[1] += 1
+    serial, visits = record
+    if visits > _MOST_VISITS or len(path) > _DEEPEST:
         raise StadtError(
             "this argument is a web or a long chain of linked objects, and a gradient mirrors it as a tree",
             "Pass the numbers alone, and build the linked objects inside the function.",
         )
     path.append(id(value))
-    children = tuple(
-        [_flatten(child, leaves, fixed, path, visits) for child in (*items.values(), *attributes.values())]
-    )
+    parts = (*items.values(), *attributes.values())
+    if cls in CHOSEN_FIELDS:
+        children = [
+            _leave_out(part, fixed) if is_left_out else _flatten(part, leaves, fixed, path, seen)
+            for part, is_left_out in zip(parts, left_out(cls, items, attributes))
+        ]
+    else:
+        children = [_flatten(part, leaves, fixed, path, seen) for part in parts]
     path.pop()
     factory = getattr(value, "default_factory", None) if isinstance(value, dict) else None
     if isinstance(value, collections.deque):
         factory = value.maxlen
-    return Node(cls, tuple(items), tuple(attributes), children, factory, is_repeat)
+    return Node(cls, tuple(items), tuple(attributes), tuple(children), factory, visits > 1, serial)
 
 
-def unflatten(skeleton: Skeleton, leaves: Iterable[Any], fixed: Iterable[Any] = ()) -> Any:
-    """The tree with these leaves. Without `fixed`, those parts become None, as in a gradient."""
-    return _unflatten(skeleton, iter(leaves), iter(fixed), [])
+def _leave_out(value: Any, fixed: list[Any]) -> Skeleton:
+    fixed.append(value)
+    return LEFT_OUT
 
 
-def _unflatten(skeleton: Skeleton, leaves: Iterator[Any], fixed: Iterator[Any], path: list[Any]) -> Any:
+def unflatten(skeleton: Skeleton, leaves: Iterable[Any], fixed: Iterable[Any] = (), linked: bool = False) -> Any:
+    """The tree with these leaves. Without `fixed`, those parts become None, as in a gradient.
+
+    A container that appeared twice is rebuilt as two, unless the tree is to stay `linked`.
+    """
+    return _unflatten(skeleton, iter(leaves), iter(fixed), [], {} if linked else None)
+
+
+def _unflatten(
+    skeleton: Skeleton, leaves: Iterator[Any], fixed: Iterator[Any], path: list[Any], built: dict[int, Any] | None
+) -> Any:
     match skeleton:
         case Leaf():
             return next(leaves)
@@ -148,9 +195,12 @@ def _unflatten(skeleton: Skeleton, leaves: Iterator[Any], fixed: Iterator[Any], 
             return path[-height]
     cls: Any = skeleton.cls
     tree = None if issubclass(cls, tuple) else _empty(cls, skeleton.factory)
-    path.append(tree)
-    children = [_unflatten(child, leaves, fixed, path) for child in skeleton.children]
+    first = tree if built is None or tree is None else built.setdefault(skeleton.serial, tree)
+    path.append(first)
+    children = [_unflatten(child, leaves, fixed, path, built) for child in skeleton.children]
     path.pop()
+    if first is not tree:
+        return first
     items = children[: len(skeleton.keys)]
     if tree is None:
         tree = tuple.__new__(cls, items)
@@ -198,18 +248,25 @@ def matching_leaves(skeleton: Skeleton, tree: Any, what: str) -> list[Any]:
         return []
     if tree is None:
         return [None] * leaf_count(skeleton)
-    if issubclass(skeleton.cls, dict):
-        fits = isinstance(tree, dict) and tree.keys() == set(skeleton.keys)
-    else:
-        fits = not skeleton.keys or (hasattr(tree, "__len__") and len(tree) == len(skeleton.keys))
-    attributes = attributes_of(tree) if skeleton.attributes else {}
-    if not fits or not attributes.keys() >= set(skeleton.attributes):
+    if (parts := matching_children(skeleton, tree)) is None:
         raise StadtError(
             f"the {what} does not have the structure of the {skeleton.cls.__name__} that it belongs to",
             "Give it the same keys, lengths and attributes, with None for zero.",
         )
-    parts = [*(tree[key] for key in skeleton.keys), *(attributes[name] for name in skeleton.attributes)]
     return [leaf for child, part in zip(skeleton.children, parts) for leaf in matching_leaves(child, part, what)]
+
+
+def matching_children(node: Node, tree: Any) -> list[Any] | None:
+    """The parts of `tree` that stand where `node` has children, or None if it has other keys, lengths or attributes."""
+    if issubclass(node.cls, dict):
+        fits = isinstance(tree, dict) and tree.keys() == set(node.keys)
+    else:
+        is_sequence = hasattr(tree, "__len__") and not isinstance(tree, (dict, str)) and getattr(tree, "ndim", 1) > 0
+        fits = not node.keys or (is_sequence and len(tree) == len(node.keys))
+    attributes = attributes_of(tree) if node.attributes else {}
+    if not fits or not attributes.keys() >= set(node.attributes):
+        return None
+    return [*(tree[key] for key in node.keys), *(attributes[name] for name in node.attributes)]
 
 
 def has_repeats(skeleton: Skeleton) -> bool:
