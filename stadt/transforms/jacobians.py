@@ -69,7 +69,9 @@ class Linearised:
         return to_vector(self.pullback((cotangent, None) if self.recipe.has_aux else cotangent), self.inputs)
 
     def prefers_columns(self, rows: int, columns: int) -> bool:
-        return self.recipe.mode != "reverse" and rows > _FEW_ROWS + 2 * columns
+        """A pullback that calls native code cannot be differentiated afterwards."""
+        is_tall = self.recipe.mode != "reverse" and rows > _FEW_ROWS + 2 * columns
+        return is_tall and self.recipe.settings.backend == "numpy"
 
     def matrix(self) -> Array:
         rows, columns = length_of(self.outputs), length_of(self.inputs)
