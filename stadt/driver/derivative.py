@@ -32,6 +32,7 @@ from stadt.driver.stack import room
 from stadt.driver.sweeps import new_ledger, reverse_sweep
 from stadt.rules.kinds import composite
 from stadt.runtime.contexts import leave_contexts_of
+from stadt.runtime.generators import cleanups, require_cleanups_since
 from stadt.runtime.memory import fresh
 from stadt.runtime.origins import attribute_to_user
 from stadt.runtime.shadows import require_real_scalar
@@ -49,8 +50,11 @@ def entry_point(body: _F) -> _F:
     @functools.wraps(body)
     def shell(*args: Any, **keywords: Any) -> Any:
         try:
+            missed = cleanups.missed
             with room:
-                return body(*args, **keywords)
+                result = body(*args, **keywords)
+            require_cleanups_since(missed)
+            return result
         except BaseException as error:
             leave_contexts_of(error)
             attribute_to_user(error, location_of(args[0]) if args else None)

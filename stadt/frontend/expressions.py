@@ -10,6 +10,7 @@ import gast
 
 from stadt.frontend import closures, scopes
 from stadt.frontend.frame import Frame
+from stadt.frontend.ownership import Temporaries
 from stadt.frontend.syntax import Deferred, Node
 from stadt.ir.nodes import FALSE, NONE, TRUE, Value, constant
 from stadt.runtime import language
@@ -28,7 +29,8 @@ _COMPARISONS: dict[type, Any] = {
 _CONVERSIONS: dict[int, Any] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 # Each of these reads the caller's variables when it is given fewer arguments than this.
 _FRAME_READERS = {"locals": 1, "vars": 1, "dir": 1, "eval": 2, "exec": 2}
-SPECIAL_BUILTINS = scopes.CONSUMERS | {"super", "globals", *_FRAME_READERS}
+_DRAINING = scopes.CONSUMERS | {"next"}  # these keep no reference to their iterable
+SPECIAL_BUILTINS = _DRAINING | {"super", "globals", *_FRAME_READERS}
 
 
 def evaluate(frame: Frame, node: Node) -> Value:
@@ -172,14 +174,18 @@ def _call(frame: Frame, node: Node) -> Value:
         return frame.call(vars, frame.namespace)
     if builtin == "super" and not node.args and "__class__" in frame.cells:
         return frame.call(super, frame.load("__class__"), frame.load(frame.code.co_varnames[0]))
-    nodes = list(node.args)
+    nodes, temporaries = list(node.args), Temporaries(frame, evaluate)
+    if builtin in _DRAINING and nodes and isinstance(nodes[0], gast.Call):
+        nodes[0] = Deferred(lambda: temporaries.iterable(node.args[0]))
     if generator := scopes.consumed_generator(node, frame.shadowed):
         if builtin in ("sum", "any", "all") and len(nodes) == 1 and not node.keywords:
             return _reduce(frame, builtin, generator)
         nodes[0] = Deferred(lambda: _collect(frame, generator))
     if not _has_star(nodes) and all(keyword.arg for keyword in node.keywords):
         values = [evaluate(frame, part) for part in (*nodes, *(keyword.value for keyword in node.keywords))]
-        return frame.call(callee, *values, keywords=tuple(keyword.arg for keyword in node.keywords))
+        result = frame.call(callee, *values, keywords=tuple(keyword.arg for keyword in node.keywords))
+        temporaries.drop()
+        return result
     args, keywords = _list(frame, nodes), frame.safe(language.make_dict)
     for keyword in node.keywords:
         value = evaluate(frame, keyword.value)
@@ -190,7 +196,8 @@ def _call(frame: Frame, node: Node) -> Value:
 
 def _comprehend(frame: Frame, node: Node, carried: list[str], innermost: Callable[[], Value]) -> None:
     """Nested loops in this frame, with the targets renamed apart. `innermost` says whether to stop."""
-    first = evaluate(frame, node.generators[0].iter)
+    temporaries = Temporaries(frame, evaluate)
+    first = temporaries.iterable(node.generators[0].iter)
     targets = {name: frame.temporary(name) for name in scopes.assigned(c.target for c in node.generators)}
     for name in scopes.captured(gast.iter_child_nodes(node), frame.shadowed) & targets.keys():
         frame.cells[targets[name]] = frame.safe(language.make_cell)
@@ -217,6 +224,7 @@ def _comprehend(frame: Frame, node: Node, carried: list[str], innermost: Callabl
 
     with frame.setting(aliases=frame.aliases | targets):
         iterate(first, node.generators)
+    temporaries.drop()
     for variable in targets.values():
         frame.cells.pop(variable, None)
 

@@ -12,12 +12,16 @@ from typing import Any
 import gast
 
 from stadt.frontend import scopes, syntax
+from stadt.frontend.suspensions import BUILTINS, Suspensions
 from stadt.frontend.syntax import Deferred, Node
 from stadt.ir.nodes import constant
 from stadt.runtime import language
-from stadt.runtime.generators import Generator
+from stadt.runtime.generators import CleaningGenerator, Generator, delegate
 
 _HELPERS: dict[str, Any] = {
+    **BUILTINS,
+    "CleaningGenerator": CleaningGenerator,
+    "delegate": delegate,
     "EXHAUSTED": language.EXHAUSTED,
     "Generator": Generator,
     "advance": language.advance,
@@ -53,10 +57,13 @@ else:
     orelse
 """
 _YIELD_FROM = """
-for item in items:
-    reply = yield item
-    if reply is not None:
-        refuse("a value sent through `yield from` is not supported", "Loop over the inner generator.")
+if at == 0:
+    iterator, sent, thrown = iter(items), None, None
+at = 0
+value, sent = delegate(iterator, sent, thrown)
+if value is not EXHAUSTED:
+    state = number
+    return value
 """
 
 
@@ -79,10 +86,24 @@ class _Returns(gast.NodeTransformer):  # type: ignore[misc]
     visit_ClassDef = visit_AsyncFunctionDef = visit_FunctionDef
 
 
+def _runs_on_close(node: Node) -> bool:
+    """A file closes itself when it is dropped, so the `with` that opened it does not count."""
+    caught = [
+        getattr(part, "id", "") for h in node.handlers for part in gast.walk(h.type or syntax.name("BaseException"))
+    ]
+    catches = any(name.strip("<>") in ("BaseException", "GeneratorExit") for name in caught)
+    return (catches or bool(node.finalbody)) and not getattr(node, "closes_a_file", False)
+
+
 class _Machine:
     def __init__(self) -> None:
         self.yields = 0
         self.iterators: list[str] = []
+        self.cleaning: set[int] = set()  # the yields at which closing the generator runs some of its code
+
+    def iterator(self) -> str:
+        self.iterators.append(f"<iterator {len(self.iterators)}>")
+        return self.iterators[-1]
 
     def statements(self, nodes: list[Node]) -> list[Node]:
         rewritten: list[Node] = []
@@ -96,46 +117,50 @@ class _Machine:
 
     def suspending(self, node: Node) -> list[Node]:
         value = getattr(node, "value", None)
-        if isinstance(node, gast.Expr) and isinstance(value, gast.YieldFrom):
-            return self.suspending(*_fill(_YIELD_FROM, node, items=value.value, item="<item>", reply="<reply>"))
-        if isinstance(node, (gast.Expr, gast.Assign)) and isinstance(value, gast.Yield):
+        if isinstance(node, (gast.Expr, gast.Assign)) and isinstance(value, (gast.Yield, gast.YieldFrom)):
             yielded = value.value or gast.Constant(None, None)
-            if not scopes.has_yield([yielded]):
+            if not scopes.has_yield([yielded, *getattr(node, "targets", ())]):
                 self.yields += 1
                 node.value = syntax.name(_HIDDEN["sent"])
-                return [*_fill(_YIELD, node, yielded=yielded, number=self.yields), node]
+                if isinstance(value, gast.Yield):
+                    return [*_fill(_YIELD, node, yielded=yielded, number=self.yields), node]
+                return [*_fill(_YIELD_FROM, node, items=yielded, number=self.yields, iterator=self.iterator()), node]
         if isinstance(node, (gast.If, gast.While)) and not scopes.has_yield([node.test]):
             node.body = self.statements(node.body)
             node.test = _fill("at <= last if at else test", node, last=self.yields, test=node.test)[0].value
             node.orelse = self.statements(node.orelse)
             return [node]
         if isinstance(node, gast.For) and not scopes.has_yield([node.iter]):
-            iterator = f"<iterator {len(self.iterators)}>"
-            self.iterators.append(iterator)
+            iterator = self.iterator()
             parts = {"body": self.statements(node.body), "last": self.yields, "orelse": self.statements(node.orelse)}
             return _fill(_FOR, node, iterator=iterator, items=node.iter, target=node.target, **parts)
         if isinstance(node, gast.Try) and not scopes.has_yield([*node.handlers, *node.orelse, *node.finalbody]):
+            first = self.yields + 1
             node.body = self.statements(node.body)
+            self.cleaning.update(range(first, self.yields + 1) if _runs_on_close(node) else ())
             node.finalbody = node.finalbody and _fill("if state < 0: body", node, body=node.finalbody)
             return [node]
         cause = gast.Constant("`yield` is not supported in this position", None)
-        remedy = gast.Constant("Make it a statement of its own, outside `with`, `match` and handlers.", None)
+        remedy = gast.Constant("Make it a statement of its own, outside `finally`.", None)
         return _fill("refuse(cause, remedy)", node, cause=cause, remedy=remedy)
 
 
 def state_machine(function: Node) -> Node:
     """A function with the same parameters that returns a `Generator`."""
-    machine = _Machine()
+    machine, suspensions = _Machine(), Suspensions()
     outer_names = {kind: sorted(scopes.declared(function, kind)) for kind in (gast.Global, gast.Nonlocal)}
-    body = _Returns().visit(gast.Module(copy.deepcopy(syntax.body_of(function)), [])).body
+    body = _Returns().visit(gast.Module(suspensions.statements(copy.deepcopy(syntax.body_of(function))), [])).body
     steps = _fill(_RESUME, function, body=machine.statements(body))
-    variables = [*scopes.local_names(function), *machine.iterators, _HIDDEN["state"]]
+    variables = [*scopes.local_names(function), *suspensions.temporaries, *machine.iterators, _HIDDEN["state"]]
     declarations = [gast.Nonlocal(variables), *(kind(names) for kind, names in outer_names.items() if names)]
     parameters = [_HIDDEN["sent"], _HIDDEN["thrown"]]
     resume = syntax.function_node(_HIDDEN["resume"], parameters, [*declarations, *steps], function)
     start = [syntax.assign(_HIDDEN[name], Deferred(lambda h=h: constant(h))) for name, h in _HELPERS.items()]  # type: ignore[misc]
     start += [gast.AnnAssign(syntax.name(name, store=True), syntax.name("object"), None, 1) for name in variables]
-    start += _fill("state, returned = 0, []\ndefine\nreturn Generator(resume, returned)", function, define=[resume])
+    made = "Generator(resume, returned)"
+    if machine.cleaning:
+        made = f"CleaningGenerator(resume, returned, lambda: state in {tuple(machine.cleaning)})"
+    start += _fill(f"state, returned = 0, []\ndefine\nreturn {made}", function, define=[resume])
     outer = syntax.function_node("generator", [], start, function)
     outer.args = function.args
     return outer

@@ -13,28 +13,15 @@ import gast
 from stadt.frontend import closures, patterns, scopes, syntax
 from stadt.frontend.expressions import BINARY, bind, evaluate, test
 from stadt.frontend.frame import BREAK, FLAGS, RESULT, RETURN, SKIP, Frame
+from stadt.frontend.ownership import Temporaries
 from stadt.frontend.scopes import Exit, exits
+from stadt.frontend.suspensions import BUILTINS, WITH, peeled_with
 from stadt.frontend.syntax import Deferred, Node
 from stadt.ir.nodes import FALSE, NONE, TRUE, Value, constant
 from stadt.runtime import contexts, language, traps
 
 # Python's parser limits indentation, so past these depths regions follow one another instead of nesting.
 _DEEPEST_MOVE, _LONGEST_CHAIN = 12, 16
-_WITH = """
-manager = context
-leave = type(manager).__exit__
-entered = type(manager).__enter__(manager)
-clean = True
-try:
-    body
-except BaseException as error:
-    clean = False
-    if not leave(manager, type(error), error, error.__traceback__):
-        raise
-finally:
-    if clean:
-        leave(manager, None, None, None)
-"""
 
 
 def _given(value: Any) -> Node:
@@ -195,7 +182,8 @@ def _if(frame: Frame, node: Node) -> None:
 
 def _loop(frame: Frame, node: Node) -> None:
     is_for = isinstance(node, gast.For)
-    iterable = evaluate(frame, node.iter) if is_for else None
+    temporaries = Temporaries(frame, evaluate)
+    iterable = temporaries.iterable(node.iter) if is_for else None
     repeated = [node.target if is_for else node.test, *node.body]
     may_return = Exit.RETURN in exits(node.body)
     broke = frame.temporary("broke")
@@ -220,6 +208,7 @@ def _loop(frame: Frame, node: Node) -> None:
         return iteration()
 
     frame.loop(iterable, [*scopes.assigned(repeated), broke, *([RETURN, RESULT] if may_return else [])], body)
+    temporaries.drop()
     frame.variables[SKIP] = frame.variables[BREAK] = frame.get(RETURN)
     if node.orelse:
         frame.branch(frame.get(broke), None, otherwise)
@@ -281,20 +270,16 @@ def _try_finally(frame: Frame, node: Node) -> None:
 
 
 def _with(frame: Frame, node: Node) -> None:
-    first, *others = node.items
     hidden = {name: frame.temporary(name) for name in ("manager", "leave", "entered", "clean", "error")}
-    body = [gast.copy_location(gast.With(others, node.body, None), node)] if others else list(node.body)
-    if first.optional_vars:
-        body.insert(0, syntax.assign(first.optional_vars, syntax.name(hidden["entered"])))
-    builtins = {"type": _given(type), "BaseException": _given(BaseException)}
-    context = first.context_expr
+    context, body = peeled_with(node, hidden["entered"])
+    builtins = {name: _given(value) for name, value in BUILTINS.items()}
     is_literal = (
         isinstance(context, gast.Call)
         and not context.args
         and all(k.arg and isinstance(k.value, gast.Constant) for k in context.keywords)
     )
-    if frame.trap is not None or first.optional_vars or not is_literal:
-        execute(frame, syntax.template(_WITH, node, context=context, body=body, **hidden, **builtins))
+    if frame.trap is not None or node.items[0].optional_vars or not is_literal:
+        execute(frame, syntax.template(WITH, node, context=context, body=body, **hidden, **builtins))
         return
     factory, names = evaluate(frame, context.func), tuple(keyword.arg for keyword in context.keywords)
     settings = [constant(keyword.value.value) for keyword in context.keywords]
@@ -305,7 +290,7 @@ def _with(frame: Frame, node: Node) -> None:
         frame.call(contexts.leave_context)
 
     made = Deferred(lambda: frame.call(factory, *settings, keywords=names))
-    general = syntax.template(_WITH, node, context=made, body=body, **hidden, **builtins)
+    general = syntax.template(WITH, node, context=made, body=body, **hidden, **builtins)
     frame.branch(
         frame.call(contexts.is_passive, factory, *settings, keywords=names), passively, lambda: execute(frame, general)
     )

@@ -58,7 +58,7 @@ def _until_index_error(sequence: Any) -> Iterator[Any]:
 
 def has_own_iter(cls: type) -> bool:
     """An iterator class of the user's may reset itself in `__iter__`."""
-    return isinstance(getattr(cls, "__iter__", None), types.FunctionType) and cls not in (Generator, _Items)
+    return isinstance(getattr(cls, "__iter__", None), types.FunctionType) and not issubclass(cls, (Generator, _Items))
 
 
 static(has_own_iter)

@@ -13,7 +13,7 @@ import numpy as np
 
 from stadt.rules.kinds import composite
 from stadt.runtime import structure
-from stadt.runtime.language import MISSING
+from stadt.runtime.language import MISSING, refuse
 
 _NAMES = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()  # noqa: SIM905
 BINARY_METHODS: dict[Any, tuple[str, str]] = {
@@ -56,6 +56,14 @@ def first_implemented(first: Any, second: Any, reflect_first: bool, a: Any, b: A
 def augment(method: Any, fallback: Any, a: Any, b: Any) -> Any:
     result = method(a, b)
     return fallback(a, b) if result is NotImplemented else result
+
+
+def require_real_power(base: float, exponent: float) -> None:
+    if base < 0 and exponent % 1 > 0:
+        refuse(
+            "a negative number is raised to a fractional power, which Python makes complex",
+            "Write complex(x) ** y if that is meant, or np.power(x, y) for NaN.",
+        )
 
 
 def extend_in_place(items: list[Any], more: Any) -> list[Any]:

@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.kinds import can_have_rule
-from stadt.runtime import contexts, language, memory, patterns, shadows, structure, traps
+from stadt.runtime import contexts, generators, language, memory, patterns, shadows, structure, traps
 from stadt.runtime.ledger import Ledger, is_inexact
 
 _ARRAY_FACTS = ("shape", "ndim", "size", "dtype", "strides", "itemsize", "nbytes", "flags", "base", "flat")
@@ -68,6 +68,7 @@ NEVER_RETURN = frozenset({language.throw, language.unbound, language.refuse})
 LOOKUPS = {
     Ledger.shadow, Ledger.activate, Ledger.target, Ledger.every_shadow, memory.distinct_elements,
     language.load_global, language.load_cell, language.import_module, traps.caught, sys.exception,
+    generators.to_be_closed, generators.expect_cleanup,
 }  # fmt: skip
 
 BUILDERS: dict[Any, type] = {

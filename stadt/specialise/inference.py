@@ -16,23 +16,29 @@ from stadt.rules.kinds import Shape
 
 _MOST_COMBINATIONS, _LARGEST_SAMPLE = 32, 64
 FAILED = object()
+_OTHER_SAMPLE = {"b": 0, "i": 2, "u": 2}
 
 
-def _samples(type_: Type, lengths: Sequence[int] | None = None) -> list[Any]:
-    """One value for each class that `type_` allows; none if it cannot be sampled."""
+def _samples(type_: Type, lengths: Sequence[int] | None = None, other: bool = False) -> list[Any]:
+    """One value for each class that `type_` allows; none if it cannot be sampled.
+
+    With `other`, flags and integers take a second value, and large constants their own.
+    """
     match type_:
         case Const(value):
             large = type(value) is int and abs(value) > _LARGEST_SAMPLE
-            return [2 if large else value]
+            return [2 if large and not other else value]
         case Scalar(classes):
-            return [cls(1) for cls in sorted(classes, key=str)]
+            return [cls(_OTHER_SAMPLE.get(np.dtype(cls).kind, 1) if other else 1) for cls in sorted(classes, key=str)]
         case Array(dtype, shape):
             return [np.zeros(lengths or (1,) * len(shape), dtype) + dtype.type(dtype.kind not in "iu")]
         case Record(cls, items):
-            choices = itertools.islice(itertools.product(*map(_samples, items)), _MOST_COMBINATIONS + 1)
+            choices = itertools.islice(
+                itertools.product(*(_samples(t, None, other) for t in items)), _MOST_COMBINATIONS + 1
+            )
             return [parts if cls is tuple else cls(*parts) for parts in choices]
         case Instance(cls) if cls is range:
-            return [range(1)]
+            return [range(1 + other)]
     return []
 
 
@@ -47,9 +53,13 @@ def run_quietly(function: Any, args: Sequence[Any], keywords: Mapping[str, Any])
 
 
 def sample_results(
-    function: Any, args: Sequence[Type], names: Sequence[str], first_lengths: Sequence[int] | None = None
+    function: Any,
+    args: Sequence[Type],
+    names: Sequence[str],
+    first_lengths: Sequence[int] | None = None,
+    other: bool = False,
 ) -> list[Any]:
-    choices = [_samples(type_, first_lengths if k == 0 else None) for k, type_ in enumerate(args)]
+    choices = [_samples(type_, first_lengths if k == 0 else None, other) for k, type_ in enumerate(args)]
     calls = list(itertools.islice(itertools.product(*choices), _MOST_COMBINATIONS + 1))
     split = len(args) - len(names)
     results = [run_quietly(function, call[:split], dict(zip(names, call[split:]))) for call in calls]
@@ -78,8 +88,19 @@ def with_new_sizes(type_: Type) -> Type:
 
 @functools.lru_cache(maxsize=1 << 14)
 def _sampled_type(function: Any, args: tuple[Type, ...], names: tuple[str, ...]) -> Type:
-    results = [_without_sizes(types.type_of(result)) for result in sample_results(function, args, names)]
-    return functools.reduce(types.join, results) if results else UNKNOWN
+    results = sample_results(function, args, names)
+    options = [types.widen(type_) for type_ in args if not isinstance(type_, Const)]
+    large = any(isinstance(type_, (Const, Record)) and not _is_small(type_) for type_ in args)
+    if results and not large and any(t == types.BOOL or types.is_integer(t) for t in options):
+        results += sample_results(function, args, names, other=True)  # `keepdims=flag` decides the rank
+    found = [_without_sizes(types.type_of(result)) for result in results]
+    return functools.reduce(types.join, found) if found else UNKNOWN
+
+
+def _is_small(type_: Type) -> bool:
+    if isinstance(type_, Record):
+        return all(map(_is_small, type_.items))
+    return not isinstance(type_, Const) or _samples(type_)[0] is type_.value
 
 
 def _exact_shape(type_: Type, results: list[Any]) -> Type:

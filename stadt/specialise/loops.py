@@ -20,6 +20,7 @@ from stadt.ir import traverse, types
 from stadt.ir.nodes import FALSE, NONE, TRUE, UNDEFINED, Block, Call, Effect, Loop, Value, constant
 from stadt.ir.types import UNKNOWN, Array, Dimension, Record, Type, Unknown
 from stadt.runtime import language, traps
+from stadt.runtime.generators import to_be_closed
 from stadt.runtime.origins import is_ours
 from stadt.specialise import containers, regions
 from stadt.specialise.builder import Keywords, Scope
@@ -60,6 +61,7 @@ def feeding_loops(block: Block) -> set[Value]:
     if not feeding:
         return set()
     uses: Counter[Value] = traverse.use_counts(block)
+    uses.subtract(op.arguments[0] for op in block.operations if isinstance(op, Call) and op.function is to_be_closed)
     for operation in reversed(block.operations):
         if isinstance(operation, Call) and operation.result in feeding and uses[operation.result] == 1:
             feeding.update(operation.positional)

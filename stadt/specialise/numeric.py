@@ -14,12 +14,12 @@ from stadt import rules
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Value, constant
 from stadt.ir.types import UNKNOWN, Array, Const, Dimension, Instance, Record, Scalar, Size, Type, Unknown
-from stadt.rules import conversions
+from stadt.rules import conversions, objects
 from stadt.rules.kinds import Constant, Elementwise, General, Linear, Memory, Primitive, Shape, Static
 from stadt.rules.objects import AUGMENTED
 from stadt.runtime.memory import fresh
 from stadt.runtime.shadows import add_into, subtract_from
-from stadt.specialise import inference, subscripts
+from stadt.specialise import enumerations, inference, subscripts
 from stadt.specialise.builder import Keywords
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def as_array(s: Specialiser, value: Value) -> Value:
         return s.emit(np.array, [value], Effect.PURE, Array(np.dtype(int), (types.new_size(),)))
     items = s.items(value)
     if items is not None:
-        rows = [as_array(s, item) for item in items]
+        rows = [as_array(s, enumerations.as_operand(s, item)) for item in items]
         if all(types.is_numeric(row.type) for row in rows):
             if not rows:
                 return s.apply(np.zeros, 0)
@@ -94,6 +94,7 @@ def _dtype_is_certain(rows: list[Value]) -> bool:
 
 def _option(s: Specialiser, name: str, value: Value) -> Value:
     """An argument that is not an operand, in a form that cannot change before the reverse pass."""
+    value = enumerations.plain(s, value)
     if "ax" in name or types.class_of(value.type) in (str, bool):
         value = s.pin(value)
     is_settled = types.is_inert(value.type) and ("ax" not in name or value not in s.witnesses.seen)
@@ -170,9 +171,21 @@ def _emit(
         return s.generic(constant(function), args, named)  # objects or strings would hide the numbers
     if function is operator.pow and type_ == types.INT and not args[1].is_constant:
         type_ = types.scalar(int, float)  # a negative exponent makes a float
+    if function is operator.pow and not s.trusted:
+        _require_real_power(s, *args)
     if isinstance(type_, Scalar) or not (args and isinstance(args[0].type, Array)):
         effect = Effect.PURE
     return s.emit(function, args, effect, type_, named)
+
+
+def _require_real_power(s: Specialiser, base: Value, exponent: Value) -> None:
+    """Python makes `(-8.0) ** 0.5` complex. Typing every power so would cost all code that never does it."""
+    left, right = types.widen(base.type), types.widen(exponent.type)
+    if not (isinstance(left, Scalar) and isinstance(right, Scalar)) or left.size or float not in right.classes:
+        return
+    if not left.classes | right.classes <= {bool, int, float} or (exponent.is_constant and not exponent.constant % 1):
+        return
+    s.inline_rule(objects.require_real_power, [base, exponent], {})
 
 
 def _size_value(s: Specialiser, function: Any, array: Value) -> Value:
@@ -234,7 +247,15 @@ def _static(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keyw
     values = [
         s.record(items) if types.class_of(v.type) is list and (items := s.items(v)) is not None else v for v in values
     ]
-    results = inference.sample_results(function, [value.type for value in values], tuple(keywords))
+    first, second = (
+        inference.sample_results(function, [value.type for value in values], tuple(keywords), other=other)
+        for other in (False, True)
+    )
+    results = (
+        second
+        if all(s.frozen(value) is not inference.FAILED for value in values)
+        else first and second and first + second
+    )
     if results and all(result is results[0] or Const(result) == Const(results[0]) for result in results):
         return constant(results[0])
     type_ = functools.reduce(types.join, map(types.type_of, results)) if results else UNKNOWN

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import abc
 import builtins
+import enum
 import functools
+import inspect
 import operator
 import sys
 import types as python_types
@@ -18,7 +20,7 @@ from stadt.ir import types
 from stadt.ir.nodes import FALSE, NONE, TRUE, Effect, Value, constant
 from stadt.ir.types import Array, Instance, Record, Scalar
 from stadt.rules import composite_for, objects, references
-from stadt.runtime import language, structure
+from stadt.runtime import generators, language, structure
 from stadt.runtime.language import MISSING
 from stadt.specialise import containers
 from stadt.specialise.builder import Keywords
@@ -117,6 +119,8 @@ def _constant_attribute(s: Specialiser, holder: Value, name: str) -> Value | Non
         if name in vars(found):
             return _module_variable(s, holder, name)
         return constant(getattr(found, name)) if is_fixed_module(vars(found)) and hasattr(found, name) else None
+    if isinstance(found, enum.EnumType) and name in found.__members__:  # which cannot be rebound
+        return s.witnesses.attribute(holder, name, s.location)
     if isinstance(found, type):
         member = s.witnesses.class_member(found, name)
         if isinstance(member, classmethod):
@@ -155,6 +159,8 @@ def _instance_attribute(s: Specialiser, instance: Value, cls: type, name: str) -
         return containers.entry(s, instance, cls._fields.index(name))  # type: ignore[attr-defined]
     if name == "__class__":
         return constant(cls)
+    if member is vars(enum.Enum)["value"] and instance in s.witnesses.seen:
+        return s.witnesses.attribute(instance, "_value_", s.location)
     is_slot = isinstance(member, python_types.MemberDescriptorType)
     if hasattr(type(member), "__set__") and not is_slot:
         return _bound(s, member, instance, cls)
@@ -257,6 +263,14 @@ def _plain_setattr(s: Specialiser, instance: Value, name: Value, value: Value) -
 def _new_instance(s: Specialiser, cls: Value) -> Value | None:
     plain = cls.is_constant and structure.is_plain_class(cls.constant) and not hasattr(cls.constant, "__del__")
     return s.virtual(structure.new_instance, Instance(cls.constant), [cls]) if plain else None
+
+
+@handles(generators.to_be_closed)
+def _to_be_closed(s: Specialiser, made: Value, maker: Value, *adapters: Value) -> Value | None:
+    method = s.made_by(maker, python_types.MethodType)
+    maker = method.parts[0] if method else maker
+    is_other = maker.is_constant and not inspect.isgeneratorfunction(maker.constant)
+    return NONE if is_other or made in s.virtuals or not isinstance(made.type, types.Unknown) else None
 
 
 @handles(type)

@@ -22,7 +22,7 @@ from stadt.rules.iteration import LAZY
 from stadt.rules.kinds import can_have_rule
 from stadt.runtime import contexts, language, traps
 from stadt.runtime.origins import is_library, is_ours
-from stadt.specialise import containers, inlining, numeric, protocols
+from stadt.specialise import containers, enumerations, inlining, numeric, protocols
 from stadt.specialise.builder import Builder, Keywords
 from stadt.specialise.facts import HasType
 from stadt.specialise.inference import FAILED, run_quietly
@@ -30,6 +30,7 @@ from stadt.specialise.witnesses import Witness, Witnesses, is_code, is_literal, 
 
 _DEEPEST_RULE = 8  # a rule that keeps reaching itself is making no progress
 _COMPARISONS = frozenset({operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge})
+_IDENTITIES = {operator.is_: True, operator.eq: True, operator.is_not: False, operator.ne: False}
 _FOLDABLE = _COMPARISONS | {
     operator.add, operator.mul, operator.not_, operator.getitem, operator.or_, language.is_in, language.join_text,
     len, bool, str, format, min, max, issubclass, callable, contexts.is_passive,
@@ -172,6 +173,10 @@ class Specialiser(Builder):
             return self.emit(function, args, Effect.OBSERVE, NEVER)
         if function in _COMPARISONS and any(types.class_of(v.type) is str and v.is_constant for v in args):
             args = [self.pin(value) for value in args]
+        if function in _IDENTITIES and len(args) == 2 and (same := enumerations.same_member(self, *args)) is not None:
+            return constant(same == _IDENTITIES[function])
+        if rules.has_rule(function) or function in objects.AUGMENTED:
+            args = enumerations.operands(self, function, args)
         if function in _FOLDABLE and (folded := self.fold(function, args, keywords)):
             return folded
         handler = containers.HANDLERS.get(function)

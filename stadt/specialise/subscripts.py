@@ -12,7 +12,7 @@ from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Value, constant
 from stadt.ir.types import UNKNOWN, Array, Dimension, Record, Type, Unknown
 from stadt.rules.kinds import Shape
-from stadt.specialise import inference, numeric
+from stadt.specialise import enumerations, inference, numeric
 
 if TYPE_CHECKING:
     from stadt.specialise.specialiser import Specialiser
@@ -31,6 +31,7 @@ def is_basic(type_: Type) -> bool:
 
 def _normalised(s: Specialiser, index: Value) -> tuple[Value, list[Value]]:
     """The index with its lists made arrays, and its parts."""
+    index = enumerations.plain(s, index)
     cls = types.class_of(index.type)
     is_tuple = cls is not None and issubclass(cls, tuple)
     given = (s.items(index) if is_tuple else None) or ([] if index.type == Record(tuple, ()) else [index])
@@ -131,7 +132,7 @@ def write(s: Specialiser, function: Any, args: Sequence[Value]) -> Value | None:
     ):
         return NONE  # the store that ends `a[i:j] += b`
     normalised = [_normalised(s, index) for index in indices]
-    values = [target, *(index for index, _ in normalised), numeric.as_array(s, given)]
+    values = [target, *(index for index, _ in normalised), numeric.as_array(s, enumerations.plain(s, given))]
     if not types.is_numeric(values[-1].type) or not all(_is_typed(parts) for _, parts in normalised):
         return _unresolved(s, function, values, values != list(args), Effect.WRITE)
     return s.emit(function, values, Effect.WRITE, NONE.type)

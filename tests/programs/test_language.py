@@ -1,12 +1,15 @@
 """Control flow, scopes and calls."""
 
 import contextlib
+import enum
 import functools
 import math
 
 import numpy as np
 import pytest
 from checking import check_program, normal, program, programs
+
+import stadt
 
 X = normal(5)
 
@@ -282,6 +285,43 @@ def python_integers_are_unbounded(t):
         a, b = b, a + b
         total += t * t * a / b
     return total
+
+
+class Index(enum.IntEnum):
+    FIRST, SECOND, THIRD = range(3)
+
+
+class Gravity(float, enum.Enum):
+    MOON = 1.62
+
+
+@program(X, second_order=False)
+def members_of_enums_are_numbers(x):
+    y = x[Index.FIRST : Index.THIRD] * Index.THIRD
+    y[Index.FIRST] = Gravity.MOON
+    assert (np.ones(1, np.float32) * Index.THIRD).dtype == PRODUCT_DTYPE
+    return sum(k * x[k] ** Index.THIRD for k in Index) + np.sin(y[Index.SECOND] * Gravity.MOON.value) * y[0]
+
+
+PRODUCT_DTYPE = (np.ones(1, np.float32) * Index.THIRD).dtype
+
+
+@program(X, second_order=False)
+def options_that_are_known_only_at_run_time(x):
+    m, total = np.outer(x, x + 1), x[0] * np.dtype((float, len(x))).itemsize + x[1] * np.dtype(("U", 100)).itemsize
+    for k in range(len(x) - 3):
+        total += np.sum(np.sin(m * m.sum(axis=1, keepdims=k > 0)) * x)
+    return total
+
+
+def test_a_power_that_python_makes_complex_is_refused():
+    def root(t):
+        return abs(t**0.5)
+
+    assert stadt.grad(root)(4.0) == 0.25
+    assert stadt.grad(lambda t: abs(complex(t) ** 0.5))(-4.0) == pytest.approx(-0.25)
+    with pytest.raises(stadt.StadtError, match=r"test_language\.py:\d+: .*fractional power"):
+        stadt.grad(root)(-4.0)
 
 
 @pytest.mark.parametrize("function", programs(globals()), ids=lambda f: f.__name__)
