@@ -208,7 +208,7 @@ def check_random_program(seed, folder, native):
     np.testing.assert_allclose(got, value, rtol=1e-9, atol=1e-9)
     np.testing.assert_allclose(slopes, tangent, rtol=1e-7, atol=1e-9)
     coarse, fine = slope(along, 1e-4), slope(along, 3e-5)
-    is_smooth = np.isclose(coarse, fine, rtol=1e-6, atol=1e-7)
+    is_smooth = np.isclose(coarse, fine, rtol=1e-6, atol=1e-7) and abs(fine) < 1e6  # or a step spans many waves
     if is_smooth:
         np.testing.assert_allclose(tangent, fine, rtol=1e-5, atol=1e-6)
     return is_smooth

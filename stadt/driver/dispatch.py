@@ -15,11 +15,13 @@ from stadt.autodiff.forward import forward_mode
 from stadt.autodiff.reverse import pullback_mode
 from stadt.driver import compiler
 from stadt.driver.guards import Guard, make_guard
+from stadt.driver.keeping import call_watching, may_keep
 from stadt.driver.settings import Settings
 from stadt.driver.triage import (
     is_operator,
     must_compile,
     needs_no_rule,
+    through,
     through_class,
     unbound_method,
     untouched,
@@ -29,6 +31,7 @@ from stadt.errors import StadtError
 from stadt.ir import types as ir_types
 from stadt.ir.nodes import Value
 from stadt.ir.printer import describe_object
+from stadt.rules.asking import ASKING, watching
 from stadt.runtime.ledger import Ledger, Target, no_pullback
 from stadt.runtime.reach import reaches_active
 from stadt.specialise.facts import IsActive
@@ -50,9 +53,16 @@ def _key(function: Any) -> object:
 
 
 @dataclass(frozen=True)
+class _Refusal:
+    """With no obstacle there is no rule. That message is made when it is needed, since callees share variants."""
+
+    obstacle: StadtError | None
+
+
+@dataclass(frozen=True)
 class _Variant:
     guard: Guard
-    target: Target | StadtError
+    target: Target | _Refusal
 
 
 class Dispatcher:
@@ -73,8 +83,13 @@ class Dispatcher:
         names = tuple(keywords)
         values = (function, *args, *keywords.values())
         unbound = unbound_method(function)
-        if needs_no_rule(unbound or function, (function.__self__, *args) if unbound else args, keywords):
+        callee, operands = (unbound, (function.__self__, *args)) if unbound else (function, args)
+        if needs_no_rule(callee, operands, keywords):
+            if callee in ASKING and may_keep(ledger, ASKING[callee], operands):
+                return through_class(names) if unbound else _stand_in(callee, names)
             return untouched(names, self.reverse)
+        if function is watching:
+            return through(call_watching, names) if reaches_active(ledger, args) else untouched(names, self.reverse)
         is_forced = must_compile(function, args)
         if not is_forced and not any(map(ledger.is_active, args)):
             budget = _LONGEST_WALK if users_code(function) else float("inf")
@@ -85,15 +100,15 @@ class Dispatcher:
         attribute = args[1] if function is getattr or function is setattr else None
         key = (_key(function), trapped, names, attribute, *map(type, values[1:]))
         target = self._find(key, values, ledger) or self._add(key, values, names, ledger, trapped)
-        if not isinstance(target, StadtError):
+        if not isinstance(target, _Refusal):
             return target
         if not callable(function) or not reaches_active(ledger, values):
             return untouched(names, self.reverse)
         if is_operator(function):
             function(*args, **keywords)  # if Python rejects these operands, that is the error to give
-        raise StadtError(*target.args)
+        raise StadtError(*target.obstacle.args) if target.obstacle else _no_rule(values, names)
 
-    def _find(self, key: Hashable, values: tuple[Any, ...], ledger: Ledger) -> Target | StadtError | None:
+    def _find(self, key: Hashable, values: tuple[Any, ...], ledger: Ledger) -> Target | _Refusal | None:
         for variant in self.variants.get(key, ()):
             if variant.guard(values, ledger):
                 return variant.target
@@ -101,7 +116,7 @@ class Dispatcher:
 
     def _add(
         self, key: Hashable, values: tuple[Any, ...], names: tuple[str, ...], ledger: Ledger, trapped: bool
-    ) -> Target | StadtError:
+    ) -> Target | _Refusal:
         with compiler.compiling:
             known = self.variants.get(key, [])
             variant = self._compile(values, names, ledger, trapped, curious=len(known) < _MOST_CURIOUS)
@@ -126,7 +141,7 @@ class Dispatcher:
             count = len(args) - len(names)
             result = s.resolve(callee, args[:count], dict(zip(names, args[count:])))
         if result is None or s.is_stuck:
-            return _Variant(make_guard(s.witnesses.facts), s.obstacle or _no_rule(values, names))
+            return _Variant(make_guard(s.witnesses.facts), _Refusal(s.obstacle))
         name = describe_object(values[0]).rpartition(".")[2] if hasattr(values[0], "__name__") else "call"
         function = compiler.finish_specialising(s, name, (trap, *parameters), [result], None)
         active = []
@@ -137,6 +152,11 @@ class Dispatcher:
         mode: Callable[..., Any] = pullback_mode if self.reverse else forward_mode
         stages = compiler.differentiate(function, lambda typed: mode(typed, active), self.settings, outlives=True)
         return _Variant(make_guard(s.witnesses.facts), compiler.load(stages.optimised, self.settings))
+
+
+def _stand_in(function: Any, names: tuple[str, ...]) -> Target:
+    equivalent = ASKING[function].equivalent
+    return through(equivalent, names) if equivalent else through(watching, names, function)
 
 
 def _describe(value: Any) -> str:

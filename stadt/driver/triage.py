@@ -62,6 +62,18 @@ def through_class(names: tuple[str, ...]) -> Target:
     return run
 
 
+@functools.cache
+def through(stand_in: Any, names: tuple[str, ...], *first: Any) -> Target:
+    def run(ledger: Ledger, trap: Any, function: Any, *args: Any) -> Any:
+        count = len(args) - len(names)
+        keywords = dict(zip(names, args[count:]))
+        if trap is None:
+            return ledger.call(stand_in, *first, *args[:count], **keywords)
+        return ledger.attempt(trap, stand_in, *first, *args[:count], **keywords)
+
+    return run
+
+
 def needs_no_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
     if not can_have_rule(function):
         return False

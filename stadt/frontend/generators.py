@@ -91,7 +91,7 @@ def _runs_on_close(node: Node) -> bool:
     caught = [
         getattr(part, "id", "") for h in node.handlers for part in gast.walk(h.type or syntax.name("BaseException"))
     ]
-    catches = any(name.strip("<>") in ("BaseException", "GeneratorExit") for name in caught)
+    catches = any(name.strip("<>") in ("BaseException", "GeneratorExit", "Everything") for name in caught)
     return (catches or bool(node.finalbody)) and not getattr(node, "closes_a_file", False)
 
 

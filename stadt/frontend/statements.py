@@ -231,7 +231,8 @@ def _try_except(frame: Frame, node: Node) -> None:
             _statement(frame, gast.Raise(_given(error), None))
             return
         handler = handlers[0]
-        applies = frame.call(isinstance, error, evaluate(frame, handler.type)) if handler.type else TRUE
+        classes = evaluate(frame, handler.type) if handler.type else constant(BaseException)
+        applies = frame.call(traps.is_handled, error, classes)
         frame.branch(applies, lambda: run(error, handler), lambda: handle(error, handlers[1:]))
 
     def run(error: Value, handler: Node) -> None:
@@ -264,6 +265,9 @@ def _try_finally(frame: Frame, node: Node) -> None:
             frame.bound |= bound_on_success - scopes.deleted(node.finalbody)
 
     rethrow = gast.Raise(Deferred(lambda: frame.safe(traps.caught, trap)), None)
+    if exits(node.finalbody) & Exit.EARLY:  # which drops an exception, but must not drop a refusal
+        refused = frame.safe(traps.is_refusal, frame.safe(traps.caught, trap))
+        frame.branch(refused, lambda: _statement(frame, rethrow), None)
     frame.unless(
         frame.get(SKIP), lambda: frame.branch(frame.sprung(trap), lambda: _statement(frame, rethrow), carry_on)
     )

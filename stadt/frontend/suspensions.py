@@ -14,6 +14,7 @@ import gast
 from stadt.frontend import scopes, syntax
 from stadt.frontend.scopes import Exit, has_yield
 from stadt.frontend.syntax import Node
+from stadt.runtime import traps
 
 WITH = """
 manager = context
@@ -22,9 +23,9 @@ entered = type(manager).__enter__(manager)
 clean = True
 try:
     body
-except BaseException as error:
+except Everything as error:
     clean = False
-    if not leave(manager, type(error), error, error.__traceback__):
+    if not leave(manager, type(error), error, error.__traceback__) or is_refusal(error):
         raise
 finally:
     if clean:
@@ -34,7 +35,7 @@ _FINALLY = """
 pending = None
 try:
     body
-except BaseException as error:
+except Everything as error:
     pending = error
 cleanup
 if pending is not None:
@@ -51,7 +52,12 @@ while True:
 if ended:
     orelse
 """
-BUILTINS = {"type": type, "BaseException": BaseException}
+BUILTINS = {
+    "type": type,
+    "BaseException": BaseException,
+    "Everything": traps.Everything,
+    "is_refusal": traps.is_refusal,
+}
 _WRAPPERS = (gast.Starred, gast.keyword, gast.FormattedValue)
 _COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
 Slot = tuple[Any, Any]  # a node's fields or a list, and the key of one operand in it

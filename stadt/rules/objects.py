@@ -38,8 +38,8 @@ ARRAY_ATTRIBUTES: dict[str, Callable[..., Any]] = {
 
 def construct(cls: Any, /, *args: Any, **keywords: Any) -> Any:
     instance = structure.new_instance(cls) if cls.__new__ is object.__new__ else cls.__new__(cls, *args, **keywords)
-    if isinstance(instance, cls) and (cls.__init__ is not object.__init__):
-        cls.__init__(instance, *args, **keywords)
+    if isinstance(instance, cls) and type(instance).__init__ is not object.__init__:
+        type(instance).__init__(instance, *args, **keywords)
     return instance
 
 

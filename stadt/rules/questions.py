@@ -9,7 +9,7 @@ import operator
 from types import FunctionType
 from typing import Any
 
-from stadt.rules.references import class_attribute
+from stadt.rules.references import OBSERVERS, class_attribute
 from stadt.runtime.language import is_in
 
 COMPARISONS: dict[Any, tuple[str, ...]] = {
@@ -41,12 +41,23 @@ def answers_in_python(cls: type, question: Any) -> bool:
     return any(python_method(cls, name) for name in METHODS[question])
 
 
+def is_in_python(cls: type, name: str) -> bool:
+    return python_method(cls, name) is not None
+
+
+def ask_in_c(subject: Any, name: str, other: Any) -> Any:
+    return getattr(type(subject), name)(subject, other)
+
+
+OBSERVERS.update({is_in_python: bool, ask_in_c: None})
+
+
 def _ask(subject: Any, name: str, other: Any) -> Any:
     cls: Any = type(subject)
     if name == "__ne__" and cls.__ne__ is object.__ne__:
         equal = _ask(subject, "__eq__", other)
         return equal if equal is NotImplemented else not equal
-    return getattr(cls, name)(subject, other)
+    return getattr(cls, name)(subject, other) if is_in_python(cls, name) else ask_in_c(subject, name, other)
 
 
 def compare(name: str, reflected: str, a: Any, b: Any) -> Any:

@@ -47,6 +47,8 @@ OBSERVERS: dict[Any, type | None] = {
     **dict.fromkeys([bool, isinstance, issubclass, callable, operator.not_, operator.is_, operator.is_not], bool),
     **dict.fromkeys([language.is_in, operator.contains, language.is_exhausted, traps.sprung, is_inexact], bool),
     **dict.fromkeys([operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne], None),
+    traps.is_handled: bool,
+    traps.is_refusal: bool,
     patterns.is_sequence: bool,
     patterns.is_mapping: bool,
     **dict.fromkeys([list.__len__, tuple.__len__, dict.__len__], int),
@@ -186,12 +188,14 @@ def is_record_class(cls: Any) -> bool:
     """A namedtuple whose constructor is the one that `collections` wrote."""
     if not (isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")):
         return False
-    return getattr(getattr(cls.__new__, "__code__", None), "co_filename", None) == "<string>"
+    written = getattr(getattr(cls.__new__, "__code__", None), "co_filename", None) == "<string>"
+    return written and cls.__init__ is tuple.__init__
 
 
 def _makes_record(function: Any) -> bool:
-    """Whether this is the `__new__` that `collections` writes for a namedtuple."""
-    return isinstance(function, types.FunctionType) and function.__code__.co_names == ("_tuple_new",)
+    """Whether this is a constructor that `collections` or SciPy writes for a named tuple."""
+    is_written = isinstance(function, types.FunctionType) and function.__code__.co_filename == "<string>"
+    return is_written and "_tuple_new" in function.__globals__
 
 
 def _is_written_in_python(cls: type, *names: str) -> bool:
@@ -251,7 +255,7 @@ def moves_only(function: Any, classes: Sequence[type | None], keywords: Sequence
     """Whether a call with positional arguments of these classes computes nothing from any number."""
     if isinstance(function, type):
         if is_record_class(function):
-            return not _is_written_in_python(function, "__init__")
+            return True
         if issubclass(function, BaseException):
             return not _is_written_in_python(function, "__init__", "__new__")
         function = _builtin_constructor(function)

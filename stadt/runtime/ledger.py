@@ -34,6 +34,7 @@ class Ledger:
         self.shadows: dict[int, tuple[Any, Array, int]] = {}
         self.buffers: dict[int, tuple[Array, Array, int]] = {}
         self.active: set[int] = set()
+        self.keeping: dict[Any, bool] = {}  # what the dispatcher has found out about classes during this call
 
     def shadow(self, value: Any) -> Array:
         return (self.shadows.get(id(value)) or self.enter(value))[1]

@@ -52,8 +52,10 @@ def usage_of(code: types.CodeType) -> Usage:
 class Mentions:
     """`found` holds what was met, by identity. `is_complete` is false if the search was cut short."""
 
-    def __init__(self, roots: Iterable[Any], instances_of: Iterable[type] = (), special: bool = True) -> None:
-        """Unless `special`, methods such as `__call__` count only where the code names them."""
+    def __init__(
+        self, roots: Iterable[Any], instances_of: Iterable[type] = (), special: frozenset[str] | None = None
+    ) -> None:
+        """Methods such as `__call__` run without being named: those in `special`, or by default all."""
         self.found: dict[int, Any] = {}
         self.is_complete = True
         self._special, self._reads_all = special, False
@@ -112,5 +114,5 @@ class Mentions:
                 self._classes.add(base)
                 methods = {name: value for name, value in vars(base).items() if name not in _CONSTRUCTORS}
                 self._offer(methods)
-                is_special = (self._special and n[:2] == "__" and callable(v) for n, v in methods.items())
-                self._pending += [method for method, chosen in zip(methods.values(), is_special) if chosen]
+                special = self._special or [name for name in methods if name.startswith("__")]
+                self._pending += [methods[name] for name in special if callable(methods.get(name))]

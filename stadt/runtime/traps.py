@@ -6,21 +6,33 @@ reaches the end of a region, and the work done before the failure keeps its pull
 
 from __future__ import annotations
 
+import sys
+import traceback
 from collections.abc import Callable
+from itertools import takewhile
+from types import TracebackType
 from typing import Any
 
 from stadt.errors import StadtError
+from stadt.runtime.origins import is_generated
+
+_NEAREST = 4  # frames to go back when the `try` is not found, as under an outer derivative
+
+
+class Everything(BaseException):
+    """What a `with` catches: refusals too."""
 
 
 class Trap:
     """Holds the first exception raised under one `try`."""
 
-    def __init__(self) -> None:
+    def __init__(self, home: int) -> None:
         self.error: BaseException | None = None
+        self.home = home  # the identity of the frame that has the `try`
 
 
 def new_trap() -> Trap:
-    return Trap()
+    return Trap(id(sys._getframe(1)))
 
 
 def sprung(trap: Trap) -> bool:
@@ -32,11 +44,23 @@ def caught(trap: Trap) -> BaseException | None:
 
 
 def spring(trap: Trap, error: BaseException) -> None:
-    """Record `error`. A refusal passes, so that `except Exception` cannot hide a missing derivative."""
-    if isinstance(error, StadtError):
-        raise error
-    if trap.error is None:
-        trap.error = error
+    """Record `error`, with the compiled frames that it would have left on its way to the `try`."""
+    if trap.error is not None:
+        return
+    trap.error, frame = error, sys._getframe(1)
+    callers = [caller for caller, _ in takewhile(lambda entry: id(entry[0]) != trap.home, traceback.walk_stack(frame))]
+    for caller in (*callers, callers[-1].f_back) if callers and callers[-1].f_back else callers[:_NEAREST]:
+        if caller is not None and is_generated(caller.f_code.co_filename):
+            error.__traceback__ = TracebackType(error.__traceback__, caller, caller.f_lasti, caller.f_lineno)
+
+
+def is_refusal(error: BaseException | None) -> bool:
+    return isinstance(error, StadtError)
+
+
+def is_handled(error: BaseException, classes: Any) -> bool:
+    """A refusal runs each `finally` and `__exit__`, but `except Exception` must not hide a missing derivative."""
+    return classes is Everything or (not is_refusal(error) and isinstance(error, classes))
 
 
 def attempt(trap: Trap, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:

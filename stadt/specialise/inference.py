@@ -36,7 +36,7 @@ def _samples(type_: Type, lengths: Sequence[int] | None = None, other: bool = Fa
             choices = itertools.islice(
                 itertools.product(*(_samples(t, None, other) for t in items)), _MOST_COMBINATIONS + 1
             )
-            return [parts if cls is tuple else cls(*parts) for parts in choices]
+            return [slice(*parts) if cls is slice else tuple.__new__(cls, parts) for parts in choices]
         case Instance(cls) if cls is range:
             return [range(1 + other)]
     return []

@@ -196,7 +196,9 @@ def _getattr(s: Specialiser, instance: Value, name: Value, default: Value | None
         actual = types.class_of(subject.type)
         assert actual is not None
         return _bound(s, s.witnesses.class_member(actual, name.constant, after=start.constant), subject, actual)
-    if cls is None or issubclass(cls, (type, python_types.ModuleType, np.ndarray, super)):
+    if cls is None or issubclass(cls, (type, python_types.ModuleType, super)):
+        return None
+    if issubclass(cls, np.ndarray) and not isinstance(references.class_attribute(cls, name.constant), property):
         return None
     hook = references.class_attribute(cls, "__getattribute__")
     if isinstance(hook, python_types.FunctionType):

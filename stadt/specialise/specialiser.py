@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import types as python_types
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -18,10 +18,13 @@ from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Loop, Value, constant
 from stadt.ir.types import NEVER, UNKNOWN, Const, Instance, Record, Type, Unknown
 from stadt.rules import objects, questions, references
+from stadt.rules.asking import ASKING
 from stadt.rules.iteration import LAZY
 from stadt.rules.kinds import can_have_rule
+from stadt.rules.spelling import shortened
 from stadt.runtime import contexts, language, traps
 from stadt.runtime.origins import is_library, is_ours
+from stadt.runtime.reach import is_users
 from stadt.specialise import containers, enumerations, inlining, numeric, protocols
 from stadt.specialise.builder import Builder, Keywords
 from stadt.specialise.facts import HasType
@@ -160,6 +163,9 @@ class Specialiser(Builder):
 
     def resolve(self, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
         """The call's result, or None if too little is known. Nothing observable is emitted in that case."""
+        for intercept in INTERCEPTORS:
+            if (result := intercept(self, callee, args, keywords)) is not None:
+                return result
         if method := self.made_by(callee, python_types.MethodType):
             return self.call(method.parts[0], [method.parts[1], *args], keywords)
         if callee.is_constant and can_have_rule(callee.constant):
@@ -191,7 +197,15 @@ class Specialiser(Builder):
             or protocols.special_method(self, function, args, keywords)
             or self._composite(function, args, keywords)
             or self._reference(function, args, keywords)
+            or self._respelled(function, args, keywords)
         )
+
+    def _respelled(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+        def value_of(value: Value) -> Any:
+            return self.frozen(self.pin(value) if types.class_of(value.type) in (str, bool) else value)
+
+        call = shortened(function, args, keywords, value_of, self.must_resolve) if rules.has_rule(function) else None
+        return self._known_function(function, *call) if call else None
 
     def _composite(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
         rule = rules.composite_for(function)
@@ -226,6 +240,9 @@ class Specialiser(Builder):
         return references.moves_only(function, classes, list(keywords))
 
     def _reference(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+        if self._may_run_methods(function, args, keywords):
+            cls = references.OBSERVERS.get(function) or references.class_of_moved(function, [None])
+            return self.generic(constant(function), args, keywords, _type_of_class(cls))
         if function in references.OBSERVERS or (function is operator.mod and types.class_of(args[0].type) is str):
             type_ = _type_of_class(references.OBSERVERS.get(function, str))
             if function in questions.METHODS and self._may_ask_python(function, args):
@@ -235,6 +252,23 @@ class Specialiser(Builder):
         if function in references.LOOKUPS:
             return self.emit(function, args, Effect.LOOKUP, UNKNOWN, keywords)
         return self.move(function, args, keywords) if self._moves(function, args, keywords) else None
+
+    def _may_run_methods(self, function: Any, args: Sequence[Value], keywords: Keywords) -> bool:
+        """Whether only the dispatcher can tell if this call's code in C runs a method that keeps a number."""
+        if function not in ASKING or self.must_resolve or self.trusted:
+            return False
+        is_plain = function in references.OBSERVERS or self._moves(function, args, keywords)
+        return is_plain and any(map(self._may_hold_objects, args[ASKING[function].span]))
+
+    def _may_hold_objects(self, value: Value) -> bool:
+        if types.is_numeric(value.type) or types.is_inert(value.type):
+            return False
+        entries = containers.entries(self, value)
+        parts = self.items(value) if entries is None else entries.values()
+        cls = types.class_of(value.type)
+        if parts is not None:
+            return any(map(self._may_hold_objects, parts))
+        return cls is None or issubclass(cls, (list, tuple, dict, set)) or is_users(cls.__module__)
 
     def _may_ask_python(self, function: Any, args: Sequence[Value]) -> bool:
         asked = args[-1:] if function is language.is_in else args
@@ -294,6 +328,10 @@ class Specialiser(Builder):
         if not written:
             return hooks[1] is object.__new__ and hooks[0] is object.__init__
         return self.must_resolve or (self.options.inline and not any(_is_foreign(hook) for hook in written))
+
+
+# Each may take a call before anything else is tried, and returns None to pass. Transforms and users' rules go here.
+INTERCEPTORS: list[Callable[[Specialiser, Value, Sequence[Value], Keywords], Value | None]] = []
 
 
 def _type_of_class(cls: type | None) -> Type:

@@ -1,8 +1,10 @@
 """What cannot be differentiated is refused at its line, and only if a derivative is at stake."""
 
 import concurrent.futures
+import contextlib
 import pickle
 import struct
+import threading
 import traceback
 import types
 
@@ -119,3 +121,34 @@ def test_work_handed_to_a_running_pool_is_refused():
         assert stadt.grad(lambda x: x * pool.submit(abs, -2.0).result())(1.0) == 2.0
         with pytest.raises(stadt.StadtError, match=r"test_refusals\.py:\d+: .*another thread"):
             stadt.grad(lambda x: pool.submit(abs, x).result())(1.0)
+
+
+def test_a_refusal_unwinds_and_cannot_be_swallowed():
+    lock, log = threading.Lock(), []
+
+    def guarded(x):
+        with contextlib.suppress(Exception), lock:
+            try:
+                return through_bytes(x)
+            finally:
+                log.append("left")
+                return 0.0  # noqa: B012
+
+    with pytest.raises(stadt.StadtError, match=r"return struct.unpack.*\n.*called from .*in guarded"):
+        stadt.grad(guarded)(np.ones(2))
+    assert log == ["left"] and not lock.locked()
+
+
+def test_an_exception_that_crosses_a_finally_keeps_its_line():
+    def inner(x):
+        return x[7]
+
+    def outer(x):
+        try:
+            return inner(x)
+        finally:
+            print(end="")
+
+    with pytest.raises(IndexError) as caught:
+        stadt.grad(outer)(np.ones(2))
+    assert "return x[7]" in [frame.line for frame in traceback.extract_tb(caught.tb)]
