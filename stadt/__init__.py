@@ -13,12 +13,15 @@ from stadt.api import (
     jacobian,
     jacrev,
     jvp,
+    jvp_rule,
     source,
     value_and_grad,
     value_and_jacobian,
     vjp,
+    vjp_rule,
 )
 from stadt.errors import StadtError
+from stadt.transforms.hooks import hook, stop_gradient
 
 __all__ = [
     "StadtError",
@@ -26,15 +29,19 @@ __all__ = [
     "differentiate",
     "grad",
     "hessian",
+    "hook",
     "hvp",
     "jacfwd",
     "jacobian",
     "jacrev",
     "jvp",
+    "jvp_rule",
     "source",
+    "stop_gradient",
     "value_and_grad",
     "value_and_jacobian",
     "vjp",
+    "vjp_rule",
 ]
 __version__ = "0.1.0"
 

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from stadt.driver.arguments import Wrt, check_wrt, mirrored, moves, observes, place, take_apart
 from stadt.driver.checking import compare_with_differences
 from stadt.driver.derivative import entry_point, new_derivative
 from stadt.driver.inspection import stage_text
 from stadt.driver.settings import Settings, settings_from
+from stadt.driver.steering import announces_rule
 from stadt.driver.sweeps import forward_sweep, reverse_sweep
 from stadt.errors import StadtError
 from stadt.transforms.jacobians import AlongVector, Jacobian, Mode
 from stadt.transforms.transformed import Transformed
+from stadt.transforms.user_rules import register
 
+_F = TypeVar("_F", bound=Callable[..., Any])
 observes(settings_from)
 observes(place)
 observes(check_wrt)
@@ -123,6 +126,30 @@ def hessian(f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **option
 def hvp(f: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """A function `(x, v, *rest)` that returns the Hessian of `f` at `x` times `v`, as SciPy's `hessp` does."""
     return Transformed(grad(f, **options), AlongVector("jvp", settings_from(options)))
+
+
+def _registering(f: Any, kind: str) -> Callable[[_F], _F]:
+    _require_callable(f)
+
+    def decorate(rule: _F) -> _F:
+        _require_callable(rule)
+        register(f, kind, rule)
+        return rule
+
+    return decorate
+
+
+def vjp_rule(f: Callable[..., Any]) -> Callable[[_F], _F]:
+    """Decorates `rule(*args) -> (value, pullback)`. The pullback returns a tuple, with an entry for each argument."""
+    return _registering(f, "vjp")
+
+
+def jvp_rule(f: Callable[..., Any]) -> Callable[[_F], _F]:
+    """Decorates `rule(primals, tangents) -> (value, tangent)`."""
+    return _registering(f, "jvp")
+
+
+announces_rule(vjp_rule, jvp_rule)
 
 
 @entry_point

@@ -21,6 +21,7 @@ from stadt.driver.arguments import Trees, location_of
 from stadt.driver.compiler import Stages
 from stadt.driver.guards import Guard, make_guard
 from stadt.driver.settings import Settings
+from stadt.driver.steering import may_be_steered
 from stadt.errors import StadtError
 from stadt.ir import types
 from stadt.ir.nodes import Function, Value
@@ -115,7 +116,7 @@ def _specialise(
     s.remember_containers()
     where = s.location = location_of(function)
     named = dict(zip(keywords, args[count:]))
-    is_python = isinstance(function, FunctionType) and not rules.has_rule(function)
+    is_python = isinstance(function, FunctionType) and not rules.has_rule(function) and not may_be_steered(s, callee)
     s.location = None if is_python else where
     result = (is_python and inlining.inline(s, callee, args[:count], named, always=True)) or None
     s.location = where

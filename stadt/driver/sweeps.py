@@ -12,6 +12,7 @@ from stadt.driver.arguments import Trees, observes, put_together, with_own_integ
 from stadt.driver.dispatch import dispatcher_for
 from stadt.driver.relinking import relink
 from stadt.driver.settings import Settings
+from stadt.driver.steering import Steering
 from stadt.errors import StadtError
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import fresh
@@ -20,8 +21,11 @@ from stadt.runtime.structure import flatten, matching_leaves, unflatten
 
 
 @observes
-def new_ledger(reverse: bool, settings: Settings) -> Ledger:
-    return dispatcher_for(reverse, settings).new_ledger()
+def new_ledger(reverse: bool, settings: Settings, stands_in_for_forward: bool = False) -> Ledger:
+    dispatcher = dispatcher_for(reverse, settings)
+    ledger = dispatcher.new_ledger()
+    ledger.dispatcher = Steering(dispatcher, stands_in_for_forward or not reverse)
+    return ledger
 
 
 @observes
@@ -35,14 +39,14 @@ def require_fit(derivative: Any, shadow: Any, what: str) -> None:
         )
 
 
-def _add_to(shadows: Sequence[Any], derivatives: Sequence[Any], what: str) -> None:
+def add_to(shadows: Sequence[Any], derivatives: Sequence[Any], what: str) -> None:
     for shadow, derivative in zip(shadows, derivatives):
         if derivative is not None:
             require_fit(derivative, shadow, what)
             accumulate(shadow, np.asarray(derivative))
 
 
-def _read(shadow: Any, like: Any) -> Any:
+def read_shadow(shadow: Any, like: Any) -> Any:
     return np.array(shadow) if isinstance(like, np.ndarray) else type(like)(shadow[()])
 
 
@@ -79,10 +83,10 @@ def forward_sweep(
         for part in matching_leaves(skeleton, tangents[k], "tangent")
     ]
     shadows = [None if tangent is None else ledger.activate(leaf) for leaf, tangent in zip(leaves, given)]
-    _add_to(shadows, given, "tangent")
+    add_to(shadows, given, "tangent")
     value = _call(ledger, function, trees, leaves, values, keywords)
     skeleton, results, _ = flatten(value)
-    return value, unflatten(skeleton, [_read(ledger.shadow(result), result) for result in results])
+    return value, unflatten(skeleton, [read_shadow(ledger.shadow(result), result) for result in results])
 
 
 def reverse_sweep(
@@ -104,9 +108,9 @@ def sweep_with(
     def pullback(cotangent: Any) -> list[Any]:
         for shadow in ledger.every_shadow():
             shadow[...] = 0
-        _add_to(result_shadows, matching_leaves(skeleton, cotangent, "cotangent"), "cotangent")
+        add_to(result_shadows, matching_leaves(skeleton, cotangent, "cotangent"), "cotangent")
         with np.errstate(all="ignore"):  # NaNs from discarded elements are made, and then dropped
             pull()
-        return [_read(shadow, leaf) for shadow, leaf in zip(shadows, leaves)]
+        return [read_shadow(shadow, leaf) for shadow, leaf in zip(shadows, leaves)]
 
     return value, pullback

@@ -6,18 +6,18 @@ Rows come from its pullback. Columns come from the pullback of that pullback, wh
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from stadt.driver.arguments import Trees, Wrt, mirrored, moves, observes, place, take_apart
-from stadt.driver.settings import Settings
+from stadt.driver.arguments import Wrt, mirrored, moves, observes, place, take_apart
+from stadt.driver.steering import steering_of
 from stadt.driver.sweeps import forward_sweep, new_ledger, sweep_with
 from stadt.errors import StadtError
-from stadt.runtime.structure import FIXED, LEAF, Skeleton, unflatten
+from stadt.runtime.structure import FIXED, Skeleton, unflatten
 from stadt.transforms.transformed import Keywords, Recipe
+from stadt.transforms.transposing import transposed
 from stadt.transforms.vectors import Array, Span, length_of, part_of, spans_of, to_leaves, to_vector, unit_vector
 
 Mode = Literal["forward", "reverse", "cheaper"]
@@ -44,13 +44,6 @@ def _outputs(value: Any) -> tuple[Skeleton, list[Any]]:
     return trees.skeletons[0], trees.leaves
 
 
-def transposed(linear: Callable[[Array], Array], length: int, settings: Settings) -> Callable[[Array], Array]:
-    """The transpose of a linear function of vectors. It is taken at ones, since zeros mark discarded elements."""
-    point = np.ones(length)
-    _, pullback = sweep_with(new_ledger(True, settings), linear, Trees((0,), (LEAF,), [point], []), (point,), ())
-    return lambda vector: pullback(vector)[0]
-
-
 class Linearised:
     """One call of a function, and its derivative as a map between real vectors."""
 
@@ -58,7 +51,7 @@ class Linearised:
         placement = place(function, recipe.wrt, len(args), tuple(keywords))
         values = (*args, *keywords.values(), *placement.defaults.values())
         self.recipe, self.positions, self.trees = recipe, placement.positions, take_apart(values, placement.positions)
-        self.ledger = new_ledger(True, recipe.settings)
+        self.ledger = new_ledger(True, recipe.settings, recipe.mode == "forward")
         names = (*keywords, *placement.defaults)
         self.result, self.pullback = sweep_with(self.ledger, function, self.trees, values, names)
         self.skeleton, leaves = _outputs(split_aux(self.result, recipe.has_aux))
@@ -69,9 +62,8 @@ class Linearised:
         return to_vector(self.pullback((cotangent, None) if self.recipe.has_aux else cotangent), self.inputs)
 
     def prefers_columns(self, rows: int, columns: int) -> bool:
-        """A pullback that calls native code cannot be differentiated afterwards."""
         is_tall = self.recipe.mode != "reverse" and rows > _FEW_ROWS + 2 * columns
-        return is_tall and self.recipe.settings.backend == "numpy"
+        return is_tall and not steering_of(self.ledger).is_opaque
 
     def matrix(self) -> Array:
         rows, columns = length_of(self.outputs), length_of(self.inputs)
