@@ -208,7 +208,7 @@ def objects_in_a_cycle(x):
     return a.area() * b.area()
 
 
-class Shape:
+class Square:
     def __new__(cls, *sizes):
         return super().__new__(Rectangle if len(sizes) == 2 else cls)
 
@@ -216,19 +216,19 @@ class Shape:
         self.area = side * side
 
 
-class Rectangle(Shape):
+class Rectangle(Square):
     def __init__(self, width, height):
         self.area = width * height
 
 
-class Pair(collections.namedtuple("Pair", "a b")):
+class Factors(collections.namedtuple("Factors", "a b")):
     def __init__(self, a, b):
         self.product = a * b
 
 
 @program(normal(3), second_order=False)
 def the_initialiser_is_that_of_what_new_returned(x):
-    return Shape(x[0], x[1]).area * Shape(x[2]).area + Pair(x[0], x[2]).product
+    return Square(x[0], x[1]).area * Square(x[2]).area + Factors(x[0], x[2]).product
 
 
 @pytest.mark.parametrize("function", programs(globals()), ids=lambda f: f.__name__)
