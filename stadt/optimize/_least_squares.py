@@ -1,0 +1,125 @@
+"""SciPy's `least_squares`, with an exact Jacobian."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stadt.api import _require_callable, jacobian
+from stadt.driver.arguments import location_of
+from stadt.optimize import _covariance
+from stadt.optimize._bounds import hold_pinned, limits, per_element
+from stadt.optimize._calling import between_vectors, free_columns, of_vector, showing_trees, take_options
+from stadt.optimize._packing import Packing, Vector, start_layout
+from stadt.tree._layout import BadInput
+
+
+def least_squares(
+    f: Callable[..., Any],
+    x0: Any,
+    args: Any = (),
+    *,
+    bounds: Any = None,
+    frozen: Any = None,
+    absolute_sigma: bool = False,
+    **keywords: Any,
+) -> Any:
+    """Minimise the sum of squares of the residuals `f(x, *args)`, which may have any shape or be a tree.
+
+    `x0` and `bounds` may be trees, and `frozen` names leaves to hold. `backend`, `pipeline` and
+    `check_finite` go to the compiler, and other keywords to `scipy.optimize.least_squares`.
+
+    The result is SciPy's with `x` as a tree, plus `stderr` in the same structure, and `cov`, whose rows
+    are listed in `names`. As in `curve_fit`, these are scaled by the residuals' variance, unless
+    `absolute_sigma` says that each residual is already divided by its standard deviation.
+    """
+    import scipy.optimize
+    import scipy.sparse
+
+    from stadt.optimize._result import FEW_PARAMETERS, OptimizeResult
+
+    _require_callable(f)
+    args, named = args if isinstance(args, (tuple, list)) else (args,), keywords.pop("kwargs", None) or {}
+    packing, options = Packing(start_layout(x0), frozen), take_options(keywords)
+    low, high = limits(packing, bounds, prefers_pairs=False)
+    hold_pinned(packing, low, high)
+    _require_inside(packing, low, high)
+    residuals = between_vectors(f, packing)
+    keywords = _for_free_vector(keywords, packing)
+    differentiate = _jacobian_function(residuals, packing, keywords, options)
+    found = scipy.optimize.least_squares(
+        _checked_at_start(lambda free: residuals(free.copy(), *args, **named).copy(), "a residual", f),
+        packing.start[packing.is_free],
+        differentiate
+        if isinstance(differentiate, str)
+        else _checked_at_start(lambda free: differentiate(free, *args, **named), "the slope of a residual", f),
+        (low[packing.is_free], high[packing.is_free]),
+        **keywords,
+    )
+    slopes, squares = found.jac, None if absolute_sigma else 2 * found.cost
+
+    def estimate() -> _covariance.Covariance:
+        dense = slopes.toarray() if scipy.sparse.issparse(slopes) else slopes @ np.eye(slopes.shape[1])
+        return _covariance.from_jacobian(dense, squares, packing.precision)
+
+    result = OptimizeResult(found, packing, estimate)
+    if len(packing.start) <= FEW_PARAMETERS:
+        result.compute_error_bars()
+    return result
+
+
+def _require_inside(packing: Packing, low: Vector, high: Vector) -> None:
+    for k in np.flatnonzero(packing.is_free & ((packing.start < low) | (packing.start > high)))[:1]:
+        raise BadInput(
+            f"{packing.names()[k]} starts at {packing.start[k]}, outside its bounds ({low[k]}, {high[k]})",
+            "Start inside the bounds.",
+        )
+
+
+def _for_free_vector(keywords: dict[str, Any], packing: Packing) -> dict[str, Any]:
+    keywords = dict(keywords)
+    if not isinstance(scale := keywords.get("x_scale"), (str, type(None))):
+        keywords["x_scale"] = per_element(packing, scale, 1.0, "the scales", np.maximum)[packing.is_free]
+    if keywords.get("jac_sparsity") is not None:
+        keywords["jac_sparsity"] = free_columns(keywords["jac_sparsity"], packing)
+    if "callback" in keywords:
+        keywords["callback"] = showing_trees(keywords["callback"], packing)
+    return keywords
+
+
+def _jacobian_function(
+    residuals: Callable[..., Vector], packing: Packing, keywords: dict[str, Any], options: dict[str, Any]
+) -> Callable[..., Any] | str:
+    """Takes from `keywords` what it has dealt with."""
+    given = keywords.pop("jac", None)
+    if isinstance(given, str):
+        return given
+    if given is not None:
+        _require_callable(given)
+        own = of_vector(given, packing)
+        return lambda *args, **named: free_columns(own(*args, **named), packing)
+    if (pattern := keywords.pop("jac_sparsity", None)) is not None:
+        options = {**options, "sparsity": pattern}
+    return jacobian(residuals, **options)
+
+
+def _checked_at_start(function: Callable[[Vector], Any], what: str, f: Any) -> Callable[[Vector], Any]:
+    """Later on, SciPy steps back from a point that is not finite. It cannot from the first."""
+    is_first = True
+
+    def checked(free: Vector) -> Any:
+        nonlocal is_first
+        result = function(free)
+        if is_first and isinstance(result, np.ndarray) and not np.isfinite(result).all():
+            rows = np.unique(np.nonzero(~np.isfinite(result))[0])
+            raise BadInput(
+                f"{what} is not finite at x0: number {rows[0]}, and {len(rows) - 1} more of {len(result)}",
+                "Look for NaNs in the data, or start elsewhere.",
+                location_of(f),
+            )
+        is_first = False
+        return result
+
+    return checked

@@ -1,0 +1,144 @@
+"""Parameters as SciPy sees them: one float64 vector of the elements that are free to move.
+
+The *full* vector has every element, in the order of `tree.ravel`, and a complex one as its real and
+imaginary parts. The *free* vector leaves out those that are held.
+"""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stadt.driver.arguments import observes
+from stadt.optimize._freezing import frozen_masks
+from stadt.optimize._starts import check_start
+from stadt.runtime.structure import LEAF, LEFT_OUT
+from stadt.tree._layout import BadInput, Layout, layout_of, parts_in, rebuilt, shaped_like, summed
+from stadt.tree._vectors import typed_layout
+
+Vector = Any
+
+
+def start_layout(x0: Any) -> Layout:
+    """A flat list or tuple of numbers is a vector, as in SciPy. A start with ints and no float is meant as floats."""
+    if type(x0) in (list, tuple) and all(isinstance(item, numbers.Number) for item in x0):
+        x0 = np.array(x0)
+    layout = typed_layout(x0)
+    if layout.values:
+        return layout
+    integers = layout_of(x0, lambda leaf: type(leaf) is int or np.issubdtype(getattr(leaf, "dtype", bool), np.integer))
+    return layout_of(rebuilt(integers, [leaf * 1.0 for leaf in integers.values]))
+
+
+def _as_reals(value: Any, leaf: Any) -> Vector:
+    wide = np.array(np.broadcast_to(value, np.shape(leaf)), complex if np.iscomplexobj(leaf) else float, order="C")
+    return wide.ravel().view(float)
+
+
+class Packing:
+    def __init__(self, layout: Layout, frozen: Any) -> None:
+        check_start(layout, frozen, "x0")
+        self.layout = layout
+        self.start = self.joined(layout.values)
+        self.is_free = ~self.spread(frozen_masks(layout, frozen)).astype(bool)
+        sizes = [np.size(leaf) * (1 + np.iscomplexobj(leaf)) for leaf in layout.values]
+        self.offsets = [0, *np.cumsum(sizes).tolist()]
+        self.precision = max(np.finfo(np.result_type(leaf)).eps for leaf in layout.values)
+        if not np.isfinite(self.start[self.is_free]).all():
+            name = self.names()[np.flatnonzero(self.is_free & ~np.isfinite(self.start))[0]]
+            raise BadInput(f"{name} in x0 is not finite", "Start from finite numbers.")
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the free vector is just what the user's function takes."""
+        leaf = self.layout.values[0]
+        is_vector = type(leaf) is np.ndarray and leaf.ndim == 1 and leaf.dtype == np.float64
+        return self.layout.skeleton == LEAF and is_vector and bool(self.is_free.all())
+
+    def joined(self, values: Sequence[Any]) -> Vector:
+        """A full vector from a value for each leaf."""
+        return np.concatenate([_as_reals(value, leaf) for value, leaf in zip(values, self.layout.values)])
+
+    def spread(self, settings: Sequence[Any]) -> Vector:
+        """The same, from settings that hold for both parts of a complex number."""
+        pairs = zip(settings, self.layout.values)
+        return np.concatenate([np.repeat(_as_reals(s, leaf.real), 1 + np.iscomplexobj(leaf)) for s, leaf in pairs])
+
+    def tree(self, free: Vector) -> Any:
+        """New parameters. A leaf that is wholly held is a constant, so it needs no derivative rule."""
+        values, taken = [], 0
+        for k, leaf in enumerate(self.layout.values):
+            moves = self.is_free[self.offsets[k] : self.offsets[k + 1]]
+            count = int(moves.sum())
+            start = self.start[self.offsets[k] : self.offsets[k + 1]]
+            if count == 0:
+                values.append(_as_leaf(start.copy(), leaf))
+            elif count == len(start):
+                values.append(_as_leaf(free[taken : taken + count].copy(), leaf))
+            else:
+                piece = start.copy()
+                piece[moves] = free[taken : taken + count]
+                values.append(_as_leaf(piece, leaf))
+            taken += count
+        return rebuilt(self.layout, values)
+
+    def mirror(self, free: Vector) -> Any:
+        """A tree like a gradient, with 0 for what is held. Tied leaves stay tied."""
+        vector = np.zeros_like(self.start)
+        vector[self.is_free] = free
+        pieces = np.split(vector, self.offsets[1:-1])
+        values = [
+            _as_leaf(p.view(complex) if np.iscomplexobj(leaf) else p, leaf)
+            for p, leaf in zip(pieces, self.layout.values)
+        ]
+        return rebuilt(self.layout, values, keep_others=False)
+
+    def gradient(self, tree: Any) -> Vector:
+        """The free vector of a gradient, with the parts of each tied leaf summed."""
+        parts = parts_in(self.layout, tree, "the gradient")
+        for k, (leaf, own) in enumerate(zip(self.layout.values, parts)):
+            if own and np.shape(own[0]) != np.shape(leaf):
+                raise BadInput(
+                    f"the gradient of {self.layout.name(k) or 'x'} has shape {np.shape(own[0])}, not {np.shape(leaf)}",
+                    "Return a gradient with the structure of x0.",
+                )
+        return self.joined([summed(own) if own else 0.0 for own in parts])[self.is_free]
+
+    def names(self) -> list[str]:
+        """What each element of the full vector is called."""
+        return [
+            f"{self.layout.name(k) or 'x'}{list(index) if index else ''}{part}"
+            for k, leaf in enumerate(self.layout.values)
+            for index in np.ndindex(np.shape(leaf))
+            for part in ((".real", ".imag") if np.iscomplexobj(leaf) else ("",))
+        ]
+
+
+def _as_leaf(piece: Vector, leaf: Any) -> Any:
+    if np.iscomplexobj(leaf) and not np.iscomplexobj(piece):
+        piece = piece[0::2] + 1j * piece[1::2]
+    return shaped_like(piece.reshape(np.shape(leaf)), leaf)
+
+
+def as_vector(result: Any) -> Vector:
+    """Residuals or constraints, in any structure, as one real vector."""
+    if type(result) is np.ndarray and result.dtype == np.float64:
+        return result.ravel()
+    pieces = []
+    for part in _numbers_in(result):
+        flat = np.ravel(part)
+        pieces.append(np.stack([flat.real, flat.imag], axis=1).ravel() if np.iscomplexobj(flat) else flat)
+    return np.concatenate(pieces).astype(np.float64)
+
+
+@observes
+def _numbers_in(result: Any) -> list[Any]:
+    parts = [place.value for place in layout_of(result).places if place.skeleton != LEFT_OUT]
+    strays = [part for part in parts if np.asarray(part).dtype.kind not in "biufc"]
+    if strays or not parts:
+        found = "None" if strays and strays[0] is None else f"a {type(strays[0]).__name__}" if strays else "nothing"
+        raise BadInput(f"the function returned {found} where numbers belong", "Return an array, or a list of them.")
+    return parts
