@@ -1,0 +1,178 @@
+"""Every cluster here is a local one of processes, which the tests start."""
+
+import gc
+import os
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+from checking import load_module, normal, run_python
+from numpy.testing import assert_allclose
+
+import stadt
+from stadt import StadtError, distributed, optimize, tree
+
+NUMPY = {"backend": "numpy"}
+X = normal(40, 2)
+Y = X @ [2.0, -1.0] + 0.5 + normal(40, seed=1)
+SHARDS = list(zip(np.split(X, 4), np.split(Y, 4)))
+PENALTY = 0.0
+
+
+class Line:
+    def __init__(self):
+        self.w, self.b, self.noise = np.ones(2), 0.0, 1.0
+
+    def __call__(self, x):
+        return x @ self.w + self.b
+
+
+tree.register(Line, ["w", "b"])
+
+
+def misfit(line, shard):
+    x, y = shard
+    return 0.5 * np.sum(((line(x) - y) / line.noise) ** 2) + PENALTY * np.sum(line.w)
+
+
+@pytest.fixture(scope="module")
+def total():
+    with distributed.value_and_grad(misfit, SHARDS, **NUMPY) as function:
+        yield function
+
+
+def test_it_is_the_sum_over_shards_in_their_order(total):
+    value, gradient = total(Line())
+    parts = [stadt.value_and_grad(misfit, **NUMPY)(Line(), shard) for shard in SHARDS]
+    assert value == ((parts[0][0] + parts[1][0]) + parts[2][0]) + parts[3][0]
+    assert gradient.w.tolist() == sum(part.w for _, part in parts).tolist()
+    assert (type(gradient), type(gradient.b), gradient.noise) == (Line, float, None)
+    assert os.getpid() not in total.client.run(os.getpid).values()
+
+
+def test_the_order_holds_when_the_first_shard_finishes_last(total):
+    def slow(x, shard):
+        time.sleep(shard[0])
+        return x * shard[1]
+
+    shards = [(0.3, 1.0), (0.0, 1e20), (0.0, -1e20)]
+    assert distributed.value_and_grad(slow, shards, total.client, **NUMPY)(1.0) == (0.0, 0.0)
+
+
+def test_shards_are_sent_once(total):
+    class Counted:
+        sent = []
+
+        def __reduce__(self):
+            self.sent.append(1)
+            return float, (2.0,)
+
+    function = distributed.value_and_grad(np.multiply, [Counted(), Counted()], total.client, **NUMPY)
+    assert [function(x) for x in (1.0, 2.0, 3)] == [(4.0, 4.0), (8.0, 4.0), (12.0, 4.0)]
+    assert len(Counted.sent) == 2
+
+
+def test_ties_and_shards_that_are_already_on_the_cluster(total):
+    w = np.ones(2, np.float32)
+    shards = [total.client.submit(np.ones, 2), np.ones(2)]
+    _, gradient = distributed.value_and_grad(lambda p, x: p[0] @ x + 2 * p[1] @ x, shards, total.client, **NUMPY)(
+        [w, w]
+    )
+    assert [(part.tolist(), part.dtype) for part in gradient] == [([2, 2], np.float32), ([4, 4], np.float32)]
+
+
+def test_a_changed_global_takes_effect(total, monkeypatch):
+    before = total(Line())[0]
+    monkeypatch.setitem(globals(), "PENALTY", 1.0)
+    assert total(Line())[0] == pytest.approx(before + 8)
+
+
+def test_minimize_on_the_cluster_with_error_bars(total):
+    found = optimize.minimize(total, Line(), method="trust-exact")
+    design = np.column_stack([X, np.ones(40)])
+    assert_allclose(tree.ravel(found.x)[0], np.linalg.lstsq(design, Y)[0], rtol=1e-5)
+    assert_allclose(found.cov, np.linalg.inv(design.T @ design))
+
+
+def test_errors_come_back_as_themselves(total):
+    with pytest.raises(IndexError):
+        distributed.value_and_grad(lambda x, k: x[k], [0, 5], total.client, **NUMPY)(np.ones(2))
+    with pytest.raises(StadtError, match=r"(?s)test_distributed.py:\d+.*x.tobytes\(\)"):
+        distributed.value_and_grad(lambda x, k: np.frombuffer(x.tobytes())[k], [0], total.client, **NUMPY)(np.ones(2))
+
+
+def test_a_module_that_the_workers_cannot_import(total, tmp_path, monkeypatch):
+    module = load_module(
+        tmp_path, "def cube(x):\n    return x**3\n\n\ndef f(x, k):\n    return k * cube(x)\n", "private"
+    )
+    monkeypatch.setitem(sys.modules, "private", module)
+    function = distributed.value_and_grad(module.f, [1, 2], total.client, **NUMPY)
+    (tmp_path / "private.py").unlink()
+    assert function(2.0) == (24.0, 36.0)
+
+
+def test_a_function_from_a_notebook_cell(total):
+    cells = [
+        "import stadt.distributed, distributed",
+        "class Model:\n    def __init__(self): self.k = 2.0\n    def __call__(self, x): return self.k**2 * x",
+        "def f(model, x): return model(x)",
+        f"client = distributed.Client({total.client.scheduler.address!r})",
+        "value, gradient = stadt.distributed.value_and_grad(f, [1, 2], client, backend='numpy')(Model())",
+        "print(value, gradient.k, type(gradient) is Model)",
+    ]
+    script = (
+        f"from IPython import InteractiveShell as Shell\nfor c in {cells!r}: Shell.instance().run_cell(c).raise_error()"
+    )
+    assert run_python("-c", script).split() == ["12.0", "12.0", "True"]
+
+
+def test_a_worker_killed_in_the_middle_of_a_fit(total):
+    victim = min(total.client.run(os.getpid).values())
+
+    def kill_at_three(result):
+        if len(result.losses) == 3:
+            os.kill(victim, 9)
+
+    expected = optimize.fit(total, Line(), optimiser=optimize.Adam(0.1), steps=6)
+    found = optimize.fit(total, Line(), optimiser=optimize.Adam(0.1), steps=6, callback=kill_at_three)
+    assert found.losses == expected.losses
+    assert victim not in total.client.run(os.getpid).values()
+
+
+def test_the_only_worker_dying_during_a_call_and_the_end_of_a_cluster(tmp_path):
+    def fatal_once(x, marker):
+        if not os.path.exists(marker):
+            os.mkdir(marker)
+            os._exit(1)
+        return x * x
+
+    function = distributed.value_and_grad(fatal_once, [str(tmp_path / "died")], **NUMPY)
+    assert function(3.0) == (9.0, 6.0)
+    (worker,) = function.client.run(os.getpid).values()
+    del function
+    gc.collect()
+    with pytest.raises(ProcessLookupError):
+        os.kill(worker, 0)
+
+
+def test_bad_input(total, monkeypatch):
+    lock = threading.Lock()
+    for arguments, message in [
+        ((misfit, []), "no shards"),
+        ((misfit, {"x": X}), "shards is a dict"),
+        ((misfit, SHARDS, "an address"), "client is a str"),
+        ((lambda x, shard: lock, SHARDS), "the function cannot be sent"),
+        ((misfit, [1, lock], total.client), "shard 1 cannot be sent"),
+    ]:
+        with pytest.raises(StadtError, match=message):
+            distributed.value_and_grad(*arguments)
+    function = distributed.value_and_grad(misfit, SHARDS, total.client)
+    function.close()
+    with pytest.raises(StadtError, match="closed"):
+        function(Line())
+    assert total(Line())[0] > 0
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(StadtError, match=r"stadt\[distributed\]"):
+        distributed.value_and_grad(misfit, SHARDS)
