@@ -6,6 +6,7 @@ from types import ModuleType as _ModuleType
 from stadt._decorator import differentiate
 from stadt.api import (
     check_grad,
+    elementwise_grad,
     grad,
     hessian,
     hvp,
@@ -19,6 +20,7 @@ from stadt.api import (
     value_and_jacobian,
     vjp,
     vjp_rule,
+    vmap,
 )
 from stadt.errors import StadtError
 from stadt.transforms.hooks import hook, stop_gradient
@@ -27,6 +29,7 @@ __all__ = [
     "StadtError",
     "check_grad",
     "differentiate",
+    "elementwise_grad",
     "grad",
     "hessian",
     "hook",
@@ -42,6 +45,7 @@ __all__ = [
     "value_and_jacobian",
     "vjp",
     "vjp_rule",
+    "vmap",
 ]
 __version__ = "0.1.0"
 

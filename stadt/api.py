@@ -11,9 +11,13 @@ from stadt.driver.derivative import entry_point, new_derivative
 from stadt.driver.inspection import stage_text
 from stadt.driver.settings import Settings, settings_from
 from stadt.driver.steering import announces_rule
-from stadt.driver.sweeps import forward_sweep, reverse_sweep
+from stadt.driver.sweeps import reverse_sweep
 from stadt.errors import StadtError
-from stadt.transforms.jacobians import AlongVector, Jacobian, Mode
+from stadt.rules import borrowed
+from stadt.transforms.jacobians import Jacobian, Mode
+from stadt.transforms.mapping import Mapped, axes_from
+from stadt.transforms.nesting import dissolves
+from stadt.transforms.products import AlongVector, Summed, Tangent
 from stadt.transforms.transformed import Transformed
 from stadt.transforms.user_rules import register
 
@@ -50,6 +54,9 @@ def vjp(f: Callable[..., Any], *args: Any, wrt: Wrt | None = None, **options: An
     return _vjp(f, args, {}, wrt, settings_from(options))
 
 
+borrowed.lend(vjp)
+
+
 @entry_point
 def _vjp(
     f: Any, args: tuple[Any, ...], keywords: dict[str, Any], wrt: Wrt | None, settings: Settings
@@ -73,18 +80,16 @@ def _pull_back(f: Any, pull: Callable[[Any], Any], cotangent: Any) -> Any:
     return pull(cotangent)
 
 
-@entry_point
+@moves
+def _jvp_of(f: Any, **options: Any) -> Transformed:
+    _require_callable(f)
+    return Transformed(f, Tangent("jvp", settings_from(options)))
+
+
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], **options: Any) -> tuple[Any, Any]:
     """`f(*primals)`, and its derivative along `tangents`, where None means zero."""
-    _require_callable(f)
-    if (
-        not isinstance(primals, (tuple, list))
-        or not isinstance(tangents, (tuple, list))
-        or len(primals) != len(tangents)
-    ):
-        raise StadtError("primals and tangents must be tuples of one length", "Write jvp(f, (x,), (dx,)).")
-    trees = take_apart(primals, tuple([k for k in range(len(primals)) if tangents[k] is not None]))
-    return forward_sweep(f, trees, primals, tangents, (), settings_from(options))
+    pair: tuple[Any, Any] = _jvp_of(f, **options)(primals, tangents)
+    return pair
 
 
 @moves
@@ -128,6 +133,20 @@ def hvp(f: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     return Transformed(grad(f, **options), AlongVector("jvp", settings_from(options)))
 
 
+@moves
+def elementwise_grad(f: Callable[..., Any], wrt: Wrt = 0, **options: Any) -> Callable[..., Any]:
+    """A function that returns the slope at every element of an elementwise `f`: the gradient of its sum."""
+    _require_callable(f)
+    return grad(Transformed(f, Summed("sum", settings_from(options))), wrt, **options)
+
+
+@moves
+def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, **options: Any) -> Callable[..., Any]:
+    """`f` over a batch axis. An axis is an int, None for what is not mapped, or a tree of those."""
+    _require_callable(f)
+    return Transformed(f, Mapped("vmap", settings_from(options), axes_from(in_axes), axes_from(out_axes)))
+
+
 def _registering(f: Any, kind: str) -> Callable[[_F], _F]:
     _require_callable(f)
 
@@ -150,6 +169,8 @@ def jvp_rule(f: Callable[..., Any]) -> Callable[[_F], _F]:
 
 
 announces_rule(vjp_rule, jvp_rule)
+dissolves(grad, value_and_grad, jacrev, jacfwd, jacobian, value_and_jacobian, hessian, hvp, elementwise_grad, vmap)
+dissolves(_jvp_of)
 
 
 @entry_point

@@ -46,6 +46,7 @@ class Aliases:
         for first, *others in self._stacked.values():
             for other in others:
                 self._join(first, other)
+            merged.append(first)
         for values in (self.escaping, self.returned):
             values.update([base for value in values for base in self.bases(value)])
         self.merged, self.uncertain = self._groups(merged), self._groups(uncertain)

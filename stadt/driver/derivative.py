@@ -78,7 +78,9 @@ def _cache_for(code: Hashable, has_aux: bool, settings: Settings) -> _Cache:
     return _Cache()
 
 
-def _code_of(function: Any) -> Any:
+def code_of(function: Any) -> Any:
+    if type(function).__module__.startswith("stadt.") and hasattr(function, "_target"):  # another transform
+        return function.__name__, code_of(function._target)
     function = function.__func__ if isinstance(function, types.MethodType) else function
     return function.__code__ if isinstance(function, types.FunctionType) else type(function)
 
@@ -89,7 +91,7 @@ class Derivative:
     def __init__(self, function: Any, wrt: Wrt, has_aux: bool, with_value: bool, settings: Settings) -> None:
         self._function, self._wrt, self._has_aux = function, wrt, has_aux
         self._with_value, self._settings, self._target = with_value, settings, python_function(function)
-        self._cache = _cache_for(_code_of(self._target), has_aux, settings)
+        self._cache = _cache_for(code_of(self._target), has_aux, settings)
         self._placements: dict[Hashable, Placement] = {}
         self.__wrapped__ = function
         prefix = "value_and_grad" if with_value else "grad"

@@ -18,6 +18,11 @@ class Settings:
     passes: tuple[str, ...] = LEVELS["O2"]
     infer: bool = True  # tests turn this off, to run every call through the dispatcher
 
+    @property
+    def can_be_staged(self) -> bool:
+        """Whether a transform with these settings may be compiled as part of its caller."""
+        return self.infer
+
     def for_specialiser(self, curious: bool) -> Options:
         return Options(inline=INLINE in self.passes, outline=self.infer, infer=self.infer, curious=curious)
 

@@ -6,6 +6,7 @@ Rows come from its pullback. Columns come from the pullback of that pullback, wh
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,12 +14,18 @@ import numpy as np
 
 from stadt.driver.arguments import Wrt, mirrored, moves, observes, place, take_apart
 from stadt.driver.steering import steering_of
-from stadt.driver.sweeps import forward_sweep, new_ledger, sweep_with
+from stadt.driver.sweeps import new_ledger, sweep_with
 from stadt.errors import StadtError
-from stadt.runtime.structure import FIXED, Skeleton, unflatten
+from stadt.ir.nodes import Value
+from stadt.runtime.structure import FIXED, LEAF, Node, Skeleton, leaf_count, unflatten
+from stadt.specialise.builder import Keywords as NamedValues
+from stadt.specialise.specialiser import Specialiser
+from stadt.transforms.staged_jacobians import jacobian_blocks
+from stadt.transforms.staged_modes import vary, with_extras
 from stadt.transforms.transformed import Keywords, Recipe
 from stadt.transforms.transposing import transposed
 from stadt.transforms.vectors import Array, Span, length_of, part_of, spans_of, to_leaves, to_vector, unit_vector
+from stadt.transforms.virtual_trees import rebuild
 
 Mode = Literal["forward", "reverse", "cheaper"]
 _FEW_ROWS = 64  # fewer take less time than compiling the pullback's own pullback
@@ -112,13 +119,21 @@ class Jacobian(Recipe):
             return (result[0], result[1]) if self.has_aux else result, jacobian
         return (jacobian, result[1]) if self.has_aux else jacobian
 
+    def stage(self, s: Specialiser, function: Value, args: Sequence[Value], keywords: NamedValues) -> Value | None:
+        call = vary(s, function, args, keywords, self.wrt)
+        skeleton = call and call.differentiated(self.has_aux)
+        if call is None or skeleton is None or _may_hold_ints(skeleton):
+            return None
+        found = jacobian_blocks(s, call, leaf_count(skeleton), self.mode)
+        if found is None:
+            return None
+        shared, width = len(call.staged.function.body.yields), len(call.leaves)
+        rows = [found[start : start + width] for start in range(shared, len(found), width)]
+        jacobian = rebuild(s, skeleton, [call.mirrored(s, row, isinstance(self.wrt, tuple)) for row in rows])
+        return with_extras(s, jacobian, call.staged.value(s, found[:shared]), self.has_aux, self.with_value)
 
-@dataclass(frozen=True)
-class AlongVector(Recipe):
-    """The derivative in the first argument, along the second, which the function itself does not take."""
 
-    def run(self, function: Any, args: tuple[Any, ...], keywords: Keywords) -> Any:
-        if len(args) < 2:
-            raise TypeError("a Hessian-vector product takes a point and a vector, by position")
-        values = (args[0], *args[2:], *keywords.values())
-        return forward_sweep(function, take_apart(values, (0,)), values, args[1:2], tuple(keywords), self.settings)[1]
+def _may_hold_ints(skeleton: Skeleton) -> bool:
+    """Where `_outputs` would read one as a float."""
+    is_flat = isinstance(skeleton, Node) and skeleton.cls in (list, tuple) and {*skeleton.children} <= {LEAF, FIXED}
+    return skeleton == FIXED or (is_flat and isinstance(skeleton, Node) and FIXED in skeleton.children)

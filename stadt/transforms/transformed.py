@@ -1,29 +1,58 @@
-"""The functions that Jacobians, Hessian products and `vmap` return: a function and a recipe."""
+"""The functions that Jacobians, Hessian products, `vmap` and `checkpoint` return: a function and a recipe.
+
+A call is staged into one compiled function if it can be, and otherwise runs as its recipe says.
+"""
 
 from __future__ import annotations
 
 import functools
+import inspect
+import types
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from stadt.driver.arguments import moves
-from stadt.driver.derivative import entry_point
+from stadt import rules
+from stadt.analysis.flow import uses_stacks
+from stadt.driver import compiler
+from stadt.driver.arguments import location_of, moves
+from stadt.driver.derivative import code_of
+from stadt.driver.guards import Guard, make_guard
 from stadt.driver.settings import Settings
+from stadt.driver.stack import room
+from stadt.ir.nodes import Function, Value
+from stadt.passes.pipelines import optimise
+from stadt.rules.kinds import composite
+from stadt.runtime.contexts import leave_contexts_of
+from stadt.runtime.origins import attribute_to_user
+from stadt.specialise.builder import Keywords as NamedValues
+from stadt.specialise.specialiser import Specialiser
 from stadt.specialise.witnesses import python_function
+from stadt.transforms.staging import tentatively
 
 Keywords = dict[str, Any]
+_MOST_MISSES, _MOST_VARIANTS, _MOST_FUNCTIONS = 12, 64, 1024
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """What to do with a function. `run` is its meaning, in Python that an outer derivative can compile."""
+    """What to do with a function."""
 
     name: str
     settings: Settings
     _is_code = _holds_only_code = True
+    is_plain = False  # with no derivative around it, the call is just `run`
 
     def run(self, function: Any, args: tuple[Any, ...], keywords: Keywords) -> Any:
+        """The meaning, in Python that an outer derivative can compile."""
         raise NotImplementedError
+
+    def stage(self, s: Specialiser, function: Value, args: Sequence[Value], keywords: NamedValues) -> Value | None:
+        """The same while compiling, or None."""
+        raise NotImplementedError
+
+    def applied_to(self, function: Any) -> Any:
+        return Transformed(function, self)
 
 
 _R = TypeVar("_R", bound=Recipe)
@@ -40,26 +69,118 @@ def shared(recipe: _R) -> _R:
     return found
 
 
+class _Outermost(Specialiser):
+    """No derivative will be taken of what this builds, so that may use stacks."""
+
+
+def staged_call(
+    s: Specialiser, recipe: Recipe, function: Value, args: Sequence[Value], keywords: NamedValues
+) -> Value | None:
+    if not (recipe.is_plain or (s.options.infer and recipe.settings.can_be_staged)):
+        return None
+    return tentatively(
+        s,
+        lambda: recipe.stage(s, function, args, keywords),
+        lambda scope: isinstance(s, _Outermost) or not uses_stacks(scope.operations),
+    )
+
+
+def stage_alone(recipe: Recipe, values: Sequence[Any], names: Sequence[str]) -> tuple[Guard, Function | None]:
+    """`values` are the function and its arguments."""
+    rules.load_library_rules()
+    s = _Outermost(recipe.settings.for_specialiser(curious=True))
+    parameters, (callee, *args) = zip(*(s.witnesses.argument(k, value, None) for k, value in enumerate(values)))
+    where, count = location_of(values[0]), len(args) - len(names)
+    s.location = where
+    result = staged_call(s, recipe, callee, args[:count], dict(zip(names, args[count:])))
+    if result is None:
+        return make_guard(s.witnesses.facts), None
+    function = compiler.finish_specialising(s, recipe.name, parameters, [result], where)
+    return make_guard(s.witnesses.facts), optimise(function, recipe.settings.passes)
+
+
+class _Cache:
+    """What has been staged for one recipe and one piece of code. Guards check the rest."""
+
+    _holds_only_code = True
+
+    def __init__(self) -> None:
+        self.variants: dict[Hashable, list[tuple[Guard, Callable[..., Any] | None]]] = {}
+        self.misses = 0  # in a row
+
+    def add(self, recipe: Recipe, values: tuple[Any, ...], names: tuple[str, ...]) -> Callable[..., Any] | None:
+        """If every call differs from all before it, compiling is seldom worth its time."""
+        self.misses += 1
+        if self.misses > _MOST_MISSES and self.misses % _MOST_MISSES:
+            return None
+        with compiler.compiling, room:
+            known = self.variants.get((len(values), names), [])
+            if found := next((variant for variant in known if variant[0](values, None)), None):
+                return found[1]  # another thread was compiling it
+            guard, function = stage_alone(recipe, values, names)
+            run = compiler.load(function, recipe.settings) if function else None
+            self.variants[len(values), names] = [(guard, run), *known[:_MOST_VARIANTS]]
+        return run
+
+
+@functools.lru_cache(maxsize=_MOST_FUNCTIONS)
+def _cache_for(code: Hashable, recipe: Recipe) -> _Cache:
+    return _Cache()
+
+
 class Transformed:
     """It pickles as its function and recipe."""
 
     def __init__(self, function: Any, recipe: Recipe) -> None:
         self.__wrapped__, self._target, self._recipe = function, python_function(function), shared(recipe)
+        self._cache = _cache_for(code_of(self._target), self._recipe)
         self.__name__ = f"{recipe.name}_{getattr(function, '__name__', type(function).__name__)}"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Transformed, (self.__wrapped__, self._recipe)
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if it has taken the function's name, as a decorator does."""
+        return name_taken_by(self, self.__wrapped__) or (Transformed, (self.__wrapped__, self._recipe))
 
     def __repr__(self) -> str:
         return f"<stadt function {self.__name__}>"
 
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        return _run(self._target, self._recipe, args, keywords)
+        if self._recipe.is_plain:
+            return self._recipe.run(self._target, args, keywords)
+        values, names = (self._target, *args, *keywords.values()), tuple(keywords)
+        try:
+            for guard, run in self._cache.variants.get((len(values), names), ()):  # noqa: B007  (it is used below)
+                if guard(values, None):
+                    self._cache.misses = 0
+                    break
+            else:
+                run = self._cache.add(self._recipe, values, names)
+            if run is not None:
+                return run(*values)
+            with room:
+                return self._recipe.run(self._target, args, keywords)
+        except BaseException as error:
+            leave_contexts_of(error)
+            attribute_to_user(error, location_of(self._target))
+            raise
 
 
 moves(Transformed)
 
 
-@entry_point
-def _run(function: Any, recipe: Recipe, args: tuple[Any, ...], keywords: Keywords) -> Any:
-    return recipe.run(function, args, keywords)
+def name_taken_by(wrapper: Any, function: Any) -> str | None:
+    name = getattr(function, "__qualname__", "?")
+    found: Any = inspect.getmodule(function)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if found is not wrapper:
+        return None
+    wrapper.__module__ = function.__module__
+    return name
+
+
+@composite(Transformed.__call__)
+def _call_inside_another(transformed: Transformed, /, *args: Any, **keywords: Any) -> Any:
+    return transformed._recipe.run(transformed._target, args, keywords)

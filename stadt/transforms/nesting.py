@@ -1,0 +1,94 @@
+"""Stages the transforms that compiled code makes and calls, so that the caller stays typed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from stadt.driver.arguments import moves
+from stadt.driver.derivative import Derivative
+from stadt.ir import types
+from stadt.ir.nodes import Value, constant
+from stadt.ir.types import Const, Instance
+from stadt.rules.kinds import can_have_rule
+from stadt.specialise.builder import Keywords
+from stadt.specialise.facts import Attribute, HasType
+from stadt.specialise.inference import FAILED, run_quietly
+from stadt.specialise.specialiser import INTERCEPTORS, Specialiser
+from stadt.transforms.products import Gradient
+from stadt.transforms.transformed import Recipe, Transformed, shared, staged_call
+
+_MAKERS: set[Any] = set()
+
+
+def dissolves(*makers: Any) -> None:
+    """Each takes a function and options, and returns a transform of it, which need never exist."""
+    _MAKERS.update(makers)
+
+
+@moves
+def applied(recipe: Recipe, function: Any) -> Any:
+    return recipe.applied_to(function)
+
+
+def _recipe_of(transform: Derivative | Transformed) -> Recipe:
+    if isinstance(transform, Transformed):
+        return transform._recipe
+    if "_recipe" not in vars(transform):
+        recipe = Gradient("grad", transform._settings, transform._wrt, transform._has_aux, transform._with_value)
+        vars(transform)["_recipe"] = shared(recipe)
+    found: Recipe = vars(transform)["_recipe"]
+    return found
+
+
+def _stand_in() -> None:
+    """What a transform is made of while compiling, to learn its recipes."""
+
+
+def _option(s: Specialiser, value: Value) -> Any:
+    if types.class_of(value.type) in (tuple, list):
+        parts = [_option(s, item) for item in s.items(value) or [Value()]]
+        return FAILED if any(part is FAILED for part in parts) else tuple(parts)
+    return s.frozen(s.pin(value))
+
+
+def _make(s: Specialiser, maker: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+    options, named = [_option(s, value) for value in args[1:]], {k: _option(s, v) for k, v in keywords.items()}
+    cls = types.class_of(args[0].type)
+    is_callable = cls is not None and any("__call__" in vars(base) for base in cls.__mro__)
+    if not is_callable or any(option is FAILED for option in (*options, *named.values())):
+        return None
+
+    def wrapped(transform: Any) -> Value | None:
+        if not isinstance(transform, (Derivative, Transformed)):
+            return args[0] if transform is _stand_in else None
+        inner = wrapped(transform._target)
+        return inner and s.virtual(applied, Instance(type(transform)), [constant(_recipe_of(transform)), inner])
+
+    return wrapped(run_quietly(maker, [_stand_in, *options], named))
+
+
+def _parts(s: Specialiser, transform: Value) -> tuple[Recipe, Value] | None:
+    """A transform never changes, so its parts may be read at any time."""
+    if made := s.made_by(transform, applied):
+        return made.parts[0].constant, made.parts[1]
+    if (witness := s.witnesses.of(transform)) is None:
+        return None
+    recipe = _recipe_of(witness.value)
+    s.witnesses.assume(HasType(Attribute(witness.path, "_recipe"), Const(recipe)))
+    return recipe, s.witnesses.attribute(transform, "_target", s.location)
+
+
+def _intercept(s: Specialiser, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
+    function = callee.constant if callee.is_constant else None
+    if not args or not can_have_rule(function):
+        return None
+    if function in _MAKERS:
+        return _make(s, function, args, keywords)
+    if function is not Derivative.__call__ and function is not Transformed.__call__:
+        return None
+    parts = _parts(s, args[0])
+    return parts and staged_call(s, *parts, args[1:], keywords)
+
+
+INTERCEPTORS.append(_intercept)
