@@ -48,6 +48,17 @@ def dot(a, b):
     return sum(float(np.sum(np.real(np.conj(x) * y))) for x, y in zip(leaves(a), leaves(b), strict=True))
 
 
+def score(result):
+    """A curved function of every number in `result`, which depends on where each one is."""
+    if isinstance(result, (tuple, list)):
+        total = 0.0
+        for position in range(len(result)):
+            total = total + (position + 1) * score(result[position])
+        return total
+    flat = np.ravel(result)
+    return np.sum(np.sin(0.3 * np.real(flat) + 0.2 * np.imag(flat) + np.arange(flat.size)))
+
+
 def slope(function, step=1e-3):
     """A central difference of sixth order."""
     weights = {1: 45, 2: -9, 3: 1}

@@ -21,13 +21,19 @@ def imports():
                 yield from ((path.relative_to(ROOT), f"{node.module}.{alias.name}") for alias in node.names)
 
 
+def layer_of(module):
+    """`stadt` itself, and a name taken from it, stand for the public interface."""
+    part = [*module.split("."), ""][1]
+    return part if part in ORDER else "_decorator"
+
+
 def test_layers():
     upward = []
     for path, module in imports():
-        layer, target = path.parts[0].removesuffix(".py"), [*module.split("."), ""]
-        if target[0] == "stadt" and target[1] in ORDER and not layer.startswith("__"):
-            is_ir_in_rules = (layer, target[1]) == ("rules", "ir")
-            upward += [(path, module)] if ORDER.index(target[1]) > ORDER.index(layer) or is_ir_in_rules else []
+        layer = path.parts[0].removesuffix(".py")
+        if module.split(".")[0] == "stadt" and not layer.startswith("__"):
+            is_ir_in_rules = (layer, layer_of(module)) == ("rules", "ir")
+            upward += [(path, module)] if ORDER.index(layer_of(module)) > ORDER.index(layer) or is_ir_in_rules else []
     assert not upward
 
 

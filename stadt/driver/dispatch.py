@@ -8,8 +8,6 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from stadt import rules
 from stadt.autodiff.forward import forward_mode
 from stadt.autodiff.reverse import pullback_mode
@@ -32,6 +30,7 @@ from stadt.ir import types as ir_types
 from stadt.ir.nodes import Value
 from stadt.ir.printer import describe_object
 from stadt.rules.asking import ASKING, watching
+from stadt.rules.catalogue import missing_attribute, missing_rule
 from stadt.runtime.ledger import Ledger, Target, no_pullback
 from stadt.runtime.reach import reaches_active
 from stadt.specialise.facts import IsActive
@@ -159,22 +158,9 @@ def _stand_in(function: Any, names: tuple[str, ...]) -> Target:
     return through(equivalent, names) if equivalent else through(watching, names, function)
 
 
-def _describe(value: Any) -> str:
-    return f"{value.dtype} array" if type(value) is np.ndarray else type(value).__name__
-
-
 def _no_rule(values: tuple[Any, ...], names: tuple[str, ...]) -> StadtError:
     function, *args = values
-    count = len(args) - len(names)
-    if function is getattr:
-        what = f"the attribute {args[1]!r} of a {_describe(args[0])}"
-    else:
-        title = describe_object(function) if hasattr(function, "__name__") else f"a {type(function).__name__} object"
-        what = f"{title}({', '.join([*map(_describe, args[:count]), *(f'{name}=...' for name in names)])})"
-    return StadtError(
-        f"there is no derivative rule for {what}, and it is given a differentiated value",
-        "Write this step with functions that stadt knows, or keep differentiated values out of it.",
-    )
+    return missing_attribute(*args[:2]) if function is getattr else missing_rule(function, args, names)
 
 
 @functools.cache

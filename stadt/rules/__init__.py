@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from stadt.rules import (  # noqa: F401
     arrays,
     constants,
@@ -24,6 +26,9 @@ from stadt.rules import (  # noqa: F401
     standard,
 )
 from stadt.rules.kinds import COMPOSITES, PRIMITIVES, Primitive, can_have_rule
+from stadt.rules.kinds import has_rule as has_rule
+
+_FOR_ANY_OBJECT = tuple(f"{__name__}.{name}" for name in ("iteration", "objects", "questions", "standard"))
 
 # Each module of SciPy rules, and the package that it waits for, so that stadt never imports SciPy first.
 _WAITING: dict[str, str] = {
@@ -47,5 +52,8 @@ def composite_for(function: Any) -> Callable[..., Any] | None:
     return COMPOSITES.get(function) if can_have_rule(function) else None
 
 
-def has_rule(function: Any) -> bool:
-    return can_have_rule(function) and (function in PRIMITIVES or function in COMPOSITES)
+def drops_array_class(function: Any, cls: type | None) -> bool:
+    """Whether the composite for `function` would treat a matrix or a masked array as a plain array."""
+    is_subclass = cls is not None and issubclass(cls, np.ndarray) and cls not in (np.ndarray, np.memmap)
+    is_numeric = not COMPOSITES[function].__module__.startswith(_FOR_ANY_OBJECT)
+    return is_subclass and is_numeric and function not in (np.array, np.asarray, np.asanyarray, np.ndarray.__array__)

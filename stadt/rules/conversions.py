@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,8 +18,10 @@ from stadt.rules.kinds import (
     elementwise,
     linear,
     sample,
+    static,
     with_method,
 )
+from stadt.rules.references import MOVERS
 from stadt.runtime.language import refuse
 from stadt.runtime.memory import fresh
 from stadt.runtime.shadows import cast, snapshot, spread, unbroadcast
@@ -65,12 +68,32 @@ def _is_plain_data(value: Any) -> bool:
     return type(value) is np.ndarray or isinstance(value, (float, int, complex, np.generic, list, tuple, range))
 
 
+def base_class_view(a: Array) -> Array:
+    return np.asarray(a)
+
+
+def _converts_itself(cls: type) -> bool:
+    return isinstance(getattr(cls, "__array__", None), FunctionType)
+
+
+MOVERS.add(base_class_view)
+static(_converts_itself)
+
+
 @composite(np.array, samples=[sample((3,), ndmin=2, copy=True), sample((2, 3), copy=None, order="F")])
 def array_with_options(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
 ) -> Any:
-    if not _is_plain_data(object) or not keeps_numbers(dtype):  # `subok` matters only to subclasses
+    if not keeps_numbers(dtype) or (subok and isinstance(object, np.ndarray) and type(object) is not np.ndarray):
         return NotImplemented
+    if isinstance(object, np.ndarray) and type(object) is not np.ndarray:
+        object = base_class_view(object)
+    elif isinstance(object, np.flatiter):
+        object = object.copy()
+    elif not _is_plain_data(object):
+        if not _converts_itself(type(object)):
+            return NotImplemented
+        object = object.__array__() if dtype is None else object.__array__(np.dtype(dtype))
     copy = _copy_mode(copy)
     if copy:
         result = np.array(object, dtype) if order is None or order == "K" else np.array(object, dtype, order=order)
@@ -88,6 +111,8 @@ def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, d
     fits = type(a) is np.ndarray and (dtype is None or a.dtype == dtype)
     if not copy and fits and (any_order or is_laid_out(a, order)):
         return a
+    if not _is_plain_data(a):  # it may hand out an array of its own, uncopied
+        return np.array(a, dtype, copy=copy, order=order)
     if copy is not None and not copy:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     if not any_order:
@@ -131,7 +156,7 @@ def recast(g: Array, value: Array, dtype: Any) -> Products:
     return (g,)
 
 
-@composite(np.ndarray.astype, np.astype, samples=sample((3,), rest=(float,), copy=False))
+@composite(np.ndarray.astype, np.generic.astype, np.astype, samples=sample((3,), rest=(float,), copy=False))
 def astype_if_needed(
     a: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
 ) -> Any:
@@ -227,10 +252,10 @@ def _castable(value: Array, dtype: Any) -> Array:
 
 
 @composite(np.full_like, samples=[sample((2, 3), 0.3), sample((2, 3), 0.3, shape=(4,))])
-def full_like(a: Array, fill_value: Array, dtype: Any = None, *, shape: Any = None) -> Array:
-    if shape is not None:
+def full_like(a: Array, fill_value: Array, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Array:
+    if shape is not None and order == "K":
         return np.full(shape, fill_value, np.asarray(a).dtype if dtype is None else dtype)
-    result = np.empty_like(a, dtype)
+    result = np.empty_like(a, dtype) if order == "K" else np.empty_like(a, dtype, order, shape=shape)
     result[...] = _castable(fill_value, result.dtype)
     return result
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, elementwise, sample, static, with_method
+from stadt.rules.references import OBSERVERS
 from stadt.runtime.shadows import if_used
 
 _LN2, _LN10 = math.log(2.0), math.log(10.0)
@@ -51,6 +52,7 @@ def plainly_untyped(function: Any, /, *args: Any, **keywords: Any) -> Any:
 
 constant(plainly)
 constant(plainly_untyped, shape=Shape.UNKNOWN)
+OBSERVERS.update({plainly: None, plainly_untyped: None})  # for data that is no array, such as a column of a table
 
 
 @elementwise(operator.add, np.add, at=(0.3, 0.8))
@@ -211,12 +213,13 @@ def tan(d: Array, out: Array, x: Array) -> Products:
 
 @elementwise(np.arcsin, math.asin, cmath.asin, at=(0.3,))
 def arcsin(d: Array, out: Array, x: Array) -> Products:
-    return (d / np.sqrt((1 - x) * (1 + x)),)
+    """On a branch cut only `out` tells which side was meant."""
+    return (d / (np.cos(out) if np.iscomplexobj(x) else np.sqrt((1 - x) * (1 + x))),)
 
 
 @elementwise(np.arccos, math.acos, cmath.acos, at=(0.3,))
 def arccos(d: Array, out: Array, x: Array) -> Products:
-    return (-d / np.sqrt((1 - x) * (1 + x)),)
+    return (-d / (np.sin(out) if np.iscomplexobj(x) else np.sqrt((1 - x) * (1 + x))),)
 
 
 @elementwise(np.arctan, math.atan, cmath.atan, at=(0.3,))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, is_python_number, plainly
-from stadt.rules.kinds import Array, Shape, composite, constant, sample, static, write
+from stadt.rules.kinds import Array, composite, constant, sample, static, write
 from stadt.runtime.shadows import add_into, last_writes, subtract_from
 
 
@@ -31,7 +31,7 @@ def add_at(target: Array, index: Any, value: Array) -> None:
 
 
 static(may_repeat, has_arrays)
-constant(last_writes, shape=Shape.UNKNOWN)
+constant(last_writes)
 
 
 def _read(view: Array) -> Array:

@@ -121,6 +121,10 @@ def can_have_rule(function: Any) -> bool:
     return cls.__hash__ is object.__hash__ or cls is BuiltinFunctionType
 
 
+def has_rule(function: Any) -> bool:
+    return can_have_rule(function) and (function in PRIMITIVES or function in COMPOSITES)
+
+
 def _declare(
     table: dict[Any, Any], functions: tuple[Any, ...], samples: Any, make: Callable[[Any], Any]
 ) -> Callable[[_F], _F]:
@@ -186,3 +190,8 @@ def with_method(function: Any) -> tuple[Any, ...]:
     """A NumPy function, and the methods of arrays and scalars that have its name."""
     methods = (getattr(cls, function.__name__, None) for cls in (np.ndarray, np.generic))
     return function, *filter(callable, methods)
+
+
+def from_source(*functions: Any, samples: Any) -> None:
+    """A library's Python that is known to compile as it is. This declares no rule, only samples to prove it."""
+    SAMPLES.update(dict.fromkeys(functions, (samples,) if isinstance(samples, Sample) else tuple(samples)))

@@ -20,7 +20,7 @@ def with_axes(reduced: Array, axis: Any, keepdims: bool) -> Array:
 
 
 def count_along(a: Array, axis: Any) -> int:
-    if axis is None:
+    if axis is None or np.ndim(a) == 0:
         return int(np.size(a))
     count = 1
     for each in axis if isinstance(axis, tuple) else (axis,):
@@ -95,7 +95,7 @@ def extreme(g: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool 
 
 def _product_of_others(a: Array, axis: Any) -> Array:
     """Polynomial in `a` with no division, so that it is right to any order where `a` has zeros."""
-    axes = tuple(range(np.ndim(a))) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    axes = tuple(range(np.ndim(a))) if axis is None or np.ndim(a) == 0 else axis if isinstance(axis, tuple) else (axis,)
     last = tuple(range(np.ndim(a) - len(axes), np.ndim(a)))
     moved = np.moveaxis(np.asarray(a), axes, last)
     rows = moved.reshape((*moved.shape[: moved.ndim - len(axes)], count_along(a, axis)))

@@ -20,22 +20,24 @@ def reshape(g: Array, a: Array, shape: Any) -> Products:
 @composite(np.reshape, samples=[sample(MATRIX, rest=((3, -1),), order=order, copy=True) for order in "FA"])
 def reshape_in_order(a: Array, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
     """Order "A" is decided here, since a tangent need not have the layout of its value."""
-    if (order != "C" and order != "F" and order != "A") or (copy is not None and not copy):
+    if order != "C" and order != "F" and order != "A":
         return NotImplemented
     array = np.asarray(a)
     if order == "F" or (order == "A" and np.isfortran(array)):
         result = np.reshape(array.T, shape if np.ndim(shape) == 0 else shape[::-1]).T
     else:
         result = np.reshape(array, shape)
+    if copy is not None and not copy and result.size > 0 and not np.may_share_memory(result, array):
+        raise ValueError("Unable to avoid creating a copy while reshaping.")
     return np.copy(result) if copy else result
 
 
 @composite(np.ndarray.reshape, np.generic.reshape, samples=sample(MATRIX, rest=(3, 2)))
-def reshape_method(a: Array, *shape: Any, order: Any = "C") -> Any:
+def reshape_method(a: Array, *shape: Any, order: Any = "C", copy: Any = None) -> Any:
     lengths = shape[0] if len(shape) == 1 else shape
-    if order == "F" or order == "A":
-        return reshape_in_order(a, lengths, order)
-    return np.reshape(a, lengths) if order == "C" else NotImplemented
+    if order == "C" and copy is None:
+        return np.reshape(a, lengths)
+    return reshape_in_order(a, lengths, order, copy=copy)
 
 
 def memory_order(a: Array) -> tuple[int, ...]:

@@ -216,11 +216,18 @@ class Specialiser(Builder):
             k: self.pin(v) if "ax" in k or types.class_of(v.type) in (str, bool) else v for k, v in keywords.items()
         }
         values = [*args, *keywords.values()]
+        if self.must_resolve and any(self._loses_class(function, value) for value in values):
+            return None
         typed = function in (min, max) and all(map(self._is_transparent, values))
         if not typed and self._moves(function, args, keywords):
             return None
         stays_lazy = function in LAZY and not self.must_resolve
         return self.inline_rule(rule, args, keywords) if self.are_transparent(values) and not stays_lazy else None
+
+    def _loses_class(self, function: Any, value: Value) -> bool:
+        cls = types.class_of(value.type)
+        parts = self.items(value) if cls in (list, tuple) else None
+        return rules.drops_array_class(function, cls) or any(self._loses_class(function, v) for v in parts or ())
 
     def _moves(self, function: Any, args: Sequence[Value], keywords: Keywords) -> bool:
         classes = [

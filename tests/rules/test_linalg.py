@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.linalg as sl
-from checking import CONFIGURATIONS, check, check_program, normal, program, programs
+from checking import CONFIGURATIONS, check, check_program, normal, program, programs, score
 from numpy import linalg as la
 
 import stadt
@@ -13,13 +13,6 @@ ROTATION = la.qr(normal(4, 4))[0]
 TIED = ROTATION @ np.diag([1.0, 1.0, 2.0, 4.0]) @ ROTATION.T
 WEIGHTS = normal(4, 4, seed=3)
 GENERAL = normal(3, 3, seed=1) + 4 * np.eye(3)
-
-
-def score(result):
-    if isinstance(result, (tuple, list)):
-        return sum([score(part) for part in result])
-    flat = np.ravel(result)
-    return np.sum(np.sin(0.3 * np.real(flat) + 0.2 * np.imag(flat) + np.arange(flat.size)))
 
 
 @pytest.mark.parametrize("rank", [0, 1, 2])
@@ -52,6 +45,11 @@ def values_with_ties_elsewhere(a):
 def vectors_with_ties_elsewhere(a):
     u, _, vh = la.svd(a)
     return score(la.eigh(a)[1][:, -1] ** 2) + score(u[:, 0] * vh[0])
+
+
+@program(np.eye(3), second_order=False, **ONE)
+def tied_values_from_a_call_that_also_gives_vectors(a):
+    return np.sum(np.log(la.eigh(a)[0])) + np.sum(la.svd(a)[1])
 
 
 @program(TIED, second_order=False, **ONE)
@@ -143,9 +141,16 @@ def _square_root(a):
     return np.sum(WEIGHTS * ((v * np.sqrt(w)) @ v.T))
 
 
+def _logarithm(a):
+    w, v = la.eigh(a)
+    return (v * np.log(w)) @ v.T
+
+
 @pytest.mark.parametrize(
     ("function", "a"),
     [
+        (lambda a: np.sum(_logarithm(a)), np.diag([1.0, 1.0, 2.0])),
+        (lambda a: _logarithm(a)[1, 0], np.eye(3)),
         (_square_root, TIED),
         (lambda a: np.sum(la.eigvals(a) ** 2), np.array([[2.0, 1.0], [0.0, 2.0]])),
         (lambda a: np.sum(la.svd(a)[0]), TIED),
@@ -163,6 +168,23 @@ def test_an_undetermined_factor_never_gives_a_number(function, a):
 )
 def test_every_norm_is_flat_at_zero(shape, order):
     assert not stadt.grad(lambda x: la.norm(x, order))(np.zeros(shape)).any()
+
+
+def test_a_projection_may_drop_the_tied_values():
+    def projected(a):
+        w, v = la.eigh(a - 1.5 * np.eye(4))
+        return score((v * np.maximum(w, 0)) @ v.T)
+
+    stadt.check_grad(projected, TIED)
+
+
+def test_a_zero_singular_value_is_not_dropped_from_a_product():
+    def rebuilt(a):
+        u, s, vh = la.svd(a)
+        return np.sum((u * s) @ vh)
+
+    with pytest.raises(stadt.StadtError, match="zero singular value"):
+        stadt.grad(rebuilt)(np.diag([2.0, 0.0]))
 
 
 def test_qr_of_dependent_columns_is_refused():

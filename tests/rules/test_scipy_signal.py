@@ -88,10 +88,8 @@ def test_constant_spline_at_second_order():
     [
         lambda x: ndimage.convolve(x, x, output=np.empty(5)),
         lambda x: ndimage.median_filter(x, 3),
-        lambda x: signal.fftconvolve(x, x, axes=0),
-        lambda x: distance.pdist(x[:, None], "seuclidean"),
+        lambda x: distance.pdist(x[:, None], "jensenshannon"),
         lambda x: interpolate.make_interp_spline(x, x)(1.0),
-        lambda x: interpolate.CubicSpline(KNOTS, x).integrate(0, 1),
         lambda x: interpolate.make_interp_spline(KNOTS, x).integrate(0, 1),
     ],
 )

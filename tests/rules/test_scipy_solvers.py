@@ -111,6 +111,28 @@ def test_a_solution_at_rest_still_responds():
     assert stadt.grad(end)(0.0) == pytest.approx(1 / 50)
 
 
+def test_a_stiff_equation():
+    def end(rate):
+        return integrate.odeint(lambda y, t: [-1e5 * (y[0] - y[1]), -rate * y[1]], [1, 1], [0, 1])[1, 0]
+
+    assert stadt.grad(end)(0.5) == pytest.approx(-math.exp(-0.5), rel=1e-4)
+
+
+def test_an_event_and_dense_output():
+    def landed(t, y):
+        return y[0]
+
+    landed.terminal = True
+
+    def program(p):
+        flight = integrate.solve_ivp(
+            lambda t, y: [y[1], -p[0] - 0.1 * y[1]], (0, 9), [p[1], 0], events=landed, dense_output=True, **TIGHT
+        )
+        return flight.t_events[0][0] * flight.y[1, -1] + flight.t[-1] ** 2 + np.sum(flight.sol(p / 2) ** 2)
+
+    check(program, P, step=1e-2, **FIRST_ORDER)
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
     ("function", "cause"),
@@ -118,8 +140,7 @@ def test_a_solution_at_rest_still_responds():
         (lambda p: optimize.fsolve(lambda x: x * x + p, 1.0)[0], "root"),
         (lambda p: optimize.brentq(lambda x: x + np.sign(x - p), -2, 2), "root"),
         (lambda p: integrate.quad(np.exp, 0, p, weight="sin", wvar=1)[0], "weight"),
-        (lambda p: integrate.solve_ivp(lambda t, y: -y, (0, 1), [p], dense_output=True).y[0, 0], "dense"),
-        (lambda p: integrate.odeint(lambda y, t: -1e7 * y, p, [0, 1])[1, 0], "stiff|explicit"),
+        (lambda p: integrate.solve_ivp(lambda t, y: -y, (0, 1), [p], vectorized=True).y[0, 0], "vectorized"),
     ],
 )
 def test_refusals(function, cause):

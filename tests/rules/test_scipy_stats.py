@@ -48,6 +48,19 @@ SHAPES = {
 }  # fmt: skip
 
 
+# At round values, where SciPy's own code is likeliest to take a branch of its own.
+MORE_SHAPES = {
+    "genextreme": (0.0,), "genpareto": (0.0,), "gennorm": (2.0,), "exponweib": (1.0, 1.0), "burr12": (1.0, 2.0),
+    "fisk": (1.0,), "gengamma": (1.0, 1.0), "johnsonsu": (0.0, 1.0), "exponnorm": (1.0,),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", MORE_SHAPES)
+def test_shapes_at_round_values(name):
+    law = getattr(stats, name)
+    check(lambda shapes: np.sum(law.logpdf(X, *shapes) + law.sf(X, *shapes)), MORE_SHAPES[name], **FIRST_ORDER)
+
+
 @pytest.mark.parametrize("name", SHAPES)
 def test_density_in_every_parameter(name):
     law = getattr(stats, name)
@@ -141,7 +154,7 @@ def test_multivariate():
     [
         (lambda v: special.jv(v, 1.0), "order of scipy.special.jv"),
         (lambda a: special.gammaincinv(a, 0.5), "shape of scipy.special.gammaincinv"),
-        (lambda c: stats.genextreme.logpdf(0.3, c), "shape parameters"),
+        (lambda c: stats.tukeylambda.logpdf(0.3, c), "shape parameters"),
         (lambda a: stats.gamma.rvs(a), "shape parameters"),
         (lambda m: stats.multivariate_normal([m, m]).rvs()[0], "rvs"),
         (stadt.grad(stadt.grad(stats.expon.ppf)), "up to order 2"),

@@ -151,8 +151,8 @@ def test_program(function):
     check_program(function)
 
 
-def test_a_result_that_would_be_a_numpy_matrix_is_refused():
-    with pytest.raises(stadt.StadtError, match=r"numpy\.matrix"):
+def test_working_on_a_numpy_matrix_is_refused():
+    with pytest.raises(stadt.StadtError, match="asarray"):
         stadt.grad(lambda values: built(values, sp.csr_matrix).sum(axis=0)[0, 0])(VALUES)
 
 

@@ -1,6 +1,7 @@
 """The wider NumPy namespace, mostly as composites of the core rules."""
 
 from stadt.rules.arrays import (  # noqa: F401
+    aliases,
     calculus,
     callbacks,
     draws,
@@ -13,6 +14,7 @@ from stadt.rules.arrays import (  # noqa: F401
     padding,
     pointwise,
     polynomials,
+    protocols,
     statistics,
     ufuncs,
     unaffected,

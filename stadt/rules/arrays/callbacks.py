@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.kinds import Array, composite, sample
-from stadt.runtime.language import refuse
 
 _MASKS = [np.array([True, False, False]), np.array([False, True, False])]
 
@@ -103,7 +102,7 @@ def _call_at(function: Any, args: list[Any], keywords: dict[str, Any], columns: 
 def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Without `otypes`, NumPy takes the dtypes from a trial call on the first element."""
     if self.signature is not None:
-        refuse("np.vectorize is given a signature and a differentiated value", "Write the loop, or use stadt.vmap.")
+        return self._call_as_normal(*args, **kwargs)
     function, given = self.pyfunc, [*enumerate(args), *kwargs.items()]
     keys = [key for key, _ in given if key not in self.excluded]
     if len(keys) == 0:

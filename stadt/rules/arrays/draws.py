@@ -14,6 +14,8 @@ import numpy as np
 from stadt.rules.arrays.layout import common_shape
 from stadt.rules.elementwise import plainly
 from stadt.rules.kinds import Array, composite
+from stadt.rules.references import OBSERVERS
+from stadt.rules.standard.deferred import when_active
 
 
 def _of_generators(name: str) -> list[Any]:
@@ -93,11 +95,46 @@ def gamma(self: Any, shape: Array, scale: Array = 1.0, size: Any = None) -> Arra
     return _scale(scale) * self.standard_gamma(shape, _size_for(size, shape, scale))
 
 
-@composite(*_of_generators("multivariate_normal"))
-def multivariate_normal(self: Any, mean: Array, cov: Array, size: Any = None) -> Array:
-    """The inner call spells out a default so as not to fit this rule. That refuses an active `cov`."""
+@composite(*_of_generators("triangular"))
+def triangular(self: Any, left: Array, mode: Array, right: Array, size: Any = None) -> Array:
+    low, peak, high = _doubles(left), _doubles(mode), _doubles(right)
+    if np.any(low > peak) or np.any(peak > high) or np.any(low == high):
+        raise ValueError("the parameters must satisfy left <= mode <= right and left < right")
+    share = self.random(_size_for(size, left, mode, right))
+    is_rising = share * (high - low) <= peak - low
+    reach = np.sqrt((high - low) * np.where(is_rising, share * (peak - low), (1 - share) * (high - peak)))
+    drawn = np.where(is_rising, low + reach, high - reach)
+    return drawn if drawn.ndim > 0 else float(drawn)
+
+
+def _square_root(cov: Array, method: str, is_legacy: bool) -> Array:
+    """The matrix by which NumPy multiplies a row of standard draws."""
+    if method == "cholesky":
+        return np.linalg.cholesky(cov).T
+    if method == "eigh":
+        w, v = np.linalg.eigh(cov)
+        return (v * np.sqrt(np.abs(w))).T
+    u, s, vh = np.linalg.svd(cov)
+    return np.sqrt(s)[:, None] * vh if is_legacy else (u * np.sqrt(s)).T
+
+
+def _check_normal(self: Any, mean: Array, cov: Array, **options: Any) -> None:
+    """NumPy's own errors and warnings, from a call that draws nothing."""
+    self.multivariate_normal(mean, cov, 0, **options)
+
+
+OBSERVERS[_check_normal] = type(None)
+
+
+@when_active(*_of_generators("multivariate_normal"))
+def multivariate_normal(
+    self: Any, mean: Array, cov: Array, size: Any = None, check_valid: str = "warn", tol: float = 1e-8, **options: Any
+) -> Array:
+    _check_normal(self, mean, cov, check_valid=check_valid, tol=tol, **options)
     centre = np.asarray(mean, float)
-    return centre + self.multivariate_normal(np.zeros_like(centre), cov, size, check_valid="warn")
+    batch = () if size is None else (size,) if np.ndim(size) == 0 else tuple(size)
+    root = _square_root(np.asarray(cov, float), options.get("method", "svd"), not isinstance(self, np.random.Generator))
+    return centre + self.standard_normal((*batch, len(centre))) @ root
 
 
 @composite(*_of_generators("poisson"))
@@ -109,6 +146,16 @@ def poisson(self: Any, lam: Array = 1.0, size: Any = None) -> Array:
 @composite(*_of_generators("binomial"))
 def binomial(self: Any, n: Array, p: Array, size: Any = None) -> Array:
     return self.binomial(plainly(np.array, n), plainly(np.array, p), size)
+
+
+@composite(*_of_generators("negative_binomial"))
+def negative_binomial(self: Any, n: Array, p: Array, size: Any = None) -> Array:
+    return self.negative_binomial(plainly(np.array, n), plainly(np.array, p), size)
+
+
+@composite(*_of_generators("geometric"))
+def geometric(self: Any, p: Array, size: Any = None) -> Array:
+    return self.geometric(plainly(np.array, p), size)
 
 
 @composite(*_of_generators("multinomial"))

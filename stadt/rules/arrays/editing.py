@@ -104,7 +104,7 @@ def place(arr: Array, mask: Array, vals: Array) -> Any:
 @composite(np.put_along_axis, samples=sample(MATRIX, np.array([[2, 2], [0, 1]]), (2,), 1))
 def put_along_axis(arr: Array, indices: Array, values: Array, axis: int | None) -> Any:
     if axis is None:
-        return NotImplemented
+        return put(arr, indices, np.broadcast_to(values, indices.shape)) if indices.ndim == 1 else NotImplemented
     arr[np.unravel_index(np.take_along_axis(places_in(arr), indices, axis), arr.shape)] = values
     return None
 
@@ -127,3 +127,8 @@ def flat_item(flat: Any, index: Any) -> Array:
 def store_flat_item(flat: Any, index: Any, value: Array) -> None:
     places = np.ravel(np.arange(flat.base.size)[index])
     _store(flat.base, places, value, np.arange(places.size))
+
+
+@composite(np.flatiter.copy)
+def flat_copy(flat: Any) -> Array:
+    return flat.base.flatten()

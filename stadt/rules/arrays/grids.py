@@ -33,15 +33,16 @@ def meshgrid(*xi: Array, copy: bool = True, sparse: bool = False, indexing: str 
     return tuple([np.full(shape, line) for line in lines])
 
 
-@composite(np.logspace, samples=sample(0.3, 1.2, 4, True, 2.5))
+@composite(np.logspace, samples=[sample(0.3, 1.2, 4, True, 2.5), sample(0.3, 1.2, 3, True, (2,), axis=1)])
 def logspace(
     start: Array, stop: Array, num: int = 50, endpoint: bool = True, base: Array = 10.0, dtype: Any = None,
     axis: int = 0,
 ) -> Any:  # fmt: skip
-    if np.ndim(base) > 0:
-        return NotImplemented
     value = plainly(np.logspace, start, stop, num, endpoint, base, dtype, axis)
-    return with_value(np.power(base, np.linspace(start, stop, num, endpoint, axis=axis)), value)
+    if has_integer_type(value):
+        return value
+    exponents = np.linspace(np.add(start, np.zeros(np.shape(base))), stop, num, endpoint)
+    return with_value(np.moveaxis(np.power(base, exponents), 0, axis), value)
 
 
 @composite(np.geomspace, samples=[sample(-0.3, -2.2, num=4), sample((2,), 2.2, 3, False, axis=1)])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from stadt.rules.arrays.protocols import implementation
 from stadt.rules.elementwise import plainly
 from stadt.rules.kinds import Array, Memory, Products, composite, constant, linear, sample
 from stadt.rules.samples import CUBE, MATRIX
@@ -143,7 +144,7 @@ def diagflat(g: Array, v: Array, k: int = 0) -> Products:
 @composite(np.trim_zeros, samples=sample((3,)))
 def trim_zeros(filt: Array, trim: str = "fb") -> Any:
     if type(filt) is not np.ndarray or filt.ndim != 1:
-        return NotImplemented
+        return implementation(np.trim_zeros, filt, trim)
     length = len(plainly(np.trim_zeros, filt != 0, trim))
     start = len(filt) - len(plainly(np.trim_zeros, filt != 0, "f")) if "f" in trim.lower() else 0
     return filt[start : start + length]
@@ -152,11 +153,3 @@ def trim_zeros(filt: Array, trim: str = "fb") -> Any:
 @composite(np.ndarray.to_device, samples=sample((2,), rest=("cpu",)))
 def to_device(a: Array, device: str, /) -> Any:
     return a if device == "cpu" else NotImplemented
-
-
-@composite(np.ndarray.view, samples=sample(MATRIX))
-def view(a: Array, dtype: Any = None) -> Any:
-    """Reading the bytes as another dtype is refused."""
-    if type(a) is not np.ndarray or not (dtype is None or dtype is np.ndarray or a.dtype == dtype):
-        return NotImplemented
-    return a[...]

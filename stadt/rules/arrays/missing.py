@@ -73,19 +73,25 @@ def nanmean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = F
     return with_value(_mean_of(_counted(a, where), np.asarray(a), axis, keepdims, 0), value)
 
 
-@composite(np.nanvar, samples=sample((2, 4), axis=1, ddof=1))
+@composite(np.nanvar, samples=[sample((2, 4), axis=1, ddof=1), sample((4,), mean=0.3, correction=1)])
 def nanvar(
-    a: Array, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False, where: Array = True
-) -> Array:
-    value = plainly(np.nanvar, a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where)
+    a: Array, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False, where: Array = True,
+    mean: Array = None, correction: float | None = None,
+) -> Array:  # fmt: skip
+    if correction is not None and ddof != 0:
+        raise ValueError("ddof and correction can't be provided simultaneously.")
+    lost = ddof if correction is None else correction
     counted = _counted(a, where)
     kept = np.where(counted, a, 0)
-    squares = squared_size(kept - _mean_of(counted, kept, axis, True, 0))
-    return with_value(_mean_of(counted, squares, axis, keepdims, ddof), value)
+    if mean is None:
+        value = plainly(np.nanvar, a, axis, dtype, ddof=lost, keepdims=keepdims, where=where)
+        centre = _mean_of(counted, kept, axis, True, 0)
+    else:
+        value = plainly(np.nanvar, a, axis, dtype, ddof=lost, keepdims=keepdims, where=where, mean=mean)
+        centre = mean
+    return with_value(_mean_of(counted, squared_size(kept - centre), axis, keepdims, lost), value)
 
 
 @composite(np.nanstd, samples=_ROWS)
-def nanstd(
-    a: Array, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False, where: Array = True
-) -> Array:
-    return root_with_flat_zero(np.nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where))
+def nanstd(a: Array, axis: Any = None, dtype: Any = None, **options: Any) -> Array:
+    return root_with_flat_zero(np.nanvar(a, axis, dtype, **options))

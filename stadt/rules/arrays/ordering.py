@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -62,27 +63,38 @@ def nanmedian(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return _quantile_like(plainly(np.nanmedian, a, axis, keepdims=keepdims), a, 0.5, axis, "linear")
 
 
-@composite(np.quantile, samples=[sample(_ROWS, (3,), axis=1), sample(_ROWS, 0.33, method="weibull")])
-def quantile(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
-    return _quantile_like(plainly(np.quantile, a, q, axis, method=method, keepdims=keepdims), a, q, axis, method)
+def _weighted_quantile(function: Any, a: Array, q: Array, axis: Any, options: dict[str, Any]) -> Array:
+    """It is one of the elements, which the same call on their ranks picks out."""
+    value = plainly(function, a, q, axis, **options)
+    if has_integer_type(value):
+        return value
+    flat = np.ravel(a)
+    order = np.argsort(flat, kind="stable")
+    ranks = np.where(np.isnan(flat), np.nan, np.argsort(order)).reshape(np.shape(a))
+    picks = np.nan_to_num(plainly(function, ranks, q, axis, **options)).astype(np.intp)
+    return with_value(np.where(np.isnan(value), 0, flat[order[picks]]), value)
 
 
-@composite(np.nanquantile, samples=sample(_ROWS, 0.3, method="lower"))
-def nanquantile(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
-    value = plainly(np.nanquantile, a, q, axis, method=method, keepdims=keepdims)
-    return _quantile_like(value, a, q, axis, method)
+def _quantiles(function: Any, whole: int) -> Callable[..., Array]:
+    def rule(
+        a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False, weights: Array = None,
+        _function: Any = function, _whole: int = whole,
+    ) -> Array:  # fmt: skip
+        if weights is not None:
+            options = {"method": method, "keepdims": keepdims, "weights": weights}
+            return _weighted_quantile(_function, a, q, axis, options)
+        value = plainly(_function, a, q, axis, method=method, keepdims=keepdims)
+        return _quantile_like(value, a, np.divide(q, _whole), axis, method)
+
+    return rule
 
 
-@composite(np.percentile, samples=sample(_ROWS, [30.0, 80.0], axis=0))
-def percentile(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
-    value = plainly(np.percentile, a, q, axis, method=method, keepdims=keepdims)
-    return _quantile_like(value, a, np.divide(q, 100), axis, method)
-
-
-@composite(np.nanpercentile, samples=sample(_ROWS, 30.0))
-def nanpercentile(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
-    value = plainly(np.nanpercentile, a, q, axis, method=method, keepdims=keepdims)
-    return _quantile_like(value, a, np.divide(q, 100), axis, method)
+_WEIGHTED = sample(_ROWS, rest=(0.4, 1), method="inverted_cdf", weights=np.arange(1, 6))
+_LEVELS = [sample(_ROWS, (3,), axis=1), sample(_ROWS, 0.33, method="weibull"), _WEIGHTED]
+composite(np.quantile, samples=_LEVELS)(_quantiles(np.quantile, 1))
+composite(np.nanquantile, samples=sample(_ROWS, 0.3, method="lower"))(_quantiles(np.nanquantile, 1))
+composite(np.percentile, samples=sample(_ROWS, [30.0, 80.0], axis=0))(_quantiles(np.percentile, 100))
+composite(np.nanpercentile, samples=sample(_ROWS, 30.0))(_quantiles(np.nanpercentile, 100))
 
 
 @composite(np.partition, samples=sample(_ROWS, rest=(2,)))

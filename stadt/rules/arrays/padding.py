@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.rules.arrays.protocols import implementation
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, composite, constant, sample
 from stadt.rules.samples import MATRIX
@@ -101,7 +102,7 @@ def _computed(a: Array, widths: Any, mode: str, options: dict[str, Any]) -> Arra
 )
 def pad(array: Array, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     if not isinstance(mode, str) or isinstance(pad_width, dict) or np.ndim(array) == 0:
-        return NotImplemented
+        return implementation(np.pad, array, pad_width, mode, **options)
     a = np.asarray(array)
     if has_integer_type(a):
         return plainly(np.pad, a, pad_width, mode, **options)

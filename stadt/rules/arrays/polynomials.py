@@ -154,11 +154,21 @@ def roots(g: Array, out: Array, p: Array) -> Products:
     return (g @ np.conjugate(_slopes_at_roots(p, out)),)
 
 
-@composite(np.poly, samples=sample((3,)))
+def _characteristic(a: Array) -> Array:
+    """By the Faddeev-LeVerrier recurrence, which is smooth where eigenvalues are tied."""
+    coefficients, power = np.ones(len(a) + 1, a.dtype), np.zeros_like(a)
+    for k in range(1, len(a) + 1):
+        power = a @ power + coefficients[k - 1] * a
+        coefficients[k] = -np.trace(power) / k
+    return coefficients
+
+
+@composite(np.poly, samples=[sample((3,)), sample((3, 3))])
 def poly(seq_of_zeros: Array) -> Any:
-    """Complex zeros are refused: NumPy drops the imaginary parts when they happen to come in pairs."""
     zeros = np.atleast_1d(seq_of_zeros)
-    if zeros.ndim != 1 or zeros.dtype != np.float64:
+    if zeros.ndim == 2:
+        return with_value(_characteristic(zeros * 1.0), plainly_untyped(np.poly, zeros))
+    if zeros.ndim != 1 or zeros.dtype != np.float64:  # NumPy drops the imaginary parts of zeros that come in pairs
         return NotImplemented
     result = np.ones(1)
     for zero in zeros:

@@ -1,4 +1,4 @@
-"""The methods of ufuncs, and their `dtype` argument. `ufunc.at` is with the other writes."""
+"""The methods of ufuncs, and their `dtype` and `casting` arguments. `ufunc.at` is with the other writes."""
 
 from __future__ import annotations
 
@@ -54,9 +54,11 @@ def _folded(ufunc: Any, rows: Array, initial: Array) -> Array:
     samples=[sample(MATRIX, before=(ufunc,)) for ufunc in (np.add, np.multiply, np.fmin, np.logaddexp, np.divide)],
 )
 def reduce(
-    ufunc: Any, /, array: Array, axis: Any = 0, dtype: Any = None, *, keepdims: bool = False,
+    ufunc: Any, /, array: Array, axis: Any = 0, dtype: Any = None, out: None = None, keepdims: bool = False,
     initial: Array = None, where: Array = True,
 ) -> Any:  # fmt: skip
+    if out is not None:
+        return NotImplemented
     if ufunc is np.add:
         return np.sum(np.asarray(array), axis, dtype, None, keepdims, initial, where)
     if ufunc is np.multiply:
@@ -99,9 +101,9 @@ def accumulate(ufunc: Any, /, array: Array, axis: int = 0, dtype: Any = None) ->
 
 
 @composite(np.ufunc.outer, samples=sample(MATRIX, (2,), before=(np.subtract,)))
-def outer(ufunc: Any, a: Array, b: Array, /) -> Array:
+def outer(ufunc: Any, a: Array, b: Array, /, **options: Any) -> Array:
     left, right = np.asanyarray(a), np.asanyarray(b)
-    return ufunc(left[(...,) + (None,) * right.ndim], right)
+    return ufunc(left[(...,) + (None,) * right.ndim], right, **options)
 
 
 def _segments(indices: Any, length: int) -> tuple[Array, Array]:
@@ -141,21 +143,24 @@ def reduceat(ufunc: Any, /, array: Array, indices: Any, axis: int = 0, dtype: An
     return with_value(result, value)
 
 
-def _with_dtype(ufunc: np.ufunc) -> Any:
-    def in_given_dtype(*args: Array, dtype: Any, _ufunc: Any = ufunc) -> Any:
+def _with_options(ufunc: np.ufunc) -> Any:
+    def call(*args: Array, dtype: Any = None, casting: str = "same_kind", _ufunc: Any = ufunc) -> Any:
         """The ufunc is a default, which is read while compiling, where a closure's variable is not."""
+        if casting != "same_kind" and casting != "unsafe":
+            return NotImplemented
         if dtype is None:
-            return _ufunc(*args)
+            return _ufunc(*args) if casting == "unsafe" else NotImplemented
         if np.dtype(dtype).kind not in "fc":
             return NotImplemented
         for operand in args:
-            if np.iscomplexobj(operand) and np.dtype(dtype).kind != "c":
+            if np.iscomplexobj(operand) and np.dtype(dtype).kind != "c" and casting != "unsafe":
                 raise TypeError("Cannot cast a complex input of a ufunc to a real dtype")
         return _ufunc(*[np.asarray(operand, dtype) for operand in args])
 
-    return in_given_dtype
+    return call
 
 
 for _function, _rule in PRIMITIVES.items():
-    if isinstance(_function, np.ufunc) and isinstance(_rule, Elementwise) and _function is not np.ldexp:
-        COMPOSITES.setdefault(_function, _with_dtype(_function))
+    _is_elementwise = isinstance(_rule, Elementwise) and _function is not np.ldexp
+    if isinstance(_function, np.ufunc) and (_is_elementwise or _function is np.matmul):
+        COMPOSITES.setdefault(_function, _with_options(_function))

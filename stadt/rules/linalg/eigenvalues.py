@@ -13,7 +13,7 @@ import numpy as np
 from stadt.rules.elementwise import has_integer_type, plainly, plainly_untyped, with_value
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, general, sample
 from stadt.rules.linalg.matrices import adjoint, hermitian_from, onto_triangle, untyped_parts
-from stadt.rules.linalg.ties import anchored, checked, gaps, quotient, settled
+from stadt.rules.linalg.ties import anchored, checked, gaps, probing, quotient, settled, with_probe
 from stadt.rules.products import conjugated
 from stadt.rules.samples import BATCH, COMPLEX, SPIRAL, SQUARE
 from stadt.runtime.language import refuse
@@ -62,7 +62,8 @@ def hermitian_vectors_pullback(g: Array, out: Array, a: Array, w: Array, v: Arra
 def linked_hermitian(a: Array, w: Array, v: Array, lower: bool) -> tuple[Array, Array]:
     """All the eigenvalues and eigenvectors that LAPACK found for one triangle of `a`, with derivatives."""
     real_row = 0 if lower else a.shape[-1] - 1
-    return hermitian_values(a, w, v, lower), anchored(hermitian_vectors(a, w, v, lower), real_row)
+    probed = with_probe(hermitian_values(a, w, v, lower), False)
+    return probed[..., :-1].copy(), probing(anchored(hermitian_vectors(a, w, v, lower), real_row), probed)
 
 
 def _is_lower(UPLO: str) -> bool:
@@ -145,7 +146,8 @@ constant(real_rows)
 def linked_general(a: Array, w: Array, v: Array) -> tuple[Array, Array]:
     vectors = general_vectors(a, w, v)
     unit = vectors / np.linalg.norm(vectors, axis=-2, keepdims=True)
-    return general_values(a, w, v), with_value(anchored(unit, real_rows(v)), v)
+    probed = with_probe(general_values(a, w, v), False)
+    return probed[..., :-1].copy(), probing(with_value(anchored(unit, real_rows(v)), v), probed)
 
 
 @composite(np.linalg.eig, samples=[sample(BATCH), sample(SPIRAL), sample(COMPLEX)])

@@ -9,7 +9,17 @@ import numpy as np
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, Products, composite, constant, general, linear, sample
 from stadt.rules.linalg.matrices import adjoint, hermitian_from
-from stadt.rules.linalg.ties import checked, completed, gaps, nonzero_or_nan, phases, quotient, settled
+from stadt.rules.linalg.ties import (
+    checked,
+    completed,
+    gaps,
+    nonzero_or_nan,
+    phases,
+    probing,
+    quotient,
+    settled,
+    with_probe,
+)
 from stadt.rules.products import conjugated
 from stadt.rules.reductions import squared_size
 from stadt.rules.samples import COMPLEX, SQUARE
@@ -82,7 +92,8 @@ def linked_svd(a: Array, u: Array, s: Array, vh: Array, is_full: bool) -> tuple[
         left, right = with_value(left * turn, thin_u), with_value(right * turn, thin_v)
     if is_full:
         left, right = completed(left, u), completed(right, v)
-    return left, singular_values(a, thin_u, s, thin_v), adjoint(right).copy()
+    probed = with_probe(singular_values(a, thin_u, s, thin_v), True)
+    return probing(left, probed), probed[..., :-1].copy(), probing(adjoint(right).copy(), probed)
 
 
 @composite(

@@ -142,5 +142,5 @@ def diagonal(x: Array, /, *, offset: int = 0) -> Array:
 
 
 @composite(np.linalg.trace, samples=sample((2, 2, 3)))
-def trace(x: Array, /, *, offset: int = 0) -> Array:
-    return np.trace(x, offset, -2, -1)
+def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
+    return np.trace(x, offset, -2, -1, dtype)

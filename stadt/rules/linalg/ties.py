@@ -131,3 +131,51 @@ def completion_pullback(g: Array, out: Array, basis: Array, full: Array) -> Prod
     # Unused columns must not bring their NaN tangents.
     rest = np.where(divisor == 1, out[..., count:], full[..., count:])
     return (g[..., :count] - rest @ (adjoint(quotient(g[..., count:], divisor)) @ basis),)
+
+
+def with_probe(values: Array, zeros_count: bool) -> Array:
+    """`values`, and after them a probe. Its cotangent tells their pullback whether the vectors are in use."""
+    return np.concatenate([values, np.zeros((*values.shape[:-1], 1), values.dtype)], -1)
+
+
+def unmixed(g: Array, values: Array, zeros_count: bool) -> Array:
+    """0, once it is certain that no undetermined vector may have been scaled by a function of its value.
+
+    Where that function is 0, as `log` is at the identity, the vector looks unused, but its term is not 0.
+    """
+    is_tied = np.isnan(gaps(values)).any(-2) & np.isfinite(values).all(-1, keepdims=True)
+    undetermined = is_tied | (zeros_count & (abs(values) <= resolution(values)[..., 0]))
+    may_be_used = (g[..., :-1] != 0) | is_tied.all(-1, keepdims=True)
+    if (undetermined & may_be_used & (g[..., -1:] != 0)).any():
+        refuse(
+            "the result combines the vectors of a factorisation with a repeated eigenvalue, or with a repeated or "
+            "zero singular value, and has no derivative in those terms",
+            "Take the values from eigvalsh, eigvals or svdvals, or use a function of the whole matrix "
+            "(scipy.linalg.expm, logm, sqrtm, polar), or separate the values.",
+        )
+    return g.dtype.type(0)
+
+
+constant(unmixed)
+
+
+def _probe_tangent(d: Array, out: Array, values: Array, zeros_count: bool) -> Array:
+    return np.concatenate([d, np.zeros_like(out[..., -1:])], -1)
+
+
+@general(with_probe, tangent=_probe_tangent, samples=())
+def probe_pullback(g: Array, out: Array, values: Array, zeros_count: bool) -> Products:
+    return (g[..., :-1] + unmixed(g, values, zeros_count),)
+
+
+def probing(vectors: Array, probed: Array) -> Array:
+    return vectors.copy(order="K")
+
+
+def _probing_tangent(d: Array, dprobed: Array, out: Array, vectors: Array, probed: Array) -> Array:
+    return d
+
+
+@general(probing, tangent=_probing_tangent, operands=2, samples=(), shape=Shape.AXES)
+def probing_pullback(g: Array, out: Array, vectors: Array, probed: Array) -> Products:
+    return g, np.zeros_like(probed) + (np.arange(probed.shape[-1]) == probed.shape[-1] - 1)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from stadt.rules.kinds import SAMPLES, Array, Products, elementwise, sample
+from stadt.rules.kinds import Array, Products, composite, elementwise, sample
 from stadt.rules.scipy._parameters import in_last_argument
 
 _AT = (1.5, 0.7)
@@ -67,22 +67,46 @@ def kve(d: Array, out: Array, v: Array, z: Array) -> Products:
     return None, d * (out - 0.5 * (kve(_below(v), z) + kve(v + 1, z)))
 
 
-def _spherical_slope(function: Any, n: Array, z: Array) -> Array:
-    return (n * function(np.maximum(n, 1) - 1, z) - (n + 1) * function(n + 1, z)) / (2 * n + 1)
+@in_last_argument(special.hankel1e, _AT)
+def hankel1e(d: Array, out: Array, v: Array, z: Array) -> Products:
+    return None, d * (0.5 * (hankel1e(_below(v), z) - hankel1e(v + 1, z)) - 1j * out)
 
 
-SAMPLES[special.spherical_jn] = (sample(0.7, before=(2,)),)
-SAMPLES[special.spherical_yn] = (sample(0.7, before=(0,)),)
+@in_last_argument(special.hankel2e, _AT)
+def hankel2e(d: Array, out: Array, v: Array, z: Array) -> Products:
+    return None, d * (0.5 * (hankel2e(_below(v), z) - hankel2e(v + 1, z)) + 1j * out)
 
 
-@elementwise(special.spherical_jn, at=None)
-def spherical_jn(d: Array, out: Array, n: Array, z: Array) -> Products:
-    return None, d * _spherical_slope(special.spherical_jn, n, z)
+@in_last_argument(special.jve, _AT, real_only=True)  # its scale is 1 there
+def jve(d: Array, out: Array, v: Array, z: Array) -> Products:
+    return None, d * 0.5 * (jv(_below(v), z) - jv(v + 1, z))
 
 
-@elementwise(special.spherical_yn, at=None)
-def spherical_yn(d: Array, out: Array, n: Array, z: Array) -> Products:
-    return None, d * _spherical_slope(special.spherical_yn, n, z)
+@in_last_argument(special.yve, _AT, real_only=True)
+def yve(d: Array, out: Array, v: Array, z: Array) -> Products:
+    return None, d * 0.5 * (yv(_below(v), z) - yv(v + 1, z))
+
+
+def _spherical_slope(function: Any, below: int, above: int, n: Array, z: Array) -> Array:
+    """`below` and `above` are the signs of the neighbouring orders."""
+    return (below * n * function(np.maximum(n, 1) - 1, z) + above * (n + 1) * function(n + 1, z)) / (2 * n + 1)
+
+
+def _spherical(function: Any, below: int, above: int) -> None:
+    def products(d: Array, out: Array, n: Array, z: Array, *, _family: Any = (function, below, above)) -> Products:
+        return None, d * _spherical_slope(_family[0], _family[1], _family[2], n, z)
+
+    def rule(n: Array, z: Array, derivative: bool) -> Array:
+        return _spherical_slope(function, below, above, np.asarray(n), z) if derivative else function(n, z)
+
+    elementwise(function, at=None)(products)
+    composite(function, samples=[sample(0.7, before=(2,)), sample(0.7, before=(0,), derivative=True)])(rule)
+
+
+_spherical(special.spherical_jn, 1, -1)
+_spherical(special.spherical_yn, 1, -1)
+_spherical(special.spherical_in, 1, 1)
+_spherical(special.spherical_kn, -1, -1)
 
 
 @elementwise(special.j0, at=(0.7,))

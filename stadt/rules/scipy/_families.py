@@ -16,7 +16,9 @@ _F = TypeVar("_F", bound=Callable[..., Array])
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 _READ = """
     beta betaprime betabinom chi chi2 f gamma geom gompertz halfnorm invgamma invgauss lognorm lomax nakagami
-    nbinom pareto poisson t weibull_min
+    nbinom pareto poisson t weibull_min weibull_max invweibull exponweib exponnorm foldnorm gennorm gengamma
+    johnsonsb johnsonsu laplace_asymmetric loggamma loguniform norminvgauss powerlaw rice triang truncexpon
+    burr burr12 fisk
 """
 # The families whose hooks are one formula for all values of the shapes.
 SMOOTH_IN_SHAPES = frozenset(type(getattr(stats, name)) for name in _READ.split())
@@ -103,6 +105,55 @@ def _laplace_distribution(x: Array) -> Array:
 @formula(stats.vonmises, "logpdf")
 def _von_mises(x: Array, kappa: Array) -> Array:
     return kappa * np.cos(x) - np.abs(kappa) - np.log(math.tau * special.i0e(kappa))
+
+
+def _generalised_log(x: Array, c: Array) -> Array:
+    """`log1p(c * x) / c`, which is smooth at `c == 0`."""
+    is_small = np.abs(c * x) < 1e-3
+    u, wide = np.where(is_small, c * x, 0), np.where(is_small, 1, c)
+    series = x * (1 - u * (1 / 2 - u * (1 / 3 - u * (1 / 4 - u * (1 / 5 - u / 6)))))
+    return np.where(is_small, series, np.log1p(np.where(is_small, 0, c * x)) / wide)
+
+
+@formula(stats.genpareto, "logpdf")
+def _generalised_pareto(x: Array, c: Array) -> Array:
+    return -(1 + c) * _generalised_log(x, c)
+
+
+@formula(stats.genpareto, "logsf")
+def _generalised_pareto_log_survival(x: Array, c: Array) -> Array:
+    return -_generalised_log(x, c)
+
+
+@formula(stats.genpareto, "sf")
+def _generalised_pareto_survival(x: Array, c: Array) -> Array:
+    return np.exp(-_generalised_log(x, c))
+
+
+@formula(stats.genpareto, "cdf")
+def _generalised_pareto_distribution(x: Array, c: Array) -> Array:
+    return -np.expm1(-_generalised_log(x, c))
+
+
+@formula(stats.genextreme, "logpdf")
+def _extreme_value(x: Array, c: Array) -> Array:
+    reduced = _generalised_log(x, -c)
+    return (c - 1) * reduced - np.exp(-reduced)
+
+
+@formula(stats.genextreme, "logcdf")
+def _extreme_value_log_distribution(x: Array, c: Array) -> Array:
+    return -np.exp(-_generalised_log(x, -c))
+
+
+@formula(stats.genextreme, "cdf")
+def _extreme_value_distribution(x: Array, c: Array) -> Array:
+    return np.exp(_extreme_value_log_distribution(x, c))
+
+
+@formula(stats.genextreme, "sf")
+def _extreme_value_survival(x: Array, c: Array) -> Array:
+    return -np.expm1(_extreme_value_log_distribution(x, c))
 
 
 @formula(stats.binom, "logpmf")

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
-from stadt.rules.kinds import Array, Products, elementwise
+from stadt.rules.kinds import Array, Products, elementwise, sample
 from stadt.rules.scipy._fractions import beta_tails, chi_square_tails, gamma_tails, student_log_density, student_tails
 from stadt.rules.scipy._parameters import in_every_argument, in_last_argument
+from stadt.rules.standard.deferred import derivative_of
 
 
 def _gamma_density(a: Array, x: Array) -> Array:
@@ -71,6 +72,27 @@ def betaincc(d: Array, out: Array, a: Array, b: Array, x: Array) -> Products:
 @in_last_argument(special.betaincinv, (1.5, 2.5, 0.7), "shapes")
 def betaincinv(d: Array, out: Array, a: Array, b: Array, y: Array) -> Products:
     return None, None, d / _beta_density(a, b, out)
+
+
+@in_last_argument(special.betainccinv, (1.5, 2.5, 0.7), "shapes")
+def betainccinv(d: Array, out: Array, a: Array, b: Array, y: Array) -> Products:
+    return None, None, -d / _beta_density(a, b, out)
+
+
+@in_last_argument(special.chdtri, (3.0, 0.7), "degrees of freedom")
+def chdtri(d: Array, out: Array, df: Array, p: Array) -> Products:
+    return None, -2 * d / _gamma_density(df / 2, out / 2)
+
+
+@derivative_of(special.fdtr, samples=sample(3.5, 4.5, 0.7))
+def fisher_distribution(dfn: Array, dfd: Array, x: Array, /) -> Array:
+    scaled = np.multiply(dfn, x)
+    return special.betainc(np.divide(dfn, 2), np.divide(dfd, 2), scaled / (scaled + dfd))
+
+
+@derivative_of(special.fdtrc, samples=sample(3.5, 4.5, 0.7))
+def fisher_survival(dfn: Array, dfd: Array, x: Array, /) -> Array:
+    return special.betainc(np.divide(dfd, 2), np.divide(dfn, 2), dfd / (np.multiply(dfn, x) + dfd))
 
 
 @in_every_argument(special.stdtr, (3.5, 0.7), student_tails, 0)

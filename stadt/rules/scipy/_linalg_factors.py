@@ -68,11 +68,7 @@ def eigh(
     if subset_by_index is None:
         found = plainly(solver, matrix, mass, **options)
     else:
-        found = (
-            plainly_untyped(solver, matrix, mass, **options)
-            if eigvals_only
-            else untyped_parts(solver, matrix, mass, **options)
-        )
+        found = (plainly_untyped if eigvals_only else untyped_parts)(solver, matrix, mass, **options)
     if mass is None and subset_by_index is None and not eigvals_only:
         return linked_hermitian(matrix, found[0], found[1], lower)
     standard, back = (matrix, None) if mass is None else _generalised(matrix, mass, lower)
@@ -101,27 +97,36 @@ def eigvalsh(
     )
 
 
-@composite(scipy.linalg.eigh_tridiagonal, samples=sample(np.array([1.0, 2.0, 4.0]), (2,)))
-def eigh_tridiagonal(d: Array, e: Array, eigvals_only: bool = False) -> Any:
+@composite(
+    scipy.linalg.eigh_tridiagonal,
+    samples=[sample(SQUARE[0], (2,)), sample(SQUARE[0], (2,), select="i", select_range=(0, 1))],
+)
+def eigh_tridiagonal(
+    d: Array, e: Array, eigvals_only: bool = False, select: str = "a", select_range: Any = None
+) -> Any:
     diagonal, beside = as_floats(d), as_floats(e)
-    if diagonal.ndim != 1 or beside.ndim != 1:
+    if diagonal.ndim != 1 or beside.ndim != 1 or (select != "a" and select != "i"):
         return NotImplemented
+    matrix, chosen = np.diag(diagonal) + np.diag(beside, -1), _chosen(select_range if select == "i" else None)
     if eigvals_only:
-        values = plainly_untyped(scipy.linalg.eigh_tridiagonal, diagonal, beside, True)
-        return with_value(np.linalg.eigvalsh(np.diag(diagonal) + np.diag(beside, -1)), values)
-    found = untyped_parts(scipy.linalg.eigh_tridiagonal, diagonal, beside)
-    w, v = found[0], found[1]
-    return linked_hermitian(np.diag(diagonal) + np.diag(beside, -1), w, v, True)
+        values = plainly_untyped(scipy.linalg.eigh_tridiagonal, diagonal, beside, True, select, select_range)
+        return with_value(np.linalg.eigvalsh(matrix)[chosen], values)
+    found = untyped_parts(scipy.linalg.eigh_tridiagonal, diagonal, beside, False, select, select_range)
+    if select == "a":
+        return linked_hermitian(matrix, found[0], found[1], True)
+    w, v = np.linalg.eigh(matrix)
+    return with_value(w[chosen], found[0]), _like(v[:, chosen], found[1])
 
 
-@composite(scipy.linalg.eig, samples=[sample(SQUARE), sample(SPIRAL)])
-def eig(a: Array, *, check_finite: bool = True) -> Any:
+@composite(scipy.linalg.eig, samples=[sample(SQUARE), sample(SPIRAL), sample(SQUARE, _MASS, right=False)])
+def eig(a: Array, b: Array = None, *, right: bool = True, check_finite: bool = True) -> Any:
     matrix = np.asarray(a)
-    if has_integer_type(matrix) or matrix.ndim != 2:
+    if matrix.ndim != 2 or (right and (b is not None or has_integer_type(matrix))):
         return NotImplemented
+    if not right:
+        return scipy.linalg.eigvals(a, b, check_finite=check_finite)
     found = untyped_parts(scipy.linalg.eig, matrix, check_finite=check_finite)
-    w, v = found[0], found[1]
-    return linked_general(matrix, w, v)
+    return linked_general(matrix, found[0], found[1])
 
 
 @composite(scipy.linalg.eigvals, samples=[sample(SQUARE), sample(SPIRAL, _MASS)])
@@ -186,12 +191,13 @@ def lstsq(a: Array, b: Array, cond: Any = None, *, check_finite: bool = True, la
 
 
 @composite(scipy.linalg.pinv, samples=sample((3, 2)))
-def pinv(a: Array, *, atol: Any = None, rtol: Any = None, check_finite: bool = True) -> Any:
+def pinv(a: Array, *, atol: Any = None, rtol: Any = None, return_rank: bool = False, check_finite: bool = True) -> Any:
     matrix = np.asarray(a)
     if has_integer_type(matrix):
         return NotImplemented
-    p = plainly(scipy.linalg.pinv, matrix, atol=atol, rtol=rtol, check_finite=check_finite)
-    return linked_pseudoinverse(matrix, p, atol is not None or rtol is not None)
+    p, rank = plainly(scipy.linalg.pinv, matrix, atol=atol, rtol=rtol, return_rank=True, check_finite=check_finite)
+    linked = linked_pseudoinverse(matrix, p, atol is not None or rtol is not None)
+    return (linked, rank) if return_rank else linked
 
 
 @composite(scipy.linalg.pinvh, samples=sample(COMPLEX, lower=False))

@@ -13,6 +13,7 @@ from stadt.rules.linalg.matrices import adjoint
 from stadt.rules.products import conjugated
 from stadt.rules.samples import COMPLEX, SPIRAL, SQUARE
 from stadt.rules.scipy._linalg_equations import sylvester
+from stadt.rules.standard.deferred import derivative_of, is_active
 
 
 def magnitude(d: Array) -> Array:
@@ -60,6 +61,13 @@ def _root_tangent(d: Array, out: Array, A: Array) -> Array:
 @general(scipy.linalg.sqrtm, tangent=_root_tangent, samples=[sample(SQUARE), sample(COMPLEX)], shape=Shape.UNKNOWN)
 def square_root(g: Array, out: Array, A: Array) -> Products:
     return (sylvester(adjoint(out), adjoint(out), g),)
+
+
+@derivative_of(scipy.linalg.fractional_matrix_power, samples=sample(SQUARE, 0.3))
+def fractional_power(A: Array, t: Any) -> Array:
+    if not is_active(t) and t == int(t):  # the logarithm need not exist
+        return np.linalg.matrix_power(A, int(t))
+    return scipy.linalg.expm(t * scipy.linalg.logm(A))
 
 
 def nearest_orthonormal(a: Array, u: Array) -> Array:

@@ -13,6 +13,7 @@ from stadt.rules.linalg import solving, triangular_factors
 from stadt.rules.linalg.matrices import adjoint, half_triangle, hermitian_from, identity_like
 from stadt.rules.linalg.solving import as_columns, like_right_side, solution, system_cotangents
 from stadt.rules.products import conjugated
+from stadt.rules.references import OBSERVERS
 from stadt.rules.samples import COMPLEX, SQUARE
 
 _BANDS = np.array([[0.9, 0.3, -0.5, 0.4], [3.0, 4.0, 5.0, 3.5], [0.2, -0.7, 0.6, 0.1], [0.5, 0.3, 0.8, 0.9]])
@@ -67,6 +68,9 @@ def _inverse_tangent(d: Array, out: Array, a: Array, *, check_finite: bool = Tru
 @general(scipy.linalg.inv, tangent=_inverse_tangent, samples=sample(SQUARE))
 def inverse(g: Array, out: Array, a: Array, *, check_finite: bool = True) -> Products:
     return solving.inverse(g, out, a)
+
+
+OBSERVERS.update({scipy.linalg.issymmetric: None, scipy.linalg.ishermitian: None, scipy.linalg.bandwidth: None})
 
 
 def require_finite(a: Array, check_finite: bool) -> None:

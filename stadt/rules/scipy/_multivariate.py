@@ -91,8 +91,10 @@ class NormalDensity:
 
 
 @when_active(_Normal.__call__)
-def freeze_normal(law: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> NormalDensity:
-    size = plainly(law, mean, cov, allow_singular).dim
+def freeze_normal(
+    law: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False, seed: Any = None
+) -> NormalDensity:
+    size = plainly(law, mean, cov, allow_singular, seed).dim
     spread = np.array(cov.covariance if isinstance(cov, stats.Covariance) else cov, float)
     centre = np.zeros(size) + (0.0 if mean is None else np.ravel(mean))
     return NormalDensity(centre, spread if spread.ndim == 2 else np.eye(size) * spread, allow_singular)
@@ -127,3 +129,18 @@ def log_multinomial(law: Any, x: Array, n: Array, p: Array) -> Array:
     chances = np.concatenate([given, 1 - np.sum(given, -1, keepdims=True)], -1)
     terms = special.xlogy(counts, chances) - special.gammaln(counts + 1)
     return special.gammaln(np.asarray(n, int) + 1) + np.sum(terms, -1)
+
+
+@derivative_of(stats.gaussian_kde.logpdf)
+def log_kernel_density(self: Any, x: Array) -> Array:
+    points = np.atleast_2d(x)
+    points = points if len(points) == self.d else points.T
+    offsets = points.T[:, None] - self.dataset.T
+    squares, log_volume, size = _whitened(offsets, None, np.atleast_2d(self.covariance))
+    exponents = -0.5 * np.reshape(squares, offsets.shape[:2])
+    return special.logsumexp(exponents, 1, self.weights) - log_volume - 0.5 * size * math.log(math.tau)
+
+
+@derivative_of(stats.gaussian_kde.evaluate)
+def kernel_density(self: Any, points: Array) -> Array:
+    return np.exp(log_kernel_density(self, points))

@@ -10,8 +10,6 @@ import scipy.sparse as sp
 from stadt.rules.kinds import composite
 from stadt.rules.scipy._sparse_entries import COO, CSC, CSR, SPARSE, Entries, entries
 
-# `diags` is compiled from SciPy's source, and asks this of its diagonals.
-
 
 def _sparse(block: Any) -> Any:
     return block if isinstance(block, SPARSE) else sp.coo_array(np.atleast_2d(block))

@@ -12,21 +12,7 @@ from stadt.rules.linalg.fourier import LAST_TWO, even_lengths, opposite, transfo
 from stadt.rules.linalg.matrices import resized
 from stadt.rules.samples import COMPLEX
 
-for _name in (
-    "fft",
-    "ifft",
-    "fft2",
-    "ifft2",
-    "fftn",
-    "ifftn",
-    "rfft",
-    "rfft2",
-    "rfftn",
-    "irfft",
-    "irfftn",
-    "fftshift",
-    "ifftshift",
-):
+for _name in "fft ifft fft2 ifft2 fftn ifftn rfft rfft2 rfftn irfft irfftn fftshift ifftshift".split():  # noqa: SIM905
     PRIMITIVES[getattr(scipy.fft, _name)] = PRIMITIVES[getattr(np.fft, _name)]
     SAMPLES[getattr(scipy.fft, _name)] = SAMPLES[getattr(np.fft, _name)][:1]
 for _name in ("hfft", "ihfft", "fftfreq", "rfftfreq"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +12,14 @@ import numpy as np
 from scipy import integrate
 
 from stadt.rules.kinds import Array, sample
+from stadt.rules.references import OBSERVERS
 from stadt.rules.scipy import _evolution  # noqa: F401
 from stadt.rules.standard.deferred import derivative_of, pinned, plainly, when_active
 from stadt.runtime.language import refuse
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
 _MOST_PANELS = 400
+OBSERVERS[sys.getsizeof] = int  # `quad_vec` is compiled from its source, which asks this
 _PLACES = [0.1, 0.4, 0.5, 0.9, 1.4]
 
 
@@ -116,16 +119,16 @@ def quad(
     a: Any,
     b: Any,
     args: Any = (),
-    *,
+    full_output: Any = 0,
     epsabs: float = 1.49e-8,
     epsrel: float = 1.49e-8,
     limit: int = 50,
     points: Any = None,
-) -> tuple[Any, float]:
+) -> tuple[Any, ...]:
     rest = args if isinstance(args, tuple) else (args,)
     integrand = _over_unit_interval(func, float(a), float(b), rest)
     integrand(0.4375)  # what it computes on first use, and keeps, must be computed with its derivative
-    value, error = plainly(integrate.quad, func, a, b, rest, 0, epsabs, epsrel, limit, points)
+    value, error, *report = plainly(integrate.quad, func, a, b, rest, full_output, epsabs, epsrel, limit, points)
     # The pieces move with the breaks, which accounts for a jump at one that is active.
     inner = [] if points is None else sorted([float(p) for p in points if min(a, b) < p < max(a, b)])
     ends = [float(a), *(inner if a < b else inner[::-1]), float(b)]
@@ -135,4 +138,4 @@ def quad(
         found = plainly(integrate.quad, func, low, high, rest, 0, epsabs, epsrel, limit) if inner else (value, error)
         for t, weight in plainly(_adapted_nodes, piece, *found):
             total = total + weight * float(piece(t))
-    return pinned(total, value), error
+    return pinned(total, value), error, *report

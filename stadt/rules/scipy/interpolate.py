@@ -54,6 +54,35 @@ def piecewise(self: Any, x: Array, nu: int = 0, extrapolate: Any = None) -> Arra
     return _in_place_of_axis(total, np.shape(x), self.axis)
 
 
+def _integrated_terms(spline: Any) -> Array:
+    """The coefficients of the antiderivative that is continuous, and 0 at the first knot."""
+    terms = spline.c / _column(np.arange(len(spline.c), 0, -1), spline.c.ndim)
+    width, areas = _column(np.diff(spline.x), terms.ndim - 1), np.zeros(terms.shape[1:])
+    for row in terms:
+        areas = (areas + row) * width
+    return np.concatenate([terms, (np.cumsum(areas, 0) - areas)[None]])
+
+
+@when_active(_PPoly.antiderivative)
+def antiderivative(self: Any, nu: int = 1) -> Any:
+    if nu <= 0:
+        return self.derivative(-nu)
+    result = plainly(_PPoly.antiderivative, self, 1)
+    result.c, result.x = matched(_integrated_terms(self), result.c, "antiderivative"), self.x.copy()
+    return result if nu == 1 else antiderivative(result, nu - 1)
+
+
+@derivative_of(_PPoly.integrate)
+def definite_integral(self: Any, a: Array, b: Array, extrapolate: Any = None) -> Array:
+    primitive, ends, laps = antiderivative(self), np.array([a, b], float), np.zeros(2)
+    first, last = self.x[0], self.x[-1]
+    if (self.extrapolate if extrapolate is None else extrapolate) == "periodic":
+        laps = np.floor((ends - first) / (last - first))
+        ends = ends - laps * (last - first)
+    values = np.moveaxis(piecewise(primitive, np.append(ends, last), 0, True), self.axis, 0)
+    return values[1] - values[0] + (laps[1] - laps[0]) * values[2]
+
+
 def _set_hermite(spline: Any, x: Array, y: Array, slopes: Array) -> Any:
     width = _column(np.diff(x), y.ndim)
     chord = np.diff(y, axis=0) / width
@@ -173,6 +202,23 @@ def through_points(x: Array, y: Array, k: int = 3, t: Any = None, bc_type: Any =
     return spline
 
 
+@derivative_of(interpolate.splev)
+def fitpack_values(x: Array, tck: Any, der: int = 0) -> Array:
+    if isinstance(tck, interpolate.BSpline):
+        return b_spline(tck, x, der, True)
+    knots, terms, degree = tck
+    return b_spline(new_b_spline(knots, np.asarray(terms)[: len(knots) - degree - 1], degree), x, der)
+
+
+@when_active(interpolate.splrep)
+def fitpack_spline(x: Array, y: Array, *, k: int = 3, s: Any = None) -> Any:
+    if s is not None and s != 0:
+        refuse("there is no derivative rule for a smoothing spline, whose knots depend on the data", "Pass s=0.")
+    knots, terms, _ = plainly(interpolate.splrep, x, held(y), k=k, s=s)
+    fitted = through_points(x, y, k, knots).c
+    return knots, np.concatenate([matched(fitted, terms[: len(fitted)], "splrep"), terms[len(fitted) :]]), k
+
+
 @when_active(interpolate.interp1d)
 def new_table(
     x: Array,
@@ -267,3 +313,10 @@ def on_grid(self: Any, xi: Any) -> Array:
     if self.fill_value is not None:
         total = np.where(_column(outside, depth), self.fill_value, total)
     return np.reshape(total, points.shape[:-1] + values.shape[rank:])
+
+
+@derivative_of(interpolate.interpn)
+def on_new_grid(
+    points: Any, values: Array, xi: Any, method: str = "linear", bounds_error: bool = True, fill_value: Any = np.nan
+) -> Array:
+    return on_grid(new_grid(points, values, method, bounds_error, fill_value), xi)

@@ -10,6 +10,8 @@ from scipy import ndimage
 
 from stadt.rules.kinds import Array, sample
 from stadt.rules.products import conjugated
+from stadt.rules.reductions import root_with_flat_zero
+from stadt.rules.scipy import _resampling  # noqa: F401
 from stadt.rules.scipy._sliding import along_axis, padded, slide
 from stadt.rules.standard.deferred import derivative_of, plainly
 
@@ -130,6 +132,17 @@ def gaussian_laplace(
         orders = [2 * (k == axis) for k in range(a.ndim)]
         total = total + gaussian_filter(a, sigma, orders, mode=mode, cval=cval, truncate=truncate)
     return total
+
+
+@derivative_of(ndimage.gaussian_gradient_magnitude, samples=sample(_IMAGE, 0.6))
+def gaussian_gradient_magnitude(
+    input: Array, sigma: Any, *, mode: str = "reflect", cval: Any = 0.0, truncate: float = 4.0
+) -> Array:
+    a, total = np.asarray(input), 0.0
+    for axis in range(a.ndim):
+        orders = [int(k == axis) for k in range(a.ndim)]
+        total = total + gaussian_filter(a, sigma, orders, mode=mode, cval=cval, truncate=truncate) ** 2
+    return root_with_flat_zero(total)
 
 
 @derivative_of(ndimage.uniform_filter1d, samples=sample((5,), rest=(4,)))

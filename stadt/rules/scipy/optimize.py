@@ -11,55 +11,13 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-import stadt
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._implicit import NEWTON_STEPS, to_limited_order
-from stadt.rules.standard.deferred import held, pinned, plainly, when_active
-from stadt.runtime.language import refuse
+from stadt.rules.references import OBSERVERS
+from stadt.rules.scipy._implicit import implicit_root
+from stadt.rules.standard.deferred import held, plainly, when_active
 from stadt.runtime.memory import fresh
 
-_FARTHEST = 1e-3  # from the root, relative to its size, that a result still counts as one
-
-
-def _inverse_jacobian(residual: Callable[[Array], Array], root: Array, is_elementwise: bool) -> Array:
-    value, pullback = stadt.vjp(residual, root)
-    if np.size(value) != np.size(root):
-        refuse(
-            "a solver's result has no derivative unless it has one equation for each unknown",
-            "Drop the redundant equations, or solve the normal equations.",
-        )
-    if is_elementwise:
-        jacobian = np.asarray(pullback(np.ones_like(value))[0])
-        is_regular = np.all(np.isfinite(jacobian) & (jacobian != 0))
-    else:
-        jacobian = np.array([pullback(row)[0] for row in np.eye(len(root))])
-        is_regular = np.all(np.isfinite(jacobian)) and np.linalg.slogdet(jacobian)[0] != 0
-    if not is_regular:
-        refuse(
-            "the equation's Jacobian at the root is singular, so the root has no derivative",
-            "Use an equation with a simple root, and a function that does not remember its results.",
-        )
-    inverse = 1 / jacobian if is_elementwise else np.linalg.inv(jacobian)
-    step = inverse * value if is_elementwise else inverse @ value
-    if not np.all(np.abs(step) <= _FARTHEST * (1 + np.abs(root))):
-        refuse(
-            "the solver did not reach a root, so its result has no derivative",
-            "Start closer, allow more iterations or tighten the tolerance.",
-        )
-    return inverse
-
-
-def _implicit(residual: Callable[[Array], Array], root: Array, is_elementwise: bool) -> Array:
-    if np.iscomplexobj(root):
-        refuse("there is no derivative rule for a complex root", "Solve for its two parts with fsolve.")
-    inverse = plainly(_inverse_jacobian, residual, root, is_elementwise)
-    x = root
-    for _ in range(NEWTON_STEPS):
-        error = residual(fresh(x))
-        x = pinned(x - (inverse * error if is_elementwise else inverse @ error), root)
-    x = to_limited_order(x)
-    residual(fresh(x))  # whatever the function leaves behind gets the root's derivative too
-    return x
+OBSERVERS[optimize.linear_sum_assignment] = tuple
 
 
 def _arguments(args: Any) -> tuple[Any, ...]:
@@ -86,8 +44,8 @@ def _system(f: Any, args: Any, start: Array, paired: bool = False) -> Callable[[
 
 def _with_report(result: Any, residual: Callable[[Array], Array]) -> Any:
     if not isinstance(result, tuple):
-        return _implicit(residual, result, True)
-    root = _implicit(residual, result[0], True)
+        return implicit_root(residual, result, True)
+    root = implicit_root(residual, result[0], True)
     if len(result) > 2:
         return type(result)(root, *result[1:])
     result[1].root = root
@@ -118,7 +76,7 @@ def root_scalar(f: Any, args: Any = (), method: Any = None, bracket: Any = None,
     paired = options.get("fprime") is True or options.get("fprime2") is True
     residual = _scalar_equation(f, args, float(held(options["x0"] if bracket is None else bracket[0])), paired)
     result = plainly(optimize.root_scalar, f, args, method, bracket, **options)
-    result.root = _implicit(residual, float(held(result.root)), True)
+    result.root = implicit_root(residual, float(held(result.root)), True)
     return result
 
 
@@ -128,8 +86,8 @@ def fsolve(func: Any, x0: Any, args: Any = (), *rest: Any, **options: Any) -> An
     residual = _system(func, args, start)
     result = plainly(optimize.fsolve, func, start, args, *rest, **options)
     if isinstance(result, tuple):
-        return (_implicit(residual, result[0], False), *result[1:])
-    return _implicit(residual, result, False)
+        return (implicit_root(residual, result[0], False), *result[1:])
+    return implicit_root(residual, result, False)
 
 
 @when_active(optimize.root)
@@ -137,7 +95,7 @@ def root(fun: Any, x0: Any, args: Any = (), method: str = "hybr", jac: Any = Non
     start = np.ravel(held(x0)) if method in ("hybr", "lm") else held(x0)
     residual = _system(fun, args, start, bool(jac) and not callable(jac))
     result = plainly(optimize.root, fun, start, args, method, jac, *rest, **options)
-    result["x"] = _implicit(residual, np.ravel(result["x"]), False).reshape(np.shape(result["x"]))
+    result["x"] = implicit_root(residual, np.ravel(result["x"]), False).reshape(np.shape(result["x"]))
     return result
 
 
@@ -146,4 +104,4 @@ def fixed_point(func: Any, x0: Any, args: Any = (), *rest: Any, **options: Any) 
     start = held(x0)
     residual = _system(lambda x: func(x, *args) - x, (), start)
     result = held(plainly(optimize.fixed_point, func, start, args, *rest, **options))
-    return _implicit(residual, np.ravel(result), False).reshape(result.shape)
+    return implicit_root(residual, np.ravel(result), False).reshape(result.shape)

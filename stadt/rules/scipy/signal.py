@@ -32,9 +32,19 @@ def convolve(in1: Array, in2: Array, mode: str = "full", method: str = "auto") -
     return full if mode == "full" else _window(full, [(length - 1) // 2 for length in b.shape], a.shape)
 
 
-@derivative_of(signal.fftconvolve, signal.oaconvolve, samples=_PAIRS[0])
-def convolve_by_transform(in1: Array, in2: Array, mode: str = "full") -> Array:
-    return convolve(in1, in2, mode)
+@derivative_of(signal.fftconvolve, signal.oaconvolve, samples=[_PAIRS[0], sample((2, 4), (1, 3), "same", 1)])
+def convolve_by_transform(in1: Array, in2: Array, mode: str = "full", axes: Any = None) -> Array:
+    if axes is None:
+        return convolve(in1, in2, mode)
+    a, b = np.asarray(in1), np.asarray(in2)
+    chosen = tuple([axis % a.ndim for axis in np.ravel(axes).tolist()])
+    lengths = [a.shape[axis] + b.shape[axis] - 1 for axis in chosen]
+    full = np.fft.ifftn(np.fft.fftn(a, lengths, chosen) * np.fft.fftn(b, lengths, chosen), None, chosen)
+    shape = list(a.shape if mode == "same" else full.shape)
+    for axis in chosen if mode == "valid" else ():
+        shape[axis] = abs(a.shape[axis] - b.shape[axis]) + 1
+    kept = _window(full, [(full.shape[k] - shape[k]) // 2 for k in range(a.ndim)], tuple(shape))
+    return kept if np.iscomplexobj(a) or np.iscomplexobj(b) else np.real(kept)
 
 
 @derivative_of(signal.correlate, samples=_PAIRS[:2])

@@ -132,13 +132,6 @@ def _result(like: Any, found: Entries, shape: Any) -> Any:
     return assembled(like, CSC if isinstance(like, CSC) else CSR, rows, columns, values, shape)
 
 
-def _refuse_numpy_matrix() -> None:
-    refuse(
-        "this operation on a sparse matrix gives a numpy.matrix, which cannot carry a derivative",
-        "Use a sparse array (csr_array), or call toarray() first.",
-    )
-
-
 def _require_aligned(left: int, right: int) -> None:
     if left != right:
         raise ValueError(f"matmul: dimension mismatch ({left} and {right})")
@@ -146,7 +139,7 @@ def _require_aligned(left: int, right: int) -> None:
 
 def _dense(other: Any) -> Array:
     if isinstance(other, np.matrix):
-        _refuse_numpy_matrix()
+        refuse("a sparse matrix meets a numpy.matrix and a differentiated value", "Convert it with np.asarray.")
     array = np.asarray(other)
     if array.ndim > 2:
         refuse("a sparse matrix meets an array of more than two dimensions", "Reshape the array.")
@@ -247,7 +240,9 @@ def negative(self: Any) -> Any:
 
 @_method("__truediv__")
 def divide(self: Any, other: Any) -> Any:
-    return _scaled(self, 1.0 / other) if _is_operand(other) and _is_scalar(other) else NotImplemented
+    if not _is_operand(other) or isinstance(other, SPARSE):
+        return NotImplemented
+    return _scaled(self, 1.0 / other) if _is_scalar(other) else multiply(self, 1.0 / _dense(other))
 
 
 def _combined(matrix: Any, sign: int, other: Any, other_sign: int) -> Any:
@@ -256,9 +251,8 @@ def _combined(matrix: Any, sign: int, other: Any, other_sign: int) -> Any:
             raise NotImplementedError("adding a nonzero scalar to a sparse array is not supported")
         return _scaled(matrix, sign)
     if not isinstance(other, SPARSE):
-        if isinstance(matrix, sp.spmatrix):
-            _refuse_numpy_matrix()
-        return sign * matrix.toarray() + other_sign * np.broadcast_to(_dense(other), matrix.shape)
+        result = sign * matrix.toarray() + other_sign * np.broadcast_to(_dense(other), matrix.shape)
+        return result.view(np.matrix) if isinstance(matrix, sp.spmatrix) else result
     if matrix.shape != other.shape:
         raise ValueError("inconsistent shapes")
     mine, theirs = entries(matrix), entries(other)
@@ -284,15 +278,15 @@ def subtract_from(self: Any, other: Any) -> Any:
 
 
 @_method("sum")
-def total(self: Any, axis: int | None = None, dtype: Any = None) -> Array:
+def total(self: Any, axis: Any = None, dtype: Any = None) -> Array:
     if dtype is not None:
         return self.astype(dtype).sum(axis)
     rows, columns, values = entries(self)
+    axis = axis if not isinstance(axis, tuple) else axis[0] if len(axis) == 1 else None
     if axis is None:
         return np.sum(values)
-    if isinstance(self, sp.spmatrix):
-        _refuse_numpy_matrix()
-    return summed((columns, rows)[axis], values, self.shape[::-1][axis])
+    sums = summed((columns, rows)[axis], values, self.shape[::-1][axis])
+    return np.expand_dims(sums, axis).view(np.matrix) if isinstance(self, sp.spmatrix) else sums
 
 
 @_method("diagonal")

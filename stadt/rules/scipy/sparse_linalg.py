@@ -59,7 +59,8 @@ def _require_system(shape: tuple[int, ...], b: Array) -> None:
 
 
 @composite(scipy.sparse.linalg.spsolve)
-def spsolve(A: Any, b: Any) -> Any:
+def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
+    """The last two arguments change only how fast the solution is found."""
     if isinstance(b, SPARSE):
         return NotImplemented
     right_side = np.asarray(b)

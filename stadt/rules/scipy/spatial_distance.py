@@ -117,15 +117,27 @@ for _name in _METRICS:
     derivative_of(getattr(distance, _name), samples=_sample)(_between_vectors(_name))
 
 
+def _with_spread(metric: Any, options: dict[str, Any], *groups: Array) -> dict[str, Any]:
+    """Two metrics take their scale from the points, unless it is given."""
+    if metric == "seuclidean" and "V" not in options:
+        return {**options, "V": np.var(np.vstack(groups), 0, ddof=1)}
+    if metric == "mahalanobis" and "VI" not in options:
+        return {**options, "VI": np.linalg.inv(np.atleast_2d(np.cov(np.vstack(groups).T)))}
+    return options
+
+
 @derivative_of(distance.cdist, samples=[_POINTS, sample((3, 2), (4, 2), metric="cosine")])
 def cdist(XA: Array, XB: Array, metric: Any = "euclidean", **options: Any) -> Array:
-    return plainly(_metric, metric, options)(np.asarray(XA)[:, None], np.asarray(XB), **options)
+    first, second = np.asarray(XA), np.asarray(XB)
+    options = _with_spread(metric, options, first, second)
+    return plainly(_metric, metric, options)(first[:, None], second, **options)
 
 
 @derivative_of(distance.pdist, samples=sample((4, 2)))
 def pdist(X: Array, metric: Any = "euclidean", **options: Any) -> Array:
     points = np.asarray(X)
     rows, columns = np.triu_indices(len(points), 1)
+    options = _with_spread(metric, options, points)
     return plainly(_metric, metric, options)(points[rows], points[columns], **options)
 
 

@@ -11,7 +11,7 @@ from scipy import special
 from stadt.rules import elementwise as basic
 from stadt.rules.kinds import SAMPLES, Array, Products, Shape, composite, constant, elementwise, general, sample
 from stadt.rules.reductions import with_axes
-from stadt.rules.scipy import _bessel, _incomplete  # noqa: F401
+from stadt.rules.scipy import _bessel, _incomplete, _integrals, _orthogonal  # noqa: F401
 from stadt.rules.standard.deferred import derivative_of, held
 from stadt.rules.standard.mathematics import polygamma
 
@@ -269,6 +269,11 @@ def inverse_box_cox(d: Array, out: Array, y: Array, power: Array) -> Products:
     return d / in_x, -d * in_power / in_x
 
 
+@elementwise(special.inv_boxcox1p, at=(0.3, 0.8))
+def inverse_box_cox_1p(d: Array, out: Array, y: Array, power: Array) -> Products:
+    return inverse_box_cox(d, out + 1, y, power)
+
+
 @elementwise(special.exp10, at=(0.3,))
 def exp10(d: Array, out: Array, x: Array) -> Products:
     return (d * math.log(10) * out,)
@@ -279,19 +284,9 @@ def cosm1(d: Array, out: Array, x: Array) -> Products:
     return (-d * np.sin(x),)
 
 
-@elementwise(special.exp1, at=(0.3,))
-def exp1(d: Array, out: Array, x: Array) -> Products:
-    return (-d * np.exp(-x) / x,)
-
-
-@elementwise(special.expi, at=(0.3,))
-def expi(d: Array, out: Array, x: Array) -> Products:
-    return (d * np.exp(x) / x,)
-
-
-@elementwise(special.lambertw, at=(0.3,))
-def lambert_w(d: Array, out: Array, z: Array) -> Products:
-    return (d * np.exp(-out) / (1 + out),)
+@elementwise(special.powm1, at=(0.3, 0.8))
+def power_less_one(d: Array, out: Array, x: Array, y: Array) -> Products:
+    return basic.power(d, out + 1, x, y)
 
 
 def _shares(out: Array, a: Array, axis: Any, keepdims: bool) -> Array:

@@ -17,7 +17,16 @@ from stadt.rules.references import MOVERS
 from stadt.rules.scipy import _multivariate  # noqa: F401
 from stadt.rules.scipy._families import FORMULAS, SMOOTH_IN_SHAPES
 from stadt.rules.scipy._implicit import NEWTON_STEPS, to_limited_order
-from stadt.rules.standard.deferred import derivative_of, held, matched, pinned, plainly, require_constant, when_active
+from stadt.rules.standard.deferred import (
+    derivative_of,
+    held,
+    is_active,
+    matched,
+    pinned,
+    plainly,
+    require_constant,
+    when_active,
+)
 from stadt.runtime.language import refuse
 
 Continuous, Discrete = stats.rv_continuous, stats.rv_discrete
@@ -137,20 +146,33 @@ when_active(Continuous.isf)(_inverting(Continuous.isf, "sf", -1))
 
 def _placed(law: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Array, Array]:
     shapes, loc, scale = parsed(law, args, keywords)
-    require_constant(f"the shape parameters in a moment or a draw of scipy.stats.{law.name}", shapes, law)
-    return shapes, np.asarray(loc), np.asarray(scale)
+    return [np.asarray(shape) for shape in shapes], np.asarray(loc), np.asarray(scale)
+
+
+# The families whose `_stats`, and `_entropy` if they are continuous, are closed forms in the shapes.
+_WITH_MOMENTS = tuple(type(law) for law in (stats.beta, stats.chi2, stats.gamma, stats.lognorm, stats.poisson))
+
+
+def _standard_moment(law: Any, name: str, shapes: list[Array]) -> Array:
+    if type(law) in _WITH_MOMENTS and is_active(shapes):
+        if name != "entropy":
+            return law._stats(*shapes)[0 if name == "mean" else 1]
+        if isinstance(law, Continuous):
+            return np.vectorize(law._entropy, "d")(*shapes)
+    require_constant(f"the shape parameters in the {name} of scipy.stats.{law.name}", shapes, law)
+    return plainly(getattr(law, name), *shapes)
 
 
 @derivative_of(Continuous.mean)
 def mean(law: Any, /, *args: Any, **keywords: Any) -> Array:
     shapes, loc, scale = _placed(law, args, keywords)
-    return loc + scale * plainly(law.mean, *shapes)
+    return loc + scale * _standard_moment(law, "mean", shapes)
 
 
 @derivative_of(Continuous.var)
 def variance(law: Any, /, *args: Any, **keywords: Any) -> Array:
     shapes, loc, scale = _placed(law, args, keywords)
-    return np.zeros(loc.shape) + scale * scale * plainly(law.var, *shapes)
+    return np.zeros(loc.shape) + scale * scale * _standard_moment(law, "var", shapes)
 
 
 @derivative_of(Continuous.std)
@@ -161,7 +183,7 @@ def deviation(law: Any, /, *args: Any, **keywords: Any) -> Array:
 @derivative_of(Continuous.entropy)
 def differential_entropy(law: Any, /, *args: Any, **keywords: Any) -> Array:
     shapes, loc, scale = _placed(law, args, keywords)
-    return np.zeros(loc.shape) + np.log(scale) + plainly(law.entropy, *shapes)
+    return np.zeros(loc.shape) + np.log(scale) + _standard_moment(law, "entropy", shapes)
 
 
 @when_active(Continuous.rvs)
@@ -171,6 +193,7 @@ def draw(law: Any, /, *args: Any, size: Any = None, random_state: Any = None, **
     if len(args) > law.numargs + 2:
         args, size = args[:-1], args[-1]
     shapes, loc, scale = _placed(law, args, keywords)
+    require_constant(f"the shape parameters in a draw from scipy.stats.{law.name}", shapes, law)
     origin = np.zeros(np.broadcast_shapes(loc.shape, scale.shape))
     if np.any(scale <= 0):  # an error, or no draw at all
         value = plainly(law.rvs, *args, size=size, random_state=random_state, **keywords)

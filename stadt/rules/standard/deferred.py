@@ -14,7 +14,8 @@ import numpy as np
 
 from stadt.rules.kinds import Array, Products, composite, elementwise, static
 from stadt.rules.objects import CALLERS
-from stadt.rules.references import OBSERVERS
+from stadt.rules.references import MOVERS, OBSERVERS
+from stadt.rules.spelling import shortened
 from stadt.runtime.language import refuse
 from stadt.runtime.memory import fresh
 
@@ -46,10 +47,20 @@ def misfit(deferred: Deferred, count: int, names: tuple[str, ...]) -> str:
 static(misfit)
 
 
-def _call_rule(deferred: Deferred, /, *args: Any, **keywords: Any) -> Any:
-    cause = misfit(deferred, len(args), tuple(keywords))
-    if cause:
+def _shortest_call(deferred: Deferred, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    call = shortened(deferred.function, args, keywords, lambda value: value, True) or (args, keywords)
+    if cause := misfit(deferred, len(call[0]), tuple(call[1])):
         refuse(cause, "Leave that argument out, or keep differentiated values out of this call.")
+    return call
+
+
+MOVERS.add(_shortest_call)
+
+
+def _call_rule(deferred: Deferred, /, *args: Any, **keywords: Any) -> Any:
+    if misfit(deferred, len(args), tuple(keywords)):
+        fewer, named = _shortest_call(deferred, args, keywords)
+        return deferred(*fewer, **named)
     if not deferred.pins:
         return deferred.rule(*args, **keywords)
     value = plainly(deferred.function, *args, **keywords)

@@ -1,0 +1,115 @@
+"""Special functions that are defined by an integral or by a differential equation."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from stadt.rules.kinds import Array, Products, composite, elementwise, sample
+from stadt.rules.scipy._parameters import in_last_argument
+from stadt.rules.standard.deferred import derivative_of, require_constant
+
+
+@elementwise(special.exp1, at=(0.3,))
+def exp1(d: Array, out: Array, x: Array) -> Products:
+    return (-d * np.exp(-x) / x,)
+
+
+@elementwise(special.expi, at=(0.3,))
+def expi(d: Array, out: Array, x: Array) -> Products:
+    return (d * np.exp(x) / x,)
+
+
+@in_last_argument(special.expn, (2, 0.7))
+def expn(d: Array, out: Array, n: Array, x: Array) -> Products:
+    return None, -d * np.where(n < 1, out + out / x, expn(np.maximum(n, 1) - 1, x))
+
+
+def sine_integral(x: Array) -> Array:
+    return special.sici(x)[0]
+
+
+def cosine_integral(x: Array) -> Array:
+    return special.sici(x)[1]
+
+
+@elementwise(sine_integral, at=None)
+def _sine_slope(d: Array, out: Array, x: Array) -> Products:
+    return (d * np.sinc(x / math.pi),)
+
+
+@elementwise(cosine_integral, at=None)
+def _cosine_slope(d: Array, out: Array, x: Array) -> Products:
+    return (d * np.cos(x) / x,)
+
+
+@composite(special.sici, samples=sample((3,)))
+def sine_and_cosine_integrals(x: Array, /) -> Products:
+    return sine_integral(x), cosine_integral(x)
+
+
+def fresnel_part(x: Array, position: int) -> Array:
+    return special.fresnel(x)[position]
+
+
+@elementwise(fresnel_part, at=None)
+def _fresnel_slope(d: Array, out: Array, x: Array, position: int) -> Products:
+    phase = math.pi / 2 * x * x
+    return d * (np.sin(phase) if position == 0 else np.cos(phase)), None
+
+
+@composite(special.fresnel, samples=sample((3,)))
+def fresnel(x: Array, /) -> Products:
+    return fresnel_part(x, 0), fresnel_part(x, 1)
+
+
+def airy_part(x: Array, position: int) -> Array:
+    return special.airy(x)[position]
+
+
+@elementwise(airy_part, at=None)
+def _airy_slope(d: Array, out: Array, x: Array, position: int) -> Products:
+    """Each function is followed by its slope."""
+    return d * (x * airy_part(x, position - 1) if position % 2 else airy_part(x, position + 1)), None
+
+
+@composite(special.airy, samples=sample((3,)))
+def airy(x: Array, /) -> Products:
+    return airy_part(x, 0), airy_part(x, 1), airy_part(x, 2), airy_part(x, 3)
+
+
+def hurwitz_zeta(x: Array, q: Array) -> Array:
+    return special.zeta(x, q)
+
+
+@elementwise(hurwitz_zeta, at=None)
+def _zeta_slope(d: Array, out: Array, x: Array, q: Array) -> Products:
+    return None, -d * x * hurwitz_zeta(x + 1, q)
+
+
+@derivative_of(special.zeta, samples=sample(0.7, before=(2,)))
+def zeta(x: Array, q: Array = None) -> Array:
+    require_constant("the exponent of scipy.special.zeta", x)
+    return hurwitz_zeta(x, q)
+
+
+def lambert_branch(z: Array, k: Any, tol: Any) -> Array:
+    return special.lambertw(z, k, tol)
+
+
+@elementwise(lambert_branch, at=None)
+def _lambert_slope(d: Array, out: Array, z: Array, k: Any, tol: Any) -> Products:
+    return d * np.exp(-out) / (1 + out), None, None
+
+
+@composite(special.lambertw, samples=[sample(0.3), sample(-0.2, k=-1)])
+def lambert_w(z: Array, k: Any = 0, tol: Any = 1e-8) -> Array:
+    return lambert_branch(z, k, tol)
+
+
+@elementwise(special.wrightomega, at=(0.3,))
+def wright_omega(d: Array, out: Array, z: Array) -> Products:
+    return (d * out / (1 + out),)
