@@ -57,6 +57,7 @@ class Ancestor:
 
 Skeleton = Leaf | Fixed | Node | Ancestor
 LEAF, FIXED, LEFT_OUT = Leaf(), Fixed(), Fixed(is_left_out=True)
+_ITEMS_ARE_ATTRIBUTES = "__dict__"  # the factory of a dict that was given `self.__dict__ = self`
 CHOSEN_FIELDS: dict[type, tuple[str, ...]] = {}  # filled by `stadt.tree.register`
 
 
@@ -101,10 +102,22 @@ def contents_of(value: Any) -> tuple[dict[Any, Any], dict[str, Any]] | None:
         items = dict(enumerate(value))
     elif isinstance(value, type) or not is_plain_class(cls):
         return None
-    attributes = {} if cls in (list, tuple, dict) else attributes_of(value)
+    attributes = {} if cls in (list, tuple, dict) or _is_own_dict(value) else attributes_of(value)
     if cls in CHOSEN_FIELDS:
         attributes = _chosen_first(cls, attributes)
     return items, attributes
+
+
+def _is_own_dict(value: Any) -> bool:
+    return isinstance(value, dict) and type(value).__dictoffset__ != 0 and vars(value) is value
+
+
+def _factory_of(value: Any) -> Any:
+    if isinstance(value, collections.deque):
+        return value.maxlen
+    if isinstance(value, collections.defaultdict):
+        return value.default_factory
+    return _ITEMS_ARE_ATTRIBUTES if _is_own_dict(value) else None
 
 
 def _chosen_first(cls: type, attributes: dict[str, Any]) -> dict[str, Any]:
@@ -164,10 +177,7 @@ def _flatten(value: Any, leaves: list[Any], fixed: list[Any], path: list[int], s
     else:
         children = [_flatten(part, leaves, fixed, path, seen) for part in parts]
     path.pop()
-    factory = getattr(value, "default_factory", None) if isinstance(value, dict) else None
-    if isinstance(value, collections.deque):
-        factory = value.maxlen
-    return Node(cls, tuple(items), tuple(attributes), tuple(children), factory, visits > 1, serial)
+    return Node(cls, tuple(items), tuple(attributes), tuple(children), _factory_of(value), visits > 1, serial)
 
 
 def _leave_out(value: Any, fixed: list[Any]) -> Skeleton:
@@ -222,7 +232,9 @@ def _empty(cls: Any, factory: Any) -> Any:
         return queue
     base: Any = next((b for b in (dict, list, types.SimpleNamespace) if issubclass(cls, b)), object)
     tree = collections.OrderedDict.__new__(cls) if issubclass(cls, collections.OrderedDict) else base.__new__(cls)
-    if factory is not None:
+    if factory == _ITEMS_ARE_ATTRIBUTES:
+        object.__setattr__(tree, "__dict__", tree)
+    elif factory is not None:
         tree.default_factory = factory
     return tree
 
@@ -267,10 +279,6 @@ def matching_children(node: Node, tree: Any) -> list[Any] | None:
     if not fits or not attributes.keys() >= set(node.attributes):
         return None
     return [*(tree[key] for key in node.keys), *(attributes[name] for name in node.attributes)]
-
-
-def has_repeats(skeleton: Skeleton) -> bool:
-    return isinstance(skeleton, Node) and (skeleton.is_repeat or any(map(has_repeats, skeleton.children)))
 
 
 def leaf_count(skeleton: Skeleton) -> int:

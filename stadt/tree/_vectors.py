@@ -13,8 +13,16 @@ from stadt.tree._layout import BadInput, Layout, layout_of, rebuilt, shaped_like
 
 @moves
 def typed_layout(tree: Any) -> Layout:
-    """The float leaves, with ints read as a gradient reads them."""
-    return layout_of(_as_typed(tree))
+    """The float leaves. Ints are read as a gradient reads them, and as floats in a tree that has no float."""
+    layout = layout_of(_as_typed(tree))
+    if layout.values:
+        return layout
+    integers = layout_of(tree, _is_integer)
+    return layout_of(rebuilt(integers, [leaf * 1.0 for leaf in integers.values]))
+
+
+def _is_integer(leaf: Any) -> bool:
+    return type(leaf) is int or (isinstance(leaf, (np.ndarray, np.generic)) and leaf.dtype.kind in "iu")
 
 
 def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:

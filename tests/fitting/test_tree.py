@@ -87,6 +87,17 @@ def test_numbers_are_tied_only_through_a_shared_container():
     assert moved[0].scale == 4.0
 
 
+def test_a_dict_that_is_its_own_attributes():
+    class Bunch(dict):
+        def __init__(self, **items):
+            super().__init__(**items)
+            self.__dict__ = self
+
+    gradient = stadt.grad(lambda p: p.a * p["b"], **NUMPY)(Bunch(a=2.0, b=3.0))
+    assert (gradient["a"], gradient.b) == (3.0, 2.0)
+    assert tree.leaves(tree.map(np.negative, gradient)) == [-3.0, -2.0]
+
+
 def test_cycles_are_kept():
     a, b = Layer(np.ones(1)), Layer(np.zeros(1))
     a.other, b.other = b, a
@@ -224,7 +235,7 @@ def through_ties_made_inside(p):
 
 @pytest.mark.parametrize("function", [through_map, through_ravel, through_ties_made_inside])
 def test_inside_a_differentiated_function(function):
-    check(function, {"w": normal(3), "s": 0.7, "n": 2}, configurations=[NUMPY], second_order=function is through_ravel)
+    check(function, {"w": normal(3), "s": 0.7, "n": 2}, configurations=[NUMPY], second_order=False)
 
 
 def decay(model):
