@@ -20,6 +20,8 @@ from stadt.api import _require_callable
 from stadt.distributed._tasks import Job, gradient_on, product_on, run
 from stadt.driver.settings import settings_from
 from stadt.errors import StadtError
+from stadt.rules.kinds import composite
+from stadt.runtime.language import refuse
 from stadt.runtime.structure import CHOSEN_FIELDS, Node, Skeleton, unflatten
 from stadt.tree._layout import BadInput, Layout, is_array, layout_of, rebuilt, shaped_like
 from stadt.tree._vectors import typed_layout
@@ -133,6 +135,14 @@ class ShardedSum:
 
     def __reduce__(self) -> Any:
         raise TypeError("a function that runs on a cluster cannot be pickled; pickle its parameters")
+
+
+@composite(ShardedSum.__call__)
+def _inside_a_derivative(function: ShardedSum, params: Any) -> Any:
+    refuse(
+        "a function that runs on a cluster cannot be differentiated further here",
+        "Use the gradient that it returns, or hand it to stadt.optimize.minimize or fit.",
+    )
 
 
 def _classes(skeleton: Skeleton) -> list[type]:

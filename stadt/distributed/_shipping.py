@@ -1,7 +1,7 @@
 """Packs objects for a worker that has none of the user's files.
 
 Code that is not installed travels by value, and its source travels with it, since the worker compiles
-from source.
+from source. So do the derivative rules that the user has registered for it.
 """
 
 from __future__ import annotations
@@ -19,9 +19,12 @@ from typing import Any
 
 import cloudpickle
 
+from stadt.driver.arguments import location_of
+from stadt.driver.steering import Rule, _parts, _rules, steer
 from stadt.errors import StadtError
 from stadt.frontend.source import _text
 from stadt.runtime.origins import is_library, is_ours
+from stadt.transforms.user_rules import _UserRule
 
 _REPEATABLE = 2  # the bytes of later versions of marshal depend on reference counts
 _registry_lock = threading.Lock()
@@ -31,13 +34,29 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.sources: dict[str, str] = {}
+        self.met: dict[int, Any] = {}
 
     def reducer_override(self, obj: Any) -> Any:
         if not isinstance(obj, types.CodeType):
+            self.met[id(obj)] = obj
             return super().reducer_override(obj)
         if obj.co_filename not in self.sources:
             self.sources[obj.co_filename] = _text(obj, {})
         return marshal.loads, (marshal.dumps(obj, _REPEATABLE),)  # cloudpickle would drop the file's name
+
+
+def _rules_to_send(packer: _Packer) -> list[tuple[Any, Rule]]:
+    """The user's rules for what has been packed, and for installed functions, which any code may reach."""
+
+    def is_needed(callee: Any) -> bool:
+        function, instance = _parts(callee)
+        if id(function) in packer.met or id(callee) in packer.met:
+            return instance is None or id(instance) in packer.met
+        where = location_of(function)
+        return bool(packer.sources) and instance is None and (where is None or is_library(where.file))
+
+    written = [(callee, rule) for callee, rule in list(_rules.values()) if isinstance(rule, _UserRule)]
+    return [(callee, rule) for callee, rule in written if id(rule) not in packer.met and is_needed(callee)]
 
 
 def _users_modules() -> Iterator[types.ModuleType]:
@@ -65,6 +84,8 @@ def packed(value: Any, what: str) -> bytes:
     try:
         with _by_value():
             packer.dump(value)
+            while rules := _rules_to_send(packer):  # a rule may use a function that has a rule
+                packer.dump(rules)
     except (TypeError, pickle.PicklingError) as error:
         raise StadtError(
             f"{what} cannot be sent to the workers: {error}",
@@ -81,7 +102,12 @@ class Parcel:
         for file, text in sources.items():
             if text:  # with no time stamp, linecache never looks for the file
                 linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
-        self.contents, self._size = pickle.loads(body), len(data)
+        stream = io.BytesIO(body)
+        reader = pickle.Unpickler(stream)
+        self.contents, self._size = reader.load(), len(data)
+        while stream.tell() < len(body):
+            for callee, rule in reader.load():
+                steer(callee, rule)
 
     def __sizeof__(self) -> int:
         """Dask runs a task where most of its input is."""

@@ -113,6 +113,15 @@ def test_a_module_that_the_workers_cannot_import(total, tmp_path, monkeypatch):
     assert function(2.0) == (24.0, 36.0)
 
 
+def test_rules_travel_with_their_functions(total):
+    def rounded(x):
+        return np.round(x)
+
+    stadt.vjp_rule(rounded)(lambda x: (np.round(x), lambda g: (g,)))
+    function = distributed.value_and_grad(lambda x, k: k * rounded(x), [1, 2], total.client, **NUMPY)
+    assert function(1.2) == (3.0, 3.0)
+
+
 def test_a_function_from_a_notebook_cell(total):
     cells = [
         "import stadt.distributed, distributed",
