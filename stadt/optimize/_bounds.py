@@ -25,6 +25,9 @@ def limits(packing: Packing, bounds: Any, prefers_pairs: bool) -> tuple[Vector, 
     if hasattr(bounds, "lb") and hasattr(bounds, "ub"):
         size = len(packing.start)
         low, high = (_broadcast(side, (size,), np.nan, (), "bounds").copy() for side in (bounds.lb, bounds.ub))
+    elif _is_flat(packing, bounds, _is_pair_of_numbers) and (prefers_pairs or len(bounds) != 2):
+        sides = zip(*(_as_pair(pair, ()) for pair in bounds))
+        low, high = (per_element(packing, side, sign * np.inf, "bounds", None) for side, sign in zip(sides, (-1, 1)))
     elif _is_pair_of_trees(packing, bounds, prefers_pairs):
         low = per_element(packing, bounds[0], -np.inf, "the lower bounds", np.maximum)
         high = per_element(packing, bounds[1], np.inf, "the upper bounds", np.minimum)
@@ -45,8 +48,17 @@ def limits(packing: Packing, bounds: Any, prefers_pairs: bool) -> tuple[Vector, 
 
 def per_element(packing: Packing, tree: Any, default: float, what: str, combine: Any) -> Vector:
     """A full vector from a tree in which one number may stand for a whole branch."""
+    if _is_flat(packing, tree, _is_number):
+        return _broadcast(tree, packing.start.shape, default, (), what).copy()
     found = list(_spread(packing.layout.skeleton, tree, (), _is_number, what))
     return _vector(packing, found, default, what, combine)
+
+
+def _is_flat(packing: Packing, given: Any, is_item: Callable[[Any], bool]) -> bool:
+    """Whether this lists the full vector of a dict or an object, as it would be given to SciPy."""
+    skeleton = packing.layout.skeleton
+    has_names = isinstance(skeleton, Node) and not issubclass(skeleton.cls, (list, tuple))
+    return has_names and _is_sequence(given) and len(given) == len(packing.start) and all(map(is_item, given))
 
 
 def _is_number(value: Any) -> bool:

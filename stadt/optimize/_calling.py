@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from stadt.optimize._packing import Packing, Vector, as_vector
+from stadt.driver.arguments import location_of
+from stadt.optimize._packing import Packing, Vector, as_scalar, as_vector
+from stadt.runtime.structure import contents_of
 
 _TRANSFORM_OPTIONS = ("backend", "pipeline", "check_finite")
 
@@ -37,6 +39,28 @@ def between_vectors(f: Callable[..., Any], packing: Packing) -> Callable[..., Ve
         return as_vector(unpacked(free, *args, **keywords))
 
     return flat
+
+
+def to_scalar(f: Callable[..., Any], packing: Packing) -> Callable[..., Any]:
+    """The same, with a number for its result."""
+    unpacked, where = of_vector(f, packing), location_of(f)
+
+    def objective(free: Vector, /, *args: Any) -> Any:
+        return as_scalar(unpacked(free, *args), where)
+
+    return objective
+
+
+def own_jacobian(jac: Callable[..., Any], packing: Packing) -> Callable[..., Any]:
+    """The user's Jacobian has a column for each element of the full vector, or is one gradient tree."""
+    unpacked = of_vector(jac, packing)
+
+    def jacobian(free: Vector, /, *args: Any, **keywords: Any) -> Any:
+        found = unpacked(free, *args, **keywords)
+        is_tree = contents_of(found) is not None and type(found) not in (list, tuple)
+        return packing.gradient(found) if is_tree else free_columns(found, packing)
+
+    return jacobian
 
 
 def free_columns(matrix: Any, packing: Packing) -> Any:

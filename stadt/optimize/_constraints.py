@@ -10,7 +10,7 @@ from scipy.optimize import LinearConstraint, NonlinearConstraint
 from scipy.sparse import issparse
 
 from stadt.api import _require_callable, hessian, jacobian
-from stadt.optimize._calling import between_vectors, free_columns, of_vector
+from stadt.optimize._calling import between_vectors, free_columns, own_jacobian
 from stadt.optimize._packing import Packing, Vector
 from stadt.tree._layout import BadInput
 
@@ -36,7 +36,7 @@ class Constraint:
             raise BadInput(f"the constraint {given!r} is not understood", _HOW)
         _require_callable(function)
         self._function = between_vectors(function, packing)
-        self._jacobian = self._own_jacobian(own) if callable(own) else jacobian(self._function, **options)
+        self._jacobian = own_jacobian(own, packing) if callable(own) else jacobian(self._function, **options)
 
     def _from_linear(self, given: LinearConstraint) -> None:
         packing = self._packing
@@ -49,10 +49,6 @@ class Constraint:
         held = given.A @ np.where(packing.is_free, 0.0, packing.start)
         self.low, self.high = given.lb - held, given.ub - held
         self._function, self._jacobian = (lambda free: matrix @ free), (lambda free: matrix)
-
-    def _own_jacobian(self, own: Callable[..., Any]) -> Callable[..., Any]:
-        unpacked = of_vector(own, self._packing)
-        return lambda *args: free_columns(unpacked(*args), self._packing)
 
     def value(self, free: Vector) -> Vector:
         return self._function(free.copy(), *self._args).copy()

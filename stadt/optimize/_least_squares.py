@@ -11,7 +11,7 @@ from stadt.api import _require_callable, jacobian
 from stadt.driver.arguments import location_of
 from stadt.optimize import _covariance
 from stadt.optimize._bounds import hold_pinned, limits, per_element
-from stadt.optimize._calling import between_vectors, free_columns, of_vector, showing_trees, take_options
+from stadt.optimize._calling import between_vectors, free_columns, own_jacobian, showing_trees, take_options
 from stadt.optimize._packing import Packing, Vector, start_layout
 from stadt.tree._layout import BadInput
 
@@ -64,10 +64,7 @@ def least_squares(
         dense = slopes.toarray() if scipy.sparse.issparse(slopes) else slopes @ np.eye(slopes.shape[1])
         return _covariance.from_jacobian(dense, squares, packing.precision)
 
-    result = OptimizeResult(found, packing, estimate)
-    if len(packing.start) <= FEW_PARAMETERS:
-        result.compute_error_bars()
-    return result
+    return OptimizeResult(found, packing, estimate, "now" if len(packing.start) <= FEW_PARAMETERS else "read")
 
 
 def _require_inside(packing: Packing, low: Vector, high: Vector) -> None:
@@ -98,8 +95,7 @@ def _jacobian_function(
         return given
     if given is not None:
         _require_callable(given)
-        own = of_vector(given, packing)
-        return lambda *args, **named: free_columns(own(*args, **named), packing)
+        return own_jacobian(given, packing)
     if (pattern := keywords.pop("jac_sparsity", None)) is not None:
         options = {**options, "sparsity": pattern}
     return jacobian(residuals, **options)
@@ -112,6 +108,8 @@ def _checked_at_start(function: Callable[[Vector], Any], what: str, f: Any) -> C
     def checked(free: Vector) -> Any:
         nonlocal is_first
         result = function(free)
+        if is_first and np.shape(result)[:1] == (0,):
+            raise BadInput("there are no residuals", "Check that the data are not empty.", location_of(f))
         if is_first and isinstance(result, np.ndarray) and not np.isfinite(result).all():
             rows = np.unique(np.nonzero(~np.isfinite(result))[0])
             raise BadInput(

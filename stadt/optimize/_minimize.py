@@ -79,7 +79,7 @@ def minimize(
         found.message = "The solver ended where the function is not finite. This is the best point that it met."
     minimum = Minimum(objective, packing, conditions, low, high, found.x.copy(), float(found.fun))
     is_cheap = type(objective) is Objective and derivatives.get("jac") is True and len(packing.start) <= FEW_PARAMETERS
-    return OptimizeResult(found, packing, minimum.covariance, is_cheap)
+    return OptimizeResult(found, packing, minimum.covariance, "copied" if is_cheap else "read")
 
 
 def _objective(

@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from stadt.api import hessian, hvp, jvp, value_and_grad
-from stadt.optimize._calling import of_vector
-from stadt.optimize._packing import Packing, Vector
+from stadt.driver.arguments import location_of
+from stadt.optimize._calling import to_scalar
+from stadt.optimize._packing import Packing, Vector, as_scalar
+from stadt.tree._layout import BadInput
 
 
 class Objective:
     """The user's function returns the value alone."""
 
     def __init__(self, f: Callable[..., Any], args: tuple[Any, ...], packing: Packing, options: dict[str, Any]) -> None:
-        self._function, self._args, self._packing, self._options = of_vector(f, packing), args, packing, options
+        self._function, self._args, self._packing, self._options = to_scalar(f, packing), args, packing, options
         self._both = value_and_grad(self._function, **options)
 
     def value(self, free: Vector) -> Any:
@@ -44,8 +46,10 @@ class WithOwnGradient(Objective):
         return self.value_and_gradient(free)[0]
 
     def value_and_gradient(self, free: Vector) -> tuple[Any, Vector]:
-        value, gradient = self._function(self._packing.tree(free), *self._args)
-        return value, self._packing.gradient(gradient)
+        both, where = self._function(self._packing.tree(free), *self._args), location_of(self._function)
+        if not isinstance(both, (tuple, list)) or len(both) != 2:
+            raise BadInput("with jac=True the function must return (value, gradient)", "Or leave jac to stadt.", where)
+        return as_scalar(both[0], where), self._packing.gradient(both[1])
 
     def product(self, free: Vector, direction: Vector) -> Vector:
         params, tangent = self._packing.tree(free), self._packing.mirror(direction)

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from stadt.driver.arguments import observes
+from stadt.errors import Location
 from stadt.optimize._freezing import frozen_masks
 from stadt.optimize._starts import check_start
-from stadt.runtime.structure import LEAF, LEFT_OUT
+from stadt.runtime.structure import LEAF, LEFT_OUT, contents_of
 from stadt.tree._layout import BadInput, Layout, layout_of, parts_in, rebuilt, shaped_like, summed
 from stadt.tree._vectors import typed_layout
 
@@ -23,14 +24,10 @@ Vector = Any
 
 
 def start_layout(x0: Any) -> Layout:
-    """A flat list or tuple of numbers is a vector, as in SciPy. A start with ints and no float is meant as floats."""
-    if type(x0) in (list, tuple) and all(isinstance(item, numbers.Number) for item in x0):
-        x0 = np.array(x0)
-    layout = typed_layout(x0)
-    if layout.values:
-        return layout
-    integers = layout_of(x0, lambda leaf: type(leaf) is int or np.issubdtype(getattr(leaf, "dtype", bool), np.integer))
-    return layout_of(rebuilt(integers, [leaf * 1.0 for leaf in integers.values]))
+    """As in SciPy, a flat list or tuple of numbers is a vector, and so is a pandas Series."""
+    is_flat = type(x0) in (list, tuple) and all(isinstance(item, numbers.Number) for item in x0)
+    is_array_like = hasattr(x0, "__array__") and not isinstance(x0, np.generic) and contents_of(x0) is None
+    return typed_layout(np.asarray(x0) if is_flat or is_array_like else x0)
 
 
 def _as_reals(value: Any, leaf: Any) -> Vector:
@@ -132,6 +129,25 @@ def as_vector(result: Any) -> Vector:
         flat = np.ravel(part)
         pieces.append(np.stack([flat.real, flat.imag], axis=1).ravel() if np.iscomplexobj(flat) else flat)
     return np.concatenate(pieces).astype(np.float64)
+
+
+def as_scalar(result: Any, where: Location | None) -> Any:
+    """SciPy takes an array of one element for a number."""
+    if isinstance(result, (float, int, np.floating, np.integer)):
+        return result
+    _require_one_number(result, where)
+    return result.ravel()[0]
+
+
+@observes
+def _require_one_number(result: Any, where: Location | None) -> None:
+    if not isinstance(result, np.ndarray) or result.size != 1 or result.dtype.kind not in "fiu":
+        kind = f"{result.dtype} of shape {result.shape}" if isinstance(result, np.ndarray) else type(result).__name__
+        raise BadInput(
+            f"the function must return one real number, and returned: {kind}",
+            "Sum it. For residuals use least_squares, and for (value, gradient) pass jac=True.",
+            where,
+        )
 
 
 @observes

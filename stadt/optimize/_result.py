@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.optimize
@@ -19,15 +19,17 @@ FEW_PARAMETERS = 500  # up to which a covariance is cheap enough to compute unas
 
 
 class OptimizeResult(scipy.optimize.OptimizeResult):  # type: ignore[misc]
-    """`stderr`, `cov` and `names` may be computed when one of them is first read."""
+    """`stderr`, `cov` and `names` are computed now, or when one is first read, or also before a copy is made."""
 
     def __init__(
-        self, found: Any, packing: Packing, estimate: Callable[[], Covariance], is_cheap: bool = False
+        self, found: Any, packing: Packing, estimate: Callable[[], Covariance], when: Literal["now", "read", "copied"]
     ) -> None:
         super().__init__(found, x=packing.tree(np.asarray(found["x"], float)))
-        self.__dict__["_pending"] = packing, estimate, is_cheap
+        self.__dict__["_pending"] = packing, estimate, when
+        if when == "now":
+            self._compute_error_bars()
 
-    def compute_error_bars(self) -> None:
+    def _compute_error_bars(self) -> None:
         packing, estimate, _ = self._pending
         covariance, names = estimate(), packing.names()
         matrix = np.zeros((len(names), len(names)))
@@ -40,7 +42,7 @@ class OptimizeResult(scipy.optimize.OptimizeResult):  # type: ignore[misc]
     def __missing__(self, key: str) -> Any:
         if key not in self:
             raise KeyError(key)
-        self.compute_error_bars()
+        self._compute_error_bars()
         return self[key]
 
     def __contains__(self, key: object) -> bool:
@@ -57,12 +59,13 @@ class OptimizeResult(scipy.optimize.OptimizeResult):  # type: ignore[misc]
         shown = {
             key: repr(value) if isinstance(value, dict) else value for key, value in self.items() if key != "names"
         }
+        shown.setdefault("stderr", "(computed when read)")
         return repr(scipy.optimize.OptimizeResult(shown))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is SciPy's own class, without the user's function, so it cannot compute anything later."""
-        if "_pending" in vars(self) and self._pending[2]:
-            self.compute_error_bars()
+        if "_pending" in vars(self) and self._pending[2] == "copied":
+            self._compute_error_bars()
         return scipy.optimize.OptimizeResult, (dict(self),)
 
 

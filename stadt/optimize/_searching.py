@@ -35,7 +35,7 @@ class Search:
 
     def value(self, free: Vector) -> Any:
         value = self._objective.value(free)
-        return np.inf if np.isnan(value).any() else value
+        return np.inf if np.isnan(value) else value
 
     def value_and_gradient(self, free: Vector) -> tuple[float, Vector]:
         value, gradient = self._objective.value_and_gradient(free)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 
 from stadt.api import _require_callable, value_and_grad
 from stadt.driver.arguments import location_of
+from stadt.driver.settings import settings_from
 from stadt.errors import StadtError
 from stadt.optimize._optimisers import Adam, Optimiser
 from stadt.optimize._starts import check_start
@@ -57,18 +59,20 @@ def fit(
     returns `(value, gradient)`. A NaN or an infinity raises NonFiniteError. That, Ctrl-C and any other
     exception carry the last good parameters as `.params`, and the `.losses` so far.
     """
-    from tqdm import tqdm
-
     _require_callable(loss)
     optimiser = Adam() if optimiser is None else optimiser
     _check_plan(batches, optimiser, steps, epochs)
+    if "optimizer" in options:
+        raise TypeError("fit() spells that keyword optimiser")
+    settings_from(options)
     evaluate = loss if has_grad or returns_gradient(loss) else value_and_grad(loss, **options)
-    if not typed_layout(params).values:
-        check_start(typed_layout(params), None, "params")
+    layout = typed_layout(params)
+    if not layout.values:
+        check_start(layout, None, "params")
+    params = layout.tree
     result, last_good = FitResult(params, []), params
-    hidden = None if progress is None else not progress  # None hides it unless stderr is a terminal
     try:
-        with tqdm(total=_total(batches, steps, epochs), disable=hidden, unit="step", dynamic_ncols=True) as bar:
+        with _progress_bar(_total(batches, steps, epochs), progress) as bar:
             for arguments in itertools.islice(_arguments(batches, steps, epochs), steps):
                 value, gradient = evaluate(result.params, *arguments)
                 _require_finite(loss, len(result.losses), {"the loss": value, "the gradient": gradient})
@@ -96,6 +100,12 @@ def _check_plan(batches: Any, optimiser: Any, steps: Any, epochs: Any) -> None:
     usage = "Write fit(loss, params, batches, Adam(0.01), epochs=10), or fit(loss, params, optimiser=..., steps=100)."
     if batches is not None and not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
         raise BadInput(f"batches is a {type(batches).__name__}, which cannot be iterated over", usage)
+    is_data = isinstance(batches, tuple) and all(hasattr(part, "shape") for part in batches)
+    if is_data or isinstance(batches, (dict, str)) or hasattr(batches, "columns"):
+        raise BadInput(
+            f"batches is a {type(batches).__name__} that looks like the data itself",
+            "Pass [data] to use it all in each step, or stadt.optimize.minibatches(data, size).",
+        )
     if isinstance(optimiser, type) or not hasattr(optimiser, "step"):
         raise BadInput(f"optimiser is {optimiser!r}, and not an instance with a step method", usage)
     for name, count in (("steps", steps), ("epochs", epochs)):
@@ -108,6 +118,14 @@ def _check_plan(batches: Any, optimiser: Any, steps: Any, epochs: Any) -> None:
             f"batches is an iterator, which can be read once, and epochs is {epochs}",
             "Pass a list, or stadt.optimize.minibatches(data, size).",
         )
+
+
+def _progress_bar(total: int | None, progress: bool | None) -> Any:
+    from tqdm import tqdm
+
+    hidden = None if progress is None else not progress  # None hides it unless stderr is a terminal
+    columns, rows = shutil.get_terminal_size()  # left to itself, tqdm draws nothing on a terminal that reports no size
+    return tqdm(total=total, disable=hidden, unit="step", ncols=columns - 1, nrows=rows)
 
 
 def _total(batches: Any, steps: int | None, epochs: int | None) -> int | None:

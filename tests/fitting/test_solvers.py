@@ -128,6 +128,8 @@ def test_a_frozen_leaf_needs_no_derivative_rule():
         ({"w": np.zeros(2), "b": 0.0}, {"w": [(-1, 1), (-1, 2)], "b": (0.5, 0.5)}, [1, 2, 0.5]),
         ({"w": np.zeros(2), "b": 0.0}, (-1, {"b": 1}), [3, 3, 1]),
         ({"w": np.zeros(2), "b": 0.0}, Bounds(-1, [1, 2, 4]), [1, 2, 3]),
+        ({"w": np.zeros(2), "b": 0.0}, [(-1, 1), None, (None, 2)], [1, 3, 2]),
+        ({"w": np.zeros(2), "b": 0.0}, (-1, [1, 2, None]), [1, 2, 3]),
         (np.zeros(2), (-1, 1), [1, 1]),
         ([0, 0, 0], [(-1, 1), (None, None), (-1, 2)], [1, 3, 2]),
         (np.zeros(3), [(-1, 1), (None, None), (-1, 2)], [1, 3, 2]),
@@ -282,6 +284,7 @@ def test_ints_in_the_start():
         ({"bounds": {"a": (2, 3)}}, "a starts at 1.0, outside"),
         ({"args": (np.where(T > 3.9, np.nan, Y),)}, "a residual is not finite at x0: number 29"),
         ({"x0": {**START, "k": np.nan}}, "k in x0 is not finite"),
+        ({"f": lambda p: T[:0]}, "no residuals"),
         ({"x0": "text"}, "nothing to fit"),
         ({"f": lambda p: None}, "returned None"),
     ],
@@ -289,6 +292,14 @@ def test_ints_in_the_start():
 def test_bad_input(keywords, message):
     with pytest.raises(StadtError, match=message):
         least_squares(**{"f": residuals, "x0": START, **keywords})
+
+
+def test_the_objective_is_one_number():
+    assert minimize(lambda x: (x - 2) ** 2, [0]).x == pytest.approx([2])
+    with pytest.raises(StadtError, match=r"test_solvers.py:\d+: the function must return one real number"):
+        minimize(residuals, START)
+    with pytest.raises(StadtError, match="with jac=True"):
+        minimize(distance, START, jac=True)
 
 
 def test_a_start_where_the_function_is_infinite_is_refused():

@@ -240,6 +240,7 @@ def test_how_long_fit_runs():
         (iter(three), {"epochs": 2}),
         (iter(three), {"steps": 4}),
         (Adam(), {}),
+        ((X, Y), {}),
     ]:
         with pytest.raises(StadtError, match="batches"):
             length(batches, **plan)
