@@ -6,6 +6,7 @@ from types import ModuleType as _ModuleType
 from stadt._decorator import differentiate
 from stadt.api import (
     check_grad,
+    checkpoint,
     elementwise_grad,
     grad,
     hessian,
@@ -23,11 +24,15 @@ from stadt.api import (
     vmap,
 )
 from stadt.errors import StadtError
+from stadt.runtime.segments import checkpointed
 from stadt.transforms.hooks import hook, stop_gradient
+from stadt.transforms.roots import root
 
 __all__ = [
     "StadtError",
     "check_grad",
+    "checkpoint",
+    "checkpointed",
     "differentiate",
     "elementwise_grad",
     "grad",
@@ -39,6 +44,7 @@ __all__ = [
     "jacrev",
     "jvp",
     "jvp_rule",
+    "root",
     "source",
     "stop_gradient",
     "value_and_grad",

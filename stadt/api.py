@@ -14,10 +14,12 @@ from stadt.driver.steering import announces_rule
 from stadt.driver.sweeps import reverse_sweep
 from stadt.errors import StadtError
 from stadt.rules import borrowed
+from stadt.transforms.checkpoints import Recomputed
 from stadt.transforms.jacobians import Jacobian, Mode
 from stadt.transforms.mapping import Mapped, axes_from
 from stadt.transforms.nesting import dissolves
 from stadt.transforms.products import AlongVector, Summed, Tangent
+from stadt.transforms.sparsity import SparseJacobian
 from stadt.transforms.transformed import Transformed
 from stadt.transforms.user_rules import register
 
@@ -93,11 +95,12 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], 
 
 
 @moves
-def _jacobian(name: str, f: Any, mode: Mode, wrt: Wrt, has_aux: bool, options: dict[str, Any]) -> Transformed:
+def _jacobian(name: str, f: Any, mode: Mode, wrt: Wrt, has_aux: bool, options: dict[str, Any]) -> Callable[..., Any]:
     _require_callable(f)
     check_wrt(wrt)
-    with_value = name == "value_and_jacobian"
-    return Transformed(f, Jacobian(name, settings_from(options), mode, wrt, bool(has_aux), with_value))
+    settings = settings_from({name: value for name, value in options.items() if name != "sparsity"})
+    recipe = Jacobian(name, settings, mode, wrt, bool(has_aux), name == "value_and_jacobian")
+    return Transformed(f, recipe) if options.get("sparsity") is None else SparseJacobian(f, recipe, options["sparsity"])
 
 
 def jacrev(f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **options: Any) -> Callable[..., Any]:
@@ -111,7 +114,7 @@ def jacfwd(f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **options
 
 
 def jacobian(f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **options: Any) -> Callable[..., Any]:
-    """`jacfwd` or `jacrev`, whichever has fewer directions to follow."""
+    """`jacfwd` or `jacrev`, whichever has fewer directions. With `sparsity=pattern` it returns a sparse array."""
     return _jacobian("jacobian", f, "cheaper", wrt, has_aux, options)
 
 
@@ -122,9 +125,12 @@ def value_and_jacobian(
     return _jacobian("value_and_jacobian", f, "cheaper", wrt, has_aux, options)
 
 
+@moves
 def hessian(f: Callable[..., Any], wrt: Wrt = 0, has_aux: bool = False, **options: Any) -> Callable[..., Any]:
     """A function that returns the second derivatives of `f`. Their shape is `out.shape + in.shape + in.shape`."""
-    return jacfwd(jacrev(f, wrt, has_aux, **options), wrt, has_aux, **options)
+    plain = {name: value for name, value in options.items() if name != "sparsity"}
+    first = jacrev if options.get("sparsity") is None else grad
+    return jacfwd(first(f, wrt, has_aux, **plain), wrt, has_aux, **options)
 
 
 @moves
@@ -145,6 +151,13 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, **options: 
     """`f` over a batch axis. An axis is an int, None for what is not mapped, or a tree of those."""
     _require_callable(f)
     return Transformed(f, Mapped("vmap", settings_from(options), axes_from(in_axes), axes_from(out_axes)))
+
+
+@moves
+def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, which the reverse pass runs again instead of saving its values. Side effects in it are refused."""
+    _require_callable(f)
+    return Transformed(f, Recomputed("checkpoint", Settings()))
 
 
 def _registering(f: Any, kind: str) -> Callable[[_F], _F]:
@@ -170,7 +183,7 @@ def jvp_rule(f: Callable[..., Any]) -> Callable[[_F], _F]:
 
 announces_rule(vjp_rule, jvp_rule)
 dissolves(grad, value_and_grad, jacrev, jacfwd, jacobian, value_and_jacobian, hessian, hvp, elementwise_grad, vmap)
-dissolves(_jvp_of)
+dissolves(_jvp_of, checkpoint)
 
 
 @entry_point

@@ -5,6 +5,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 
@@ -95,6 +96,16 @@ def check(function, *args, wrt=(0,), configurations=CONFIGURATIONS, second_order
         curvature = slope(lambda t: dot(gradient(*arguments(moved(varied, v, t))), u), step)
         close(dot(stadt.jvp(gradient, arguments(), tangents(v), **options)[1], u), curvature)
         close(dot(stadt.vjp(gradient, *arguments(), wrt=wrt, **options)[1](v), u), curvature)
+
+
+def peak_bytes(function, *args):
+    """Of a second call, once the first has compiled what it needs."""
+    function(*args)
+    tracemalloc.start()
+    function(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def programs(namespace):

@@ -6,8 +6,9 @@ from collections.abc import Collection
 
 from stadt import rules
 from stadt.analysis.aliases import Aliases
+from stadt.analysis.effects import raises
 from stadt.analysis.flow import pushed_for
-from stadt.ir.nodes import Block, Call, Effect, Function, If, Loop, Operation, Value
+from stadt.ir.nodes import Call, Effect, Function, If, Loop, Operation, Value
 from stadt.ir.traverse import calls_in, merges, uses_in, walk
 from stadt.ir.types import Array
 from stadt.rules.kinds import Constant
@@ -17,11 +18,6 @@ from stadt.runtime.shadows import pop, push
 def reads_only_shapes(call: Call) -> bool:
     rule = rules.primitive_for(call.function)
     return isinstance(rule, Constant) and not rule.reads_values
-
-
-def raises(block: Block) -> bool:
-    last = block.operations[-1] if block.operations else None
-    return isinstance(last, Call) and last.results[0].is_undefined
 
 
 def _controls(region: If | Loop) -> list[Value]:

@@ -18,6 +18,7 @@ from stadt.ir.pruning import prune
 from stadt.ir.traverse import use_counts
 from stadt.ir.verifier import verify
 from stadt.passes.pipelines import optimise
+from stadt.passes.recomputing import with_checkpoints
 from stadt.specialise.specialiser import Specialiser
 
 compiling = threading.RLock()
@@ -43,7 +44,7 @@ def finish_specialising(
 def differentiate(
     function: Function, transform: Callable[[Function], Function], settings: Settings, outlives: bool
 ) -> Stages:
-    adjoint = transform(optimise(function, settings.passes))
+    adjoint = with_checkpoints(transform, optimise(function, settings.passes), settings.passes, outlives)
     saved = verify(save_values(optimise(adjoint, settings.passes), outlives))
     return Stages(function, adjoint, saved)
 

@@ -82,7 +82,7 @@ def in_shape(s: Specialiser, batch: Value, lengths: Sequence[Value]) -> Value:
     return batch if len(lengths) == 1 else s.apply(np.reshape, batch, s.record([s.apply(len, batch), *lengths]))
 
 
-def _measured_outputs(s: Specialiser, call: Varied, count: int) -> list[list[Value]]:
+def measured_outputs(s: Specialiser, call: Varied, count: int) -> list[list[Value]]:
     """The lengths of each output. The function runs for them only if its parameters do not tell."""
     known: dict[types.Dimension, Value] = {}
     for parameter in call.staged.function.body.parameters:
@@ -151,7 +151,7 @@ def jacobian_blocks(s: Specialiser, call: Varied, outputs: int, mode: str) -> li
     reverse = directional(s, staged, outputs, False)
     if reverse is None:
         return None
-    results = _measured_outputs(s, call, outputs)
+    results = measured_outputs(s, call, outputs)
     if mode == "reverse":
         return _dense(s, call, reverse, results)
     forward = directional(s, staged, outputs, True)

@@ -20,12 +20,13 @@ from stadt.ir.nodes import Effect, Function, Value, constant
 from stadt.ir.traverse import defined_in
 from stadt.ir.types import Array, Scalar, Type
 from stadt.passes.looping import lengths_of, refuse_if
+from stadt.passes.recomputing import with_checkpoints
 from stadt.runtime.shadows import spread
 from stadt.runtime.structure import FIXED, LEAF, Node, Skeleton, leaf_count
 from stadt.specialise.builder import Keywords
 from stadt.specialise.inference import FAILED, run_quietly
 from stadt.specialise.specialiser import Specialiser
-from stadt.transforms.staging import Staged, in_own_memory, optimised, splice, stage, with_stand_ins
+from stadt.transforms.staging import Staged, in_own_memory, optimised, passes_for, splice, stage, with_stand_ins
 from stadt.transforms.virtual_trees import Tree, matching, rebuild, take_apart
 
 
@@ -102,7 +103,10 @@ def reverse_of(s: Specialiser, staged: Staged, cotangents: Sequence[Value]) -> F
     forward = staged.function.body.operations
     if uses_stacks(forward):
         return None
-    adjoint = cotangent_mode(staged.function, staged.inputs, list(zip(staged.outputs, cotangents)))
+    seeded = list(zip(staged.outputs, cotangents))
+    adjoint = with_checkpoints(
+        lambda f: cotangent_mode(f, staged.inputs, seeded), staged.function, passes_for(s), False
+    )
     return adjoint and quieted(with_stand_ins(save_values(optimised(s, adjoint), False)), defined_in(forward))
 
 

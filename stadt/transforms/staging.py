@@ -7,7 +7,6 @@ with None and before anything observable is emitted, and then runs as its recipe
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType
@@ -17,7 +16,7 @@ import numpy as np
 
 from stadt import rules
 from stadt.analysis.aliases import Aliases
-from stadt.analysis.batches import raises
+from stadt.analysis.effects import obstacles, raises
 from stadt.analysis.flow import written_values
 from stadt.autodiff.sweep import builder_for
 from stadt.driver.steering import may_be_steered
@@ -26,45 +25,15 @@ from stadt.ir.cloning import Cloner
 from stadt.ir.nodes import Block, Call, Effect, Function, If, Operation, Value, constant
 from stadt.ir.pruning import prune
 from stadt.ir.traverse import blocks_of, defined_in, free_values, rename, rewrite
-from stadt.ir.types import Array, Record
+from stadt.ir.types import Array
 from stadt.passes.detaching import detach_reshapes
 from stadt.passes.pipelines import LEVELS, optimise
-from stadt.runtime import contexts, language, shadows
+from stadt.runtime import language, shadows
 from stadt.runtime.memory import fresh
 from stadt.specialise import inlining, regions
 from stadt.specialise.builder import Keywords, Scope
 from stadt.specialise.specialiser import Specialiser
 from stadt.transforms.virtual_trees import Tree, rebuild, take_apart
-
-_HARMLESS = (
-    language.require_count, language.require_unchanged, contexts.enter_context, contexts.leave_context,
-    shadows.new_stack, shadows.push, shadows.pop,
-)  # fmt: skip
-
-
-def is_self_contained(call: Call) -> bool:
-    """Whether a call is typed, and changes nothing but the array that it may write to."""
-    result = call.results[0]
-    if any(map(call.callee.holds, _HARMLESS)) or result.is_undefined:
-        return True
-    if call.effect is Effect.BUILD:
-        return isinstance(result.type, Record)
-    if call.effect is Effect.LOOKUP:  # an array out of an index
-        is_index = types.is_numeric(result.type) and not types.is_inexact(result.type)
-        return call.function is operator.getitem and isinstance(call.arguments[0].type, Record) and is_index
-    is_typed = types.is_numeric(result.type) or types.is_inert(result.type) or isinstance(result.type, Record)
-    return is_typed and (call.effect.computes or call.effect is Effect.WRITE)
-
-
-def first_obstacle(operations: Sequence[Operation]) -> Call | None:
-    """The first call that is not self-contained. On the way to a `raise` anything may run."""
-    for operation in operations:
-        if isinstance(operation, Call) and not is_self_contained(operation):
-            return operation
-        for block in blocks_of(operation):
-            if not raises(block) and (found := first_obstacle(block.operations)):
-                return found
-    return None
 
 
 def call_inline(s: Specialiser, function: Value, args: Sequence[Value], keywords: Keywords) -> Value:
@@ -103,8 +72,12 @@ def _is_variable(part: Value) -> bool:
     return types.is_numeric(part.type)
 
 
+def passes_for(s: Specialiser) -> tuple[str, ...]:
+    return LEVELS["O2" if s.options.inline else "O0"]
+
+
 def optimised(s: Specialiser, function: Function) -> Function:
-    return optimise(function, LEVELS["O2" if s.options.inline else "O0"])
+    return optimise(function, passes_for(s))
 
 
 def stage(
@@ -132,7 +105,7 @@ def stage(
     yields = (*result.leaves, *filter(_is_variable, result.fixed))
     body = prune(Function("staged", Block((), tuple(scope.operations), yields), s.location)).body
     local = defined_in(scope.operations) | {value for value, made in s.virtuals.items() if made.owner is scope}
-    if first_obstacle(body.operations) or any(part in local for part in result.fixed if not _is_variable(part)):
+    if any(obstacles(body.operations)) or any(part in local for part in result.fixed if not _is_variable(part)):
         return None
     parameters = tuple(dict.fromkeys([*inputs, *free_values(body.operations, yields)]))
     protected = _protected(Function("staged", replace(body, parameters=parameters), s.location), inputs, may_copy)
@@ -203,10 +176,11 @@ def tentatively(s: Specialiser, expand: Callable[[], Value | None], accept: Call
     before = s.heap_is_clean, s.is_stuck, s.obstacle
     with s.entering(tentatively.__code__), s.inside(Scope()) as scope:
         result = expand()
-    s.heap_is_clean, s.is_stuck, s.obstacle = before
-    if result is None or scope.raised or not accept(scope):
+    if result is None or not accept(scope):
+        s.heap_is_clean, s.is_stuck, s.obstacle = before
         return None
     s.scope.operations += scope.operations
+    s.scope.raised |= scope.raised
     for made in s.virtuals.values():
         made.owner = s.scope if made.owner is scope else made.owner
     return result

@@ -22,6 +22,7 @@ from stadt.driver.settings import Settings
 from stadt.driver.stack import room
 from stadt.ir.nodes import Function, Value
 from stadt.passes.pipelines import optimise
+from stadt.passes.segmenting import without_marks
 from stadt.rules.kinds import composite
 from stadt.runtime.contexts import leave_contexts_of
 from stadt.runtime.origins import attribute_to_user
@@ -76,12 +77,14 @@ class _Outermost(Specialiser):
 def staged_call(
     s: Specialiser, recipe: Recipe, function: Value, args: Sequence[Value], keywords: NamedValues
 ) -> Value | None:
-    if not (recipe.is_plain or (s.options.infer and recipe.settings.can_be_staged)):
+    is_allowed = s.trap is None if recipe.is_plain else s.options.infer and recipe.settings.can_be_staged
+    if not is_allowed:
         return None
+    takes_stacks = isinstance(s, _Outermost)
     return tentatively(
         s,
         lambda: recipe.stage(s, function, args, keywords),
-        lambda scope: isinstance(s, _Outermost) or not uses_stacks(scope.operations),
+        lambda scope: (recipe.is_plain or not scope.raised) and (takes_stacks or not uses_stacks(scope.operations)),
     )
 
 
@@ -96,7 +99,7 @@ def stage_alone(recipe: Recipe, values: Sequence[Any], names: Sequence[str]) -> 
     if result is None:
         return make_guard(s.witnesses.facts), None
     function = compiler.finish_specialising(s, recipe.name, parameters, [result], where)
-    return make_guard(s.witnesses.facts), optimise(function, recipe.settings.passes)
+    return make_guard(s.witnesses.facts), optimise(without_marks(function), recipe.settings.passes)
 
 
 class _Cache:

@@ -1,0 +1,19 @@
+"""The marks that ask for a loop to be recomputed. They do nothing when they run."""
+
+from __future__ import annotations
+
+from stadt.errors import StadtError
+
+
+def checkpointed(steps: range) -> range:
+    """`steps`, for a `for` loop that the reverse pass runs again, a segment at a time, instead of saving its values."""
+    if type(steps) is not range:
+        raise StadtError(
+            f"checkpointed takes a range, and got a {type(steps).__name__}",
+            "Write `for t in checkpointed(range(len(items)))`, and index the items.",
+        )
+    return steps
+
+
+def checkpoint_this_loop() -> None:
+    """The same mark inside a body, for a loop that is compiled apart from the range that it runs over."""
