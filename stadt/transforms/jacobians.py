@@ -1,34 +1,39 @@
 """Jacobians and Hessian products of any function, through the ledger.
 
 The function runs once, in reverse mode, so that every entry sees the same side effects and random draws.
-Rows come from its pullback. Columns come from the pullback of that pullback, which is linear.
+Rows come from its pullback. Columns come from forward mode if the function can safely be run again, and
+otherwise from the pullback of that pullback, which is linear.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from stadt.driver.arguments import Wrt, mirrored, moves, observes, place, take_apart
+from stadt.driver.arguments import Wrt, mirrored, moves, observes, place, put_together, take_apart
+from stadt.driver.settings import Settings
 from stadt.driver.steering import steering_of
-from stadt.driver.sweeps import new_ledger, sweep_with
+from stadt.driver.sweeps import forward_sweep, new_ledger, sweep_with
 from stadt.errors import StadtError
 from stadt.ir.nodes import Value
-from stadt.runtime.structure import FIXED, LEAF, Node, Skeleton, leaf_count, unflatten
+from stadt.rules.standard.deferred import plainly
+from stadt.runtime.structure import FIXED, LEAF, Node, Skeleton, leaf_count, matching_leaves, unflatten
 from stadt.specialise.builder import Keywords as NamedValues
 from stadt.specialise.specialiser import Specialiser
+from stadt.transforms.repeating import IsRepeatable
 from stadt.transforms.staged_jacobians import jacobian_blocks
 from stadt.transforms.staged_modes import vary, with_extras
-from stadt.transforms.transformed import Keywords, Recipe
+from stadt.transforms.transformed import Keywords, Recipe, Transformed
 from stadt.transforms.transposing import transposed
 from stadt.transforms.vectors import Array, Span, length_of, part_of, spans_of, to_leaves, to_vector, unit_vector
 from stadt.transforms.virtual_trees import rebuild
 
 Mode = Literal["forward", "reverse", "cheaper"]
-_FEW_ROWS = 64  # fewer take less time than compiling the pullback's own pullback
+# So many rows take less time than compiling forward mode, and than compiling the pullback's own pullback.
+_FEW_ROWS, _MANY_ROWS = 8, 64
 
 
 @moves
@@ -52,37 +57,64 @@ def _outputs(value: Any) -> tuple[Skeleton, list[Any]]:
 
 
 class Linearised:
-    """One call of a function, and its derivative as a map between real vectors."""
+    """A call of a function, and its derivative as a map between real vectors."""
 
     def __init__(self, recipe: Jacobian, function: Any, args: tuple[Any, ...], keywords: Keywords) -> None:
         placement = place(function, recipe.wrt, len(args), tuple(keywords))
-        values = (*args, *keywords.values(), *placement.defaults.values())
-        self.recipe, self.positions, self.trees = recipe, placement.positions, take_apart(values, placement.positions)
+        self.recipe, self.function, self.positions = recipe, function, placement.positions
+        self.values = (*args, *keywords.values(), *placement.defaults.values())
+        self.names, self.trees = (*keywords, *placement.defaults), take_apart(self.values, placement.positions)
         self.ledger = new_ledger(True, recipe.settings, recipe.mode == "forward")
-        names = (*keywords, *placement.defaults)
-        self.result, self.pullback = sweep_with(self.ledger, function, self.trees, values, names)
+        self.result, self.pullback = sweep_with(self.ledger, function, self.trees, self.values, self.names)
         self.skeleton, leaves = _outputs(split_aux(self.result, recipe.has_aux))
         self.inputs, self.outputs = spans_of(self.trees.leaves), spans_of(leaves)
+        self.value = plainly(to_vector, leaves, self.outputs)
 
     def row(self, weights: Array) -> Array:
         cotangent = unflatten(self.skeleton, to_leaves(weights, self.outputs))
         return to_vector(self.pullback((cotangent, None) if self.recipe.has_aux else cotangent), self.inputs)
 
-    def prefers_columns(self, rows: int, columns: int) -> bool:
-        is_tall = self.recipe.mode != "reverse" and rows > _FEW_ROWS + 2 * columns
-        return is_tall and not steering_of(self.ledger).is_opaque
+    def _column(self, direction: Array) -> Array:
+        tangents = put_together(self.trees, to_leaves(direction, self.inputs), self.values)
+        pair = forward_sweep(self.function, self.trees, self.values, tangents, self.names, self.recipe.settings)
+        value, tangent = (split_aux(part, self.recipe.has_aux) for part in pair)
+        _require_same(to_vector(_outputs(value)[1], self.outputs), self.value)
+        return to_vector(matching_leaves(self.skeleton, tangent, "tangent"), self.outputs)
+
+    def columns(self, rows: int, columns: int) -> Callable[[Array], Array] | None:
+        """A function from directions to columns, if so many of those cost less than so many rows."""
+        if self.recipe.mode == "reverse" or rows <= _FEW_ROWS + 2 * columns:
+            return None
+        if _is_repeatable(self.function, self.recipe.settings, self.values, self.names):
+            return self._column
+        if rows <= _MANY_ROWS + 2 * columns or steering_of(self.ledger).is_opaque:
+            return None
+        return transposed(self.row, length_of(self.outputs), self.recipe.settings)
 
     def matrix(self) -> Array:
         rows, columns = length_of(self.outputs), length_of(self.inputs)
-        matrix = np.zeros((rows, columns))
-        if self.prefers_columns(rows, columns):
-            column = transposed(self.row, rows, self.recipe.settings)
+        matrix, column = np.zeros((rows, columns)), self.columns(rows, columns)
+        if column is not None:
             for position in range(columns):
                 matrix[:, position] = column(unit_vector(columns, position))
         else:
             for position in range(rows):
                 matrix[position] = self.row(unit_vector(rows, position))
         return matrix
+
+
+@observes
+def _is_repeatable(function: Any, settings: Settings, values: tuple[Any, ...], names: tuple[str, ...]) -> bool:
+    count, ask = len(values) - len(names), Transformed(function, IsRepeatable("is_repeatable", settings))
+    return bool(ask(*values[:count], **dict(zip(names, values[count:]))))
+
+
+@observes
+def _require_same(value: Array, first: Array) -> None:
+    """An operator of the user's could hide an effect from `IsRepeatable`."""
+    largest = np.max(np.abs(first), initial=0.0, where=np.isfinite(first))
+    if not np.allclose(value, first, rtol=1e-4, atol=1e-6 * largest, equal_nan=True):
+        raise StadtError("the function gave different values for the same arguments", "Use jacrev, which runs it once.")
 
 
 @observes

@@ -27,7 +27,6 @@ from stadt.transforms.jacobians import Jacobian, Linearised
 from stadt.transforms.staged_jacobians import along_batch, directional, in_shape, measured_outputs, size_of
 from stadt.transforms.staged_modes import vary
 from stadt.transforms.transformed import Keywords, Recipe, Transformed
-from stadt.transforms.transposing import transposed
 from stadt.transforms.vectors import Array, length_of
 
 _MISFIT = "the sparsity pattern does not have the shape of the Jacobian"
@@ -163,8 +162,8 @@ def _through_ledger(function: Any, sparse: SparseJacobian, args: tuple[Any, ...]
     call = Linearised(sparse._recipe, function, args, keywords)
     _require_fit(call, sparse._pattern)
     rows = len(_colouring(sparse._pattern, False).seeds)
-    by_columns = sparse._by_columns and call.prefers_columns(rows, len(_colouring(sparse._pattern, True).seeds))
-    product = transposed(call.row, length_of(call.outputs), sparse._recipe.settings) if by_columns else call.row
+    column = call.columns(rows, len(_colouring(sparse._pattern, True).seeds)) if sparse._by_columns else None
+    by_columns, product = column is not None, column or call.row
     products = np.array([product(seed) for seed in _colouring(sparse._pattern, by_columns).seeds])
     return by_columns, products, call.result, call.trees.leaves[0]
 

@@ -10,7 +10,7 @@ import inspect
 import types
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from stadt import rules
 from stadt.analysis.flow import uses_stacks
@@ -35,6 +35,10 @@ Keywords = dict[str, Any]
 _MOST_MISSES, _MOST_VARIANTS, _MOST_FUNCTIONS = 12, 64, 1024
 
 
+class _Outermost(Specialiser):
+    """No derivative will be taken of what this builds, so that may use stacks."""
+
+
 @dataclass(frozen=True)
 class Recipe:
     """What to do with a function."""
@@ -43,6 +47,7 @@ class Recipe:
     settings: Settings
     _is_code = _holds_only_code = True
     is_plain = False  # with no derivative around it, the call is just `run`
+    specialiser: ClassVar[type[Specialiser]] = _Outermost  # for a call with no other around it
 
     def run(self, function: Any, args: tuple[Any, ...], keywords: Keywords) -> Any:
         """The meaning, in Python that an outer derivative can compile."""
@@ -70,10 +75,6 @@ def shared(recipe: _R) -> _R:
     return found
 
 
-class _Outermost(Specialiser):
-    """No derivative will be taken of what this builds, so that may use stacks."""
-
-
 def staged_call(
     s: Specialiser, recipe: Recipe, function: Value, args: Sequence[Value], keywords: NamedValues
 ) -> Value | None:
@@ -91,7 +92,7 @@ def staged_call(
 def stage_alone(recipe: Recipe, values: Sequence[Any], names: Sequence[str]) -> tuple[Guard, Function | None]:
     """`values` are the function and its arguments."""
     rules.load_library_rules()
-    s = _Outermost(recipe.settings.for_specialiser(curious=True))
+    s = recipe.specialiser(recipe.settings.for_specialiser(curious=True))
     parameters, (callee, *args) = zip(*(s.witnesses.argument(k, value, None) for k, value in enumerate(values)))
     where, count = location_of(values[0]), len(args) - len(names)
     s.location = where

@@ -12,6 +12,9 @@ from scipy.optimize import rosen_hess, rosen_hess_prod
 
 import stadt
 from stadt import StadtError
+from stadt.driver.settings import Settings
+from stadt.transforms.repeating import IsRepeatable
+from stadt.transforms.transformed import Transformed
 
 NUMPY = {"backend": "numpy"}
 DISPATCHED = {"backend": "numpy", "_infer": False}
@@ -121,6 +124,47 @@ def test_every_entry_sees_one_draw(mode, rows):
     x, weights = normal(3), normal(rows, 3)
     assert_allclose(mode(noisy, **NUMPY)(x), weights / np.cosh(weights @ x)[:, None] ** 2)
     assert calls == [1]
+
+
+def trajectory(rates, steps=40):
+    def slopes(y):
+        return np.array([rates[0] * y[1], -rates[1] * np.sin(y[0])])
+
+    y, path = np.ones(2), []
+    for _ in range(steps):
+        y = y + 0.05 * slopes(y)
+        path.append(y)
+    return np.array(path)[:, 0] - rates[0]
+
+
+SEEN, WORK = [], np.zeros(2)
+
+
+def appends(rates):
+    SEEN.append(1.0)
+    return trajectory(rates)
+
+
+def accumulates(rates):
+    for work in [WORK] * (len(SEEN) + 1):
+        work += 1.0
+    return trajectory(rates)
+
+
+@pytest.mark.parametrize(("f", "is_repeatable"), [(trajectory, True), (appends, False), (accumulates, False)])
+def test_only_a_function_with_no_effects_runs_for_each_column(f, is_repeatable):
+    rates = np.array([0.7, 1.3])
+    SEEN.clear()
+    WORK[:] = 0
+    assert_allclose(stadt.jacfwd(f, **NUMPY)(rates), differences(trajectory, rates), atol=1e-9)
+    assert len(SEEN) + WORK[0] == (not is_repeatable)
+    assert Transformed(f, IsRepeatable("", Settings()))(rates) is is_repeatable
+
+
+def test_a_tall_jacobian_inside_a_differentiated_function():
+    for f in (trajectory, appends):
+        penalty = lambda rates: np.sum(stadt.jacobian(lambda r: np.tile(f(r), 2), **NUMPY)(rates) ** 2)
+        assert_allclose(stadt.grad(penalty, **NUMPY)(np.ones(2)), differences(penalty, np.ones(2)), rtol=1e-7)
 
 
 @pytest.mark.parametrize("mode", MODES)
