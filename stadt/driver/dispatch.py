@@ -14,6 +14,7 @@ from stadt.autodiff.reverse import pullback_mode
 from stadt.driver import compiler
 from stadt.driver.guards import Guard, make_guard
 from stadt.driver.keeping import call_watching, may_keep
+from stadt.driver.remembered import LOOKUPS_BY_KEY, require_not_remembered, require_own_entry
 from stadt.driver.settings import Settings
 from stadt.driver.triage import (
     is_operator,
@@ -31,6 +32,8 @@ from stadt.ir.nodes import Value
 from stadt.ir.printer import describe_object
 from stadt.rules.asking import ASKING, watching
 from stadt.rules.catalogue import missing_attribute, missing_rule
+from stadt.rules.kinds import can_have_rule
+from stadt.runtime.language import compared_with_stored
 from stadt.runtime.ledger import Ledger, Target, no_pullback
 from stadt.runtime.reach import reaches_active
 from stadt.specialise.facts import IsActive
@@ -83,6 +86,11 @@ class Dispatcher:
         values = (function, *args, *keywords.values())
         unbound = unbound_method(function)
         callee, operands = (unbound, (function.__self__, *args)) if unbound else (function, args)
+        if function is compared_with_stored:
+            require_not_remembered(ledger, *args)
+            return untouched(names, self.reverse)
+        if can_have_rule(callee) and (places := LOOKUPS_BY_KEY.get(callee)) and len(operands) > 1:
+            require_own_entry(ledger, operands[places[0]], operands[places[1]])
         if needs_no_rule(callee, operands, keywords):
             if callee in ASKING and may_keep(ledger, ASKING[callee], operands):
                 return through_class(names) if unbound else _stand_in(callee, names)
@@ -96,7 +104,9 @@ class Dispatcher:
                 return untouched(names, self.reverse)
         if unbound:
             return through_class(names)
-        attribute = args[1] if function is getattr or function is setattr else None
+        attribute = (
+            args[1] if function is getattr or function is setattr or function is object.__getattribute__ else None
+        )
         key = (_key(function), trapped, names, attribute, *map(type, values[1:]))
         target = self._find(key, values, ledger) or self._add(key, values, names, ledger, trapped)
         if not isinstance(target, _Refusal):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import operator
@@ -21,6 +22,16 @@ from stadt.runtime.origins import is_library
 from stadt.specialise.loops import Outlined
 
 _BOUND_BUILTINS = (types.BuiltinMethodType, types.MethodWrapperType)
+_REPORTING = (
+    *(f"matplotlib.{name}" for name in ("pyplot", "axes", "figure", "artist", "lines", "image", "collections")),
+    "mpl_toolkits.mplot3d", "numpy.testing",
+)  # fmt: skip
+# These plots also return numbers that they have computed.
+_MEASURING = {
+    "hist", "hist2d", "acorr", "xcorr", "psd", "csd", "cohere", "specgram", "magnitude_spectrum", "angle_spectrum",
+    "phase_spectrum", "get_data", "get_xdata", "get_ydata", "get_xydata", "get_array",
+}  # fmt: skip
+_CONTEXT_FACTORY = contextlib.contextmanager(iter).__code__
 
 
 @functools.cache
@@ -38,7 +49,9 @@ def untouched(names: tuple[str, ...], with_pullback: bool) -> Target:
 
 def unbound_method(method: Any) -> Any:
     """The descriptor behind a bound method that is written in C, or None."""
-    if not isinstance(method, _BOUND_BUILTINS) or isinstance(method.__self__, (types.ModuleType, type, type(None))):
+    if not isinstance(method, _BOUND_BUILTINS) or isinstance(method.__self__, (types.ModuleType, type(None))):
+        return None
+    if isinstance(method.__self__, type) and method.__name__ != "__call__":
         return None
     members = (vars(cls).get(method.__name__) for cls in type(method.__self__).__mro__)
     in_c = (
@@ -75,12 +88,18 @@ def through(stand_in: Any, names: tuple[str, ...], *first: Any) -> Target:
 
 
 def needs_no_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+    if isinstance(function, types.MethodType):
+        return _only_reports(function.__func__)
     if not can_have_rule(function):
         return False
     if function in questions.METHODS and any(questions.answers_in_python(type(value), function) for value in args):
         return False
     if function in references.OBSERVERS or function in references.LOOKUPS or function in references.NEVER_RETURN:
         return True
+    if _only_reports(function):
+        return True
+    if function is object.__getattribute__ and len(args) == 2 and isinstance(args[1], str):
+        return references.is_plain_attribute(type(args[0]), args[1], False, hooked=False)
     if function is getattr or function is setattr:
         if len(args) < 2 or not isinstance(args[1], str):
             return True
@@ -95,6 +114,13 @@ def needs_no_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
             and all(map(_is_data, args))
         )
     return references.moves_only(function, [references.class_for_moving(value) for value in args], list(keywords))
+
+
+def _only_reports(function: Any) -> bool:
+    """Whether `function` draws its arguments or asserts something of them."""
+    if not isinstance(function, types.FunctionType) or not (function.__module__ or "").startswith(_REPORTING):
+        return False
+    return function.__name__ not in _MEASURING
 
 
 def _is_data(value: Any) -> bool:
@@ -120,8 +146,27 @@ def must_compile(function: Any, args: tuple[Any, ...]) -> bool:
             or type(value).__module__.startswith("stadt.")
             for value in args
         )
+    if isinstance(function, types.MethodType):
+        function, args = function.__func__, (function.__self__, *args)
+    if generator := _context_generator(function, args):
+        return (
+            not hasattr(function, "__wrapped__")
+            or bool(generator.__closure__)
+            or not all(isinstance(v, (str, int, float)) for v in args)
+        )
     code = users_code(function)
     return code is not None and bool(code.co_flags & inspect.CO_GENERATOR)
+
+
+def _context_generator(function: Any, args: tuple[Any, ...]) -> Any:
+    """The user's generator function, if this call is one of the steps by which `contextmanager` starts it."""
+    if isinstance(function, types.FunctionType) and function.__code__ is _CONTEXT_FACTORY:
+        found = vars(function)["__wrapped__"]
+    elif function is contextlib._GeneratorContextManager or function is contextlib._GeneratorContextManager.__init__:
+        found = args[-3]
+    else:
+        return None
+    return found if isinstance(found, types.FunctionType) and users_code(found) else None
 
 
 def is_operator(function: Any) -> bool:

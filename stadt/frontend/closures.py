@@ -1,6 +1,7 @@
 """Lowers nested functions, generator expressions and classes to real closures over real cells."""
 
 from __future__ import annotations
+import __future__
 
 import copy
 from collections.abc import Callable
@@ -10,6 +11,7 @@ import gast
 
 from stadt.frontend import scopes, syntax
 from stadt.frontend.frame import Frame
+from stadt.frontend.source import is_same_code, nested_codes
 from stadt.frontend.syntax import Node
 from stadt.ir.nodes import NONE, Value, constant
 from stadt.runtime import language
@@ -19,6 +21,37 @@ _MEMBERS = "<members>"
 
 # By the identity of each code object made here: that code, and its syntax.
 definitions: dict[int, tuple[CodeType, Node]] = {}
+
+
+def _register(code: CodeType, node: Node) -> None:
+    """Also the functions inside it, which it makes from its own constants when it runs untouched."""
+    definitions[id(code)] = code, node
+    inner = [part for part in gast.walk(node) if isinstance(part, scopes.FUNCTIONS) and part is not node]
+    for made in nested_codes(code):
+        candidates = [part for part in inner if _heading(part) == (made.co_name, made.co_firstlineno)]
+        if len(candidates) > 1:
+            candidates = [
+                part for part in candidates if is_same_code(syntax.compile_nested(part, made.co_freevars, code), made)
+            ]
+        if candidates:
+            definitions[id(made)] = made, candidates[0]
+
+
+def _heading(node: Node) -> tuple[str, int]:
+    first = (*getattr(node, "decorator_list", ()), node)[0]
+    return getattr(node, "name", "<lambda>"), first.lineno
+
+
+def annotations_of(frame: Frame, node: Node, evaluate: Evaluate) -> list[Value]:
+    """Each annotated name of a function, followed by its annotation."""
+    written = {part.id: part.annotation for part in syntax.parameter_nodes(node)} | {"return": node.returns}
+    as_text = frame.code.co_flags & __future__.annotations.compiler_flag
+    return [
+        part
+        for name, annotation in written.items()
+        if annotation
+        for part in (constant(name), constant(gast.unparse(annotation)) if as_text else evaluate(frame, annotation))
+    ]
 
 
 def function_value(frame: Frame, node: Node, evaluate: Evaluate) -> Value:
@@ -31,7 +64,7 @@ def function_value(frame: Frame, node: Node, evaluate: Evaluate) -> Value:
     ]
     cells = frame.cells | {name: frame.cells[alias] for name, alias in frame.aliases.items() if alias in frame.cells}
     code = syntax.compile_nested(node, cells.keys(), frame.code)
-    definitions[id(code)] = code, node
+    _register(code, node)
     return frame.safe(
         language.make_function,
         constant(code),

@@ -8,7 +8,7 @@ from typing import Any
 
 import gast
 
-from stadt.frontend import closures, scopes
+from stadt.frontend import caches, closures, scopes
 from stadt.frontend.frame import Frame
 from stadt.frontend.ownership import Temporaries
 from stadt.frontend.syntax import Deferred, Node
@@ -29,6 +29,13 @@ _COMPARISONS: dict[type, Any] = {
 _CONVERSIONS: dict[int, Any] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 # Each of these reads the caller's variables when it is given fewer arguments than this.
 _FRAME_READERS = {"locals": 1, "vars": 1, "dir": 1, "eval": 2, "exec": 2}
+_EXCEPTION_READERS = {
+    ("sys", "exc_info"),
+    ("sys", "exception"),
+    ("traceback", "format_exc"),
+    ("traceback", "print_exc"),
+}
+_LOGGING = ("debug", "info", "warning", "error", "exception", "critical")
 _DRAINING = scopes.CONSUMERS | {"next"}  # these keep no reference to their iterable
 SPECIAL_BUILTINS = _DRAINING | {"super", "globals", *_FRAME_READERS}
 
@@ -61,7 +68,7 @@ def _evaluate(frame: Frame, node: Node) -> Value:
         case gast.BoolOp():
             return _short_circuit(frame, isinstance(node.op, gast.And), node.values, evaluate)
         case gast.Compare():
-            return _compare(frame, evaluate(frame, node.left), list(zip(node.ops, node.comparators)))
+            return _compare(frame, node.left, evaluate(frame, node.left), list(zip(node.ops, node.comparators)))
         case gast.IfExp():
             return frame.branch(
                 test(frame, node.test), lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse)
@@ -122,15 +129,17 @@ def _short_circuit(frame: Frame, conjunction: bool, nodes: list[Node], lower: Ca
     return frame.branch(frame.call(bool, first), *(arms if conjunction else arms[::-1]))
 
 
-def _compare(frame: Frame, left: Value, links: list[tuple[Node, Node]]) -> Value:
+def _compare(frame: Frame, first: Node, left: Value, links: list[tuple[Node, Node]]) -> Value:
     (comparison, operand), *rest = links
     right = evaluate(frame, operand)
+    if isinstance(comparison, (gast.Eq, gast.NotEq)):
+        caches.check(frame, [first, operand], [left, right])
     outcome = frame.call(_COMPARISONS[type(comparison)], left, right)
     if isinstance(comparison, gast.NotIn):
         outcome = frame.call(operator.not_, outcome)
     if not rest:
         return outcome
-    return frame.branch(frame.call(bool, outcome), lambda: _compare(frame, right, rest), lambda: outcome)
+    return frame.branch(frame.call(bool, outcome), lambda: _compare(frame, operand, right, rest), lambda: outcome)
 
 
 def _has_star(nodes: list[Node]) -> bool:
@@ -165,6 +174,8 @@ def _dict(frame: Frame, node: Node) -> Value:
 def _call(frame: Frame, node: Node) -> Value:
     callee = evaluate(frame, node.func)
     builtin = getattr(node.func, "id", None) if getattr(node.func, "id", None) not in frame.shadowed else None
+    if builtin in ("locals", "vars") and not node.args and not frame.aliases:
+        return frame.local_variables()
     if len(node.args) < _FRAME_READERS.get(builtin or "", 0):
         return frame.refuse(
             f"{builtin}() reads the function's variables by name, which the compiler cannot follow",
@@ -183,6 +194,10 @@ def _call(frame: Frame, node: Node) -> Value:
         nodes[0] = Deferred(lambda: _collect(frame, generator))
     if not _has_star(nodes) and all(keyword.arg for keyword in node.keywords):
         values = [evaluate(frame, part) for part in (*nodes, *(keyword.value for keyword in node.keywords))]
+        if frame.handling and _reads_current_exception(node):
+            callee, values = constant(language.while_handling), [frame.handling, callee, *values]
+        if getattr(node.func, "attr", None) in caches.COMPARING and len(nodes) >= 2:
+            caches.check(frame, nodes[:2], values[:2])
         result = frame.call(callee, *values, keywords=tuple(keyword.arg for keyword in node.keywords))
         temporaries.drop()
         return result
@@ -192,6 +207,14 @@ def _call(frame: Frame, node: Node) -> Value:
         more = frame.call(language.make_dict, constant(keyword.arg), value) if keyword.arg else frame.call(dict, value)
         frame.call(language.add_keywords, keywords, more)
     return frame.call(language.apply, callee, args, keywords)
+
+
+def _reads_current_exception(call: Node) -> bool:
+    owner, name = getattr(getattr(call.func, "value", None), "id", None), getattr(call.func, "attr", None)
+    logs = name == "exception" or any(keyword.arg == "exc_info" for keyword in call.keywords)
+    return (owner, name) in _EXCEPTION_READERS or (
+        logs and name in _LOGGING and owner is not None and "log" in owner.lower()
+    )
 
 
 def _comprehend(frame: Frame, node: Node, carried: list[str], innermost: Callable[[], Value]) -> None:

@@ -7,9 +7,11 @@ loop ends, and RETURN that the function does.
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from types import CodeType
 from typing import Any
 
@@ -52,6 +54,7 @@ class Frame:
     bound: set[str] | None = field(default_factory=set)  # certainly assigned; None where control cannot be
     operations: list[Operation] = field(default_factory=list)
     handling: Value | None = None  # what a bare `raise` raises
+    remembering: frozenset[tuple[str, str]] = frozenset()  # see `caches`
     depth: int = 0
     serial: Iterator[int] = field(default_factory=itertools.count)
 
@@ -104,6 +107,17 @@ class Frame:
             self.branch(self.get(_IS_BOUND + variable), None, lambda: self.call(language.unbound, constant(name)))
             self.bound.add(variable)
         return self.get(variable)
+
+    def local_variables(self) -> Value:
+        """What `locals()` gives."""
+        found = self.safe(language.make_dict)
+        for name in dict.fromkeys((*self.code.co_varnames, *self.code.co_cellvars, *self.code.co_freevars)):
+            if name in self.cells and name.isidentifier():
+                self.call(language.add_cell, found, constant(name), self.cells[name])
+            elif name in self.locals and name.isidentifier():
+                add = partial(self.call, operator.setitem, found, constant(name), self.get(name))
+                self.branch(self.get(_IS_BOUND + name), add, None)
+        return found
 
     def store(self, name: str, value: Value) -> None:
         variable = self.aliases.get(name, name)

@@ -14,7 +14,7 @@ from typing import Any
 import gast
 
 from stadt.errors import Location, StadtError
-from stadt.frontend import closures, scopes, syntax
+from stadt.frontend import caches, closures, scopes, syntax
 from stadt.frontend.expressions import SPECIAL_BUILTINS
 from stadt.frontend.frame import RESULT, Frame
 from stadt.frontend.generators import state_machine
@@ -68,6 +68,7 @@ def _lower_definition(code: CodeType, node: Node, shadowed: frozenset[str], trap
     shadowed = shadowed.union(own, code.co_freevars, scopes.comprehension_targets(body))
     namespace, trap = Value(name="namespace"), Value(name="trap")
     frame = Frame(code, shadowed, namespace, None, {*own, RESULT}, code.co_firstlineno)
+    frame.remembering = caches.remembering(body, own)
     free_cells = {name: Value(name=f"{name}_cell") for name in code.co_freevars}
     captured = scopes.captured(body, shadowed)
     if "super" in captured:

@@ -82,6 +82,16 @@ def _exact(code: CodeType) -> Any:
     return code.co_code, code.co_exceptiontable, constants, names, list(code.co_positions())
 
 
+def is_same_code(a: CodeType, b: CodeType) -> bool:
+    """Whether the two do the same, wherever they stand."""
+
+    def essence(code: CodeType) -> Any:
+        constants = [essence(c) if isinstance(c, CodeType) else repr(c) for c in code.co_consts]
+        return code.co_code, constants, code.co_names, code.co_varnames, code.co_freevars
+
+    return bool(essence(a) == essence(b))
+
+
 def _tokens(code: CodeType, skipped_lines: frozenset[int]) -> set[Any]:
     """Names, constants and operators by where they end, which no way of compiling changes."""
     tokens: set[Any] = {code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]}

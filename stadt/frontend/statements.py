@@ -96,6 +96,8 @@ def _rarer_statement(frame: Frame, node: Node) -> None:
     match node:
         case gast.Raise():
             parts = [evaluate(frame, part) for part in (node.exc, node.cause) if part]
+            if parts and frame.handling:
+                parts[0] = frame.call(language.in_context, parts[0], frame.handling)
             frame.call(language.throw, *parts or [frame.handling or frame.call(sys.exception)])
             frame.bound = None
         case gast.Assert():
@@ -106,12 +108,7 @@ def _rarer_statement(frame: Frame, node: Node) -> None:
             for target in node.targets:
                 _delete(frame, target)
         case gast.FunctionDef() | gast.ClassDef():
-            decorators = [evaluate(frame, decorator) for decorator in node.decorator_list]
-            define = closures.class_value if isinstance(node, gast.ClassDef) else closures.function_value
-            value = define(frame, node, evaluate)
-            for decorator in reversed(decorators):
-                value = frame.call(decorator, value)
-            frame.store(node.name, value)
+            _define(frame, node)
         case gast.Import() | gast.ImportFrom():
             _import(frame, node)
         case gast.Try():
@@ -125,6 +122,18 @@ def _rarer_statement(frame: Frame, node: Node) -> None:
                 f"this kind of statement ({type(node).__name__}) is not supported",
                 "Move it into a function that is given no differentiated value.",
             )
+
+
+def _define(frame: Frame, node: Node) -> None:
+    """Annotations would make every closure a real object, so only a function that is decorated gets them."""
+    decorators = [evaluate(frame, decorator) for decorator in node.decorator_list]
+    is_class = isinstance(node, gast.ClassDef)
+    value = (closures.class_value if is_class else closures.function_value)(frame, node, evaluate)
+    if decorators and not is_class and (parts := closures.annotations_of(frame, node, evaluate)):
+        frame.call(language.annotate, value, frame.safe(language.make_dict, *parts))
+    for decorator in reversed(decorators):
+        value = frame.call(decorator, value)
+    frame.store(node.name, value)
 
 
 def _augment(frame: Frame, node: Node) -> None:

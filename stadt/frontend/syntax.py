@@ -1,6 +1,7 @@
 """Syntax trees: conversion, templates, and compiling a nested definition on its own."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import copy
@@ -105,7 +106,8 @@ def compile_nested(node: Node, visible: Collection[str], parent: CodeType) -> Co
         parameter.annotation = None
     scope = function_node("<scope>", sorted(visible), [bare], node)
     module = gast.gast_to_ast(gast.fix_missing_locations(gast.Module([scope], [])))
-    code = compile(_with_valid_spans(module), parent.co_filename, "exec", dont_inherit=True)
+    flags = parent.co_flags & __future__.annotations.compiler_flag
+    code: CodeType = compile(_with_valid_spans(module), parent.co_filename, "exec", flags, dont_inherit=True)
     for _ in range(2):
         code = next(inner for inner in code.co_consts if isinstance(inner, CodeType))
     title = getattr(node, "name", "<lambda>")

@@ -36,6 +36,7 @@ _WAITING: dict[str, str] = {
     for module in pkgutil.iter_modules(scipy.__path__)
     if not module.name.startswith("_")
 }
+_WAITING["standard.series"] = "pandas"
 
 
 def load_library_rules() -> None:

@@ -36,6 +36,7 @@ ARRAY_ATTRIBUTES: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 
 
+@composite(type.__call__)
 def construct(cls: Any, /, *args: Any, **keywords: Any) -> Any:
     instance = structure.new_instance(cls) if cls.__new__ is object.__new__ else cls.__new__(cls, *args, **keywords)
     if isinstance(instance, cls) and type(instance).__init__ is not object.__init__:
@@ -69,6 +70,41 @@ def require_real_power(base: float, exponent: float) -> None:
 def extend_in_place(items: list[Any], more: Any) -> list[Any]:
     items.extend(more)
     return items
+
+
+def assign_to_array(array: Any, name: str, value: Any) -> None:
+    if name == "real":
+        array.real[...] = value
+    elif name == "imag" and np.iscomplexobj(array):
+        array.imag[...] = value
+    elif name == "flat":
+        array.flat[:] = value
+    else:
+        refuse("an attribute of an array is assigned", "Use reshape, astype or a slice assignment.")
+
+
+def _as_operator(function: Any, is_reflected: bool = False) -> Callable[..., Any]:
+    def method(array: Any, /, *others: Any) -> Any:
+        if type(array) is not np.ndarray:  # a subclass calls these from its own operators
+            return NotImplemented
+        return function(*others, array) if is_reflected else function(array, *others)
+
+    return method
+
+
+_METHODS = {
+    **{function: name for function, (name, _) in (*BINARY_METHODS.items(), *AUGMENTED.items())},
+    **{f: SPECIAL_METHODS[f] for f in (operator.neg, operator.pos, abs, operator.getitem, operator.setitem)},
+}
+for _function, _name in _METHODS.items():
+    composite(getattr(np.ndarray, _name))(_as_operator(_function))
+for _function, (_, _name) in BINARY_METHODS.items():
+    composite(getattr(np.ndarray, _name))(_as_operator(_function, is_reflected=True))
+
+
+@composite(np.ufunc.__call__)
+def call_ufunc(ufunc: Any, /, *args: Any, **keywords: Any) -> Any:
+    return ufunc(*args, **keywords)
 
 
 def attribute_or_default(instance: Any, name: str, default: Any) -> Any:

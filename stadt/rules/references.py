@@ -5,14 +5,20 @@ from __future__ import annotations
 import bisect
 import builtins
 import collections
+import contextvars
 import copy
+import csv
 import functools
 import gc
 import heapq
+import io
 import itertools
+import json
 import logging
 import operator
+import pprint
 import sys
+import time
 import types
 import warnings
 import weakref
@@ -26,6 +32,7 @@ from stadt.runtime import contexts, generators, language, memory, patterns, shad
 from stadt.runtime.ledger import Ledger, is_inexact
 
 _ARRAY_FACTS = ("shape", "ndim", "size", "dtype", "strides", "itemsize", "nbytes", "flags", "base", "flat")
+_CsvWriter: Any = type(csv.writer(io.StringIO()))
 _LEVELS = ("debug", "info", "warning", "error", "exception", "critical", "log")
 
 # Each observer, with the class of its result where that is certain.
@@ -47,6 +54,9 @@ OBSERVERS: dict[Any, type | None] = {
     **dict.fromkeys([bool, isinstance, issubclass, callable, operator.not_, operator.is_, operator.is_not], bool),
     **dict.fromkeys([language.is_in, operator.contains, language.is_exhausted, traps.sprung, is_inexact], bool),
     **dict.fromkeys([operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne], None),
+    **dict.fromkeys([time.sleep, np.savetxt, json.dump, pprint.pprint, pprint.pp], type(None)),
+    **dict.fromkeys([json.dumps, pprint.pformat, str.format_map, np.array_str, np.array_repr], str),
+    **dict.fromkeys([_CsvWriter.writerow, _CsvWriter.writerows, sys.getsizeof], None),
     traps.is_handled: bool,
     traps.is_refusal: bool,
     patterns.is_sequence: bool,
@@ -70,7 +80,7 @@ NEVER_RETURN = frozenset({language.throw, language.unbound, language.refuse})
 LOOKUPS = {
     Ledger.shadow, Ledger.activate, Ledger.target, Ledger.every_shadow, memory.distinct_elements,
     language.load_global, language.load_cell, language.import_module, traps.caught, sys.exception,
-    generators.to_be_closed, generators.expect_cleanup,
+    language.while_handling, generators.to_be_closed, generators.expect_cleanup,
 }  # fmt: skip
 
 BUILDERS: dict[Any, type] = {
@@ -103,10 +113,11 @@ MOVERS = {
     *_methods(object, "__new__ __init__ __init_subclass__"),
     types.FunctionType.__get__, vars, delattr, super, type, property, classmethod, staticmethod,
     types.MappingProxyType,
-    BaseException.__init__, Exception.__init__, BaseException.with_traceback,
+    BaseException.with_traceback, BaseException.add_note, language.in_context, language.annotate, np.ndarray.setflags,
+    weakref.ref, weakref.ref.__call__, *_methods(contextvars.ContextVar, "get set reset"),
     functools.partial, functools.wraps, functools.update_wrapper,
     operator.itemgetter, operator.attrgetter, operator.methodcaller, itertools.repeat,
-    language.store_cell, language.clear_cell, language.store_global, language.add_keywords,
+    language.store_cell, language.add_cell, language.clear_cell, language.store_global, language.add_keywords,
     language.unpack_starred, language.make_class, language.iterate_from,
     shadows.push, shadows.pop, shadows.new_stack,
     structure.flatten, structure.unflatten, structure.matching_leaves, structure.new_instance,
@@ -198,6 +209,17 @@ def _makes_record(function: Any) -> bool:
     return is_written and "_tuple_new" in function.__globals__
 
 
+def _builds_exception(function: Any) -> bool:
+    owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
+    in_c = isinstance(function, (types.BuiltinFunctionType, types.WrapperDescriptorType))
+    return (
+        in_c
+        and isinstance(owner, type)
+        and issubclass(owner, BaseException)
+        and function.__name__ in ("__new__", "__init__")
+    )
+
+
 def _is_written_in_python(cls: type, *names: str) -> bool:
     return any(isinstance(getattr(cls, name, None), types.FunctionType) for name in names)
 
@@ -218,7 +240,9 @@ def _subscripts_plainly(function: Any, classes: Sequence[type | None]) -> bool:
     method = getattr(classes[0], name, None)
     if method is list.__setitem__:
         return _stores_plainly(classes)
-    if method is None or (function is operator.getitem and hasattr(classes[0], "__missing__")):
+    if method is None:
+        return classes[0] in (tuple, str)  # Python raises
+    if function is operator.getitem and hasattr(classes[0], "__missing__"):
         return False
     return any(method is getattr(cls, name, None) for cls in _SUBSCRIPTED)
 
@@ -261,7 +285,7 @@ def moves_only(function: Any, classes: Sequence[type | None], keywords: Sequence
         function = _builtin_constructor(function)
     if not can_have_rule(function):
         return False
-    if function in MOVERS or function in BUILDERS or _makes_record(function):
+    if function in MOVERS or function in BUILDERS or _makes_record(function) or _builds_exception(function):
         return True
     if function in _SUBSCRIPTS:
         return bool(classes) and _subscripts_plainly(function, classes)
@@ -297,7 +321,7 @@ def class_of_moved(function: Any, classes: Sequence[type | None]) -> type | None
     return PLAIN_ITERATOR if function is iter and classes[0] is list else None
 
 
-def is_plain_attribute(cls: type, name: str, storing: bool, after: type | None = None) -> bool:
+def is_plain_attribute(cls: type, name: str, storing: bool, after: type | None = None, hooked: bool = True) -> bool:
     """Whether reading or setting this attribute of an instance runs no code and computes nothing."""
     if issubclass(cls, (np.ndarray, np.generic, float, complex, np.flatiter)):
         is_absent = not hasattr(cls, name) and not hasattr(cls, "__getattr__")
@@ -305,11 +329,16 @@ def is_plain_attribute(cls: type, name: str, storing: bool, after: type | None =
     if cls in weakref.ProxyTypes:  # it may stand for an object with properties
         return False
     hook = class_attribute(cls, "__setattr__" if storing else "__getattribute__")
-    if isinstance(hook, types.FunctionType):
+    if hooked and isinstance(hook, types.FunctionType):
         return False
     found = class_attribute(cls, name, after)
     if found is language.MISSING:
-        return storing or issubclass(cls, types.ModuleType) or class_attribute(cls, "__getattr__") is language.MISSING
+        return (
+            storing
+            or not hooked
+            or issubclass(cls, types.ModuleType)
+            or class_attribute(cls, "__getattr__") is language.MISSING
+        )
     access = class_attribute(type(found), "__set__" if storing else "__get__")
     return not isinstance(found, property) and not isinstance(access, types.FunctionType)
 

@@ -62,6 +62,11 @@ def store_cell(cell: types.CellType, value: Any) -> None:
     cell.cell_contents = value
 
 
+def add_cell(variables: dict[str, Any], name: str, cell: types.CellType) -> None:
+    if cell != types.CellType():
+        variables[name] = cell.cell_contents
+
+
 def clear_cell(cell: types.CellType) -> None:
     del cell.cell_contents
 
@@ -178,3 +183,29 @@ def require_unchanged(namespace: Namespace, name: str, value: Any) -> None:
             f"the global {name} was rebound from outside its module during this call",
             "Pass it as an argument, or rebind it with a `global` statement in its own module.",
         )
+
+
+def compared_with_stored(value: Any, stored: Any) -> None:
+    """Marks a function's test of whether it has seen `value` before. The dispatcher checks it."""
+
+
+def while_handling(error: BaseException, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """Call a function that asks for the current exception, which compiled code has only as data."""
+    traceback = error.__traceback__
+    try:
+        raise error
+    except BaseException:
+        error.__traceback__ = traceback
+        return function(*args, **keywords)
+
+
+def in_context(error: Any, context: BaseException) -> Any:
+    """`error`, as raised while `context` was being handled."""
+    error = error() if isinstance(error, type) else error
+    if isinstance(error, BaseException) and error is not context:
+        error.__context__ = context
+    return error
+
+
+def annotate(function: Any, annotations: dict[str, Any]) -> None:
+    function.__annotations__ = annotations

@@ -13,7 +13,7 @@ import numpy as np
 
 from stadt.errors import StadtError
 from stadt.runtime.language import apply
-from stadt.runtime.memory import address, extent, owner, view_like
+from stadt.runtime.memory import address, extent, holder, view_like
 from stadt.runtime.traps import Trap, spring, sprung
 
 Array = Any
@@ -48,7 +48,7 @@ class Ledger:
 
     def is_active(self, value: Any) -> bool:
         if isinstance(value, np.ndarray) and value.base is not None:
-            value = owner(value)
+            value = holder(value)
         return id(value) in self.active
 
     def enter(self, value: Any) -> tuple[Any, Array, int]:
@@ -59,13 +59,14 @@ class Ledger:
         if not is_inexact(value):
             return value, np.zeros(value.shape if isinstance(value, np.ndarray) else ()), 0
         if isinstance(value, np.ndarray):
-            root = owner(value)
+            root = value if value.base is None else holder(value)
             if id(root) not in self.buffers:
-                before, size = extent(root)
-                self.buffers[id(root)] = root, np.zeros(size, np.uint8), before
-            _, memory, offset = self.buffers[id(root)]
-            if value is not root:
-                offset += address(value) - address(root)
+                whole = root if isinstance(root, np.ndarray) else np.frombuffer(root, np.uint8)
+                before, size = extent(whole)
+                self.buffers[id(root)] = whole, np.zeros(size, np.uint8), before
+            whole, memory, offset = self.buffers[id(root)]
+            if value is not whole:
+                offset += address(value) - address(whole)
             entry = value, view_like(value, memory, offset), id(root)
         else:
             entry = value, np.zeros((), type(value)), id(value)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
+from array import array as PythonArray
 from typing import Any
 
 import numpy as np
 
 Array = Any
+EXPORTERS = (bytearray, PythonArray, mmap.mmap, ctypes.Array)  # memory that separate arrays may each wrap
 
 
 def owner(array: Array) -> Array:
@@ -17,6 +21,13 @@ def owner(array: Array) -> Array:
             found = base
         base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
     return found
+
+
+def holder(array: Array) -> Any:
+    """The owner of `array`, or the object from which that borrows its memory."""
+    root = owner(array)
+    lender = root.base.obj if isinstance(root.base, memoryview) else root.base
+    return lender if lender is not None and isinstance(lender, EXPORTERS) else root
 
 
 def address(array: Array) -> int:

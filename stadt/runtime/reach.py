@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextvars
+import dis
 import functools
 import gc
+import itertools
 import sys
 import types
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from stadt.runtime.ledger import Ledger
+from stadt.runtime.memory import EXPORTERS
 from stadt.runtime.origins import is_generated, is_library, is_ours
 
 _ATOMS = frozenset({int, bool, str, bytes, type(None), range, type(...), types.CodeType, np.ufunc})
@@ -28,7 +33,7 @@ def reaches_active(ledger: Ledger, roots: Iterable[Any], budget: float = float("
             if ledger.is_active(item):
                 return True
             continue
-        if isinstance(item, np.ndarray) and ledger.is_active(item):
+        if isinstance(item, (np.ndarray, *EXPORTERS)) and ledger.is_active(item):
             return True
         seen[id(item)] = item
         if type(item) in (list, tuple, dict) and len(item) > budget:
@@ -40,16 +45,22 @@ def reaches_active(ledger: Ledger, roots: Iterable[Any], budget: float = float("
 
 
 def neighbours(item: Any) -> Iterable[Any]:
+    if type(item) in weakref.ProxyTypes:
+        return [item.__repr__.__self__]
     if isinstance(item, types.FunctionType):
         return _named_by(item)
     if isinstance(item, type):
         return [*vars(item).values(), *item.__bases__] if is_users(item.__module__) else ()
     if isinstance(item, types.ModuleType):
-        return ()
+        return _variables(vars(item)) if is_users(item.__name__) else ()
     if isinstance(item, Ledger):
         return item.every_shadow()
     if isinstance(item, np.ndarray):
         return [*(item.flat if item.dtype == object else ()), getattr(item, "__dict__", None)]
+    if isinstance(item, contextvars.ContextVar):
+        return [item.get(None)]
+    if isinstance(item, weakref.ref):
+        return [item()]
     if isinstance(item, np.flatiter):
         return [item.base]
     if isinstance(item, np.nditer):
@@ -74,17 +85,33 @@ def _named_by(function: types.FunctionType) -> list[Any]:
     if is_library(file) or (is_ours(file) and not is_generated(file)):
         return found
     names = _names(function.__code__)
-    scopes, visited = [function.__globals__], set()
+    given = (function.__globals__.get(name) for name in _used_whole(function.__code__))
+    passed_on = {value for value in given if isinstance(value, types.ModuleType)}
+    scopes, visited = [function.__globals__, sys.modules], set()  # the second for imports in its body
     for scope in scopes:
-        for value in (scope[name] for name in names if name in scope):
-            found.append(value)
-            if isinstance(value, types.ModuleType) and value not in visited and is_users(value.__name__):
+        is_open = scope is function.__globals__ and ("globals" in names or "modules" in names)
+        for value in _variables(scope) if is_open else (scope[name] for name in names if name in scope):
+            if not isinstance(value, types.ModuleType) or value in passed_on:
+                found.append(value)
+            elif value not in visited and is_users(value.__name__):
                 visited.add(value)
                 scopes.append(vars(value))
     return [*found, vars(function)]
+
+
+def _variables(scope: dict[str, Any]) -> list[Any]:
+    return [value for name, value in scope.items() if not name.startswith("__")]
 
 
 @functools.lru_cache(maxsize=4096)
 def _names(code: types.CodeType) -> frozenset[str]:
     nested = (_names(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
     return frozenset(code.co_names).union(*nested)
+
+
+@functools.lru_cache(maxsize=4096)
+def _used_whole(code: types.CodeType) -> frozenset[str]:
+    """The globals that are loaded for more than one attribute of them."""
+    steps = itertools.pairwise(step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+    own = {a.argval for a, b in steps if a.opname == "LOAD_GLOBAL" and not b.opname.endswith(("_ATTR", "_METHOD"))}
+    return frozenset(own).union(*(_used_whole(c) for c in code.co_consts if isinstance(c, types.CodeType)))

@@ -15,6 +15,7 @@ from stadt.ir.nodes import Effect, Value, constant
 from stadt.ir.types import Const, Instance, Record, Unknown
 from stadt.rules.objects import AUGMENTED, BINARY_METHODS
 from stadt.specialise.facts import HasType
+from stadt.specialise.operands import package_of
 
 if TYPE_CHECKING:
     from stadt.specialise.specialiser import Specialiser
@@ -72,7 +73,7 @@ def operands(s: Specialiser, function: Any, args: Sequence[Value]) -> Sequence[V
     """The arguments of a function that has a rule, as it would read them."""
     if not any(_base_of(value) for value in args):
         return args
-    package = "numpy" if isinstance(function, np.ufunc) else str(getattr(function, "__module__", "")).split(".")[0]
+    package = package_of(function)
     if function in _OPERATORS:
         if not all(types.is_numeric(value.type) or _base_of(value) for value in args):
             return args

@@ -48,6 +48,8 @@ def _module_variable(s: Specialiser, holder: Value, name: str) -> Value | None:
     if is_fixed_module(variables) and (is_code(found) or is_literal(found) or type(found) is tuple or callable(found)):
         return s.lift(found)
     is_global = isinstance(holder.constant, language.Namespace)
+    if name in s.rebound:
+        return None
     if not s.heap_is_clean and ((not is_global and not is_code(found)) or is_rebound(variables, name, s.running)):
         return None
     value = s.witnesses.load(Item(known(variables), name), found, (getattr, holder, name), s.location)
@@ -189,6 +191,8 @@ def _getattr(s: Specialiser, instance: Value, name: Value, default: Value | None
         return None
     if types.is_numeric(instance.type) or (s.trusted and cls is None and name.constant in objects.ARRAY_ATTRIBUTES):
         return _numeric_attribute(s, instance, name.constant)
+    if name.constant in s.rebound:
+        return None
     if instance.is_constant and (found := _constant_attribute(s, instance, name.constant)):
         return found
     if proxy := s.made_by(instance, super):
@@ -224,9 +228,9 @@ def _super(s: Specialiser, start: Value, subject: Value) -> Value | None:
 def _setattr(s: Specialiser, instance: Value, name: Value, value: Value) -> Value | None:
     cls = types.class_of(instance.type)
     if cls is np.ndarray:
-        return s.apply(
-            language.refuse, "an attribute of an array is assigned", "Use reshape, astype or a slice assignment."
-        )
+        return s.inline_rule(objects.assign_to_array, [instance, s.pin(name), value], {})
+    if cls is not None and issubclass(cls, (type, python_types.ModuleType)) and s.pin(name).is_constant:
+        s.rebound.add(s.pin(name).constant)
     if cls is None or issubclass(cls, type):
         return None
     hook = s.witnesses.class_member(cls, "__setattr__")
@@ -331,8 +335,8 @@ def _truth(s: Specialiser, value: Value = FALSE) -> Value | None:
 def _python_method(s: Specialiser, value: Value, name: str) -> Value | None:
     cls = types.class_of(value.type)
     member = MISSING if cls is None or types.is_numeric(value.type) else s.witnesses.class_member(cls, name)
-    is_known = isinstance(member, python_types.FunctionType) or composite_for(member) is not None
-    return constant(member) if is_known else None
+    has_rule = composite_for(member) is not None and getattr(member, "__objclass__", None) is not np.ndarray
+    return constant(member) if has_rule or isinstance(member, python_types.FunctionType) else None
 
 
 def _binary(s: Specialiser, function: Any, a: Value, b: Value) -> Value | None:

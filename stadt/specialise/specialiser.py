@@ -18,14 +18,14 @@ from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Loop, Value, constant
 from stadt.ir.types import NEVER, UNKNOWN, Const, Instance, Record, Type, Unknown
 from stadt.rules import objects, questions, references
-from stadt.rules.asking import ASKING
+from stadt.rules.asking import ASKING, KEY
 from stadt.rules.iteration import LAZY
 from stadt.rules.kinds import can_have_rule
 from stadt.rules.spelling import shortened
 from stadt.runtime import contexts, language, traps
 from stadt.runtime.origins import is_library, is_ours
 from stadt.runtime.reach import is_users
-from stadt.specialise import containers, enumerations, inlining, numeric, protocols
+from stadt.specialise import containers, enumerations, inlining, numeric, operands, protocols
 from stadt.specialise.builder import Builder, Keywords
 from stadt.specialise.facts import HasType
 from stadt.specialise.inference import FAILED, run_quietly
@@ -61,6 +61,7 @@ class Specialiser(Builder):
         self.trusted = trusted  # only rules are being inlined, so even untyped values are numbers
         self.witnesses = Witnesses()
         self.heap_is_clean = True
+        self.rebound: set[str] = set()  # attributes of modules and classes that the code so far has assigned
         self.running: list[python_types.CodeType] = []
         self.call_site: Location | None = None
         self.must_resolve = False  # this is the call being dispatched, so leaving it would not end
@@ -183,6 +184,11 @@ class Specialiser(Builder):
             return constant(same == _IDENTITIES[function])
         if rules.has_rule(function) or function in objects.AUGMENTED:
             args = enumerations.operands(self, function, args)
+            if self.must_resolve and (read := operands.resolve(self, function, args, keywords)):
+                return read
+        if function is language.compared_with_stored:
+            is_exact = any(types.is_inert(value.type) for value in args)
+            return NONE if is_exact else self.generic(constant(function), args, {}, NONE.type)
         if function in _FOLDABLE and (folded := self.fold(function, args, keywords)):
             return folded
         handler = containers.HANDLERS.get(function)
@@ -265,7 +271,10 @@ class Specialiser(Builder):
         if function not in ASKING or self.must_resolve or self.trusted:
             return False
         is_plain = function in references.OBSERVERS or self._moves(function, args, keywords)
-        return is_plain and any(map(self._may_hold_objects, args[ASKING[function].span]))
+        asked = args[ASKING[function].span]
+        is_float_key = ASKING[function].methods is KEY and not all(types.is_inert(value.type) for value in asked)
+        is_float_key &= any(issubclass(types.class_of(value.type) or object, dict) for value in args)
+        return is_plain and (is_float_key or any(map(self._may_hold_objects, asked)))
 
     def _may_hold_objects(self, value: Value) -> bool:
         if types.is_numeric(value.type) or types.is_inert(value.type):

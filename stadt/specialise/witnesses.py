@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 import sys
 import types
 from collections.abc import Iterator
@@ -99,9 +100,18 @@ def _rebound_by(root: types.CodeType) -> frozenset[str]:
 
 
 def is_rebound(variables: dict[str, Any], name: str, running: list[types.CodeType]) -> bool:
-    """Whether some function of a module assigns to this global."""
+    """Whether some function of a module, or one that is running, may assign to this global."""
     roots = [*running, *(f.__code__ for f in _functions_in(variables) if f.__globals__ is variables)]
-    return any(name in _rebound_by(root) for root in roots)
+    return any(name in _rebound_by(root) or "globals" in root.co_names for root in roots) or any(
+        name in _attributes_set_by(root) for root in running
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _attributes_set_by(code: types.CodeType) -> frozenset[str]:
+    """As in `settings.rate = ...`, where `settings` is a global and so may be a module."""
+    steps = itertools.pairwise(step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+    return frozenset(b.argval for a, b in steps if (a.opname, b.opname) == ("LOAD_GLOBAL", "STORE_ATTR"))
 
 
 @dataclass(frozen=True)

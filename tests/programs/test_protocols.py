@@ -1,0 +1,186 @@
+"""Objects that NumPy reads as arrays, modules as settings, caches, and output."""
+
+import collections
+import contextlib
+import contextvars
+import csv
+import functools
+import io
+import json
+import math
+import sys
+import traceback
+import weakref
+
+import numpy as np
+import pytest
+from checking import CONFIGURATIONS, check, check_program, load_module, normal, program, programs
+
+import stadt
+
+X = normal(4)
+QUICK = {"configurations": CONFIGURATIONS[:1], "second_order": False}
+
+
+class Point:
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array([self.x, self.y])
+
+    def __float__(self):
+        return float(self.x)
+
+
+class Field(np.lib.mixins.NDArrayOperatorsMixin):
+    def __init__(self, values):
+        self.values = values
+
+    def __array_ufunc__(self, ufunc, method, *operands):
+        return Field(2 * getattr(ufunc, method)(*[getattr(operand, "values", operand) for operand in operands]))
+
+    def __array_function__(self, function, classes, args, keywords):
+        return 3 * function(self.values)
+
+
+@program(X)
+def objects_that_numpy_reads(x):
+    window, point = collections.deque(x * x, maxlen=3), Point(x[0], x[1])
+    plain = np.mean(window) * np.linalg.norm(point) + math.sin(point) + (x[2:] * point)[1]
+    return plain + np.sum(np.sin(x * Field(x)) + 1)
+
+
+@program(X)
+def parts_of_an_array_are_assigned(x):
+    z, m = np.zeros(4, complex), np.zeros((2, 2))
+    z.real, z.imag, m.flat = x, x * x, x
+    return np.abs(z).sum() * m.__matmul__(m)[0, 1]
+
+
+@program(X)
+def closures_made_by_code_that_ran_untouched(x):
+    def make(k):
+        return make(k - 1) if k > 2 else ((lambda t: t * t * k), (lambda t: t + k))
+
+    first, second = make(3)
+    return first(x[0]) * second(x[1])
+
+
+class DoneError(Exception):
+    def __init__(self, value):
+        super().__init__("done")
+        self.__dict__.update(locals())
+
+
+@program(X)
+def exceptions_carry_numbers(x):
+    try:
+        try:
+            raise DoneError(x[0] * x[1])
+        except DoneError:
+            assert "DoneError: done" in traceback.format_exc() and sys.exc_info()[0] is DoneError
+            raise KeyError(x[2])  # noqa: B904
+    except KeyError as error:
+        return error.args[0] * error.__context__.value
+
+
+@contextlib.contextmanager
+def squared_afterwards(work):
+    yield
+    work *= work
+
+
+@program(X)
+def a_context_is_entered_before_its_array_is_active(x):
+    work = np.ones(4)
+    with squared_afterwards(work):
+        work[:] = x
+    return work.sum()
+
+
+CURRENT = contextvars.ContextVar("current")
+
+
+@program(X)
+def numbers_behind_indirect_references(x):
+    memory, point = bytearray(32), Point(x[0], 0.0)
+    written, read = np.frombuffer(memory), np.frombuffer(memory)
+    written[:] = x * x
+    CURRENT.set(x[1])
+    readers = [lambda: CURRENT.get() * 2, functools.partial(lambda ref: ref().x * 2, weakref.ref(point))]
+    return read.sum() * math.prod(map(lambda reader: reader(), readers))
+
+
+@pytest.mark.parametrize("function", programs(globals()), ids=lambda f: f.__name__)
+def test_program(function):
+    check_program(function, **QUICK)
+
+
+def test_a_module_that_holds_the_parameters(tmp_path, monkeypatch):
+    text = "rate = 1.0\ndef decay(t):\n    return rate * t\ndef by_name():\n    return globals()['ra' + 'te'] * 2\n"
+    settings = load_module(tmp_path, text, "settings")
+    monkeypatch.setitem(sys.modules, "settings", settings)
+
+    def imported():
+        import settings
+
+        return settings.rate * 3
+
+    def f(x):
+        settings.rate = x * x
+        readers = collections.deque([settings.by_name, imported, functools.partial(lambda m: m.rate * 4, settings)])
+        return settings.decay(5.0) + sum(read() for read in readers)
+
+    assert stadt.grad(f)(1.0) == 28.0
+
+
+def test_values_may_be_written_out_as_text():
+    def f(x, file):
+        file.write(json.dumps({"loss": float(x @ x)}))
+        csv.writer(file).writerow([1, x[0]])
+        np.savetxt(file, x)
+        np.testing.assert_array_less(x, 9)
+        return x @ x
+
+    plain, compiled = io.StringIO(), io.StringIO()
+    f(X, plain)
+    np.testing.assert_allclose(stadt.grad(f)(X, compiled), 2 * X)
+    assert compiled.getvalue() == plain.getvalue()
+
+
+class Remembering:
+    def __init__(self):
+        self.last, self.table = None, {}
+
+    def by_last(self, x):
+        if not np.array_equal(x, self.last):
+            self.last, self.result = x.copy(), np.sum(np.sin(x))
+        return self.result
+
+    def by_key(self, x):
+        if tuple(x) not in self.table:
+            self.table[tuple(x)] = np.sum(np.sin(x))
+        return self.table[tuple(x)]
+
+
+@pytest.mark.parametrize("name", ["by_last", "by_key"])
+def test_a_cache_from_an_earlier_call_is_refused(name):
+    method = getattr(Remembering(), name)
+    twice = stadt.grad(lambda x: method(x) + method(x))
+    np.testing.assert_allclose(twice(X), 2 * np.cos(X))
+    with pytest.raises(stadt.StadtError, match=r"test_protocols\.py:\d+: .*earlier call"):
+        twice(X)
+
+
+def test_arithmetic_with_the_columns_of_a_table():
+    pd = pytest.importorskip("pandas")
+    table = pd.DataFrame({"t": [0.0, 1.0, 2.0], "y": [1.0, np.nan, 0.3], "n": [1, 2, 3]}, index=[5, 7, 6])
+
+    def misfit(p):
+        residual = p[0] * np.exp(-table.t * p[1]) + table[["t", "n"]] @ p[2:] - table["y"]
+        return np.sum(residual**2 / table.n) + residual.std() + np.dot(table.t, p[1:]) + residual.values[0]
+
+    check(misfit, X, **QUICK)
+    with pytest.raises(stadt.StadtError, match="align"):
+        stadt.grad(lambda p: (p * table.t - table.t.sort_index()).sum())(1.0)
