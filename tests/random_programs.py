@@ -48,6 +48,12 @@ def program(x, s, data):
     a, b, c = x * 1.5, np.ones(4), x
     m = np.zeros((3, 4))
 """
+EVERY_CONFIGURATION = [
+    {"backend": backend, "pipeline": pipeline, "_infer": infer}
+    for backend in ("numpy", "native")
+    for pipeline in ("O2", "O1", "O0")
+    for infer in (True, False)
+]
 END = "p + np.sin(q) + 0.5 * r + np.sum(np.sin(a + 1) + 0.3 * b * c) + np.sum(np.sin(m[0] + m[1] * m[2]))"
 
 
@@ -182,7 +188,12 @@ def load(seed, folder):
     return module.program
 
 
-def check_random_program(seed, folder, native):
+def some_configurations(seed, native):
+    others = [{"pipeline": "O0"}, {"pipeline": "O1"}, {"_infer": False}]
+    return [{"backend": "numpy"}, {"backend": "numpy", **others[seed % 3]}, *[{"backend": "native"}] * native]
+
+
+def check_random_program(seed, folder, configurations, second_order=False):
     """Returns whether finite differences could judge it too. They cannot next to a branch's threshold."""
     program, rng = load(seed, folder), np.random.default_rng(seed)
     x, s, data = rng.normal(size=4), rng.normal(), rng.normal(size=4)
@@ -193,8 +204,6 @@ def check_random_program(seed, folder, native):
 
     after = data.copy()
     value = program(x.copy(), s, after)
-    others = [{"pipeline": "O0"}, {"pipeline": "O1"}, {"_infer": False}]
-    configurations = [{"backend": "numpy"}, {"backend": "numpy", **others[seed % 3]}, *[{"backend": "native"}] * native]
     slopes = []
     for options in configurations:
         arguments = x.copy(), s, data.copy()
@@ -211,7 +220,22 @@ def check_random_program(seed, folder, native):
     is_smooth = np.isclose(coarse, fine, rtol=1e-6, atol=1e-7) and abs(fine) < 1e6  # or a step spans many waves
     if is_smooth:
         np.testing.assert_allclose(tangent, fine, rtol=1e-5, atol=1e-6)
+    if second_order:
+        check_second_order(program, (x, s, data), direction, is_smooth)
     return is_smooth
+
+
+def check_second_order(program, arguments, direction, is_smooth):
+    """Forward over reverse, reverse over reverse, and differences of the gradient."""
+    (x, s, data), gradient = arguments, stadt.grad(program, (0, 1), backend="numpy")
+    forward = stadt.jvp(gradient, (x, s, data.copy()), (*direction, None), backend="numpy")[1]
+    reverse = stadt.vjp(gradient, x, s, data.copy(), wrt=(0, 1), backend="numpy")[1](direction)
+    np.testing.assert_allclose(np.hstack(reverse), np.hstack(forward), rtol=1e-7, atol=1e-9)
+    if is_smooth:
+        differences = slope(
+            lambda t: np.hstack(gradient(x + t * direction[0], s + t * direction[1], data.copy())), 3e-5
+        )
+        np.testing.assert_allclose(np.hstack(forward), differences, rtol=1e-5, atol=1e-6)
 
 
 def main(first, count, native_every=0):
@@ -219,7 +243,8 @@ def main(first, count, native_every=0):
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(first, first + count):
             try:
-                judged += check_random_program(seed, folder, bool(native_every) and seed % native_every == 0)
+                native = bool(native_every) and seed % native_every == 0
+                judged += check_random_program(seed, folder, some_configurations(seed, native))
             except Exception:
                 failed += 1
                 print(f"seed {seed}: {traceback.format_exc(limit=-2)}", flush=True)

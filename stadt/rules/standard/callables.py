@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import threading
+import weakref
 from collections.abc import Hashable
 from typing import Any
 
@@ -50,6 +51,10 @@ def wrap_for_sorting(key: Any, item: Any) -> Any:
 
 def _call_key(key: Any, obj: Any) -> Any:
     return wrap_for_sorting(key, obj)
+
+
+def _dereference(reference: Any, /) -> Any:
+    return weakref.ref.__call__(reference)
 
 
 @composite(operator.call)
@@ -147,5 +152,6 @@ CALLERS.update(
         operator.methodcaller: _call_method,
         type(functools.cmp_to_key(operator.sub)): _call_key,
         _Cached: _call_cached,
+        weakref.ref: _dereference,
     }
 )
