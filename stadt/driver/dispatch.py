@@ -18,8 +18,10 @@ from stadt.driver.remembered import LOOKUPS_BY_KEY, require_not_remembered, requ
 from stadt.driver.settings import Settings
 from stadt.driver.triage import (
     is_operator,
+    ledgers_results,
     must_compile,
     needs_no_rule,
+    reports,
     through,
     through_class,
     unbound_method,
@@ -33,7 +35,7 @@ from stadt.ir.printer import describe_object
 from stadt.rules.asking import ASKING, watching
 from stadt.rules.catalogue import missing_attribute, missing_rule
 from stadt.rules.kinds import can_have_rule
-from stadt.runtime.language import compared_with_stored
+from stadt.runtime.language import cached_results, compared_with_stored
 from stadt.runtime.ledger import Ledger, Target, no_pullback
 from stadt.runtime.reach import reaches_active
 from stadt.specialise.facts import IsActive
@@ -86,17 +88,10 @@ class Dispatcher:
         values = (function, *args, *keywords.values())
         unbound = unbound_method(function)
         callee, operands = (unbound, (function.__self__, *args)) if unbound else (function, args)
-        if function is compared_with_stored:
-            require_not_remembered(ledger, *args)
+        if can_have_rule(callee) and (direct := self._without_compiling(ledger, callee, operands, keywords)):
+            return through_class(names) if unbound and direct is not untouched(names, self.reverse) else direct
+        if reports(function):
             return untouched(names, self.reverse)
-        if can_have_rule(callee) and (places := LOOKUPS_BY_KEY.get(callee)) and len(operands) > 1:
-            require_own_entry(ledger, operands[places[0]], operands[places[1]])
-        if needs_no_rule(callee, operands, keywords):
-            if callee in ASKING and may_keep(ledger, ASKING[callee], operands):
-                return through_class(names) if unbound else _stand_in(callee, names)
-            return untouched(names, self.reverse)
-        if function is watching:
-            return through(call_watching, names) if reaches_active(ledger, args) else untouched(names, self.reverse)
         is_forced = must_compile(function, args)
         if not is_forced and not any(map(ledger.is_active, args)):
             budget = _LONGEST_WALK if users_code(function) else float("inf")
@@ -116,6 +111,25 @@ class Dispatcher:
         if is_operator(function):
             function(*args, **keywords)  # if Python rejects these operands, that is the error to give
         raise StadtError(*target.obstacle.args) if target.obstacle else _no_rule(values, names)
+
+    def _without_compiling(
+        self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Target | None:
+        """The target for a call that needs no rule, or that is a question to the ledger."""
+        names = tuple(keywords)
+        if function is cached_results:
+            return ledgers_results(self.reverse)
+        if function is watching and reaches_active(ledger, args):
+            return through(call_watching, names)
+        if function in LOOKUPS_BY_KEY and len(args) > 1:
+            require_own_entry(ledger, *(args[position] for position in LOOKUPS_BY_KEY[function]))
+        if function is compared_with_stored:
+            require_not_remembered(ledger, *args)
+        elif function is not watching and not needs_no_rule(function, args, keywords):
+            return None
+        if function in ASKING and may_keep(ledger, ASKING[function], args):
+            return _stand_in(function, names)
+        return untouched(names, self.reverse)
 
     def _find(self, key: Hashable, values: tuple[Any, ...], ledger: Ledger) -> Target | _Refusal | None:
         for variant in self.variants.get(key, ()):

@@ -47,6 +47,14 @@ def untouched(names: tuple[str, ...], with_pullback: bool) -> Target:
     return run_with_keywords if names else run
 
 
+@functools.cache
+def ledgers_results(with_pullback: bool) -> Target:
+    def run(ledger: Ledger, trap: Any, function: Any, cached: Any) -> Any:
+        return (ledger.results_of(cached), no_pullback) if with_pullback else ledger.results_of(cached)
+
+    return run
+
+
 def unbound_method(method: Any) -> Any:
     """The descriptor behind a bound method that is written in C, or None."""
     if not isinstance(method, _BOUND_BUILTINS) or isinstance(method.__self__, (types.ModuleType, type(None))):
@@ -88,15 +96,11 @@ def through(stand_in: Any, names: tuple[str, ...], *first: Any) -> Target:
 
 
 def needs_no_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
-    if isinstance(function, types.MethodType):
-        return _only_reports(function.__func__)
     if not can_have_rule(function):
         return False
     if function in questions.METHODS and any(questions.answers_in_python(type(value), function) for value in args):
         return False
     if function in references.OBSERVERS or function in references.LOOKUPS or function in references.NEVER_RETURN:
-        return True
-    if _only_reports(function):
         return True
     if function is object.__getattribute__ and len(args) == 2 and isinstance(args[1], str):
         return references.is_plain_attribute(type(args[0]), args[1], False, hooked=False)
@@ -116,8 +120,9 @@ def needs_no_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
     return references.moves_only(function, [references.class_for_moving(value) for value in args], list(keywords))
 
 
-def _only_reports(function: Any) -> bool:
+def reports(function: Any) -> bool:
     """Whether `function` draws its arguments or asserts something of them."""
+    function = function.__func__ if isinstance(function, types.MethodType) else function
     if not isinstance(function, types.FunctionType) or not (function.__module__ or "").startswith(_REPORTING):
         return False
     return function.__name__ not in _MEASURING

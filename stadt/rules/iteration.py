@@ -128,6 +128,25 @@ def next_item(iterator: Any, default: Any = MISSING) -> Any:
     return default if item is EXHAUSTED else item
 
 
+def made_of(adapter: Any) -> Any:
+    return adapter.__reduce__()[1]
+
+
+LOOKUPS.add(made_of)
+
+
+@composite(zip.__next__)
+def next_of_zip(adapter: Any) -> Any:
+    """For one that was made before its arrays became active."""
+    return tuple([next(iterator) for iterator in made_of(adapter)])
+
+
+@composite(map.__next__)
+def next_of_map(adapter: Any) -> Any:
+    function, *iterators = made_of(adapter)
+    return function(*[next(iterator) for iterator in iterators])
+
+
 @composite(list)
 def listed(iterable: Iterable[Any]) -> list[Any]:
     return [item for item in iterable]
@@ -215,7 +234,10 @@ def backwards(sequence: Any) -> Any:
 @lazy(map)
 def mapped(function: Callable[..., Any], *iterables: Iterable[Any], strict: bool = False) -> Iterator[Any]:
     for items in zip(*iterables, strict=strict):
-        yield function(*items)
+        item = advance(*items) if function is next and len(items) == 1 else function(*items)
+        if item is EXHAUSTED:  # the StopIteration of `map(next, iterators)` ends the map
+            return
+        yield item
 
 
 @lazy(filter)

@@ -68,7 +68,7 @@ def require_real_power(base: float, exponent: float) -> None:
 
 
 def extend_in_place(items: list[Any], more: Any) -> list[Any]:
-    items.extend(more)
+    list.extend(items, more)
     return items
 
 
@@ -119,6 +119,26 @@ def cached_attribute(instance: Any, descriptor: Any) -> Any:
     if descriptor.attrname not in entries:
         entries[descriptor.attrname] = descriptor.func(instance)
     return entries[descriptor.attrname]
+
+
+@composite(delattr)
+def delete_attribute(instance: Any, name: str, /) -> None:
+    cls: Any = type(instance)
+    member = getattr(cls, name, None)
+    if cls.__delattr__ is object.__delattr__ and isinstance(member, property) and member.fdel is not None:
+        member.fdel(instance)
+    else:
+        cls.__delattr__(instance, name)
+
+
+@composite(property.__get__)
+def get_property(member: Any, instance: Any, owner: Any = None, /) -> Any:
+    return member if instance is None else member.fget(instance)
+
+
+@composite(property.__set__)
+def set_property(member: Any, instance: Any, value: Any, /) -> None:
+    member.fset(instance, value)
 
 
 @composite(hasattr)

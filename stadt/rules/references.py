@@ -78,7 +78,7 @@ NEVER_RETURN = frozenset({language.throw, language.unbound, language.refuse})
 
 # These observe their arguments and return something that may hold active numbers.
 LOOKUPS = {
-    Ledger.shadow, Ledger.activate, Ledger.target, Ledger.every_shadow, memory.distinct_elements,
+    Ledger.shadow, Ledger.activate, Ledger.target, Ledger.every_shadow, Ledger.results_of, memory.distinct_elements,
     language.load_global, language.load_cell, language.import_module, traps.caught, sys.exception,
     language.while_handling, generators.to_be_closed, generators.expect_cleanup,
 }  # fmt: skip
@@ -111,7 +111,7 @@ MOVERS = {
     *_methods(heapq, "_heapify_max _heappop_max _heapreplace_max"),
     *_methods(heapq, "heappush_max heappop_max heapify_max heapreplace_max heappushpop_max"),
     *_methods(object, "__new__ __init__ __init_subclass__"),
-    types.FunctionType.__get__, vars, delattr, super, type, property, classmethod, staticmethod,
+    types.FunctionType.__get__, vars, object.__delattr__, super, type, property, classmethod, staticmethod,
     types.MappingProxyType,
     BaseException.with_traceback, BaseException.add_note, language.in_context, language.annotate, np.ndarray.setflags,
     weakref.ref, weakref.ref.__call__, *_methods(contextvars.ContextVar, "get set reset"),
@@ -177,10 +177,11 @@ def class_for_moving(value: Any) -> type:
     """The class of `value`, where an adapter over plain iterators counts as a plain iterator."""
     cls: type = type(value)
     if cls in _ADAPTERS:
-        parts = [p for part in gc.get_referents(value) for p in (part if type(part) is tuple else (part,))]
-        sources = parts if cls is reversed else [part for part in parts if hasattr(part, "__next__")]
-        plain = cls is reversed and type(gc.get_referents(value)[0] if parts else ()) is tuple
-        return PLAIN_ITERATOR if plain or all(class_for_moving(s) in _PLAIN_ITERABLES for s in sources) else cls
+        parts = gc.get_referents(value)
+        if cls in (zip, itertools.zip_longest):  # iterating over this tuple could crash, since it may have holes
+            parts = gc.get_referents(next(part for part in parts if type(part) is tuple))
+        sources = parts if cls is reversed else [part for part in parts if hasattr(type(part), "__next__")]
+        return PLAIN_ITERATOR if all(class_for_moving(s) in _PLAIN_ITERABLES for s in sources) else cls
     return cls
 
 
@@ -287,6 +288,8 @@ def moves_only(function: Any, classes: Sequence[type | None], keywords: Sequence
         return False
     if function in MOVERS or function in BUILDERS or _makes_record(function) or _builds_exception(function):
         return True
+    if function is delattr:
+        return bool(classes) and classes[0] is not None and not deletes_in_python(classes[0])
     if function in _SUBSCRIPTS:
         return bool(classes) and _subscripts_plainly(function, classes)
     if function is list.__setitem__:
@@ -341,6 +344,11 @@ def is_plain_attribute(cls: type, name: str, storing: bool, after: type | None =
         )
     access = class_attribute(type(found), "__set__" if storing else "__get__")
     return not isinstance(found, property) and not isinstance(access, types.FunctionType)
+
+
+def deletes_in_python(cls: type) -> bool:
+    members = (member for base in cls.__mro__ for member in vars(base).values())
+    return _is_written_in_python(cls, "__delattr__") or any(isinstance(m, property) and m.fdel for m in members)
 
 
 def class_attribute(cls: type, name: str, after: type | None = None) -> Any:

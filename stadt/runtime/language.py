@@ -189,6 +189,11 @@ def compared_with_stored(value: Any, stored: Any) -> None:
     """Marks a function's test of whether it has seen `value` before. The dispatcher checks it."""
 
 
+def cached_results(cached: Any) -> dict[Any, Any]:
+    """What an `lru_cache` has returned for active arguments. The dispatcher answers with the ledger's table."""
+    return {}
+
+
 def while_handling(error: BaseException, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """Call a function that asks for the current exception, which compiled code has only as data."""
     traceback = error.__traceback__

@@ -34,6 +34,7 @@ class Ledger:
         self.shadows: dict[int, tuple[Any, Array, int]] = {}
         self.buffers: dict[int, tuple[Array, Array, int]] = {}
         self.active: set[int] = set()
+        self.cached: dict[int, tuple[Any, dict[Any, Any]]] = {}  # each `lru_cache`, and what stands in for its table
         self.keeping: dict[Any, bool] = {}  # what the dispatcher has found out about classes during this call
 
     def shadow(self, value: Any) -> Array:
@@ -72,6 +73,9 @@ class Ledger:
             entry = value, np.zeros((), type(value)), id(value)
         self.shadows[id(value)] = entry
         return entry
+
+    def results_of(self, cached: Any) -> dict[Any, Any]:
+        return self.cached.setdefault(id(cached), (cached, {}))[1]
 
     def every_shadow(self) -> list[Array]:
         return [shadow for _, shadow, _ in self.shadows.values()]

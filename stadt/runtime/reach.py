@@ -35,6 +35,8 @@ def reaches_active(ledger: Ledger, roots: Iterable[Any], budget: float = float("
             continue
         if isinstance(item, (np.ndarray, *EXPORTERS)) and ledger.is_active(item):
             return True
+        if id(item) in ledger.cached and ledger.results_of(item):
+            return True
         seen[id(item)] = item
         if type(item) in (list, tuple, dict) and len(item) > budget:
             return True

@@ -366,7 +366,7 @@ def special_method(s: Specialiser, function: Any, args: Sequence[Value], keyword
         name, fallback = objects.AUGMENTED[function]
         if method := _python_method(s, args[0], name):
             return s.inline_rule(objects.augment, [method, constant(fallback), *args], {})
-        if cls is list and function is operator.iadd:
+        if issubclass(cls, list) and function is operator.iadd:
             return s.inline_rule(objects.extend_in_place, args, {})
         return None if hasattr(cls, name) else s.resolve(constant(fallback), args, {})
     if (

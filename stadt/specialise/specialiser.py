@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import operator
 import types as python_types
@@ -186,6 +187,8 @@ class Specialiser(Builder):
             args = enumerations.operands(self, function, args)
             if self.must_resolve and (read := operands.resolve(self, function, args, keywords)):
                 return read
+        if function is language.cached_results:
+            return self.generic(constant(function), args, {}, Instance(dict))
         if function is language.compared_with_stored:
             is_exact = any(types.is_inert(value.type) for value in args)
             return NONE if is_exact else self.generic(constant(function), args, {}, NONE.type)
@@ -342,7 +345,9 @@ class Specialiser(Builder):
             if isinstance(hook, (python_types.FunctionType, staticmethod))
         ]
         if not written:
-            return hooks[1] is object.__new__ and hooks[0] is object.__init__
+            extends_container = is_users(cls.__module__) and issubclass(cls, (list, tuple, dict, collections.deque))
+            is_bare = hooks[1] is object.__new__ and hooks[0] is object.__init__
+            return is_bare or (extends_container and self.must_resolve)
         return self.must_resolve or (self.options.inline and not any(_is_foreign(hook) for hook in written))
 
 

@@ -6,6 +6,7 @@ import contextvars
 import csv
 import functools
 import io
+import itertools
 import json
 import math
 import sys
@@ -110,6 +111,44 @@ def numbers_behind_indirect_references(x):
     CURRENT.set(x[1])
     readers = [lambda: CURRENT.get() * 2, functools.partial(lambda ref: ref().x * 2, weakref.ref(point))]
     return read.sum() * math.prod(map(lambda reader: reader(), readers))
+
+
+@functools.cache
+def workspace(size):
+    return np.zeros(size)
+
+
+@program(X)
+def a_cached_function_keeps_returning_one_object(x):
+    point = Point(x[0], x[1])
+
+    @functools.cache
+    def scratch():
+        return np.ones(2) * point.x
+
+    workspace(4)[:] = x * x
+    scratch()[0] *= x[2]
+    first, point.x = scratch().sum(), x[3]
+    collections.deque([lambda: scratch.cache_clear()])[0]()
+    return workspace(4) @ x + first * scratch().sum()
+
+
+class Samples(list):
+    @property
+    def last(self):
+        return self[-1]
+
+    @last.deleter
+    def last(self):
+        self[0] *= self.pop()
+
+
+@program(X)
+def a_list_subclass_and_uneven_iterators(x):
+    samples = Samples(x)
+    del samples.last
+    pairs = itertools.zip_longest(samples, samples[:1], fillvalue=2.0)
+    return sum(a * b for a, b in pairs) * sum(map(next, [iter(x), iter(x[1:]), iter(x[:0]), iter(x)]))
 
 
 @pytest.mark.parametrize("function", programs(globals()), ids=lambda f: f.__name__)

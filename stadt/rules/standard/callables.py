@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-import threading
 import weakref
 from collections.abc import Hashable
 from typing import Any
@@ -12,7 +11,8 @@ from typing import Any
 from stadt.rules.kinds import composite
 from stadt.rules.objects import CALLERS
 from stadt.rules.references import MOVERS, OBSERVERS
-from stadt.runtime.language import MISSING
+from stadt.rules.standard.deferred import is_active
+from stadt.runtime.language import MISSING, cached_results
 from stadt.runtime.ledger import is_inexact
 
 OBSERVERS.update({operator.truth: bool, operator.length_hint: int})
@@ -89,16 +89,6 @@ def index_of(items: Any, wanted: Any, /) -> int:
     raise ValueError("sequence.index(x): x not in sequence")
 
 
-class _Running(threading.local):
-    """What each cached function has returned since its outermost call began."""
-
-    def __init__(self) -> None:
-        self.results: dict[Any, dict[Hashable, Any]] = {}
-
-
-_running = _Running()
-
-
 def _by_identity(value: Any) -> Any:
     """Equal floats may have different derivatives, and so may equal objects that hold some."""
     if isinstance(value, tuple):
@@ -108,43 +98,47 @@ def _by_identity(value: Any) -> Any:
     return (type(value), value) if is_simple and not isinstance(value, frozenset) else id(value)
 
 
-def recall(cached: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    found = _running.results[cached].get(_by_identity((args, *keywords.items())))
+def recall(results: dict[Hashable, Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    found = results.get(_by_identity((args, *keywords.items())))
     return MISSING if found is None else found[0]
 
 
-def remember(cached: Any, args: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> None:
+def remember(results: dict[Hashable, Any], args: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> None:
     # The arguments are kept so that their ids are not used again.
-    _running.results[cached][_by_identity((args, *keywords.items()))] = result, args, dict(keywords)
-
-
-def begin_remembering(cached: Any) -> bool:
-    is_outermost = cached not in _running.results
-    _running.results.setdefault(cached, {})
-    return is_outermost
-
-
-def forget(cached: Any) -> None:
-    del _running.results[cached]
+    results[_by_identity((args, *keywords.items()))] = result, args, dict(keywords)
 
 
 def _call_cached(cached: Any, /, *args: Any, **keywords: Any) -> Any:
-    """The real cache's results have lost their link to the arguments, yet a recursion needs a cache."""
-    is_outermost = begin_remembering(cached)
-    try:
-        result = recall(cached, args, keywords)
-        if result is MISSING:
-            result = cached.__wrapped__(*args, **keywords)
-            remember(cached, args, keywords, result)
-        return result
-    finally:
-        if is_outermost:
-            forget(cached)
+    """The real cache's results have lost their link to the arguments, so the ledger keeps a cache of its own."""
+    if not is_active(cached.__wrapped__, args, keywords):
+        return from_real_cache(cached, *args, **keywords)
+    results = cached_results(cached)
+    result = recall(results, args, keywords)
+    if result is MISSING:
+        result = cached.__wrapped__(*args, **keywords)
+        remember(results, args, keywords, result)
+    return result
+
+
+def from_real_cache(cached: Any, /, *args: Any, **keywords: Any) -> Any:
+    return cached(*args, **keywords)
+
+
+def clear_real_cache(cached: Any) -> None:
+    cached.cache_clear()
 
 
 _Cached: Any = type(functools.cache(len))
-MOVERS.update([made_from, wrap_for_sorting, functools.cmp_to_key, recall, remember, begin_remembering, forget])
-MOVERS.update([_Cached, _Cached.cache_clear, _Cached.cache_info])
+
+
+@composite(_Cached.cache_clear)
+def _clear_cache(cached: Any, /) -> None:
+    cached_results(cached).clear()
+    clear_real_cache(cached)
+
+
+MOVERS.update([made_from, wrap_for_sorting, functools.cmp_to_key, recall, remember])
+MOVERS.update([_Cached, _Cached.cache_info, from_real_cache, clear_real_cache])
 CALLERS.update(
     {
         operator.itemgetter: _get_items,
