@@ -20,7 +20,7 @@ from stadt.ir.nodes import Block, Call, Effect, Function, If, Loop, Operation, V
 from stadt.ir.pruning import prune
 from stadt.ir.traverse import free_values, merges, substitute
 from stadt.ir.types import Instance, Record
-from stadt.passes.looping import batch_type, element_of, one_by_one
+from stadt.passes.looping import batch_dtype, batch_type, element_of, one_by_one
 from stadt.passes.vectorising import Vectoriser
 from stadt.rules.kinds import Constant, Elementwise, Shape
 from stadt.runtime.shadows import pop, push
@@ -54,9 +54,7 @@ class _Batcher(Vectoriser):
         return tuple(batches.get(value, value) for value in values)
 
     def _arriving(self, arrivals: Sequence[Value], merged: Sequence[Value]) -> tuple[Value, ...]:
-        return tuple(
-            self.as_batch(a, types.dtype_of(m.type)) if m in self.marked else a for a, m in zip(arrivals, merged)
-        )
+        return tuple(self.as_batch(a, batch_dtype(m.type)) if m in self.marked else a for a, m in zip(arrivals, merged))
 
     def _block(self, block: Block, merged: Sequence[Value]) -> Block | None:
         parameters = self._merged(block.parameters)
@@ -111,7 +109,7 @@ class _Batcher(Vectoriser):
     def _settle(self, call: Call, value: Value) -> bool:
         """`value` is the same for every element, but is memory that may be about to hold a batch."""
         if call.result in self.marked:
-            self.batch[call.result] = self.spread_out(value, types.dtype_of(value.type), is_new=True)
+            self.batch[call.result] = self.spread_out(value, batch_dtype(value.type), is_new=True)
         elif value is not call.result:
             self.renamed[call.result] = value
         return True
@@ -123,7 +121,7 @@ class _Batcher(Vectoriser):
         if call.function is pop:
             self.s.append(replace(call, results=self._merged(values)))
         elif self.are_ready(values):
-            pushed = [self.as_batch(v, types.dtype_of(v.type)) if v in self.stacked else v for v in values]
+            pushed = [self.as_batch(v, batch_dtype(v.type)) if v in self.stacked else v for v in values]
             self.s.append(replace(call, arguments=(call.arguments[0], *pushed)))
         return call.function is pop or self.are_ready(values)
 

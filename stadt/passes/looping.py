@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,10 +23,20 @@ UNEVEN = "the function's result has different shapes for different elements of t
 EMPTY = "the batch is empty, so the shape of the result is unknown", "Map over at least one element."
 
 
+def batch_dtype(type_: Type) -> np.dtype[Any]:
+    """A sum that starts as Python's 0.0 and goes on in float32 is float32."""
+    classes = wide.classes if isinstance(wide := types.widen(type_), Scalar) else frozenset()
+    narrow = [cls for cls in classes if issubclass(cls, np.inexact)]
+    weak = [cls(0) for cls in classes if cls in (bool, int, float, complex)]
+    return (
+        np.result_type(*narrow, *weak) if narrow and len(narrow) + len(weak) == len(classes) else types.dtype_of(type_)
+    )
+
+
 def batch_type(count: Value, type_: Type) -> Array:
     """`count` is the batch's length."""
     size = count.constant if count.is_constant else count.type.size if isinstance(count.type, Scalar) else None
-    return Array(types.dtype_of(type_), (types.Size(count) if size is None else size, *types.shape_of(type_)))
+    return Array(batch_dtype(type_), (types.Size(count) if size is None else size, *types.shape_of(type_)))
 
 
 def lengths_of(s: Specialiser, value: Value) -> list[Value]:
@@ -67,7 +78,7 @@ def one_by_one(
         firsts = _run(s, operations, results, Cloner(elements(constant(0))))
     stacks = []
     for first in firsts:
-        dtype = types.dtype_of(first.type)
+        dtype = batch_dtype(first.type)
         lengths = tuple(n if isinstance(n, int) else types.new_size(n.wide) for n in types.shape_of(first.type))
         shape = s.record([count, *lengths_of(s, first)])
         stacks.append(s.emit(np.empty, [shape, constant(dtype)], Effect.PURE, batch_type(count, Array(dtype, lengths))))

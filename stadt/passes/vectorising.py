@@ -14,7 +14,7 @@ from stadt.ir import types
 from stadt.ir.nodes import NONE, Call, Effect, Value, constant
 from stadt.ir.traverse import calls_in
 from stadt.ir.types import Array, Record, Scalar
-from stadt.passes.looping import batch_type, lengths_of
+from stadt.passes.looping import batch_dtype, batch_type, lengths_of
 from stadt.rules import batching
 from stadt.rules.indexing import add_at
 from stadt.rules.kinds import Constant, Elementwise, Shape
@@ -55,16 +55,20 @@ class Vectoriser:
     def spread_out(self, value: Value, dtype: np.dtype[Any], is_new: bool = False) -> Value:
         """A batch of copies. Nothing has been written to a value that `is_new`."""
         s, type_ = self.s, Array(dtype, batch_type(self.count, value.type).shape)
-        shape, source = s.record([self.count, *lengths_of(s, value)]), s.definitions.get(value)
-        if is_new and source is not None and source.function in (np.zeros, np.empty):
-            return s.emit(source.callee, [shape, constant(dtype)], Effect.PURE, type_)
-        return s.emit(spread, [value, shape, constant(dtype)], Effect.PURE, type_)
+        source = s.definitions.get(value)
+        if is_new and source is not None and source.function in (np.zeros, np.empty) and source.positional:
+            given = source.arguments[0]
+            lengths = [given] if types.is_integer(given.type) else s.items(given) or lengths_of(s, value)
+            return s.emit(source.callee, [s.record([self.count, *lengths]), constant(dtype)], Effect.PURE, type_)
+        return s.emit(
+            spread, [value, s.record([self.count, *lengths_of(s, value)]), constant(dtype)], Effect.PURE, type_
+        )
 
     def as_batch(self, value: Value, dtype: np.dtype[Any]) -> Value:
         return self._in_dtype(self.batch[value], dtype) if value in self.batch else self.spread_out(value, dtype)
 
     def _in_dtype(self, batch: Value, dtype: np.dtype[Any]) -> Value:
-        if types.dtype_of(batch.type) == dtype:
+        if batch_dtype(batch.type) == dtype:
             return batch
         return self.s.emit(cast, [batch, constant(dtype)], Effect.PURE, Array(dtype, types.shape_of(batch.type)))
 
@@ -85,8 +89,8 @@ class Vectoriser:
         if function not in batching.FILLED_LIKE and function is not blank_join:
             return None
         stand_ins = [
-            s.emit(np.empty, [s.record(self._lengths(v)), constant(types.dtype_of(v.type))], Effect.PURE, like)
-            if v in self.batch and (like := Array(types.dtype_of(v.type), types.shape_of(v.type)))
+            s.emit(np.empty, [s.record(self._lengths(v)), constant(batch_dtype(v.type))], Effect.PURE, like)
+            if v in self.batch and (like := Array(batch_dtype(v.type), types.shape_of(v.type)))
             else v
             for v in call.arguments
         ]
@@ -110,7 +114,7 @@ class Vectoriser:
     def _conformed(self, call: Call, new: Value, scope: Scope) -> Value:
         """`new`, in the dtype of the old result, and in memory of its own if that was and it could matter."""
         s, old = self.s, call.result
-        new = self._in_dtype(new, types.dtype_of(old.type))
+        new = self._in_dtype(new, batch_dtype(old.type))
         source = next((made for made in calls_in(scope.operations) if new in made.results), None)
         may_change = any(map(self.aliases.may_change, (old, *call.arguments)))
         if call.effect is Effect.PURE and may_change and (source is None or source.effect is not Effect.PURE):
@@ -137,7 +141,7 @@ class Vectoriser:
         if first not in self.batch or any(value in self.batch for value in call.arguments[1:]):
             return None
         if function in batching.COPYING:
-            return self._copy(self.batch[first], types.dtype_of(call.result.type))
+            return self._copy(self.batch[first], batch_dtype(call.result.type))
         rule = batching.RULES.get(function)
         return rule and s.inline_rule(rule, [call.callee, *args], call.named)
 
@@ -170,7 +174,7 @@ class Vectoriser:
         args = [self._aligned(value, _rank(call.result)) for value in call.arguments]
         whole = batching.WHOLE_OPERAND.get(call.function)
         if whole is not None and call.arguments[whole] not in self.batch:
-            args[whole] = self.spread_out(args[whole], types.dtype_of(args[whole].type))
+            args[whole] = self.spread_out(args[whole], batch_dtype(args[whole].type))
         return self.s.call(call.callee, args, {})
 
     def _parts(self, index: Value) -> list[Value] | None:

@@ -81,7 +81,7 @@ def with_rank(a: Array, rank: int) -> Array:
 
 @batches(np.real, np.imag, np.conjugate, *with_method(np.round), np.around, np.matrix_transpose)
 @batches(np.linalg.inv, np.linalg.det, np.linalg.cholesky, np.linalg.eigvalsh)
-def _as_it_is(function: Any, a: Array, *rest: Any, **options: Any) -> Array:
+def as_it_is(function: Any, a: Array, *rest: Any, **options: Any) -> Array:
     return function(a, *rest, **options)
 
 
@@ -93,7 +93,7 @@ def _of_matrices(function: Any, m: Array, k: int = 0) -> Any:
 @batches(np.sum, np.mean, np.max, np.min, np.amax, np.amin, np.prod, np.any, np.all, np.flip)
 @batches(np.ndarray.sum, np.ndarray.mean, np.ndarray.max, np.ndarray.min, np.ndarray.prod)
 @batches(np.ndarray.any, np.ndarray.all)
-def over_axes(function: Any, a: Array, axis: Any = None, *rest: Any, **options: Any) -> Array:
+def _over_axes(function: Any, a: Array, axis: Any = None, *rest: Any, **options: Any) -> Array:
     return function(a, _shifted(axis, a), *rest, **options)
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from stadt.driver.arguments import observes
 from stadt.driver.steering import Rule, steer, steering_of
 from stadt.driver.sweeps import add_to
 from stadt.errors import StadtError
+from stadt.ir import types
+from stadt.ir.nodes import Value
+from stadt.rules.batching import as_it_is, batches
 from stadt.rules.kinds import Shape, constant
 from stadt.rules.standard.deferred import Deferred
 from stadt.runtime.language import refuse
@@ -19,6 +20,9 @@ from stadt.runtime.memory import fresh
 from stadt.runtime.reach import reaches_active
 from stadt.runtime.shadows import accumulate, take
 from stadt.runtime.structure import flatten, matching_leaves, unflatten
+from stadt.specialise.containers import handles
+from stadt.specialise.specialiser import Specialiser
+from stadt.transforms.virtual_trees import rebuild, take_apart
 
 _HIDDEN = "a differentiated value inside an object that is not a tuple, list, dict or plain instance"
 _PASS_NUMBERS = "Apply it to the numbers, before they go into that object."
@@ -30,6 +34,7 @@ def detached(value: Any) -> Any:
 
 
 constant(detached, shape=Shape.AXES)
+batches(detached)(as_it_is)
 
 
 def _allow(parts: list[Any]) -> None:
@@ -45,11 +50,17 @@ _require_constant = Deferred(_allow, _forbid)
 
 def stop_gradient(x: Any) -> Any:
     """The value of `x`, which may be a tree, with no derivative of any order."""
-    if type(x) is np.ndarray or isinstance(x, (float, complex, np.inexact)):
-        return detached(x)
     skeleton, leaves, fixed = flatten(x)
     _require_constant(fixed)
     return unflatten(skeleton, [detached(leaf) for leaf in leaves], fixed)
+
+
+@handles(stop_gradient)
+def _stop_while_compiling(s: Specialiser, x: Value) -> Value | None:
+    tree = take_apart(s, x)
+    if tree is None or not all(types.is_numeric(part.type) or types.is_inert(part.type) for part in tree.fixed):
+        return None
+    return rebuild(s, tree.skeleton, [s.apply(detached, leaf) for leaf in tree.leaves], tree.fixed)
 
 
 def hook(fn: Callable[[Any], Any], x: Any) -> Any:

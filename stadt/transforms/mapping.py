@@ -216,18 +216,19 @@ class Mapped(Recipe):
         arguments = {seeds[element]: batch for element, batch in batches.items()} | {length: count}
         yields = splice(s, optimised(s, found[0]), arguments)
         result = take_apart(s, staged.value(s, yields))
-        return result and self._stacks(s, result, {v for v, is_batch in zip(yields, found[1]) if is_batch}, count)
+        varying, taken = {v for v, is_batch in zip(yields, found[1]) if is_batch}, set(batches.values())
+        return result and self._stacks(s, result, varying, taken, count)
 
-    def _stacks(self, s: Specialiser, result: Tree, batches: set[Value], count: Value) -> Value | None:
+    def _stacks(
+        self, s: Specialiser, result: Tree, batches: set[Value], taken: set[Value], count: Value
+    ) -> Value | None:
         skeleton, parts = _joined(result.skeleton, result.leaves, result.fixed)
-        axes, taken, stacks = run_quietly(_for_parts, (self.out_axes, skeleton, ""), {}), set[Value](), []
-        made = {value for operation in s.scope.operations for value in operation.results}
+        axes, stacks = run_quietly(_for_parts, (self.out_axes, skeleton, ""), {}), []
         for part, axis in zip(parts, [] if axes is FAILED else axes):
             if axis is None or not types.is_numeric(part.type):
                 stacks += [] if part in batches else [part]
                 continue
             batch = part if part in batches else spread_along(s, part, count)
-            taken.update([batch] * (part in batches and batch not in made))
             batch, rank = in_own_memory(s, batch, batch, taken), len(types.shape_of(batch.type))
             stacks += [s.apply(np.moveaxis, batch, 0, axis) if axis else batch] if -rank <= axis < rank else []
         return rebuild(s, skeleton, stacks) if len(stacks) == leaf_count(skeleton) else None

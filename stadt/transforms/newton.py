@@ -79,8 +79,9 @@ def _step(equations: Equations, x: Array, errors: Array) -> Array:
 
 
 def _is_within(step: Array, x: Array, start: Array, tolerance: float) -> bool:
-    """A root at zero has no size of its own, so it borrows a little from the start."""
-    return bool(np.max(np.abs(step)) <= tolerance * (np.max(np.abs(x)) + 1e-3 * np.max(np.abs(start))))
+    """An unknown at zero has no size of its own, so it borrows a little from the others and from the start."""
+    borrowed = 1e-2 * np.max(np.abs(x)) + 1e-3 * np.max(np.abs(start))
+    return bool(np.all(np.abs(step) <= tolerance * (np.abs(x) + borrowed)))
 
 
 def _not_a_root(who: str, errors: Any) -> StadtError:

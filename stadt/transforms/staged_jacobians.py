@@ -15,12 +15,12 @@ from stadt.ir import types
 from stadt.ir.nodes import Effect, Function, Value, constant
 from stadt.ir.types import Array, Scalar
 from stadt.passes.batching import batched
-from stadt.passes.looping import batch_type, lengths_of
+from stadt.passes.looping import batch_dtype, batch_type, lengths_of
 from stadt.runtime.shadows import spread
 from stadt.specialise import regions
 from stadt.specialise.specialiser import Specialiser
 from stadt.transforms.staged_modes import Varied, forward_of, reverse_of, seed_type
-from stadt.transforms.staging import Staged, optimised, splice
+from stadt.transforms.staging import Staged, claim, optimised, splice
 
 
 @final
@@ -65,7 +65,7 @@ def along_batch(
 
 
 def spread_along(s: Specialiser, value: Value, count: Value) -> Value:
-    shape, dtype = s.record([count, *lengths_of(s, value)]), constant(types.dtype_of(value.type))
+    shape, dtype = s.record([count, *lengths_of(s, value)]), constant(batch_dtype(value.type))
     return s.emit(spread, [value, shape, dtype], Effect.PURE, batch_type(count, value.type))
 
 
@@ -106,10 +106,15 @@ def _block(s: Specialiser, batch: Value, span: Value | None, lengths: Sequence[V
     return part
 
 
-def _in_dtype_of(s: Specialiser, block: Value, leaf: Value) -> Value:
+def _in_dtype_of(s: Specialiser, block: Value, leaf: Value, taken: set[Value]) -> Value:
+    """In memory of its own. A block from forward mode keeps the order in which it was computed."""
     dtype = types.dtype_of(leaf.type)
     if not types.shape_of(block.type):
         return s.apply(dtype.type, s.apply(operator.getitem, block, ()))
+    source = s.definitions.get(block)
+    whole = source.arguments[0] if source is not None and source.function is np.transpose else block
+    if types.dtype_of(whole.type) == dtype and claim(s, whole, taken):
+        return block
     shape = s.record(lengths_of(s, block))
     return s.emit(spread, [block, shape, constant(dtype)], Effect.PURE, Array(dtype, types.shape_of(block.type)))
 
@@ -138,7 +143,8 @@ def _dense(s: Specialiser, call: Varied, mode: Directional, shapes: list[list[Va
         values = found[0]
         parts = [[_block(s, batch, *leaf, mode.is_forward) for batch in found[1]] for leaf in zip(spans, shapes)]
     rows = zip(*parts) if mode.is_forward else parts
-    return [*values, *(_in_dtype_of(s, block, leaf) for row in rows for block, leaf in zip(row, call.leaves))]
+    taken = call.taken(values)
+    return [*values, *(_in_dtype_of(s, block, leaf, taken) for row in rows for block, leaf in zip(row, call.leaves))]
 
 
 def jacobian_blocks(s: Specialiser, call: Varied, outputs: int, mode: str) -> list[Value] | None:

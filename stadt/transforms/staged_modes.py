@@ -65,6 +65,10 @@ class Varied:
     def arguments(self) -> dict[Value, Value]:
         return dict(zip(self.staged.inputs, self.leaves))
 
+    def taken(self, results: Sequence[Value]) -> set[Value]:
+        """The memory that a derivative must not share."""
+        return {*results, *self.staged.function.body.parameters, *self.leaves}
+
     def mirrored(self, s: Specialiser, leaves: Sequence[Value], as_tuple: bool) -> Value:
         remaining = iter(leaves)
         parts = {k: [next(remaining) for _ in range(leaf_count(tree))] for k, tree in self.skeletons.items()}
@@ -124,7 +128,7 @@ def gradient(s: Specialiser, call: Varied, has_aux: bool) -> tuple[Value, list[V
     if derived is None:
         return None
     yields, count = splice(s, derived, call.arguments), len(staged.function.body.yields)
-    taken = {*yields[:count], *call.leaves}
+    taken = call.taken(yields[:count])
     gradients = [in_own_memory(s, found, leaf, taken) for found, leaf in zip(yields[count:], call.leaves)]
     return staged.value(s, yields[:count]), gradients
 
@@ -157,7 +161,7 @@ def tangent(s: Specialiser, call: Varied, tangents: Sequence[Value]) -> tuple[Va
         return None
     yields = splice(s, derived, call.arguments | dict(zip(seeds.values(), filter(None, fitted))))
     count = len(staged.function.body.yields)
-    taken = {*yields[:count], *call.leaves}
+    taken = call.taken(yields[:count])
     leaves = [in_own_memory(s, found, like, taken) for found, like in zip(yields[count:], yields)]
     return staged.value(s, yields[:count]), rebuild(s, staged.result.skeleton, leaves)
 

@@ -35,6 +35,8 @@ from stadt.specialise.builder import Keywords, Scope
 from stadt.specialise.specialiser import Specialiser
 from stadt.transforms.virtual_trees import Tree, rebuild, take_apart
 
+_MAY_PASS_THROUGH = (shadows.if_used, shadows.unbroadcast)
+
 
 def call_inline(s: Specialiser, function: Value, args: Sequence[Value], keywords: Keywords) -> Value:
     """The function itself is inlined even where its callees are not."""
@@ -161,14 +163,17 @@ def in_own_memory(s: Specialiser, value: Value, like: Value, taken: set[Value]) 
     if not isinstance(like.type, Array):
         cls = types.class_of(like.type) or types.dtype_of(like.type).type
         return value if types.class_of(value.type) is cls else s.apply(cls, value)
-    source = s.definitions.get(value)
-    is_new = source is not None and source.effect is Effect.PURE and source.function not in _MAY_PASS_THROUGH
-    is_own = is_new and value not in taken and isinstance(value.type, Array) and value.type.dtype == like.type.dtype
-    taken.add(value)
+    is_own = isinstance(value.type, Array) and value.type.dtype == like.type.dtype and claim(s, value, taken)
     return value if is_own else s.emit(np.array, [value, constant(like.type.dtype)], Effect.PURE, like.type)
 
 
-_MAY_PASS_THROUGH = (shadows.if_used, shadows.unbroadcast)
+def claim(s: Specialiser, value: Value, taken: set[Value]) -> bool:
+    """Whether `value` is new memory that has not been `taken`. It has been now."""
+    while (source := s.definitions.get(value)) is not None and source.function in _MAY_PASS_THROUGH:
+        value = source.arguments[0]
+    is_new = source is not None and source.effect is Effect.PURE and value not in taken
+    taken.add(value)
+    return is_new
 
 
 def tentatively(s: Specialiser, expand: Callable[[], Value | None], accept: Callable[[Scope], bool]) -> Value | None:

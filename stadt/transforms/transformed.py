@@ -23,6 +23,7 @@ from stadt.driver.stack import room
 from stadt.ir.nodes import Function, Value
 from stadt.passes.pipelines import optimise
 from stadt.passes.segmenting import without_marks
+from stadt.passes.unread import drop_unread_writes
 from stadt.rules.kinds import composite
 from stadt.runtime.contexts import leave_contexts_of
 from stadt.runtime.origins import attribute_to_user
@@ -89,6 +90,10 @@ def staged_call(
     )
 
 
+def _finished(function: Function, passes: Sequence[str]) -> Function:
+    return optimise(drop_unread_writes(function) if "dce" in passes else function, passes)
+
+
 def stage_alone(recipe: Recipe, values: Sequence[Any], names: Sequence[str]) -> tuple[Guard, Function | None]:
     """`values` are the function and its arguments."""
     rules.load_library_rules()
@@ -100,7 +105,7 @@ def stage_alone(recipe: Recipe, values: Sequence[Any], names: Sequence[str]) -> 
     if result is None:
         return make_guard(s.witnesses.facts), None
     function = compiler.finish_specialising(s, recipe.name, parameters, [result], where)
-    return make_guard(s.witnesses.facts), optimise(without_marks(function), recipe.settings.passes)
+    return make_guard(s.witnesses.facts), _finished(without_marks(function), recipe.settings.passes)
 
 
 class _Cache:

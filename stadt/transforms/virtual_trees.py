@@ -16,7 +16,7 @@ from stadt.rules.references import is_record_class
 from stadt.runtime import structure
 from stadt.runtime.structure import FIXED, LEAF, Fixed, Leaf, Node, Skeleton
 from stadt.specialise import containers
-from stadt.specialise.facts import Attribute, HasKeys
+from stadt.specialise.facts import Attribute, HasKeys, HasLength, known
 from stadt.specialise.specialiser import Specialiser
 
 _MOST_PARTS = 200
@@ -45,13 +45,17 @@ def _attributes(s: Specialiser, value: Value, cls: type) -> dict[Any, Value] | N
 
 
 def _children(s: Specialiser, value: Value) -> dict[Any, Value] | None:
-    cls = types.class_of(value.type)
+    cls: Any = types.class_of(value.type)
+    if cls not in (dict, list, tuple):  # `tree.register` may choose other children, now or later
+        s.witnesses.assume(HasLength(known(structure.CHOSEN_FIELDS), len(structure.CHOSEN_FIELDS)))
+    if cls is None or not structure.CHOSEN_FIELDS.keys().isdisjoint(cls.__mro__):
+        return None
     if cls is dict:
         return containers.entries(s, value)
-    if cls in (list, tuple) or (is_record_class(cls) and cls and not cls.__dictoffset__):
+    if cls in (list, tuple) or (is_record_class(cls) and not cls.__dictoffset__):
         items = s.items(value)
         return None if items is None else dict(enumerate(items))
-    return _attributes(s, value, cls) if cls and structure.is_plain_class(cls) else None
+    return _attributes(s, value, cls) if structure.is_plain_class(cls) else None
 
 
 def _is_fixed(value: Value) -> bool:
