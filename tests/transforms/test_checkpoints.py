@@ -75,6 +75,15 @@ def nested(u):
     return total
 
 
+def nested_alike(u):
+    total = 0.0
+    for outer in checkpointed(range(len(u))):
+        if u[outer] < 0.5:
+            for inner in checkpointed(range(len(u))):
+                total = np.sin(total + u[inner] * u[outer])
+    return total
+
+
 def after_a_dispatched_call(u):
     return in_place(np.array(sorted(u.tolist()))) + by_value(u) + np.sum(checkpoint(np.sin)(u))
 
@@ -87,10 +96,12 @@ def outlined(u):
 
 
 @pytest.mark.parametrize(
-    "program", [by_value, in_place, swapping, copying, leaving_early, nested, after_a_dispatched_call, outlined]
+    "program",
+    [by_value, in_place, swapping, copying, leaving_early, nested, nested_alike, after_a_dispatched_call, outlined],
 )
 def test_derivatives(program):
-    check(program, normal(4), configurations=[NUMPY])
+    check(program, normal(4), configurations=[NUMPY], second_order=program in (by_value, swapping, nested_alike))
+    assert_allclose(stadt.vjp(program, normal(4), **NUMPY)[1](1.0)[0], stadt.grad(program, **NUMPY)(normal(4)))
 
 
 @pytest.mark.parametrize("program", [in_place, swapping])

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from stadt.ir.nodes import Block, Call, Function, If, Loop, Operation, Pullback, Value
-from stadt.ir.traverse import free_in, merges, operands_of, walk
+from stadt.ir.traverse import blocks_of, free_in, merges, operands_of, walk
 from stadt.runtime.shadows import pop, push, replay
 
 Live = dict[Value, frozenset[Value]]  # the live values of each web of merges
@@ -38,9 +38,19 @@ def _restored(operations: list[Operation]) -> Iterator[tuple[Value, Value]]:
     """Values of a finished loop, each with the one that stands for it in the reverse pass and can take its name."""
     calls = [op for op in operations if isinstance(op, Call)]
     copies = {call.result: call.arguments[0] for call in calls if call.function is replay}
-    pushed = {call.arguments[0]: call.arguments[1:] for call in calls if call.function is push}
+    pushes = {call for call in calls if call.function is push}
+    pushed = {call.arguments[0]: call.arguments[1:] for call in pushes}
+    blocks = [block for op in operations for block in blocks_of(op)]
+    home = {
+        value: block
+        for block in blocks
+        for value in (*block.parameters, *(r for op in block.operations for r in op.results))
+    }
+    pusher = {op.arguments[0]: block for block in blocks for op in block.operations if op in pushes}
     for call in (call for call in calls if call.function is pop):
-        yield from zip(pushed.get(copies.get(call.arguments[0], call.arguments[0]), ()), call.results)
+        stack = copies.get(call.arguments[0], call.arguments[0])
+        pairs = zip(pushed.get(stack, ()), call.results)
+        yield from (pair for pair in pairs if home.get(pair[0]) is pusher[stack])  # an outer value may still be in use
     loops = [op.body for op in operations if isinstance(op, Loop)]
     items = {body.tag: body.parameters[0] for body in loops}
     for body in loops:
