@@ -157,8 +157,6 @@ def _broadcast(given: Any, shape: tuple[int, ...], default: float, path: Path, w
 
 def hold_pinned(packing: Packing, low: Vector, high: Vector) -> None:
     """An element whose bounds are equal is held there."""
-    is_pinned = packing.is_free & (low == high)
-    packing.start[is_pinned] = low[is_pinned]
-    packing.is_free &= ~is_pinned
+    packing.hold(packing.is_free & (low == high), low)
     if not packing.is_free.any():
         raise BadInput("every parameter is frozen or pinned by its bounds", "Leave at least one free.")

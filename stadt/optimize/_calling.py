@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from stadt.driver.arguments import location_of
+from stadt.driver.derivative import code_of
 from stadt.optimize._packing import Packing, Vector, as_scalar, as_vector
 from stadt.runtime.structure import contents_of
+from stadt.specialise.witnesses import python_function
 
 _TRANSFORM_OPTIONS = ("backend", "pipeline", "check_finite")
 
@@ -20,43 +23,48 @@ def take_options(keywords: dict[str, Any]) -> dict[str, Any]:
     return {name: keywords.pop(name) for name in _TRANSFORM_OPTIONS if name in keywords}
 
 
-def of_vector(f: Callable[..., Any], packing: Packing) -> Callable[..., Any]:
+class _OfVector:
     """`f`, taking the free vector in place of its first argument."""
-    if packing.is_plain:
-        return f
 
-    def unpacked(free: Vector, /, *args: Any, **keywords: Any) -> Any:
-        return f(packing.tree(free), *args, **keywords)
+    def __init__(self, f: Callable[..., Any], packing: Packing) -> None:
+        self.f, self.where, self.tree = f, location_of(f), None if packing.is_plain else packing.tree
 
-    return unpacked
-
-
-def between_vectors(f: Callable[..., Any], packing: Packing) -> Callable[..., Vector]:
-    """The same, with its result as a vector too."""
-    unpacked = of_vector(f, packing)
-
-    def flat(free: Vector, /, *args: Any, **keywords: Any) -> Vector:
-        return as_vector(unpacked(free, *args, **keywords))
-
-    return flat
+    def result(self, free: Vector, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        return self.f(free if self.tree is None else self.tree(free), *args, **keywords)
 
 
-def to_scalar(f: Callable[..., Any], packing: Packing) -> Callable[..., Any]:
-    """The same, with a number for its result."""
-    unpacked, where = of_vector(f, packing), location_of(f)
+class _ToVector(_OfVector):
+    def __call__(self, free: Vector, /, *args: Any, **keywords: Any) -> Vector:
+        return as_vector(self.result(free, args, keywords))
 
-    def objective(free: Vector, /, *args: Any) -> Any:
-        return as_scalar(unpacked(free, *args), where)
 
-    return objective
+class _ToScalar(_OfVector):
+    def __call__(self, free: Vector, /, *args: Any) -> Any:
+        return as_scalar(self.result(free, args, {}), self.where)
+
+
+@functools.lru_cache(maxsize=1024)
+def _class_for(base: type, code: Hashable) -> type:
+    """Compiled code is cached by class, with room for a few variants. Unrelated models must not share that room."""
+    return type(base.__name__, (base,), {"__module__": __name__})
+
+
+def between_vectors(f: Callable[..., Any], packing: Packing) -> Any:
+    """`f`, from the free vector to a real vector."""
+    return _class_for(_ToVector, code_of(python_function(f)))(f, packing)
+
+
+def to_scalar(f: Callable[..., Any], packing: Packing) -> Any:
+    """`f`, from the free vector to a number."""
+    return _class_for(_ToScalar, code_of(python_function(f)))(f, packing)
 
 
 def own_jacobian(jac: Callable[..., Any], packing: Packing) -> Callable[..., Any]:
     """The user's Jacobian has a column for each element of the full vector, or is one gradient tree."""
-    unpacked = of_vector(jac, packing)
+    unpacked = _OfVector(jac, packing)
 
     def jacobian(free: Vector, /, *args: Any, **keywords: Any) -> Any:
-        found = unpacked(free, *args, **keywords)
+        found = unpacked.result(free, args, keywords)
         is_tree = contents_of(found) is not None and type(found) not in (list, tuple)
         return packing.gradient(found) if is_tree else free_columns(found, packing)
 

@@ -16,6 +16,7 @@ from stadt.driver.arguments import observes
 from stadt.errors import Location
 from stadt.optimize._freezing import frozen_masks
 from stadt.optimize._starts import check_start
+from stadt.optimize._unpacking import Unpacking
 from stadt.runtime.structure import LEAF, LEFT_OUT, contents_of
 from stadt.tree._layout import BadInput, Layout, layout_of, parts_in, rebuilt, shaped_like, summed
 from stadt.tree._vectors import typed_layout
@@ -41,8 +42,7 @@ class Packing:
         self.layout = layout
         self.start = self.joined(layout.values)
         self.is_free = ~self.spread(frozen_masks(layout, frozen)).astype(bool)
-        sizes = [np.size(leaf) * (1 + np.iscomplexobj(leaf)) for leaf in layout.values]
-        self.offsets = [0, *np.cumsum(sizes).tolist()]
+        self.tree = Unpacking(layout, self.start, self.is_free)
         self.precision = max(np.finfo(np.result_type(leaf)).eps for leaf in layout.values)
         if not np.isfinite(self.start[self.is_free]).all():
             name = self.names()[np.flatnonzero(self.is_free & ~np.isfinite(self.start))[0]]
@@ -64,33 +64,20 @@ class Packing:
         pairs = zip(settings, self.layout.values)
         return np.concatenate([np.repeat(_as_reals(s, leaf.real), 1 + np.iscomplexobj(leaf)) for s, leaf in pairs])
 
-    def tree(self, free: Vector) -> Any:
-        """New parameters. A leaf that is wholly held is a constant, so it needs no derivative rule."""
-        values, taken = [], 0
-        for k, leaf in enumerate(self.layout.values):
-            moves = self.is_free[self.offsets[k] : self.offsets[k + 1]]
-            count = int(moves.sum())
-            start = self.start[self.offsets[k] : self.offsets[k + 1]]
-            if count == 0:
-                values.append(_as_leaf(start.copy(), leaf))
-            elif count == len(start):
-                values.append(_as_leaf(free[taken : taken + count].copy(), leaf))
-            else:
-                piece = start.copy()
-                piece[moves] = free[taken : taken + count]
-                values.append(_as_leaf(piece, leaf))
-            taken += count
-        return rebuilt(self.layout, values)
+    def hold(self, which: Vector, values: Vector) -> None:
+        self.start, self.is_free = np.where(which, values, self.start), self.is_free & ~which
+        self.tree = Unpacking(self.layout, self.start, self.is_free)
 
     def mirror(self, free: Vector) -> Any:
         """A tree like a gradient, with 0 for what is held. Tied leaves stay tied."""
         vector = np.zeros_like(self.start)
         vector[self.is_free] = free
-        pieces = np.split(vector, self.offsets[1:-1])
-        values = [
-            _as_leaf(p.view(complex) if np.iscomplexobj(leaf) else p, leaf)
-            for p, leaf in zip(pieces, self.layout.values)
-        ]
+        values = []
+        for leaf, stretch in zip(self.layout.values, self.tree.stretches):
+            numbers = vector[stretch.offset : stretch.offset + stretch.length]
+            values.append(
+                shaped_like(numbers.view(complex if stretch.is_complex else float).reshape(stretch.shape), leaf)
+            )
         return rebuilt(self.layout, values, keep_others=False)
 
     def gradient(self, tree: Any) -> Vector:
@@ -114,21 +101,23 @@ class Packing:
         ]
 
 
-def _as_leaf(piece: Vector, leaf: Any) -> Any:
-    if np.iscomplexobj(leaf) and not np.iscomplexobj(piece):
-        piece = piece[0::2] + 1j * piece[1::2]
-    return shaped_like(piece.reshape(np.shape(leaf)), leaf)
-
-
 def as_vector(result: Any) -> Vector:
-    """Residuals or constraints, in any structure, as one real vector."""
-    if type(result) is np.ndarray and result.dtype == np.float64:
-        return result.ravel()
-    pieces = []
-    for part in _numbers_in(result):
-        flat = np.ravel(part)
-        pieces.append(np.stack([flat.real, flat.imag], axis=1).ravel() if np.iscomplexobj(flat) else flat)
-    return np.concatenate(pieces).astype(np.float64)
+    """Residuals or constraints, in any structure, as one real vector. The usual ones keep their types in sight."""
+    if type(result) in (list, tuple, dict) and len(result):
+        return np.concatenate([_part_as_vector(part) for part in (result.values() if type(result) is dict else result)])
+    return _part_as_vector(result)
+
+
+def _part_as_vector(part: Any) -> Vector:
+    if isinstance(part, (np.ndarray, np.number, float, int, complex)):
+        return _numbers_as_vector(part)
+    return np.concatenate([_numbers_as_vector(numbers) for numbers in _numbers_in(part)])
+
+
+def _numbers_as_vector(numbers: Any) -> Vector:
+    flat = np.ravel(numbers)
+    real = np.stack([flat.real, flat.imag], axis=1).ravel() if np.iscomplexobj(flat) else flat
+    return np.asarray(real, np.float64)
 
 
 def as_scalar(result: Any, where: Location | None) -> Any:

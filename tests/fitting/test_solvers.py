@@ -14,6 +14,9 @@ from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint, Optimi
 
 import stadt
 from stadt import StadtError, optimize
+from stadt.optimize._calling import between_vectors
+from stadt.optimize._packing import Packing, start_layout
+from stadt.transforms.transformed import stage_alone
 
 pytestmark = pytest.mark.filterwarnings("error")
 minimize = functools.partial(optimize.minimize, backend="numpy")
@@ -167,6 +170,30 @@ def test_objects_with_complex_and_single_precision_leaves():
     assert (found.x.amplitude, found.x.label, found.stderr.label) == (pytest.approx(2 - 1j), "wave", None)
     assert found.x.offsets.dtype == np.float32
     assert found.names == ["amplitude.real", "amplitude.imag", "offsets[0, 0]", "offsets[0, 1]"]
+
+
+def test_a_function_of_a_tree_is_compiled_with_its_types():
+    """Otherwise a Jacobian costs a pullback for each residual."""
+
+    def misfit(wave):
+        return wave.amplitude * T, wave.offsets[0] - wave.offsets[1]
+
+    packing = Packing(start_layout(Wave(1j, np.zeros(2))), frozen="offsets[0]")
+    function = between_vectors(misfit, packing)
+    assert stage_alone(stadt.jacobian(function)._recipe, (function, np.ones(3)), ())[1] is not None
+
+
+def test_a_layer_that_appears_twice_and_a_stored_method():
+    class Layer:
+        def __init__(self):
+            self.k, self.forward = 0.0, self.apply
+
+        def apply(self, x):
+            return x + self.k
+
+    found = minimize(lambda both: (both[1].forward(both[0].forward(1.0)) - 4) ** 2, [Layer()] * 2)
+    assert found.x[0] is found.x[1]
+    assert found.x[0].forward(0.0) == pytest.approx(1.5)
 
 
 def test_a_tied_array_is_one_parameter():
