@@ -22,7 +22,7 @@ class Constraint:
     """`low <= function(x, *args) <= high`."""
 
     def __init__(self, given: Any, packing: Packing, options: dict[str, Any]) -> None:
-        self._given, self._packing, self._options = given, packing, options
+        self._given, self._packing, self._hessian = given, packing, hessian(_weighted, **options)
         self._args: tuple[Any, ...] = ()
         if isinstance(given, dict) and "fun" in given and str(given.get("type")).lower() in ("eq", "ineq"):
             self.low, self.high = 0.0, 0.0 if given["type"].lower() == "eq" else np.inf
@@ -60,7 +60,7 @@ class Constraint:
         """Of the weighted sum of the constraint's values."""
         if isinstance(self._given, LinearConstraint) or not weights.any():
             return np.zeros((len(free), len(free)))
-        return hessian(_weighted, **self._options)(free, weights, self._function, self._args)
+        return self._hessian(free, weights, self._function, self._args)
 
     def for_scipy(self, wants_hessian: bool) -> Any:
         given = self._given

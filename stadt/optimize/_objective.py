@@ -19,7 +19,9 @@ class Objective:
 
     def __init__(self, f: Callable[..., Any], args: tuple[Any, ...], packing: Packing, options: dict[str, Any]) -> None:
         self._function, self._args, self._packing, self._options = to_scalar(f, packing), args, packing, options
-        self._both = value_and_grad(self._function, **options)
+        self._both, self._product, self._hessian = (
+            transform(self._function, **options) for transform in (value_and_grad, hvp, hessian)
+        )
 
     def value(self, free: Vector) -> Any:
         return self._function(free.copy(), *self._args)
@@ -30,10 +32,10 @@ class Objective:
 
     def product(self, free: Vector, direction: Vector) -> Vector:
         """The Hessian times `direction`."""
-        return hvp(self._function, **self._options)(free, direction, *self._args)
+        return self._product(free, direction, *self._args)
 
     def hessian(self, free: Vector) -> Any:
-        return hessian(self._function, **self._options)(free, *self._args)
+        return self._hessian(free, *self._args)
 
 
 class WithOwnGradient(Objective):

@@ -74,6 +74,17 @@ def test_the_covariance_survives_a_jacobian_that_could_not_be_squared():
     assert_allclose(found.stderr, np.sqrt(0.5) * np.array([1e21, 1e-3]), rtol=1e-6)
 
 
+def test_a_sparsity_pattern_loses_the_columns_of_what_is_frozen():
+    pattern = np.vstack([np.eye(4)[1:] + np.eye(4)[:-1], np.eye(4)])
+
+    def chain(x):
+        return x[1:] - x[:-1] ** 2, x - 0.5
+
+    sparse, dense = (least_squares(chain, np.ones(4), frozen=0, jac_sparsity=p) for p in (pattern, None))
+    assert sparse.jac.nnz == 8
+    assert_allclose([sparse.x, sparse.stderr], [dense.x, dense.stderr], rtol=1e-3)
+
+
 def product_residuals(p):
     return decay(T, p["a"] * p["b"], p["k"], 0.5) - Y
 
