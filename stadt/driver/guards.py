@@ -10,7 +10,19 @@ import numpy as np
 
 from stadt.ir import types
 from stadt.ir.types import Array, Const, Record, Type
-from stadt.specialise.facts import Argument, Attribute, Fact, HasKeys, HasLength, HasType, IsActive, Item, Lacks, Path
+from stadt.specialise.facts import (
+    Argument,
+    AtLeast,
+    Attribute,
+    Fact,
+    HasKeys,
+    HasLength,
+    HasType,
+    IsActive,
+    Item,
+    Lacks,
+    Path,
+)
 from stadt.specialise.witnesses import is_literal
 
 Guard = Callable[[Any, Any], bool]  # of the arguments, and the ledger if there is one
@@ -100,6 +112,8 @@ class _Writer:
                 yield from self.has_type(path, type_)
             case HasLength(path, length):
                 yield _compare(_call(self.held(len), self.path(path)), ast.Eq(), ast.Constant(length))
+            case AtLeast(path, least):
+                yield _compare(self.path(path), ast.GtE(), ast.Constant(least))
             case HasKeys(path, keys):
                 yield _compare(_call(self.held(tuple), self.path(path)), ast.Eq(), self.held(keys))
             case Lacks(path, key):

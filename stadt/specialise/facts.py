@@ -54,6 +54,12 @@ class HasLength:
 
 
 @dataclass(frozen=True)
+class AtLeast:
+    path: Path
+    least: int
+
+
+@dataclass(frozen=True)
 class HasKeys:
     path: Path
     keys: tuple[Any, ...]
@@ -71,4 +77,4 @@ class IsActive:
     active: bool
 
 
-Fact = IsActive | HasType | HasLength | HasKeys | Lacks
+Fact = IsActive | HasType | HasLength | AtLeast | HasKeys | Lacks
