@@ -6,6 +6,7 @@ a view's shadow is the same view of its base's, and a merge of arrays merges the
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,6 +16,7 @@ import numpy as np
 
 from stadt.analysis.activity import ALWAYS, Activity, Sources, operands
 from stadt.analysis.aliases import Aliases, may_be_array
+from stadt.analysis.lineage import Lineage
 from stadt.ir import types
 from stadt.ir.nodes import Block, Call, Effect, Function, If, Loop, Operation, Value, constant
 from stadt.ir.traverse import calls_in, definitions, merges
@@ -67,7 +69,7 @@ class Sweep:
     ) -> None:
         self.aliases = Aliases(function, private)
         self.activity = Activity(function, self.aliases, seeds, dispatched)
-        self.dispatched = dispatched
+        self.dispatched, self._function = dispatched, function
         self.s = builder_for(function)
         self.s.location = function.location
         self.ledger = Value(Instance(Ledger), "ledger")
@@ -85,7 +87,19 @@ class Sweep:
             return self.activity.is_ever_active(value) and (value in self.aliases.fetched or self.escapes(value))
         group = self.aliases.group(value)
         seen = self.aliases.outliving if self.dispatched else self.aliases.shared
-        return self.activity.is_ever_active(value) and (group in seen or group in self.aliases.uncertain)
+        is_seen = group in seen and not self._stays_inside(value)
+        return self.activity.is_ever_active(value) and (is_seen or group in self.aliases.uncertain)
+
+    def _stays_inside(self, value: Value) -> bool:
+        """Whether `value` is new and never gets out, though it merges with arrays that other code can see."""
+        source = self.aliases.order.definition.get(value)
+        is_new = isinstance(source, Call) and source.effect is Effect.PURE
+        return is_new and self.aliases.group(value) in self.aliases.merged and value not in self._getting_out
+
+    @functools.cached_property
+    def _getting_out(self) -> set[Value]:
+        returned = self.aliases.returned if self.dispatched else ()
+        return Lineage(self._function).origins(*self.aliases.escaping, *returned)
 
     def has_memory_shadow(self, value: Value) -> bool:
         return isinstance(value.type, Array) and self.activity.is_memory(value) and self.activity.is_ever_active(value)
