@@ -14,7 +14,7 @@ from typing import Any
 import gast
 
 from stadt.errors import Location, StadtError
-from stadt.frontend import caches, closures, scopes, syntax
+from stadt.frontend import caches, closures, fusing, scopes, syntax
 from stadt.frontend.expressions import SPECIAL_BUILTINS
 from stadt.frontend.frame import RESULT, Frame
 from stadt.frontend.generators import state_machine
@@ -36,13 +36,18 @@ class Lowered:
 
 
 # Keyed by identity, since code objects from different files can compare equal.
-_lowered: dict[tuple[int, bool, frozenset[str]], tuple[CodeType, Lowered]] = {}
+_lowered: dict[tuple[int, bool, bool, frozenset[str]], tuple[CodeType, Lowered]] = {}
 
 
-def lower(code: CodeType, module_globals: dict[str, Any], trapped: bool = False) -> Lowered | StadtError:
-    """The IR of `code`. If `trapped`, it records an exception in its trap and returns."""
+def lower(
+    code: CodeType, module_globals: dict[str, Any], trapped: bool = False, fused: bool = False
+) -> Lowered | StadtError:
+    """The IR of `code`. If `trapped`, it records an exception in its trap and returns.
+
+    If `fused`, it is a generator, and calls `hand_over` in place of each `yield`.
+    """
     shadowed = frozenset(name for name in SPECIAL_BUILTINS if name in module_globals)
-    key = id(code), trapped, shadowed
+    key = id(code), trapped, fused, shadowed
     if key in _lowered:
         return _lowered[key][1]
     if code.co_flags & _ASYNC:
@@ -54,7 +59,9 @@ def lower(code: CodeType, module_globals: dict[str, Any], trapped: bool = False)
         if isinstance(found, StadtError):
             return found
         node = syntax.convert(found.node, found.class_name)
-    function = _lower_definition(code, node, shadowed, trapped)
+    if fused and not fusing.can_fuse(syntax.body_of(node)):
+        return StadtError(f"{code.co_qualname} cannot be run in place")
+    function = _lower_definition(code, fusing.fused(node) if fused else node, shadowed, trapped)
     calls = calls_in(function.body.operations)
     may_refuse = any(value.holds(language.refuse) for call in calls for value in (call.callee, *call.arguments))
     _lowered[key] = code, Lowered(function, may_refuse)

@@ -140,6 +140,11 @@ def advance(iterator: Iterator[Any]) -> Any:
     return next(iterator, EXHAUSTED)
 
 
+def hand_over(item: Any) -> bool:
+    """A `yield` in a generator that is run in place: whether the loop given `item` ends. It is never emitted."""
+    raise NotImplementedError
+
+
 def is_in(item: Any, container: Any) -> bool:
     return item in container
 
