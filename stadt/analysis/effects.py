@@ -11,11 +11,12 @@ from stadt.ir import types
 from stadt.ir.nodes import Block, Call, Effect, Operation, Value
 from stadt.ir.traverse import blocks_of, calls_in, defined_in
 from stadt.ir.types import Record
-from stadt.runtime import contexts, language, segments, shadows
+from stadt.runtime import contexts, language, packing, segments, shadows
 
 _HARMLESS = (
     language.require_count, language.require_unchanged, contexts.enter_context, contexts.leave_context,
     shadows.new_stack, shadows.push, shadows.pop, segments.checkpoint_this_loop,
+    packing.require_at_least, packing.require_equal_lengths,
 )  # fmt: skip
 _STORING = {"append", "appendleft", "extend", "insert", "pop", "popleft", "add", "update", "setitem", "setattr"}
 _STORING |= {"store_cell", "store_global", "store_attribute", "__setitem__", "clear", "remove"}

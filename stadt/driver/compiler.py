@@ -19,7 +19,9 @@ from stadt.ir.traverse import use_counts
 from stadt.ir.verifier import verify
 from stadt.passes.pipelines import optimise
 from stadt.passes.recomputing import with_checkpoints
+from stadt.specialise.exits import copy_at_exits
 from stadt.specialise.specialiser import Specialiser
+from stadt.specialise.views import settle_views
 
 compiling = threading.RLock()
 
@@ -38,7 +40,7 @@ def finish_specialising(
     if results[0] not in parameters and not (results[0].is_constant or results[0].is_undefined):
         results[0].name = results[0].name or "value"
     body = Block(tuple(parameters), (*s.witnesses.loads, *s.scope.operations), tuple(results))
-    return verify(prune(Function(name, body, where)))
+    return verify(copy_at_exits(settle_views(prune(Function(name, body, where)))))
 
 
 def differentiate(

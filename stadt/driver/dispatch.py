@@ -40,6 +40,7 @@ from stadt.runtime.ledger import Ledger, Target, no_pullback
 from stadt.runtime.reach import reaches_active
 from stadt.specialise.facts import IsActive
 from stadt.specialise.loops import Outlined
+from stadt.specialise.ownership import Sites, observable
 from stadt.specialise.specialiser import Specialiser
 from stadt.specialise.witnesses import is_code, python_function
 
@@ -149,10 +150,17 @@ class Dispatcher:
         return variant.target
 
     def _compile(
-        self, values: tuple[Any, ...], names: tuple[str, ...], ledger: Ledger, trapped: bool, curious: bool
+        self,
+        values: tuple[Any, ...],
+        names: tuple[str, ...],
+        ledger: Ledger,
+        trapped: bool,
+        curious: bool,
+        real: Sites = frozenset(),
     ) -> _Variant:
         rules.load_library_rules()
         s = Specialiser(self.settings.for_specialiser(curious))
+        s.copies.refused = real
         parameters, (callee, *args) = zip(
             *(s.witnesses.argument(k, v, "a" if k else "function") for k, v in enumerate(values))
         )
@@ -167,6 +175,8 @@ class Dispatcher:
             return _Variant(make_guard(s.witnesses.facts), _Refusal(s.obstacle))
         name = describe_object(values[0]).rpartition(".")[2] if hasattr(values[0], "__name__") else "call"
         function = compiler.finish_specialising(s, name, (trap, *parameters), [result], None)
+        if seen_through := observable(s.copies, function, (), is_entry=False):
+            return self._compile(values, names, ledger, trapped, curious, real | seen_through)
         active = []
         for value, witness in s.witnesses.seen.items():
             if ir_types.is_inexact(value.type) and not value.is_constant:

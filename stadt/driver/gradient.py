@@ -32,6 +32,7 @@ from stadt.runtime import structure
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.structure import Fixed, Leaf, Node, Skeleton
 from stadt.specialise import containers, inlining
+from stadt.specialise.ownership import Sites, observable
 from stadt.specialise.specialiser import Specialiser
 
 _MOST_LEAVES = 200
@@ -140,11 +141,15 @@ def compile_gradient(
     has_aux: bool,
     settings: Settings,
     curious: bool = True,
+    real: Sites = frozenset(),
 ) -> Gradient:
     rules.load_library_rules()
     s = Specialiser(settings.for_specialiser(curious))
+    s.copies.refused = real
     typed, parameters = _specialise(function, trees, values, keywords, has_aux, s)
     wrt = parameters[: len(trees.leaves)]
+    if seen_through := observable(s.copies, typed, wrt, is_entry=True):
+        return compile_gradient(function, trees, values, keywords, has_aux, settings, curious, real | seen_through)
     stages = compiler.differentiate(typed, lambda optimised: gradient_mode(optimised, wrt), settings, outlives=False)
     stages = replace(stages, optimised=quieted(stages.optimised, defined_in(typed.body.operations)))
     stages = compiler.without_unused_parameters(stages, keep=wrt)

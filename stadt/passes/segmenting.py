@@ -89,9 +89,8 @@ class _Segmenter:
 
     def _outlined(self, call: Call, outlined: Outlined) -> Call:
         loop = outlined.loop
-        if not any(
-            source is loop.iterable and self._is_marked(v) for source, v in zip(outlined.inputs, call.arguments)
-        ):
+        steps = loop.iterable and outlined.used.get(loop.iterable)
+        if not any(source is steps and self._is_marked(v) for source, v in zip(outlined.parcel.inputs, call.arguments)):
             return call
         mark = Call((Value(),), constant(checkpoint_this_loop), (), location=loop.location)
         marked = replace(loop, body=replace(loop.body, operations=(mark, *loop.body.operations)))

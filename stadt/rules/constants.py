@@ -12,6 +12,9 @@ import numpy as np
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, Shape, composite, constant, sample, static, with_method
 from stadt.runtime.memory import overlaps_itself
+from stadt.runtime.packing import class_code
+
+constant(class_code)
 
 
 def real_sign(x: Array) -> Array:

@@ -34,6 +34,8 @@ ARRAY_ATTRIBUTES: dict[str, Callable[..., Any]] = {
     "shape": np.shape, "ndim": np.ndim, "size": np.size, "dtype": np.result_type,
     "T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag,
 }  # fmt: skip
+# Methods whose rules come out typed for an array, if the object's own attributes can be read.
+READING_FIELDS: set[Any] = set()
 
 
 @composite(type.__call__)

@@ -28,7 +28,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.kinds import can_have_rule
-from stadt.runtime import contexts, generators, language, memory, patterns, shadows, structure, traps
+from stadt.runtime import contexts, generators, language, memory, packing, patterns, shadows, structure, traps
 from stadt.runtime.ledger import Ledger, is_inexact
 
 _ARRAY_FACTS = ("shape", "ndim", "size", "dtype", "strides", "itemsize", "nbytes", "flags", "base", "flat")
@@ -43,6 +43,8 @@ OBSERVERS: dict[Any, type | None] = {
             warnings.warn,
             shadows.require_real_scalar,
             language.require_count,
+            packing.require_at_least,
+            packing.require_equal_lengths,
             traps.spring,
             np.testing.assert_allclose,
         ],

@@ -1,13 +1,16 @@
 """Collects typed operations, and keeps new objects virtual for as long as it can.
 
 A virtual object exists only in the compiler: reading it emits nothing. It is made real, at the end
-of the block that owns it, when an operation needs it or another block would change it.
+of the block that owns it, when an operation needs it. A branch or loop may change an outer object:
+it saves what the object held, and the region merges the contents as it does variables.
 """
 
 from __future__ import annotations
 
+import itertools
+import operator
 import types
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,12 +23,45 @@ from stadt.runtime import language, structure
 Keywords = Mapping[str, Value]
 
 
+PACKED = language.Marker("PACKED")  # the maker of a list that is held in arrays
+PENDING = language.Marker("PENDING")  # the maker of an iterator: its parts are a callee and its arguments
+_MUTABLE = (language.make_list, language.make_dict, language.make_cell, structure.new_instance, PACKED)
+_Store = tuple["Scope", Value, "Contents", "Contents"]  # where to bring an object from some contents to others
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a virtual object holds at one point."""
+
+    maker: Any
+    parts: tuple[Value, ...]
+    entries: dict[Any, Value]
+    layout: Any = None
+
+    @property
+    def values(self) -> tuple[Value, ...]:
+        return *self.parts, *self.entries.values()
+
+    def has_form_of(self, other: Contents) -> bool:
+        mine, theirs = ((c.maker, len(c.parts), [*map(repr, c.entries)], c.layout) for c in (self, other))
+        return mine == theirs
+
+    def with_values(self, values: Sequence[Value]) -> Contents:
+        count = len(self.parts)
+        return Contents(self.maker, tuple(values[:count]), dict(zip(self.entries, values[count:])), self.layout)
+
+
 @dataclass(eq=False)
 class Scope:
-    """A block under construction."""
+    """A block under construction. Only one that `merges` may change outer objects without making them real."""
 
     operations: list[Operation] = field(default_factory=list)
     raised: bool = False
+    merges: bool = False
+    repeats: bool = False
+    saved: dict[Value, Contents] = field(default_factory=dict)  # what outer objects held before it changed them
+    appends: dict[Value, int | None] = field(default_factory=dict)  # to packed lists, where each run makes as many
+    roomy: Collection[Value] = ()  # buffers that are large enough for those
 
 
 @dataclass(eq=False)
@@ -37,10 +73,20 @@ class Virtual:
     parts: list[Value]
     entries: dict[Any, Value] = field(default_factory=dict)
     is_real: bool = False
+    layout: Any = None
+    location: Location | None = None
 
     @property
     def is_mutable(self) -> bool:
-        return self.maker in (language.make_list, language.make_dict, language.make_cell, structure.new_instance)
+        return any(self.maker is maker for maker in _MUTABLE)
+
+    @property
+    def contents(self) -> Contents:
+        return Contents(self.maker, tuple(self.parts), dict(self.entries), self.layout)
+
+    def hold(self, contents: Contents) -> None:
+        self.maker, self.layout = contents.maker, contents.layout
+        self.parts, self.entries = list(contents.parts), dict(contents.entries)
 
 
 class Builder:
@@ -49,9 +95,13 @@ class Builder:
         self.location: Location | None = None
         self.virtuals: dict[Value, Virtual] = {}
         self.realised: list[Scope] = []  # the owner of each mutable object that has been made real
+        self.made_at: dict[Value, Location | None] = {}  # for the same objects
         self.built_here: set[Value] = set()
         self.definitions: dict[Value, Call] = {}
         self.emitted = 0
+        self.positive: set[Value] = set()  # ints that are at least 1
+        self.minima: dict[Value, tuple[Value, Value]] = {}  # ints that are the lesser of two
+        self.small: set[Value] = set()  # numbers that a float holds exactly, even if they are ints
         self.remembered: list[tuple[Virtual, list[Value], dict[Any, Value]]] = []
 
     @property
@@ -90,7 +140,7 @@ class Builder:
         self, maker: Any, type_: Type, parts: Iterable[Value] = (), entries: Mapping[Any, Value] | None = None
     ) -> Value:
         value = Value(type_)
-        self.virtuals[value] = Virtual(maker, self.scope, list(parts), dict(entries or {}))
+        self.virtuals[value] = Virtual(maker, self.scope, list(parts), dict(entries or {}), location=self.location)
         self.built_here.add(value)
         return value
 
@@ -120,13 +170,34 @@ class Builder:
         found = self.virtuals.get(value)
         return found if found is not None and any(found.maker is maker for maker in makers) else None
 
+    def scopes_within(self, owner: Scope) -> list[Scope]:
+        """The open blocks inside `owner`, innermost first."""
+        return list(itertools.takewhile(lambda scope: scope is not owner, reversed(self.scopes)))
+
     def changeable(self, value: Value, maker: Any, incoming: Iterable[Value] = ()) -> Virtual | None:
         """The virtual object, if it may take `incoming` here without becoming real."""
         found = self.made_by(value, maker)
-        if found is None or found.owner is not self.scope:
+        if found is None or not all(scope.merges for scope in self.scopes_within(found.owner)):
             return None
-        is_container = maker in (language.make_list, language.make_dict)
-        return None if is_container and any(self._holds(item, value) for item in incoming) else found
+        if maker in (language.make_list, language.make_dict) and any(self._holds(item, value) for item in incoming):
+            return None
+        if found.owner is not self.scope and value not in self.scope.saved:
+            self.scope.saved[value] = found.contents
+        return found
+
+    def hold(self, value: Value, contents: Contents) -> None:
+        found = self.virtuals[value]
+        if found.owner is not self.scope:
+            self.scope.saved.setdefault(value, found.contents)
+        found.hold(contents)
+
+    def undo_changes(self, scope: Scope) -> dict[Value, tuple[Contents, Contents]]:
+        """Put back what `scope` changed in outer objects, and return what each held before and after."""
+        changes = {value: (before, self.virtuals[value].contents) for value, before in scope.saved.items()}
+        for value, before in scope.saved.items():
+            self.virtuals[value].hold(before)
+        scope.saved.clear()
+        return {value: pair for value, pair in changes.items() if pair[0] != pair[1]}
 
     def _holds(self, outer: Value, inner: Value) -> bool:
         """Whether storing `outer` in `inner` makes a cycle that no cell or instance breaks."""
@@ -143,42 +214,87 @@ class Builder:
         return any(v.is_real or v.parts != parts or v.entries != entries for v, parts, entries in self.remembered)
 
     def realise(self, values: Iterable[Value]) -> None:
-        unfilled: list[tuple[Scope, Any, tuple[Value, ...]]] = []
+        unfilled: list[_Store] = []
         for value in values:
             self._make(value, unfilled)
-        for scope, store, args in unfilled:  # filled last, since they may close cycles
-            for value in args:
-                self._make(value, unfilled)
-            self.append(Call((Value(Const(None)),), constant(store), args, (), Effect.MOVE, self.location), scope)
+        self._fill(unfilled)
 
-    def _make(self, value: Value, unfilled: list[tuple[Scope, Any, tuple[Value, ...]]]) -> None:
+    def receive(self, value: Value, function: Any, args: Sequence[Value]) -> None:
+        """A virtual object has been made by other code, and this call fetches it."""
+        self.virtuals.pop(value).is_real = True
+        self.append(Call((value,), constant(function), tuple(args), (), Effect.LOOKUP, self.location))
+
+    def store(self, value: Value, before: Contents, after: Contents) -> None:
+        """Repeat on a real object the changes that this block made while it was virtual."""
+        self._fill([(self.scope, value, before, after)])
+
+    def unpack_into(self, value: Value, contents: Contents, site: Location | None) -> None:
+        """Append the items of a packed list to a real one."""
+        raise NotImplementedError
+
+    def _fill(self, unfilled: list[_Store]) -> None:
+        """Objects are filled after they are all made, since that may close cycles."""
+        for scope, value, before, after in unfilled:
+            for function, *args in _stores(before, after):
+                for part in args:
+                    self._make(part, unfilled)
+                call = Call((Value(Const(None)),), constant(function), (value, *args), (), Effect.MOVE, self.location)
+                self.append(call, scope)
+            if after.maker is PACKED and not scope.raised:
+                with self.inside(scope):
+                    self.unpack_into(value, after, self.made_at[value])
+
+    def _rewind(self, value: Value, found: Virtual) -> list[_Store]:
+        """Give an object the contents that it has in its owner. Returns the changes since, outermost first."""
+        later: list[_Store] = []
+        for scope in self.scopes:
+            if value in scope.saved:
+                later.append((scope, value, scope.saved.pop(value), found.contents))
+        if later:
+            ends = [*(before for _, _, before, _ in later[1:]), found.contents]
+            later = [(scope, value, before, end) for (scope, _, before, _), end in zip(later, ends)]
+            found.hold(later[0][2])
+        return [store for store in later if store[2] != store[3]]
+
+    def _make(self, value: Value, unfilled: list[_Store]) -> None:
         found = self.virtuals.get(value)
         if found is None or found.is_real:
             return
         found.is_real = True
+        later = self._rewind(value, found) if found.is_mutable else []
         maker, args, keywords, effect = found.maker, found.parts, {}, Effect.BUILD
         if found.is_mutable:
             del self.virtuals[value]
+            self.made_at[value] = found.location
             self.realised.append(found.owner)
-        if maker is language.make_cell:
-            unfilled += [(found.owner, language.store_cell, (value, part)) for part in args]
-            args = []
-        elif maker is structure.new_instance:
-            unfilled += [
-                (found.owner, structure.store_attribute, (value, constant(k), v)) for k, v in found.entries.items()
-            ]
+        if maker is language.make_cell or maker is structure.new_instance or maker is PACKED:
+            maker = language.make_list if maker is PACKED else maker
+            args = args if maker is structure.new_instance else []
+            unfilled.append((found.owner, value, Contents(maker, tuple(args), {}), found.contents))
         elif maker is language.make_dict:
             args = [part for key, item in found.entries.items() for part in (constant(key), item)]
         elif maker is types.MethodType and not isinstance(_function_of(args[0]), (types.FunctionType, type(None))):
             maker, args = getattr, [args[1], constant(args[0].constant.__name__)]
-        elif maker in (zip, enumerate, reversed):
-            keywords, effect = found.entries, Effect.UNKNOWN
-        elif maker in (dict.items, dict.values):
-            effect = Effect.MOVE
-        for part in (*args, *keywords.values()):
+        elif maker is PENDING:
+            maker, args, keywords, effect = args[0], args[1:], found.entries, Effect.UNKNOWN
+        unfilled += later
+        callee, arguments = maker if isinstance(maker, Value) else constant(maker), (*args, *keywords.values())
+        for part in (callee, *arguments):
             self._make(part, unfilled)
-        arguments = (*args, *keywords.values())
-        self.append(Call((value,), constant(maker), arguments, tuple(keywords), effect, self.location), found.owner)
+        self.append(Call((value,), callee, arguments, tuple(keywords), effect, self.location), found.owner)
+
+
+def _stores(before: Contents, after: Contents) -> list[tuple[Any, ...]]:
+    """Each function to call on the object, with its other arguments. A packed list is only emptied."""
+    if after.maker is language.make_cell:
+        return [(language.store_cell, part) for part in after.parts]
+    if after.maker is structure.new_instance:
+        changed = {key: item for key, item in after.entries.items() if before.entries.get(key) is not item}
+        return [(structure.store_attribute, constant(key), item) for key, item in changed.items()]
+    if after.maker is language.make_dict:
+        return [(dict.clear,), *((operator.setitem, constant(key), item) for key, item in after.entries.items())]
+    added = [] if after.maker is PACKED else [(list.append, item) for item in after.parts]
+    return [(list.clear,), *added] if before.parts else added
 
 
 def _function_of(value: Value) -> Any:

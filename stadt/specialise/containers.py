@@ -13,8 +13,9 @@ from stadt.ir.nodes import FALSE, NONE, TRUE, Effect, Value, constant
 from stadt.ir.types import Instance, Record
 from stadt.runtime import language
 from stadt.runtime.language import make_cell, make_dict, make_list
-from stadt.specialise.builder import Keywords
+from stadt.specialise.builder import PACKED, Keywords
 from stadt.specialise.inference import FAILED, run_quietly
+from stadt.specialise.layouts import Numbers
 from stadt.specialise.witnesses import is_literal
 
 if TYPE_CHECKING:
@@ -45,6 +46,10 @@ def known_keys(s: Specialiser, value: Value) -> list[Any] | None:
         return list(found.entries)
     if found := s.made_by(value, make_list):
         return list(range(len(found.parts)))
+    if found := s.made_by(value, PACKED):
+        count = found.parts[0]
+        is_known = isinstance(found.layout.items, Numbers) and count.is_constant and count.constant <= LONGEST
+        return list(range(count.constant)) if is_known else None
     if isinstance(value.type, Record):
         return None if value.type.cls is slice else list(range(len(value.type.items)))
     if value.is_constant:
@@ -57,6 +62,8 @@ def known_keys(s: Specialiser, value: Value) -> list[Any] | None:
 
 def entry(s: Specialiser, container: Value, key: Any) -> Value:
     """The item under one of `known_keys`."""
+    if found := s.made_by(container, PACKED):
+        return found.layout.items.load(s, found.parts[1:], constant(key), found.location)  # type: ignore[no-any-return]
     if found := s.virtuals.get(container):
         return found.entries[key] if found.maker is make_dict else found.parts[key]
     if container.is_constant:
@@ -225,6 +232,16 @@ def _listed(s: Specialiser, source: Value | None = None) -> Value | None:
 def _tupled(s: Specialiser, source: Value) -> Value | None:
     parts = items(s, source)
     return None if parts is None else s.record(parts)
+
+
+@handles(sorted)
+def _sorted(s: Specialiser, source: Value) -> Value | None:
+    parts = items(s, source)
+    keys = [s.frozen(part) for part in parts or ()]
+    if parts is None or not all(map(is_plain_key, keys)):
+        return None
+    order = run_quietly(sorted, [range(len(keys))], {"key": keys.__getitem__})
+    return None if order is FAILED else s.new_list([parts[position] for position in order])
 
 
 @handles(dict, dict.copy)

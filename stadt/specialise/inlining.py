@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from stadt.errors import StadtError
-from stadt.frontend.lowering import lower
+from stadt.frontend.lowering import Lowered, lower
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Value, constant
 from stadt.runtime import language
@@ -110,12 +110,25 @@ def _is_worth_inlining(s: Specialiser, code: python_types.CodeType, values: Sequ
     file = code.co_filename
     if s.trusted:
         return True
-    if not s.options.inline or is_library(file) or (is_generated(file) and code.co_name != "__init__"):
+    if (
+        not s.options.inline
+        or (is_library(file) and not _is_accessor(code))
+        or (is_generated(file) and code.co_name != "__init__")
+    ):
         return False
     if len(s.running) > _DEEPEST or s.emitted > _MOST_OPERATIONS or code.co_flags & inspect.CO_GENERATOR:
         return False
     recursive = s.running.count(code) > (3 if is_ours(file) else 0)
-    return not recursive and not any(isinstance(value.type, types.Unknown) for value in values)
+    stays_virtual = code.co_name == "__init__" and bool(values) and values[0] in s.virtuals
+    return not recursive and (stays_virtual or not any(isinstance(value.type, types.Unknown) for value in values))
+
+
+def _is_accessor(code: python_types.CodeType) -> bool:
+    """Whether a function only returns an attribute of its argument, as many properties do."""
+    if code.co_argcount != 1 or len(code.co_names) != 1:
+        return False
+    steps = [step.opname.removesuffix("_BORROW") for step in dis.get_instructions(code)]
+    return steps == ["RESUME", "LOAD_FAST", "LOAD_ATTR", "RETURN_VALUE"]
 
 
 def _may_decline(code: python_types.CodeType) -> bool:
@@ -141,6 +154,13 @@ def _is_function(value: Value) -> bool:
     return types.class_of(value.type) is python_types.FunctionType
 
 
+def can_fuse(s: Specialiser, generator: Value) -> bool:
+    virtual = s.made_by(generator, language.make_function)
+    callee = _virtual_callee(s, virtual.parts) if virtual else _existing_callee(s, generator)
+    lowered = None if is_library(callee.code.co_filename) else lower(callee.code, callee.variables, fused=True)
+    return isinstance(lowered, Lowered) and not lowered.may_refuse
+
+
 def inline(
     s: Specialiser,
     function: Value,
@@ -148,6 +168,7 @@ def inline(
     keywords: Keywords,
     is_rule: bool = False,
     always: bool = False,
+    fused: bool = False,
 ) -> Value | None:
     virtual = s.made_by(function, language.make_function)
     if virtual is None and s.witnesses.of(function) is None:
@@ -164,9 +185,11 @@ def inline(
         return None
     values = _bind(s, callee, args, keywords)
     if values is None:
-        return None if is_rule else s.emit(function, args, Effect.MOVE, keywords=keywords)  # Python raises TypeError
+        return (
+            None if is_rule or fused else s.emit(function, args, Effect.MOVE, keywords=keywords)
+        )  # Python raises TypeError
     trap = s.trap if not is_rule or _may_call_back(callee, inputs) else None
-    lowered = lower(code, callee.variables, trapped=trap is not None)
+    lowered = lower(code, callee.variables, trapped=trap is not None, fused=fused)
     if isinstance(lowered, StadtError):
         s.obstacle = lowered
         return None

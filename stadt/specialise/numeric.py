@@ -15,11 +15,12 @@ from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Value, constant
 from stadt.ir.types import UNKNOWN, Array, Const, Dimension, Instance, Record, Scalar, Size, Type, Unknown
 from stadt.rules import conversions, objects
+from stadt.rules.contiguity import gives_new_parts
 from stadt.rules.kinds import Constant, Elementwise, General, Linear, Memory, Primitive, Shape, Static
 from stadt.rules.objects import AUGMENTED
 from stadt.runtime.memory import fresh
 from stadt.runtime.shadows import add_into, subtract_from
-from stadt.specialise import enumerations, inference, subscripts
+from stadt.specialise import enumerations, inference, packed_lists, subscripts
 from stadt.specialise.builder import Keywords
 
 if TYPE_CHECKING:
@@ -63,6 +64,8 @@ def as_array(s: Specialiser, value: Value) -> Value:
         return value
     if types.class_of(value.type) is range:
         return s.emit(np.array, [value], Effect.PURE, Array(np.dtype(int), (types.new_size(),)))
+    if joined := packed_lists.as_array(s, value):
+        return joined
     items = s.items(value)
     if items is not None:
         rows = [as_array(s, enumerations.as_operand(s, item)) for item in items]
@@ -112,7 +115,7 @@ def _names_fields(s: Specialiser, items: list[Value]) -> bool:
     return any(types.class_of(part.type) is str for item in items for part in s.items(item) or ())
 
 
-def _given_shape(s: Specialiser, value: Value) -> tuple[Dimension, ...]:
+def given_shape(s: Specialiser, value: Value) -> tuple[Dimension, ...]:
     def length(item: Value, type_: Type) -> Dimension:
         if isinstance(type_, Const):
             return int(type_.value) if types.is_integer(type_) and type_.value >= 0 else types.new_size()
@@ -163,7 +166,7 @@ def _emit(
     s: Specialiser, function: Any, how: Shape, effect: Effect, args: list[Value], named: Keywords, position: int | None
 ) -> Value:
     values = [*args, *named.values()]
-    given = None if position is None else (position, _given_shape(s, values[position]))
+    given = None if position is None else (position, given_shape(s, values[position]))
     type_ = inference.result_type(function, how, [value.type for value in values], tuple(named), given)
     if function is not fresh and not isinstance(type_, Array) and (folded := s.fold(function, args, named)):
         return folded
@@ -175,7 +178,17 @@ def _emit(
         _require_real_power(s, *args)
     if isinstance(type_, Scalar) or not (args and isinstance(args[0].type, Array)):
         effect = Effect.PURE
-    return s.emit(function, args, effect, type_, named)
+    result = s.emit(function, args, effect, type_, named)
+    return _taken_apart(s, result) if isinstance(type_, Record) and gives_new_parts(function) else result
+
+
+def _taken_apart(s: Specialiser, record: Value) -> Value:
+    """A constant's tuple of new arrays and numbers, whose parts then need no lookup."""
+    assert isinstance(record.type, Record)
+    if s.trusted or not all(map(types.is_numeric, record.type.items)) or types.is_inert(record.type):
+        return record
+    parts = [s.emit(operator.getitem, [record, constant(k)], Effect.PURE, t) for k, t in enumerate(record.type.items)]
+    return s.record(parts, record.type.cls)
 
 
 def _require_real_power(s: Specialiser, base: Value, exponent: Value) -> None:
@@ -242,11 +255,15 @@ def _constant(s: Specialiser, function: Any, rule: Constant, args: Sequence[Valu
     return _emit(s, function, how, Effect.PURE, options, named, position if options or named else None)
 
 
+def _as_records(s: Specialiser, value: Value) -> Value:
+    """Nested lists in a form that can be sampled."""
+    items = s.items(value) if types.class_of(value.type) is list else None
+    return value if items is None else s.record([_as_records(s, item) for item in items])
+
+
 def _static(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
     values = [s.pin(v) if types.class_of(v.type) is str else v for v in (*args, *keywords.values())]
-    values = [
-        s.record(items) if types.class_of(v.type) is list and (items := s.items(v)) is not None else v for v in values
-    ]
+    values = [_as_records(s, value) for value in values]
     first, second = (
         inference.sample_results(function, [value.type for value in values], tuple(keywords), other=other)
         for other in (False, True)

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from stadt.ir import types
 from stadt.ir.nodes import UNDEFINED, Block, Call, Effect, If, Loop, Operation, Value, constant
-from stadt.ir.types import Array, Record, Scalar, Type
+from stadt.ir.types import Array, Instance, Record, Scalar, Type
 from stadt.runtime.origins import is_generated, is_ours
-from stadt.specialise import loops
-from stadt.specialise.builder import Scope
+from stadt.specialise import iterators, layouts, loops, unrolling
+from stadt.specialise.builder import PACKED, Contents, Scope
 
 if TYPE_CHECKING:
     from stadt.specialise.specialiser import Specialiser
 
 Environment = dict[Value, Value]
+Action = Callable[[], list[Value]]
 
 
 def look_up(values: Sequence[Value], environment: Environment) -> list[Value]:
@@ -26,7 +28,6 @@ def look_up(values: Sequence[Value], environment: Environment) -> list[Value]:
 
 def run(s: Specialiser, block: Block, environment: Environment) -> list[Value]:
     """Specialise `block` into the current scope, and return what it yields."""
-    feeding = loops.feeding_loops(block)
     for operation in block.operations:
         if s.scope.raised:
             break
@@ -35,19 +36,23 @@ def run(s: Specialiser, block: Block, environment: Environment) -> list[Value]:
         named = operation.location is not None and (
             is_generated(operation.location.file) or not is_ours(operation.location.file)
         )
-        for source, value in zip(operation.results, _run_operation(s, operation, environment, feeding)):
+        for source, value in zip(operation.results, _run_operation(s, operation, environment, block)):
             if named and value.name is None and not value.is_constant and not value.is_undefined:
                 value.name = source.name
             environment[source] = value
     return [UNDEFINED] * len(block.yields) if s.scope.raised else look_up(block.yields, environment)
 
 
-def _run_operation(s: Specialiser, operation: Operation, environment: Environment, feeding: set[Value]) -> list[Value]:
+def _run_operation(s: Specialiser, operation: Operation, environment: Environment, block: Block) -> list[Value]:
     if isinstance(operation, Call):
         callee, *args = look_up((operation.callee, *operation.positional), environment)
         keywords = dict(zip(operation.keywords, look_up(list(operation.named.values()), environment)))
-        adapter = loops.adapter(s, callee, args, keywords) if operation.result in feeding else None
-        return [adapter or s.call(callee, args, keywords)]
+        plain = iterators.spelled_out(s, callee, args, keywords)
+        if iterators.can_wait(s, plain, operation.result, block, environment):
+            return [iterators.pending(s, *plain)]
+        result = iterators.call(s, callee, args, keywords)
+        unrolling.follow_positions(s, callee, args, result)
+        return [result]
     if isinstance(operation, Loop):
         return loops.run_loop(s, operation, environment)
     assert isinstance(operation, If)
@@ -56,25 +61,81 @@ def _run_operation(s: Specialiser, operation: Operation, environment: Environmen
     return branch(s, condition, lambda: run(s, then, environment), lambda: run(s, otherwise, environment))
 
 
-def branch(s: Specialiser, condition: Value, *arms: Callable[[], list[Value]]) -> list[Value]:
-    if condition.is_constant or condition.is_undefined:
-        return arms[0 if condition.is_constant and condition.constant else 1]()
+@dataclass
+class _Arm:
+    scope: Scope
+    outputs: list[Value]
+    changes: dict[Value, tuple[Contents, Contents]]
+    is_clean: bool
+
+    def store_real(self, s: Specialiser) -> None:
+        """Objects that have become real were made as they stood before the branch."""
+        while real := [value for value in self.changes if value not in s.virtuals]:
+            with s.inside(self.scope):
+                s.store(real[0], *self.changes.pop(real[0]))
+
+
+def _run_arm(s: Specialiser, action: Action) -> _Arm:
     location, was_clean = s.location, s.heap_is_clean
-    scopes, outputs, clean = (Scope(), Scope()), [], True
-    for arm, scope in zip(arms, scopes):
-        s.heap_is_clean = was_clean
-        with s.inside(scope):
-            outputs.append(arm())
-        clean &= s.heap_is_clean or scope.raised
-    s.heap_is_clean, s.location = clean and was_clean, location
-    merged: dict[tuple[Value, Value], Value] = {}
-    values = [_merge(s, a, b, merged) for a, b in zip(*outputs)]
-    blocks = [
-        close(s, scope, [pair[k] for pair in merged], [v.type for v in merged.values()])
-        for k, scope in enumerate(scopes)
-    ]
-    s.append(If(tuple(merged.values()), condition, blocks[0], blocks[1], location))
-    s.scope.raised |= all(scope.raised for scope in scopes)
+    with s.inside(Scope(merges=True)) as scope:
+        outputs = action()
+    arm = _Arm(scope, outputs, s.undo_changes(scope), s.heap_is_clean)
+    s.heap_is_clean, s.location = was_clean, location
+    return arm
+
+
+def _raise_if(s: Specialiser, condition: Value, raising: Scope, when: bool) -> None:
+    """The other arm then continues this block, so nothing that it knows is lost to a merge."""
+    blocks = Block((), tuple(raising.operations), ()), Block((), (), ())
+    s.append(If((), condition, blocks[not when], blocks[when], s.location))
+
+
+def _continue_with(s: Specialiser, arm: _Arm) -> list[Value]:
+    arm.store_real(s)
+    s.scope.operations += arm.scope.operations
+    for made in s.virtuals.values():
+        if made.owner is arm.scope:
+            made.owner = s.scope
+    for value, (_, after) in arm.changes.items():
+        s.hold(value, after)
+    s.heap_is_clean = arm.is_clean
+    return arm.outputs
+
+
+def branch(s: Specialiser, condition: Value, then: Action, otherwise: Action) -> list[Value]:
+    if condition.is_constant or condition.is_undefined:
+        return then() if condition.is_constant and condition.constant else otherwise()
+    first = _run_arm(s, then)
+    if first.scope.raised:
+        _raise_if(s, condition, first.scope, True)
+        return otherwise()
+    second = _run_arm(s, otherwise)
+    if second.scope.raised:
+        _raise_if(s, condition, second.scope, False)
+        return _continue_with(s, first)
+    s.heap_is_clean = first.is_clean and second.is_clean
+    return _join(s, condition, (first, second))
+
+
+def _join(s: Specialiser, condition: Value, arms: tuple[_Arm, _Arm]) -> list[Value]:
+    while True:  # making one object real can make others so
+        for arm in arms:
+            arm.store_real(s)
+        realised, merger = len(s.realised), _Merger(s, arms)
+        values = [merger.merge(a, b) for a, b in zip(arms[0].outputs, arms[1].outputs)]
+        changed = {value: merger.merge_contents(value) for value in {**arms[0].changes, **arms[1].changes}}
+        wanted = [value.type for value in merger.merged.values()]
+        s.realise([value for value, contents in changed.items() if contents is None])
+        for k, arm in enumerate(arms):
+            with s.inside(arm.scope):
+                s.realise([pair[k] for pair in merger.merged])
+        if len(s.realised) == realised and all(value in s.virtuals for arm in arms for value in arm.changes):
+            break
+    then, otherwise = (close(s, arm.scope, [pair[k] for pair in merger.merged], wanted) for k, arm in enumerate(arms))
+    s.append(If(tuple(merger.merged.values()), condition, then, otherwise, s.location))
+    for value, contents in changed.items():
+        assert contents is not None
+        s.hold(value, contents)
     return values
 
 
@@ -83,17 +144,61 @@ def record_parts(s: Specialiser, value: Value) -> list[Value] | None:
     return s.virtuals[value].parts if isinstance(value.type, Record) and value in s.virtuals else None
 
 
-def _merge(s: Specialiser, a: Value, b: Value, merged: dict[tuple[Value, Value], Value]) -> Value:
-    if a is b:
-        return a
-    type_ = types.join(a.type, b.type)
-    if isinstance(type_, (types.Const, types.Never)):
-        return Value(type_)
-    if isinstance(type_, Record):
-        sides = [[UNDEFINED] * len(type_.items) if v.is_undefined else record_parts(s, v) for v in (a, b)]
-        if sides[0] is not None and sides[1] is not None:
-            return s.record([_merge(s, x, y, merged) for x, y in zip(sides[0], sides[1])], type_.cls)
-    return merged.setdefault((a, b), Value(type_))
+class _Merger:
+    def __init__(self, s: Specialiser, arms: tuple[_Arm, _Arm]) -> None:
+        self.s, self.arms = s, arms
+        self.merged: dict[tuple[Value, Value], Value] = {}
+        self.objects: dict[tuple[Value, Value], Value] = {}
+
+    def merge(self, a: Value, b: Value) -> Value:
+        s = self.s
+        if a is b:
+            return a
+        type_ = types.join(a.type, b.type)
+        if isinstance(type_, (types.Const, types.Never)):
+            return Value(type_)
+        if isinstance(type_, Record):
+            sides = [[UNDEFINED] * len(type_.items) if v.is_undefined else record_parts(s, v) for v in (a, b)]
+            if sides[0] is not None and sides[1] is not None:
+                return s.record([self.merge(x, y) for x, y in zip(sides[0], sides[1])], type_.cls)
+        if isinstance(type_, Instance) and (made := self.objects.get((a, b)) or self._merge_objects(a, b, type_)):
+            return made
+        value = self.merged.setdefault((a, b), Value(type_))
+        if layouts.is_small(s, a) and layouts.is_small(s, b):
+            s.small.add(value)
+        return value
+
+    def _merge_objects(self, a: Value, b: Value, type_: Type) -> Value | None:
+        """Objects of one form, each made in its arm and paired with no other, can cross field by field."""
+        s = self.s
+        found = [s.virtuals.get(value) for value in (a, b)]
+        own = [v.contents for v, arm in zip(found, self.arms) if v and v.is_mutable and v.owner is arm.scope]
+        if len(own) < 2 or not own[0].has_form_of(own[1]) or any(a is x or b is y for x, y in self.objects):
+            return None
+        if own[0].maker is PACKED or any(_refers_to_object(s, value) for side in own for value in side.values):
+            return None
+        contents = own[0].with_values([*map(self.merge, own[0].values, own[1].values)])
+        self.objects[a, b] = s.virtual(contents.maker, type_, contents.parts, contents.entries)
+        return self.objects[a, b]
+
+    def merge_contents(self, value: Value) -> Contents | None:
+        """What an outer object holds after the branch, or None if the arms left it in different forms."""
+        s = self.s
+        before = next(arm.changes[value][0] for arm in self.arms if value in arm.changes)
+        ends = [arm.changes.get(value, (before, before))[1] for arm in self.arms]
+        if not ends[0].has_form_of(ends[1]):
+            layout = layouts.common(s, value, *ends)
+            if layout is None:
+                return None
+            for k, arm in enumerate(self.arms):
+                with s.inside(arm.scope):
+                    ends[k] = layouts.packed(s, value, ends[k], layout)
+                arm.changes[value] = before, ends[k]
+        return ends[0].with_values([*map(self.merge, ends[0].values, ends[1].values)])
+
+
+def _refers_to_object(s: Specialiser, value: Value) -> bool:
+    return value in s.virtuals and not types.is_inert(value.type)
 
 
 def filled(s: Specialiser, value: Value, type_: Type) -> Value:

@@ -26,10 +26,24 @@ from stadt.rules.spelling import shortened
 from stadt.runtime import contexts, language, traps
 from stadt.runtime.origins import is_library, is_ours
 from stadt.runtime.reach import is_users
-from stadt.specialise import containers, enumerations, inlining, numeric, operands, protocols
-from stadt.specialise.builder import Builder, Keywords
+from stadt.specialise import (
+    containers,
+    draws,
+    enumerations,
+    inlining,
+    numeric,
+    operands,
+    packed_lists,
+    protocols,
+    regions,
+    sizes,
+    unrolling,
+)
+from stadt.specialise.builder import Builder, Contents, Keywords
 from stadt.specialise.facts import HasType
+from stadt.specialise.fusing import Consumer
 from stadt.specialise.inference import FAILED, run_quietly
+from stadt.specialise.ownership import Copies
 from stadt.specialise.witnesses import Witness, Witnesses, is_code, is_literal, python_function
 
 _DEEPEST_RULE = 8  # a rule that keeps reaching itself is making no progress
@@ -68,6 +82,9 @@ class Specialiser(Builder):
         self.must_resolve = False  # this is the call being dispatched, so leaving it would not end
         self.trap: Value | None = None
         self.outlined: Loop | None = None
+        self.consumers: list[Consumer] = []  # the loops whose generators are being run in place
+        self.positions: dict[Value, list[unrolling.Plan]] = {}  # constants that depend on where unrolled loops are
+        self.copies = Copies()
         self.obstacle: StadtError | None = None
         self.blind = False  # inference is off for the code being read
         self.is_stuck = False  # the call being dispatched led only to one that is no better known
@@ -82,11 +99,21 @@ class Specialiser(Builder):
         self.running.pop()
         self.location, self.call_site, self.must_resolve, self.trap, self.blind = before
 
+    @property
+    def _is_in_rule(self) -> bool:
+        return bool(self.running) and is_ours(self.running[-1].co_filename)
+
     def located(self, location: Location) -> Location:
         return location.called_from(self.call_site)
 
     def items(self, value: Value) -> list[Value] | None:
         return containers.items(self, value)
+
+    def unpack_into(self, value: Value, contents: Contents, site: Location | None) -> None:
+        packed_lists.unpack_into(self, value, contents, site)
+
+    def branch(self, condition: Value, then: regions.Action, otherwise: regions.Action) -> list[Value]:
+        return regions.branch(self, condition, then, otherwise)
 
     def bounds(self, value: Value) -> list[Value]:
         """The start, stop and step of a slice, or the slice alone if they are not at hand."""
@@ -123,6 +150,8 @@ class Specialiser(Builder):
             or value.is_constant
             or types.class_of(value.type) in (range, python_types.FunctionType, slice)
         ):
+            return True
+        if packed_lists.has_typed_array(self, value):
             return True
         parts = self.items(value)
         return parts is not None and all(map(self._is_transparent, parts))
@@ -181,6 +210,8 @@ class Specialiser(Builder):
             return self.emit(function, args, Effect.OBSERVE, NEVER)
         if function in _COMPARISONS and any(types.class_of(v.type) is str and v.is_constant for v in args):
             args = [self.pin(value) for value in args]
+        if function is operator.eq and len(args) == 2 and self._is_in_rule and sizes.is_certainly(self, *args):
+            return constant(True)
         if function in _IDENTITIES and len(args) == 2 and (same := enumerations.same_member(self, *args)) is not None:
             return constant(same == _IDENTITIES[function])
         if rules.has_rule(function) or function in objects.AUGMENTED:
@@ -194,6 +225,9 @@ class Specialiser(Builder):
             return NONE if is_exact else self.generic(constant(function), args, {}, NONE.type)
         if function in _FOLDABLE and (folded := self.fold(function, args, keywords)):
             return folded
+        for resolve in (packed_lists.resolve, draws.resolve):
+            if found := resolve(self, function, args, keywords):
+                return found
         handler = containers.HANDLERS.get(function)
         if handler and not keywords and _fits(handler, len(args)) and (handled := handler(self, *args)):
             return handled
@@ -231,6 +265,8 @@ class Specialiser(Builder):
         if not typed and self._moves(function, args, keywords):
             return None
         stays_lazy = function in LAZY and not self.must_resolve
+        if function in objects.READING_FIELDS and self.readable(args[0]) and types.shape_of(args[-1].type):
+            values = values[1:]
         return self.inline_rule(rule, args, keywords) if self.are_transparent(values) and not stays_lazy else None
 
     def _loses_class(self, function: Any, value: Value) -> bool:

@@ -12,7 +12,7 @@ from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Value, constant
 from stadt.ir.types import UNKNOWN, Array, Dimension, Record, Type, Unknown
 from stadt.rules.kinds import Shape
-from stadt.specialise import enumerations, inference, numeric
+from stadt.specialise import containers, enumerations, inference, numeric
 
 if TYPE_CHECKING:
     from stadt.specialise.specialiser import Specialiser
@@ -83,6 +83,16 @@ def _fancy_type(array: Array, index: Value, parts: list[Value]) -> Type:
 def _take_first(array: Any, *parts: Any) -> Any:
     """`array[parts]` on a sample, where only position 0 exists."""
     return array[tuple(0 if isinstance(p, (int, np.integer)) and not isinstance(p, bool) else p for p in parts)]
+
+
+@containers.handles(np.ix_)
+def _open_mesh(s: Specialiser, *vectors: Value) -> Value | None:
+    """`np.ix_` of arrays of integers, which it gives views of."""
+    if not all(len(types.shape_of(v.type)) == 1 and types.kinds_of(v.type) == {"i"} for v in vectors):
+        return None
+    axes = range(len(vectors))
+    keys = [tuple(slice(None) if axis == own else None for axis in axes) for own in axes]
+    return s.record([s.apply(operator.getitem, vector, key) for vector, key in zip(vectors, keys)])
 
 
 def read(s: Specialiser, array: Value, index: Value) -> Value | None:

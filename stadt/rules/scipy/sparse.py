@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from stadt.rules.kinds import Array, composite, constant
+from stadt.rules.objects import READING_FIELDS
 from stadt.rules.scipy import _sparse_blocks  # noqa: F401
 from stadt.rules.scipy._sparse_entries import (
     COO,
@@ -347,3 +348,9 @@ def assign(self: Any, key: Any, x: Any) -> None:
     keys, values = np.concatenate([keys[kept], targets]), np.concatenate([values[kept], given])
     rebuilt = _result(self, (keys // self.shape[1], keys % self.shape[1], values), self.shape)
     self.data, self.indices, self.indptr = _parts(rebuilt)
+
+
+READING_FIELDS.update(
+    getattr(cls, name) for cls in (*CSR, *CSC, *COO, *DIA) for name in ("__matmul__", "__rmatmul__", "dot")
+)
+READING_FIELDS.update([sp.csr_matrix.__mul__, sp.csr_matrix.__rmul__])

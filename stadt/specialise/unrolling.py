@@ -1,0 +1,139 @@
+"""Unrolls a loop whose types may depend on the position.
+
+A loop over a container is always unrolled. A short one over a range or an array starts so if it uses a
+container, and the rest stays a loop if the body turns out long and never keys a container by position.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from stadt.ir import traverse, types
+from stadt.ir.nodes import FALSE, TRUE, Loop, Value, constant
+from stadt.ir.types import Record
+from stadt.runtime import language
+from stadt.runtime.origins import is_ours
+from stadt.specialise import iterators, layouts, loops, packed_lists, parcels
+from stadt.specialise.builder import Contents
+
+if TYPE_CHECKING:
+    from stadt.specialise.carrying import Body
+    from stadt.specialise.iterators import Indexed
+    from stadt.specialise.specialiser import Specialiser
+
+Drain = Callable[[Value, list[Value]], list[Value]]  # runs the loop over an iterator
+_MOST_OPERATIONS, _MOST_ITERATIONS, _MOST_REPEATED = 10_000, 16, 300
+_KEYING = (operator.getitem, operator.setitem, getattr, setattr, language.is_in)
+
+
+@dataclass(frozen=True)
+class Purpose:
+    """Of a loop's body. A generator's loop has that of the loop that reads it."""
+
+    is_rule: bool
+    used: Sequence[Value]
+
+
+@dataclass
+class Plan:
+    iterable: Value
+    source: Indexed
+    count: int  # the most iterations; fewer if the source's length is not constant
+    watched: dict[Value, Contents] | None  # if the rest may stay a loop, the objects as they were
+    is_keyed: bool = False
+
+
+def purpose_of(s: Specialiser, loop: Loop, used: Sequence[Value]) -> Purpose:
+    if s.consumers and any(call.function is language.hand_over for call in traverse.calls_in([loop])):
+        return s.consumers[-1].purpose
+    return Purpose(s.trusted or (s.location is not None and is_ours(s.location.file)), used)
+
+
+def _is_container(s: Specialiser, value: Value) -> bool:
+    if isinstance(value.type, Record):
+        return not types.is_inert(value.type) and value.type.cls is tuple
+    witness = s.readable(value)
+    return bool(s.made_by(value, language.make_list, language.make_dict) or (witness and type(witness.value) is list))
+
+
+def plan(s: Specialiser, iterable: Value, source: Indexed, purpose: Purpose) -> Plan | None:
+    if s.emitted > _MOST_OPERATIONS:
+        return None
+    containers = [v for v in source.sources if not iterators.is_counted(v) and not packed_lists.is_packed(s, v)]
+    if containers:
+        length = source.length if source.length.is_constant else s.apply(len, containers[0])
+        return Plan(iterable, source, length.constant, None)
+    if not source.length.is_constant or source.length.constant > _MOST_ITERATIONS:
+        return None
+    if purpose.is_rule:
+        return Plan(iterable, source, source.length.constant, None)
+    if not any(_is_container(s, value) for value in purpose.used):
+        return None
+    objects = {v: s.virtuals[v].contents for v in parcels.reachable(s, purpose.used) if v in s.virtuals}
+    return Plan(
+        iterable, source, source.length.constant, objects if all(map(iterators.is_counted, source.sources)) else None
+    )
+
+
+def follow_positions(s: Specialiser, callee: Value, args: Sequence[Value], result: Value) -> None:
+    """Note what a call makes of an unrolled loop's position."""
+    plans = [plan for value in args for plan in s.positions.get(value, ())]
+    if not plans:
+        return
+    is_method = callee in s.virtuals and any(_is_container(s, part) for part in s.virtuals[callee].parts[1:2])
+    is_key = any(map(callee.holds, _KEYING)) and not all(types.is_numeric(v.type) for v in args[:1])
+    if (is_key and args[0] not in s.positions) or (is_method and not result.holds(None)):
+        for plan in plans:
+            plan.is_keyed = True
+    if result not in args and s.frozen(result) is not None and (result.is_constant or isinstance(result.type, Record)):
+        s.positions[result] = plans
+
+
+def _is_worth_repeating(s: Specialiser, plan: Plan, size: int) -> bool:
+    """After the first iteration, which took `size` operations."""
+    if plan.watched is None or plan.is_keyed or plan.count < 3 or size * (plan.count - 1) <= _MOST_REPEATED:
+        return True
+    now = {value: s.virtuals[value].contents for value in plan.watched if value in s.virtuals}
+    grown = {value: contents for value, contents in now.items() if not contents.has_form_of(plan.watched[value])}
+    return not all(layouts.layout_for(s, value, [contents]) for value, contents in grown.items())
+
+
+def unroll(s: Specialiser, plan: Plan, carried: list[Value], body: Body, by_iterator: Drain) -> list[Value]:
+    source, stop, start, size = plan.source, FALSE, s.emitted, 0
+    lists = {v: s.apply(len, v) for v in source.sources if types.class_of(v.type) is list}
+
+    def finish(carried: list[Value]) -> list[Value]:
+        source.finish(s)
+        return [TRUE, *carried]
+
+    def proceed(position: int, carried: list[Value]) -> list[Value]:
+        changed = [v for v, length in lists.items() if not iterators.has_length(s, v, length)]
+        if plan.iterable in changed:
+            return [TRUE, *by_iterator(s.apply(language.iterate_from, plan.iterable, position), carried)]
+        for value in changed:
+            s.apply(language.require_length, value, lists[value])
+        if position == plan.count:
+            return finish(carried)
+        if position == 1 and not _is_worth_repeating(s, plan, size):
+            rest = constant(range(1, plan.count))
+            return [TRUE, *(loops.subscripting(s, source, rest, carried, body, lambda _: False) or ())]
+        is_left = TRUE if source.length.is_constant else s.apply(operator.lt, position, source.length)
+        return s.branch(is_left, lambda: body(_item(s, plan, position), carried), lambda: finish(carried))
+
+    for position in range(plan.count + 1):
+        if (stop.is_constant and stop.constant) or s.scope.raised:
+            break
+        stop, *carried = s.branch(stop, lambda: [TRUE, *carried], lambda: proceed(position, carried))  # noqa: B023
+        size = s.emitted - start
+    return carried
+
+
+def _item(s: Specialiser, plan: Plan, position: int) -> Value:
+    item = plan.source.item(constant(position))
+    if plan.watched is not None and not position:
+        parts = (v for v in parcels.reachable(s, [item]) if v.is_constant or v in s.virtuals)
+        s.positions.update({part: [plan] for part in parts})
+    return item
