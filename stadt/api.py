@@ -9,6 +9,7 @@ from stadt.driver.arguments import Wrt, check_wrt, mirrored, moves, observes, pl
 from stadt.driver.checking import compare_with_differences
 from stadt.driver.derivative import entry_point, new_derivative
 from stadt.driver.inspection import stage_text
+from stadt.driver.non_finite import require_finite
 from stadt.driver.settings import Settings, settings_from
 from stadt.driver.steering import announces_rule
 from stadt.driver.sweeps import reverse_sweep
@@ -69,6 +70,8 @@ def _vjp(
     values = (*args, *keywords.values(), *placement.defaults.values())
     trees = take_apart(values, placement.positions, wrt is not None)
     value, pull = reverse_sweep(f, trees, values, (*keywords, *placement.defaults), settings)
+    if settings.check_finite:
+        require_finite(value, "value")
 
     def pullback(cotangent: Any) -> Any:
         cotangents = _pull_back(f, pull, cotangent)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import linecache
-from dataclasses import dataclass
+import unicodedata
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,19 +15,34 @@ class Location:
     line: int
     function: str
     caller: Location | None = None
+    columns: tuple[int, int | None] | None = field(default=None, compare=False)  # in bytes; no end if on a later line
 
     def called_from(self, caller: Location | None) -> Location:
         if caller is None:
             return self
         outer = self.caller.called_from(caller) if self.caller else caller
-        return Location(self.file, self.line, self.function, outer)
+        return Location(self.file, self.line, self.function, outer, self.columns)
 
     def chain(self) -> list[Location]:
         """This line and then its callers, innermost first."""
         return [self, *self.caller.chain()] if self.caller else [self]
 
     def text(self) -> str:
-        return linecache.getline(self.file, self.line).strip()
+        return linecache.getline(self.file, self.line).strip().replace("\t", " ")
+
+    def carets(self) -> str:
+        """What to print under `text` to point at the operation, or nothing if its place is not known."""
+        whole = linecache.getline(self.file, self.line).rstrip().encode()
+        if self.columns is None or not whole:
+            return ""
+        start, end = self.columns
+        before, marked = whole[:start].lstrip(), whole[start:end]
+        return " " * _width(before) + "^" * _width(marked) if marked else ""
+
+
+def _width(text: bytes) -> int:
+    letters = (letter for letter in text.decode(errors="ignore") if not unicodedata.combining(letter))
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in letters)
 
 
 class StadtError(Exception):
@@ -41,9 +57,10 @@ class StadtError(Exception):
             return f"{self._cause}\n{self._remedy}".rstrip()
         here, *callers = self._location.chain()
         lines = [f"{here.file}:{here.line}: {self._cause}"]
-        if here.text():
-            lines.append(f"    {here.text()}")
-        lines += [f"  called from {c.file}:{c.line}, in {c.function}" for c in callers]
+        lines += [f"    {part}" for part in (here.text(), here.carets()) if part]
+        for caller in callers:
+            lines.append(f"  called from {caller.file}:{caller.line}, in {caller.function}")
+            lines += [f"    {caller.text()}"] if caller.text() else []
         return "\n".join([*lines, self._remedy]).rstrip()
 
 

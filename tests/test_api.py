@@ -250,7 +250,7 @@ def test_check_grad_names_the_worst_element(size):
 
     p = {"b": np.float32(2.0), "w": 1 + normal(size) ** 2}
     stadt.check_grad(honest, p)
-    with pytest.raises(stadt.StadtError, match=r"argument 0\['w'\]\[2\]"):
+    with pytest.raises(stadt.StadtError, match=r"p\['w'\]\[2\]"):
         stadt.check_grad(leaky, p)
 
 

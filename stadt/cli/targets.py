@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import difflib
 import importlib
@@ -10,7 +11,7 @@ import importlib.util
 import inspect
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -25,12 +26,20 @@ _DTYPES = {
 }  # fmt: skip
 _SCALARS: dict[str, Any] = {"float": float, "int": int, "bool": bool, "complex": complex}
 _TYPE = re.compile(r"(\w+)(?:\[((?::|\d+)(?:,(?::|\d+))*|)\])?")
+_TARGETS = "Give FILE.py:FUNCTION or MODULE:FUNCTION."
+_LITERAL = re.compile(r"-?(0|[1-9]\d*)(\.\d*)?(e[-+]?\d+)?|True|False|None|'[^'\\]*'|\"[^\"\\]*\"")
 _SOME_LENGTH = 3  # any length but 1 compiles to the same code
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence and a space, or nothing if no word is close."""
+    return "".join(f"Did you mean {close}? " for close in difflib.get_close_matches(word, list(known), n=1))
 
 
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
-        raise StadtError(f"there is no file {path}", "Give FILE.py:FUNCTION or MODULE:FUNCTION.")
+        close = suggestion(str(path), map(str, path.parent.glob("*.py")))
+        raise StadtError(f"there is no file {path}", close or _TARGETS)
     sys.path.insert(0, str(path.resolve().parent))
     name = path.stem if path.stem not in sys.modules else f"{path.stem}_"
     loader = importlib.machinery.SourceFileLoader(name, str(path))
@@ -45,8 +54,12 @@ def _member(module: ModuleType, path: str) -> Any:
     found: Any = module
     for name in path.split("."):
         if not hasattr(found, name):
-            close = difflib.get_close_matches(name, dir(found), n=1)
-            raise StadtError(f"{module.__name__} has no {path}", f"Did you mean {close[0]}?" if close else "")
+            own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+            advice = (
+                suggestion(name, own if found is module else dir(found))
+                or f"It defines {', '.join(own) or 'no function'}."
+            )
+            raise StadtError(f"{module.__name__} has no {path}", advice)
         found = getattr(found, name)
     return found
 
@@ -54,7 +67,7 @@ def _member(module: ModuleType, path: str) -> Any:
 def load_function(target: str) -> tuple[Any, ModuleType]:
     place, _, name = target.rpartition(":")
     if not place or not name:
-        raise StadtError(f"{target!r} names no function", "Give FILE.py:FUNCTION or MODULE:FUNCTION.")
+        raise StadtError(f"{target!r} names no function", _TARGETS)
     sys.path.insert(0, "")
     try:
         with contextlib.redirect_stdout(sys.stderr):  # what the file prints is not part of the listing
@@ -62,51 +75,62 @@ def load_function(target: str) -> tuple[Any, ModuleType]:
             module = _import_file(Path(place)) if is_file else importlib.import_module(place)
     except StadtError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise StadtError(
-            f"importing {place} raised {type(error).__name__}: {error}", "Check that Python can run it."
+            f"importing {place} raised {type(error).__name__}: {error}", "Check that Python can import it."
         ) from error
-    return _member(module, name), module
+    function = _member(module, name)
+    if not callable(function):
+        raise StadtError(f"{name} is a {type(function).__name__}, not a function", _TARGETS)
+    return function, module
 
 
-def value_of_type(text: str) -> Any:
+def _value_of_type(text: str, rng: np.random.Generator) -> Any:
+    """Floats are random, to keep clear of ties and kinks, and between 0 and 1, where most functions are defined."""
+    if _LITERAL.fullmatch(text):
+        return ast.literal_eval(text)
     match = _TYPE.fullmatch(text.replace(" ", ""))
     cls = match and (_SCALARS.get(match[1]) or _DTYPES.get(match[1]))
     if match is None or cls is None:
         raise StadtError(
             f"{text!r} is not a type",
-            f"Use {', '.join([*_SCALARS, *_DTYPES])}, or an array of one, such as f64[:] or f32[:,3].",
+            f"Use {', '.join([*_SCALARS, *_DTYPES])}, an array of one (f64[:], f32[:,3]), or a literal (10, 0.5).",
         )
-    if match[2] is None:
-        return cls(1)
-    return np.ones([_SOME_LENGTH if axis == ":" else int(axis) for axis in match[2].split(",") if axis], cls)
+    shape = [_SOME_LENGTH if axis == ":" else int(axis) for axis in (match[2] or "").split(",") if axis]
+    kind, (real, imaginary) = np.dtype(cls).kind, rng.uniform(0.2, 0.9, (2, *shape))
+    values = np.array(real + 1j * imaginary if kind == "c" else real if kind == "f" else np.ones(shape), cls)
+    return cls(values) if match[2] is None else values
 
 
-def _value_for_annotation(annotation: Any) -> Any:
+def _value_for_annotation(annotation: Any, rng: np.random.Generator) -> Any:
     """None if it does not say enough. A bare array is taken to be a vector of float64."""
     text = annotation if isinstance(annotation, str) else getattr(annotation, "__name__", "")
     text = text.strip("'\"").removeprefix("np.").removeprefix("numpy.").removeprefix("npt.")
     if text.startswith(("ndarray", "NDArray")):
-        named = (cls for cls in _DTYPES.values() if cls.__name__ in str(annotation))
-        return np.ones(_SOME_LENGTH, next(named, np.float64))
+        named = (name for name, cls in _DTYPES.items() if f".{cls.__name__}" in str(annotation).replace("[", "."))
+        return _value_of_type(f"{next(named, 'f64')}[:]", rng)
     match = _TYPE.fullmatch(text.replace(" ", ""))
-    return value_of_type(text) if match and match[1] in {*_SCALARS, *_DTYPES} else None
+    return _value_of_type(text, rng) if match and match[1] in {*_SCALARS, *_DTYPES} else None
 
 
 def example_arguments(
     function: Any, module: ModuleType, types: Sequence[str] | None, example: str | None
 ) -> tuple[Any, ...]:
     """Empty if nothing says what the types are."""
+    rng = np.random.default_rng(0)
     if example:
+        make = _member(module, example)
+        if not callable(make) or any(p.default is p.empty for p in inspect.signature(make).parameters.values()):
+            raise StadtError(f"{example} is not a function without parameters", "It must return a tuple of arguments.")
         with contextlib.redirect_stdout(sys.stderr):
-            args = _member(module, example)()
+            args = make()
         if not isinstance(args, tuple):
             raise StadtError(f"{example} returned a {type(args).__name__}", "It must return a tuple of arguments.")
     elif types:
-        args = tuple(map(value_of_type, types))
+        args = tuple(_value_of_type(text, rng) for text in types)
     else:
         parameters = inspect.signature(function).parameters.values() if callable(function) else ()
-        values = [_value_for_annotation(p.annotation) for p in parameters if p.default is p.empty]
+        values = [_value_for_annotation(p.annotation, rng) for p in parameters if p.default is p.empty]
         return () if any(value is None for value in values) else tuple(values)
     try:
         inspect.signature(function).bind(*args)

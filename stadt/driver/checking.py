@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from stadt.driver.arguments import location_of, put_together
-from stadt.driver.derivative import Derivative, prepare
+from stadt.driver.derivative import Derivative, new_derivative, prepare
+from stadt.driver.gradient import argument_names
 from stadt.errors import StadtError
 from stadt.runtime.structure import Leaf, Node, Skeleton, flatten
 
@@ -97,48 +98,92 @@ def _suspect(mismatch: Callable[[Vector], float], direction: Vector) -> int:
     return start
 
 
-def compare_with_differences(derivative: Derivative, args: tuple[Any, ...], rtol: float | None) -> None:
-    _, values, names, trees = prepare(derivative, args, {})
-    count = len(values) - len(names)
-    gradients = derivative(*copy.deepcopy(args))
-    by_position = dict(
-        zip(
-            derivative._placements[len(args), ()].positions,
-            gradients if isinstance(derivative._wrt, tuple) else [gradients],
+class _Comparison:
+    """A gradient at one point, and the plain function near it, both in terms of one real vector."""
+
+    def __init__(self, derivative: Derivative, args: tuple[Any, ...], rtol: float | None) -> None:
+        self.function, self.has_aux = derivative._target, derivative._has_aux
+        placement, self.values, self.keywords, self.trees = prepare(derivative, args, {})
+        alone = new_derivative(derivative._function, placement.positions, self.has_aux, True, derivative._settings)
+        self.count = len(self.values) - len(self.keywords)
+        gradients = alone(*copy.deepcopy(self.values[: self.count]), **self._named(copy.deepcopy(self.values)))[1]
+        by_position = dict(zip(placement.positions, gradients))
+        self.gradient = _as_vector([leaf for k in self.trees.positions for leaf in flatten(by_position[k])[1]])
+        self.point = _as_vector(self.trees.leaves)
+        is_coarse = any(np.finfo(np.result_type(leaf)).bits < 64 for leaf in self.trees.leaves)
+        self.rtol = (2e-3 if is_coarse else 1e-5) if rtol is None else rtol
+
+    def _named(self, values: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(self.keywords, values[self.count :]))
+
+    def plain(self, vector: Vector) -> float:
+        given = copy.deepcopy(put_together(self.trees, _like(self.trees.leaves, vector), self.values))
+        result = self.function(*given[: self.count], **self._named(given))
+        return float(result[0] if self.has_aux else result)
+
+    def mismatch(self, direction: Vector) -> float:
+        return _mismatch(self.plain, self.point, self.gradient, direction, self.rtol)[0]
+
+    def unit(self, position: int) -> Vector:
+        return np.eye(1, self.point.size, position).ravel()
+
+    def name(self, position: int) -> str:
+        names = argument_names(self.function, self.count, self.keywords)
+        parts = zip(self.trees.positions, self.trees.skeletons)
+        paths = [path for k, skeleton in parts for path in _paths(skeleton, names[k])]
+        return _element_name(paths, self.trees.leaves, position)
+
+    def one_sided(self, position: int, step: float) -> tuple[float, float]:
+        width = step * (abs(self.point[position]) or 1.0)
+        with np.errstate(all="ignore"):
+            left, here, right = (self.plain(self.point + k * width * self.unit(position)) for k in (-1, 0, 1))
+        return (here - left) / width, (right - here) / width
+
+    def diagnosis(self, position: int) -> str:
+        """The likeliest reason for a mismatch at one element."""
+        first, second = self.plain(self.point), self.plain(self.point)
+        if not np.isfinite([first, self.gradient[position]]).all():
+            return "The value or the gradient is not finite here. check_finite=True names the line that is to blame."
+        if first != second:
+            return "The function gives another value each time. Seed its random numbers inside it, and keep no state."
+        (left, right), wide = self.one_sided(position, 1e-7), self.one_sided(position, 1e-5)
+        if not np.isfinite([left, right]).all():
+            return "The function is not defined on both sides of this point. Check it at another."
+        if abs(right - left) > max(0.5 * abs(wide[1] - wide[0]), 1e-2 * max(abs(left), abs(right))):
+            return (
+                f"The slope is {left:.4g} to the left and {right:.4g} to the right, so this is a kink, a jump or "
+                "rounding noise. Check it at another point."
+            )
+        return (
+            "They differ by design after stop_gradient or a hook, and where a value passes through an int or a string. "
+            "Otherwise check any rule that you registered, and the tolerance of any solver. "
+            "If none of these applies, it is a bug in stadt."
         )
-    )
-    gradient = _as_vector([leaf for position in trees.positions for leaf in flatten(by_position[position])[1]])
-    point = _as_vector(trees.leaves)
-    is_coarse = any(np.finfo(np.result_type(leaf)).bits < 64 for leaf in trees.leaves)
-    tolerance = (2e-3 if is_coarse else 1e-5) if rtol is None else rtol
 
-    def plain(vector: Vector) -> float:
-        given = copy.deepcopy(put_together(trees, _like(trees.leaves, vector), values))
-        return float(derivative._target(*given[:count], **dict(zip(names, given[count:]))))
 
-    def mismatch(direction: Vector) -> float:
-        return _mismatch(plain, point, gradient, direction, tolerance)[0]
-
-    def unit(position: int) -> Vector:
-        direction = np.zeros(point.size)
-        direction[position] = 1.0
-        return direction
-
-    if point.size <= _MOST_ELEMENTS:
-        errors = [mismatch(unit(position)) for position in range(point.size)]
-        worst = int(np.argmax(errors)) if max(errors, default=0) > 1 else None
+def compare_with_differences(derivative: Derivative, args: tuple[Any, ...], rtol: float | None) -> str:
+    """Raises at a mismatch. Otherwise says what was compared."""
+    where = location_of(derivative._target)
+    if rtol is not None and not 0 < rtol < np.inf:
+        raise StadtError(f"rtol is {rtol}", "Give a positive number, or leave it out.")
+    check = _Comparison(derivative, args, rtol)
+    size = check.point.size
+    if not size:
+        raise StadtError("the differentiated argument holds no floats, so there is nothing to check", "Set wrt.", where)
+    if size <= _MOST_ELEMENTS:
+        errors = [check.mismatch(check.unit(position)) for position in range(size)]
+        worst = int(np.argmax(errors)) if max(errors) > 1 else None
+        how, tally = "one by one", f" ({sum(error > 1 for error in errors)} of {size} elements differ)"
     else:
-        directions = np.random.default_rng(0).choice([-1.0, 1.0], (_DIRECTIONS, point.size))
-        worst = next((_suspect(mismatch, direction) for direction in directions if mismatch(direction) > 1), None)
-    if worst is not None:
-        paths = [
-            path for k, skeleton in zip(trees.positions, trees.skeletons) for path in _paths(skeleton, f"argument {k}")
-        ]
-        found = _mismatch(plain, point, gradient, unit(worst), tolerance)[1]
-        raise StadtError(
-            f"the gradient at {_element_name(paths, trees.leaves, worst)} is {gradient[worst]:.8g}, "
-            f"but finite differences give {found:.8g}",
-            "They disagree at a kink or a jump, and where a value passes through an int or a string. "
-            "Anywhere else this is a bug in stadt.",
-            location_of(derivative._target),
-        )
+        directions = np.random.default_rng(0).choice([-1.0, 1.0], (_DIRECTIONS, size))
+        worst = next((_suspect(check.mismatch, d) for d in directions if check.mismatch(d) > 1), None)
+        how, tally = f"along {_DIRECTIONS} random directions", ""
+    if worst is None:
+        return f"the gradient agrees with finite differences to rtol={check.rtol:g} ({size} in all, checked {how})"
+    found = _mismatch(check.plain, check.point, check.gradient, check.unit(worst), check.rtol)[1]
+    raise StadtError(
+        f"the gradient at {check.name(worst)} is {check.gradient[worst]:.8g}, "
+        f"but finite differences give {found:.8g}{tally}",
+        check.diagnosis(worst),
+        where,
+    )

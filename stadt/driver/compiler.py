@@ -11,11 +11,12 @@ from typing import Any
 from stadt.autodiff.saving import save_values
 from stadt.backends.native.partition import with_kernels
 from stadt.backends.python.emitter import emit
+from stadt.driver.finite_checks import with_notes
 from stadt.driver.settings import Settings
 from stadt.errors import Location
 from stadt.ir.nodes import Block, Function, Value
 from stadt.ir.pruning import prune
-from stadt.ir.traverse import use_counts
+from stadt.ir.traverse import defined_in, use_counts
 from stadt.ir.verifier import verify
 from stadt.passes.pipelines import optimise
 from stadt.passes.recomputing import with_checkpoints
@@ -46,8 +47,11 @@ def finish_specialising(
 def differentiate(
     function: Function, transform: Callable[[Function], Function], settings: Settings, outlives: bool
 ) -> Stages:
-    adjoint = with_checkpoints(transform, optimise(function, settings.passes), settings.passes, outlives)
+    primal = optimise(function, settings.passes)
+    adjoint = with_checkpoints(transform, primal, settings.passes, outlives)
     saved = verify(save_values(optimise(adjoint, settings.passes), outlives))
+    if settings.check_finite:
+        saved = with_notes(saved, defined_in(primal.body.operations))
     return Stages(function, adjoint, saved)
 
 

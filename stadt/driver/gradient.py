@@ -19,6 +19,7 @@ from stadt.autodiff.reverse import gradient_mode
 from stadt.driver import compiler
 from stadt.driver.arguments import Trees, location_of
 from stadt.driver.compiler import Stages
+from stadt.driver.finite_checks import with_verdict
 from stadt.driver.guards import Guard, make_guard
 from stadt.driver.settings import Settings
 from stadt.driver.steering import may_be_steered
@@ -32,6 +33,7 @@ from stadt.runtime import structure
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.structure import Fixed, Leaf, Node, Skeleton
 from stadt.specialise import containers, inlining
+from stadt.specialise.facts import Fact
 from stadt.specialise.ownership import Sites, observable
 from stadt.specialise.specialiser import Specialiser
 
@@ -47,6 +49,7 @@ class Gradient:
     uses_ledger: bool
     may_write: bool
     changes_containers: bool  # those of the differentiated arguments
+    facts: tuple[Fact, ...]  # what the guard tests
     _holds_only_code = True
 
 
@@ -90,7 +93,7 @@ def _rebuild(s: Specialiser, skeleton: Skeleton, name: str, leaves: Iterator[Val
     return s.virtual(structure.new_instance, Instance(skeleton.cls), [s.lift(skeleton.cls)], dict(zip(keys, parts)))
 
 
-def _argument_names(function: Any, count: int, keywords: Sequence[str]) -> list[str]:
+def argument_names(function: Any, count: int, keywords: Sequence[str]) -> list[str]:
     known = [] if location_of(function) is None else list(inspect.signature(function).parameters.values())
     names = [p.name for p in known if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return [*[*names, *(f"argument{k}" for k in range(len(names), count))][:count], *keywords]
@@ -100,7 +103,7 @@ def _specialise(
     function: Any, trees: Trees, values: Sequence[Any], keywords: Sequence[str], has_aux: bool, s: Specialiser
 ) -> tuple[Function, list[Value]]:
     count, leaf_count = len(values) - len(keywords), len(trees.leaves)
-    inputs, names = (inputs_of(function, trees, trees.leaves, values), _argument_names(function, count, keywords))
+    inputs, names = (inputs_of(function, trees, trees.leaves, values), argument_names(function, count, keywords))
     first_value = len(inputs) - len(values)
     unseen = {first_value + position for position in trees.positions}
     pairs = [
@@ -152,6 +155,8 @@ def compile_gradient(
         return compile_gradient(function, trees, values, keywords, has_aux, settings, curious, real | seen_through)
     stages = compiler.differentiate(typed, lambda optimised: gradient_mode(optimised, wrt), settings, outlives=False)
     stages = replace(stages, optimised=quieted(stages.optimised, defined_in(typed.body.operations)))
+    if settings.check_finite:
+        stages = replace(stages, optimised=with_verdict(stages.optimised, has_aux))
     stages = compiler.without_unused_parameters(stages, keep=wrt)
     aliases = Aliases(stages.optimised, wrt)
     touched = aliases.escaping | {value for value in stages.optimised.body.yields[1 : 1 + has_aux]}
@@ -166,5 +171,6 @@ def compile_gradient(
     changes_containers = s.containers_may_have_changed()
     may_write = aliases.writes_outside or any(map(aliases.is_written, wrt)) or changes_containers
     may_write |= bool(s.remembered) and not s.heap_is_clean
-    guard = make_guard(s.witnesses.facts)
-    return Gradient(guard, stages, inputs, tuple(copied), uses_ledger, may_write, changes_containers)
+    facts = tuple(s.witnesses.facts)
+    guard = make_guard(facts)
+    return Gradient(guard, stages, inputs, tuple(copied), uses_ledger, may_write, changes_containers, facts)

@@ -14,6 +14,7 @@ from stadt.driver.arguments import location_of
 from stadt.driver.compiler import Stages
 from stadt.driver.derivative import Derivative, prepare
 from stadt.driver.gradient import can_compile, compile_gradient
+from stadt.driver.listing import Listing
 from stadt.driver.settings import Settings
 from stadt.errors import StadtError
 from stadt.frontend.lowering import lower
@@ -60,12 +61,12 @@ def _native(function: Function, settings: Settings) -> str:
     return "\n\n".join([emit(partitioned).text, *(f"# {kernel.name}\n{kernel.source.text}" for kernel in kernels)])
 
 
-def stage_text(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, Any], stage: str) -> str:
+def stage_text(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, Any], stage: str) -> Listing:
     function, settings = derivative._target, derivative._settings
     if stage not in STAGES:
         raise StadtError(f"there is no stage {stage!r}", f"Use one of {', '.join(STAGES)}.")
     if stage == "ssa":
-        return format_function(_ssa(function))
+        return Listing(format_function(_ssa(function)))
     with compiler.compiling:
         _, values, names, trees = prepare(derivative, args, keywords) if args or keywords else (None, (), (), None)
         if trees is not None and can_compile(trees):
@@ -73,5 +74,8 @@ def stage_text(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str
         else:
             stages = _generic(function, settings)
     if stage == "native" or (stage == "python" and settings.backend == "native"):
-        return _native(stages.optimised, settings)
-    return emit(stages.optimised).text if stage == "python" else format_function(getattr(stages, stage))
+        return Listing(_native(stages.optimised, settings))
+    if stage != "python":
+        return Listing(format_function(getattr(stages, stage)))
+    emitted = emit(stages.optimised)
+    return Listing(emitted.text, emitted.origins)

@@ -17,11 +17,12 @@ class Settings:
     backend: str = "auto"
     passes: tuple[str, ...] = LEVELS["O2"]
     infer: bool = True  # tests turn this off, to run every call through the dispatcher
+    check_finite: bool = False
 
     @property
     def can_be_staged(self) -> bool:
         """Whether a transform with these settings may be compiled as part of its caller."""
-        return self.infer
+        return self.infer and not self.check_finite
 
     def for_specialiser(self, curious: bool) -> Options:
         return Options(inline=INLINE in self.passes, outline=self.infer, infer=self.infer, curious=curious)
@@ -30,11 +31,11 @@ class Settings:
 def settings_from(options: dict[str, Any]) -> Settings:
     unknown = options.keys() - {"backend", "pipeline", "check_finite", "_infer"}
     if unknown:
-        raise TypeError(f"unexpected option {min(unknown)!r}; the options are backend and pipeline")
-    if options.get("check_finite"):
-        raise StadtError("check_finite is not available in this version", "Test the result with np.isfinite.")
+        raise TypeError(f"unexpected option {min(unknown)!r}; the options are backend, pipeline and check_finite")
     backend = options.get("backend", "auto")
     if backend not in BACKENDS:
         cause = "this version has no CuPy back end" if backend == "cupy" else f"there is no back end {backend!r}"
         raise StadtError(cause, f"Use one of {', '.join(BACKENDS)}.")
-    return Settings(backend, pass_names(options.get("pipeline", "O2")), options.get("_infer", True))
+    check_finite = bool(options.get("check_finite"))
+    backend = "numpy" if check_finite else backend  # a kernel would hide its operations
+    return Settings(backend, pass_names(options.get("pipeline", "O2")), options.get("_infer", True), check_finite)

@@ -10,9 +10,10 @@ import numpy as np
 from stadt.driver import overlap
 from stadt.driver.arguments import Trees, observes, put_together, with_own_integers
 from stadt.driver.dispatch import dispatcher_for
+from stadt.driver.non_finite import require_finite
 from stadt.driver.relinking import relink
 from stadt.driver.settings import Settings
-from stadt.driver.steering import Steering
+from stadt.driver.steering import Steering, steering_of
 from stadt.errors import StadtError
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import fresh
@@ -37,6 +38,12 @@ def require_fit(derivative: Any, shadow: Any, what: str) -> None:
             f"but its value is {shadow.dtype} of shape {shadow.shape}",
             f"Give each {what} the shape of its value, or None for zero.",
         )
+
+
+@observes
+def check_finite(ledger: Ledger, tree: Any, what: str) -> None:
+    if steering_of(ledger).dispatcher.settings.check_finite:
+        require_finite(tree, what)
 
 
 def add_to(shadows: Sequence[Any], derivatives: Sequence[Any], what: str) -> None:
@@ -86,7 +93,10 @@ def forward_sweep(
     add_to(shadows, given, "tangent")
     value = _call(ledger, function, trees, leaves, values, keywords)
     skeleton, results, _ = flatten(value)
-    return value, unflatten(skeleton, [read_shadow(ledger.shadow(result), result) for result in results])
+    found = [ledger.shadow(result) for result in results]
+    check_finite(ledger, results, "value")
+    check_finite(ledger, found, "tangent")
+    return value, unflatten(skeleton, [read_shadow(shadow, result) for shadow, result in zip(found, results)])
 
 
 def reverse_sweep(
@@ -108,9 +118,12 @@ def sweep_with(
     def pullback(cotangent: Any) -> list[Any]:
         for shadow in ledger.every_shadow():
             shadow[...] = 0
-        add_to(result_shadows, matching_leaves(skeleton, cotangent, "cotangent"), "cotangent")
+        given = matching_leaves(skeleton, cotangent, "cotangent")
+        add_to(result_shadows, given, "cotangent")
+        check_finite(ledger, [result for result, part in zip(results, given) if part is not None], "value")
         with np.errstate(all="ignore"):  # NaNs from discarded elements are made, and then dropped
             pull()
+        check_finite(ledger, shadows, "gradient")
         return [read_shadow(shadow, leaf) for shadow, leaf in zip(shadows, leaves)]
 
     return value, pullback

@@ -41,7 +41,7 @@ SPECIAL_BUILTINS = _DRAINING | {"super", "globals", *_FRAME_READERS}
 
 
 def evaluate(frame: Frame, node: Node) -> Value:
-    with frame.setting(line=getattr(node, "lineno", frame.line)):
+    with frame.setting(**frame.place_of(node)):
         return _evaluate(frame, node)
 
 

@@ -48,6 +48,7 @@ class Frame:
     trap: Value | None
     locals: set[str]
     line: int
+    columns: tuple[int, int | None] | None = None
     cells: dict[str, Value] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)  # comprehension variables, renamed apart
     variables: dict[str, Value] = field(default_factory=dict)
@@ -60,7 +61,14 @@ class Frame:
 
     @property
     def location(self) -> Location:
-        return Location(self.code.co_filename, self.line, self.code.co_name)
+        return Location(self.code.co_filename, self.line, self.code.co_name, None, self.columns)
+
+    def place_of(self, node: Any) -> dict[str, Any]:
+        """The fields that locate `node`, which has no place of its own if it was made up."""
+        if getattr(node, "lineno", None) is None:
+            return {}
+        end = node.end_col_offset if getattr(node, "end_lineno", None) == node.lineno else None
+        return {"line": node.lineno, "columns": (node.col_offset, end)}
 
     @contextmanager
     def setting(self, **fields: Any) -> Iterator[None]:

@@ -45,7 +45,7 @@ def execute(frame: Frame, statements: list[Node]) -> None:
 def _run_to_exit(frame: Frame, statements: list[Node]) -> list[Node]:
     """Lower up to the first statement that may leave early, and return those after it."""
     for position, node in enumerate(statements):
-        frame.line = getattr(node, "lineno", frame.line)
+        vars(frame).update(frame.place_of(node))
         leaves = exits([node])
         if leaves == Exit.NEXT:
             _statement(frame, node)

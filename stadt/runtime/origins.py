@@ -51,7 +51,7 @@ def users_lines(location: Location | None) -> list[Location]:
         if is_generated(link.file):
             lines += users_lines(_line_origins.get(link.file, {}).get(link.line))
         elif not is_ours(link.file):
-            lines.append(Location(link.file, link.line, link.function))
+            lines.append(Location(link.file, link.line, link.function, None, link.columns))
     return lines
 
 

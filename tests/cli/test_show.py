@@ -1,9 +1,8 @@
+import html.parser
 import sys
 
 import pytest
 from checking import run_python
-
-from stadt.cli import main
 
 MODEL = """
 import numpy as np
@@ -11,7 +10,7 @@ print("imported")
 
 def loss(w, x, steps):
     for _ in range(steps):
-        w = np.tanh(x @ w)
+        w = np.tanh(x @ w)  # </script><img src=x>
     return np.sum(w)
 
 def annotated(w: np.ndarray, scale: float):
@@ -24,11 +23,9 @@ TYPES = ["--args", "f64[:]", "f64[:,:]", "int"]
 
 
 @pytest.fixture
-def show(tmp_path, capsys, monkeypatch):
+def show(tmp_path, command):
     (tmp_path / "shown.py").write_text(MODEL)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    return lambda *arguments: (main(["show", *arguments]), *capsys.readouterr())
+    return lambda *arguments: command("show", *arguments)
 
 
 @pytest.mark.parametrize(
@@ -64,6 +61,50 @@ def test_a_mistake_gets_a_message(show, arguments, complaint):
     status, out, err = show(*arguments)
     assert (status, out) == (1, "")
     assert complaint in err
+
+
+def test_colour_only_on_a_terminal(show, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert "\x1b[" not in show("shown.py:annotated")[1]
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert "\x1b[" in show("shown.py:annotated")[1]
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert "\x1b[" not in show("shown.py:annotated")[1]
+
+
+@pytest.mark.parametrize("pipeline", ["O0", "O2"])
+def test_the_difference_that_a_pass_makes(show, pipeline):
+    out = show("shown.py:annotated", "--diff", "simplify", "--pipeline", pipeline)[1]
+    assert out.startswith("--- without simplify\n+++ with simplify\n@@")
+
+
+class Page(html.parser.HTMLParser):
+    """The tags, and for each pane the text of its lines by key."""
+
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.panes, self.keys = set(), [], []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.panes += [{}] * (tag == "section")
+        self.keys = dict(attributes).get("data-keys", "").split() if tag != "span" else self.keys
+
+    def handle_data(self, data):
+        for key in self.keys:
+            self.panes[-1][key] = self.panes[-1].get(key, "") + data
+
+
+def test_the_page_links_lines_and_keeps_source_as_text(show, tmp_path):
+    assert show("shown.py:loss", *TYPES, "--html", "loss.html")[0] == 0
+    page = Page((tmp_path / "loss.html").read_text("utf-8"))
+    source, adjoint = page.panes
+    [key] = [key for key, text in source.items() if "# </script><img src=x>" in text]
+    assert "np.tanh(" in adjoint[key]
+    assert source.keys() == adjoint.keys()
+    assert not page.tags & {"img", "link"}
 
 
 def test_as_a_module():

@@ -1,0 +1,129 @@
+"""What each command does. A docstring here is its line in the help."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import difflib
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from stadt.cli.exporting import standalone_module
+from stadt.cli.page import side_by_side
+from stadt.cli.targets import example_arguments, load_function, suggestion
+from stadt.driver.arguments import Wrt
+from stadt.driver.checking import compare_with_differences
+from stadt.driver.derivative import Derivative, new_derivative
+from stadt.driver.inspection import stage_text
+from stadt.driver.listing import Listing, highlighted
+from stadt.driver.settings import Settings
+from stadt.driver.stack import room
+from stadt.errors import StadtError
+from stadt.passes.pipelines import LEVELS, pass_names
+from stadt.rules import catalogue
+
+
+def _print(text: str, language: str = "python") -> None:
+    wants_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    sys.stdout.write(highlighted(text, "terminal", language) if wants_colour else text)
+
+
+def _write(file: str, text: str, target: str) -> None:
+    path, source = Path(file), Path(target.rpartition(":")[0])
+    if path.exists() and source.exists() and path.samefile(source):
+        raise StadtError(f"{file} is the file that defines the function", "Choose another name for the output.")
+    try:
+        path.write_text(text, "utf-8")
+    except OSError as error:
+        raise StadtError(f"{file} cannot be written: {error.strerror}", "Choose another place.") from error
+    print(f"wrote {file}", file=sys.stderr)
+
+
+def _requested(flags: argparse.Namespace) -> tuple[Derivative, tuple[Any, ...]]:
+    """The gradient and the arguments that the flags describe. A decorator's choices are the defaults."""
+    function, module = load_function(flags.target)
+    args = example_arguments(function, module, flags.args, flags.example)
+    names = [part for group in flags.wrt or () for part in group.split(",") if part]
+    parts = tuple(int(name) if name.lstrip("-").isdigit() else name for name in names)
+    declared: Wrt = getattr(function, "_wrt", 0)
+    wrt = parts[0] if len(parts) == 1 else parts or declared
+    settings = getattr(function, "_settings", Settings())
+    if flags.pipeline is not None:
+        pipeline = flags.pipeline if flags.pipeline in LEVELS else flags.pipeline.split(",")
+        settings = replace(settings, passes=pass_names(pipeline))
+    settings = replace(settings, backend=getattr(flags, "backend", None) or settings.backend, check_finite=False)
+    return new_derivative(function, wrt, getattr(function, "_has_aux", False), True, settings), args
+
+
+def _require_arguments(flags: argparse.Namespace, args: tuple[Any, ...]) -> None:
+    if not args:
+        raise StadtError(
+            f"{flags.command} needs the arguments of {flags.target}",
+            "Give their types with --args, name a function that returns them with --example, or annotate them.",
+        )
+
+
+def _listing(derivative: Derivative, args: tuple[Any, ...], stage: str, passes: tuple[str, ...]) -> Listing:
+    settings = replace(derivative._settings, passes=passes)
+    with room:
+        chosen = new_derivative(derivative._function, derivative._wrt, derivative._has_aux, True, settings)
+        return stage_text(chosen, args, {}, stage)
+
+
+def _difference(derivative: Derivative, args: tuple[Any, ...], stage: str, name: str) -> str:
+    passes = derivative._settings.passes
+    before = _listing(derivative, args, stage, tuple(other for other in passes if other != name))
+    after = _listing(derivative, args, stage, passes if name in passes else (*passes, name))
+    lines = difflib.unified_diff(before.splitlines(True), after.splitlines(True), f"without {name}", f"with {name}")
+    return "".join(lines) or f"{name} changes nothing here\n"
+
+
+def show(flags: argparse.Namespace) -> None:
+    """print a function's adjoint, or another stage of the compiler"""
+    derivative, args = _requested(flags)
+    if name := getattr(flags, "pass"):
+        return _print(_difference(derivative, args, flags.stage, name), "diff")
+    listing = _listing(derivative, args, flags.stage, derivative._settings.passes)
+    if flags.html:
+        return _write(flags.html, side_by_side(derivative._target, listing, flags.target), flags.target)
+    return _print(listing)
+
+
+def check(flags: argparse.Namespace) -> None:
+    """compare a gradient with finite differences, and fail if they differ"""
+    derivative, args = _requested(flags)
+    _require_arguments(flags, args)
+    with contextlib.redirect_stdout(sys.stderr):
+        agreement = compare_with_differences(derivative, args, flags.rtol)
+    print(agreement)
+
+
+def export(flags: argparse.Namespace) -> None:
+    """write a gradient as a module that runs without stadt"""
+    derivative, args = _requested(flags)
+    _require_arguments(flags, args)
+    with room:
+        text = standalone_module(derivative, args)
+    return _write(flags.output, text, flags.target) if flags.output else _print(text)
+
+
+def rules(flags: argparse.Namespace) -> None:
+    """list the functions of NumPy and SciPy that are covered"""
+    everything, wanted = catalogue.entries(), flags.name.lower()
+    wanted = f"numpy.{wanted.removeprefix('np.')}" if wanted.startswith("np.") else wanted
+    found = [entry for entry in everything if wanted in entry.full_name.lower()]
+    if not found:
+        raise StadtError(
+            f"no rule has {flags.name!r} in its name",
+            suggestion(wanted.rpartition(".")[2], [entry.name for entry in everything])
+            + "A function that is written in Python needs no rule; give any other one with @stadt.vjp_rule.",
+        )
+    if flags.markdown:
+        return print(catalogue.as_markdown(found), end="")
+    width = max(len(entry.full_name) for entry in found)
+    for entry in found:
+        print(f"{entry.full_name:{width}}  {entry.status.value}{f': {entry.reason}' if entry.reason else ''}")
+    return None

@@ -1,0 +1,217 @@
+"""A gradient as a module that runs without stadt.
+
+It holds the NumPy adjoint as `show` prints it, copies of the helpers that this calls, the values that the
+globals have now, and a check of all that the adjoint assumes about its arguments.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import importlib
+import types
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from stadt.backends.python.emitter import Emitted, emit
+from stadt.cli import standalone
+from stadt.cli.bundling import Bundle, Unportable
+from stadt.driver import compiler
+from stadt.driver.arguments import Trees, location_of
+from stadt.driver.derivative import Derivative, prepare
+from stadt.driver.gradient import Gradient, argument_names, can_compile, compile_gradient, inputs_of
+from stadt.errors import Location, StadtError
+from stadt.ir.nodes import Effect
+from stadt.ir.traverse import calls_in
+from stadt.ir.types import Const
+from stadt.runtime import language
+from stadt.runtime.memory import fresh
+from stadt.runtime.origins import chain_of, users_lines
+from stadt.runtime.structure import Leaf, Node, Skeleton
+from stadt.specialise.facts import Argument, Attribute, Fact, HasKeys, HasLength, HasType, Item, Path
+
+_SIMPLER = "Pass data as arguments, in arrays, lists, tuples or dicts. stadt explain shows what is left to run time."
+_WRAPPERS = '''
+
+def value_and_grad({parameters}):
+    """The value of {name}, and its gradient with respect to {wrt}."""
+{body}
+
+
+def grad({parameters}):
+    return {gradient}
+'''
+
+
+def _refuse(cause: str, location: Location | None) -> NoReturn:
+    raise StadtError(f"the gradient cannot run without stadt: {cause}", _SIMPLER, chain_of(users_lines(location)))
+
+
+def _require_closed(gradient: Gradient, function_input: int) -> None:
+    """Refuse what needs the compiler, the ledger, or the function's own object at run time."""
+    function = gradient.stages.optimised
+    calls = [*calls_in(gradient.stages.specialised.body.operations), *calls_in(function.body.operations)]
+    for call in calls:
+        if call.function is language.refuse and call.arguments[0].is_constant:
+            _refuse(f"it may be refused here, because {call.arguments[0].constant}", call.location)
+        if call.function is language.store_global:
+            _refuse("this line changes a global variable", call.location)
+    if gradient.uses_ledger:
+        dispatched = [call for call in calls if call.effect is Effect.UNKNOWN]
+        culprit = next(iter(dispatched or [call for call in calls if call.effect is Effect.MOVE]), function)
+        cause = "this call is resolved only at run time" if dispatched else "a derivative is kept inside an object here"
+        _refuse(cause, culprit.location)
+    if function_input in gradient.inputs:
+        itself = function.body.parameters[gradient.inputs.index(function_input)]
+        culprit = next((call for call in calls if itself in call.arguments), function)
+        _refuse("it reads data from a closure, a default or an object", culprit.location)
+
+
+def _bind_names(bundle: Bundle, emitted: Emitted, module: ast.Module, where: Location | None) -> None:
+    """Define each name that the adjoint takes from stadt or from the user's modules."""
+    values = dict(emitted.namespace)
+    for statement in module.body:
+        if isinstance(statement, ast.ImportFrom):
+            home = vars(importlib.import_module(str(statement.module)))
+            values.update({alias.asname or alias.name: home[alias.name] for alias in statement.names})
+    for name, value in values.items():
+        if not isinstance(value, language.Namespace):
+            uses = (node.lineno for node in ast.walk(module) if isinstance(node, ast.Name) and node.id == name)
+            with _blaming(emitted.origins.get(min(uses, default=0), where)):
+                bundle.bind(name, value)
+            continue
+        fields = {}
+        for node in ast.walk(module):
+            if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == name:
+                with _blaming(emitted.origins.get(node.lineno, where)):
+                    if isinstance(node.ctx, ast.Store):
+                        raise Unportable("a global variable that it changes")
+                    fields[node.attr] = ast.keyword(node.attr, bundle.expression(getattr(value, node.attr)))
+        bundle.assign(name, ast.Call(bundle.expression(types.SimpleNamespace), [], list(fields.values())))
+
+
+@contextlib.contextmanager
+def _blaming(location: Location | None) -> Iterator[None]:
+    try:
+        yield
+    except Unportable as error:
+        _refuse(f"this line uses {error}", location)
+
+
+class _Wrapper:
+    """Writes the function that takes the user's arguments apart, checks them, and calls the adjoint."""
+
+    def __init__(self, bundle: Bundle, trees: Trees, names: Sequence[str]) -> None:
+        self.bundle, self.names = bundle, names
+        self.checks: list[str] = []
+        self.leaves: list[str] = []
+        self.fixed: list[str] = []
+        self.gradients = {k: self.mirror(skeleton, names[k]) for k, skeleton in zip(trees.positions, trees.skeletons)}
+
+    def helper(self, function: Any) -> str:
+        return self.bundle.named(function.__name__, function)
+
+    def require(self, what: str, found: str, expected: Any) -> None:
+        expected = ast.unparse(self.bundle.expression(expected))
+        self.checks.append(f"{self.helper(standalone.require)}({what!r}, {found}, {expected})")
+
+    def mirror(self, skeleton: Skeleton, path: str) -> str:
+        """An expression for the gradient of the argument at `path`."""
+        if not isinstance(skeleton, Node):
+            (self.leaves if isinstance(skeleton, Leaf) else self.fixed).append(path)
+            return f"gradients[{len(self.leaves) - 1}]" if isinstance(skeleton, Leaf) else "None"
+        if skeleton.cls not in (list, tuple, dict):
+            raise Unportable(f"a {skeleton.cls.__name__} as a differentiated argument")
+        keys = [ast.unparse(self.bundle.expression(key)) for key in skeleton.keys]
+        if skeleton.cls is dict:
+            self.require(f"list({path})", f"list({path})", list(skeleton.keys))
+        else:
+            self.require(f"len({path})", f"len({path})", len(keys))
+        parts = [self.mirror(child, f"{path}[{key}]") for key, child in zip(keys, skeleton.children)]
+        if skeleton.cls is dict:
+            return "{" + ", ".join(f"{key}: {part}" for key, part in zip(keys, parts)) + "}"
+        return f"[{', '.join(parts)}]" if skeleton.cls is list else f"({''.join(f'{part}, ' for part in parts)})"
+
+    def follow(self, path: Path, inputs: Sequence[tuple[str, Any] | None]) -> tuple[str, Any] | None:
+        """The text and the value of a path into the arguments, or None for one into code and globals."""
+        if isinstance(path, Argument):
+            return inputs[path.position]
+        parent = self.follow(path.parent, inputs) if isinstance(path, (Attribute, Item)) else None
+        if parent and isinstance(path, Attribute):
+            return f"{parent[0]}.{path.name}", getattr(parent[1], path.name)
+        if parent and isinstance(path, Item):
+            return f"{parent[0]}[{ast.unparse(self.bundle.expression(path.key))}]", parent[1][path.key]
+        return None
+
+    def assume(self, fact: Fact, inputs: Sequence[tuple[str, Any] | None]) -> None:
+        if (found := self.follow(fact.path, inputs)) is None:
+            return
+        text, value = found
+        if isinstance(fact, HasType) and isinstance(fact.type, Const):
+            self.require(text, text, value)
+        elif isinstance(fact, HasType):
+            self.require(
+                f"the type of {text}", f"{self.helper(standalone.describe)}({text})", standalone.describe(value)
+            )
+        elif isinstance(fact, (HasLength, HasKeys)):
+            measure: Any = len if isinstance(fact, HasLength) else list
+            self.require(f"{measure.__name__}({text})", f"{measure.__name__}({text})", measure(value))
+
+
+def _wrappers(
+    bundle: Bundle, derivative: Derivative, args: tuple[Any, ...], gradient: Gradient, adjoint: str, names: list[str]
+) -> str:
+    placement, values, _, trees = prepare(derivative, args, {})
+    wrapper = _Wrapper(bundle, trees, names)
+    leaves = [bundle.new_name(f"leaf{k}") if not path.isidentifier() else path for k, path in enumerate(wrapper.leaves)]
+    paths = [*leaves, *wrapper.fixed, "", *names]
+    given = inputs_of(derivative._target, trees, trees.leaves, values)
+    as_float = wrapper.helper(standalone.as_float)
+    lines = [*wrapper.checks, *(f"{leaf} = {as_float}({path})" for leaf, path in zip(leaves, wrapper.leaves))]
+    floats = [name for name, value in zip(names, values) if isinstance(value, float) and name not in leaves]
+    lines += [f"{name} = {as_float}({name})" for name in floats]
+    wrapper.checks = []
+    for fact in gradient.facts:
+        wrapper.assume(fact, [(path, value) if path else None for path, value in zip(paths, given)])
+    passed = [f"{wrapper.helper(fresh)}({paths[k]})" if k in gradient.copied else paths[k] for k in gradient.inputs]
+    selected = [wrapper.gradients[position] for position in placement.positions]
+    value = "outputs[:2]" if derivative._has_aux else "outputs[0]"
+    lines += [
+        *dict.fromkeys(wrapper.checks),
+        f"outputs = {wrapper.helper(standalone.run)}({', '.join([adjoint, *passed])})",
+        f"gradients = outputs[{1 + derivative._has_aux}:]",
+        f"return {value}, " + (f"({', '.join(selected)},)" if isinstance(derivative._wrt, tuple) else selected[0]),
+    ]
+    call = f"value_and_grad({', '.join(names)})"
+    return _WRAPPERS.format(
+        parameters=", ".join(names),
+        name=adjoint.removeprefix("grad_"),
+        wrt=", ".join(names[position] for position in placement.positions),
+        body="\n".join(f"    {line}" for line in lines),
+        gradient=f"(lambda pair, gradient: (gradient, pair[1]))(*{call})" if derivative._has_aux else f"{call}[1]",
+    )
+
+
+def standalone_module(derivative: Derivative, args: tuple[Any, ...]) -> str:
+    function, where = derivative._target, location_of(derivative._target)
+    _, values, keywords, trees = prepare(derivative, args, {})
+    if not can_compile(trees) or not trees.leaves:
+        _refuse("the differentiated argument is not a small tree of floats and arrays", where)
+    with compiler.compiling:
+        settings = replace(derivative._settings, backend="numpy")
+        gradient = compile_gradient(function, trees, values, keywords, derivative._has_aux, settings)
+    _require_closed(gradient, len(trees.leaves) + len(trees.fixed))
+    emitted = emit(gradient.stages.optimised)
+    module, names = ast.parse(emitted.text), argument_names(function, len(args), keywords)
+    used = {getattr(node, field, "") for node in ast.walk(module) for field in ("id", "arg", "name")}
+    bundle = Bundle({*used, *names, "value_and_grad", "grad", "outputs", "gradients"})
+    _bind_names(bundle, emitted, module, where)
+    with _blaming(where):
+        wrappers = _wrappers(bundle, derivative, args, gradient, emitted.name, names)
+    bundle.imports.update(ast.unparse(statement) for statement in module.body if isinstance(statement, ast.Import))
+    first = next(statement for statement in module.body if not isinstance(statement, (ast.Import, ast.ImportFrom)))
+    adjoint = "".join(emitted.text.splitlines(True)[first.lineno - 1 :]).rstrip()
+    title = f'"""The gradient of {emitted.name.removeprefix("grad_")}, written by stadt, which it does not need."""'
+    parts = [f"{title}\n\n" + "\n".join(sorted(bundle.imports)), *map(ast.unparse, bundle.definitions), adjoint]
+    return "\n\n\n".join(parts) + "\n" + wrappers
