@@ -37,7 +37,7 @@ REFUSED = {
     "ndarray.resize": ("it moves memory that other arrays may view", "Use np.resize or np.pad."),
 }
 _RAW_MEMORY = """
-    frombuffer from_dlpack memmap ndarray recarray record void save savetxt savez savez_compressed
+    frombuffer from_dlpack memmap ndarray recarray record void save savez savez_compressed
     ndarray.byteswap ndarray.dump ndarray.dumps ndarray.getfield ndarray.setfield
     ndarray.tobytes ndarray.tofile ndarray.tostring
 """
@@ -122,7 +122,7 @@ def public_name(function: Any) -> str | None:
     loaded = [namespace.replace(":", ".") for namespace in NAMESPACES if namespace.partition(":")[0] in sys.modules]
     paths = [*(f"{namespace}.{name}" for namespace in loaded), f"{home}.{getattr(function, '__qualname__', name)}"]
     found = next((path for path in paths if _lookup(path) is function), None)
-    return found and found.removeprefix("builtins.")
+    return found and found.removeprefix("builtins.").replace("_operator.", "operator.")
 
 
 def _describe(value: Any) -> str:

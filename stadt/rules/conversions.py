@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,7 +17,6 @@ from stadt.rules.kinds import (
     elementwise,
     linear,
     sample,
-    static,
     with_method,
 )
 from stadt.rules.references import MOVERS
@@ -72,12 +70,7 @@ def base_class_view(a: Array) -> Array:
     return np.asarray(a)
 
 
-def _converts_itself(cls: type) -> bool:
-    return isinstance(getattr(cls, "__array__", None), FunctionType)
-
-
 MOVERS.add(base_class_view)
-static(_converts_itself)
 
 
 @composite(np.array, samples=[sample((3,), ndmin=2, copy=True), sample((2, 3), copy=None, order="F")])
@@ -90,10 +83,10 @@ def array_with_options(
         object = base_class_view(object)
     elif isinstance(object, np.flatiter):
         object = object.copy()
+    elif isinstance(object, np.poly1d):
+        object = object.coeffs
     elif not _is_plain_data(object):
-        if not _converts_itself(type(object)):
-            return NotImplemented
-        object = object.__array__() if dtype is None else object.__array__(np.dtype(dtype))
+        return NotImplemented
     copy = _copy_mode(copy)
     if copy:
         result = np.array(object, dtype) if order is None or order == "K" else np.array(object, dtype, order=order)

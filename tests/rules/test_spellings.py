@@ -88,4 +88,4 @@ def test_strides_that_leave_the_array_are_refused():
 
 def test_another_librarys_override_is_not_bypassed():
     with pytest.raises(stadt.StadtError, match="__array_function__"):
-        stadt.grad(lambda x: np.emath.power(x, Foreign()))(0.5)
+        stadt.grad(lambda x: np.histogramdd([[x], Foreign()]))(0.5)

@@ -68,7 +68,7 @@ def _linked(equivalent: Array, value: Array) -> Array:
 )
 def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     if ord is None:
-        return np.linalg.norm(x, axis=axis, keepdims=keepdims)
+        return np.linalg.norm(np.asarray(x), axis=axis, keepdims=keepdims)
     array = np.asarray(x)
     axes = tuple(range(array.ndim)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     if has_integer_type(array) and (isinstance(ord, str) or has_integer_type(ord)):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 import itertools
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,14 +11,12 @@ import numpy as np
 from scipy import integrate
 
 from stadt.rules.kinds import Array, sample
-from stadt.rules.references import OBSERVERS
 from stadt.rules.scipy import _evolution  # noqa: F401
 from stadt.rules.standard.deferred import derivative_of, pinned, plainly, when_active
 from stadt.runtime.language import refuse
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
 _MOST_PANELS = 400
-OBSERVERS[sys.getsizeof] = int  # `quad_vec` is compiled from its source, which asks this
 _PLACES = [0.1, 0.4, 0.5, 0.9, 1.4]
 
 
