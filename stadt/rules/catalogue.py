@@ -120,9 +120,10 @@ def public_name(function: Any) -> str | None:
     name = getattr(function, "__name__", "")
     home = getattr(getattr(function, "__objclass__", function), "__module__", None) or ""
     loaded = [namespace.replace(":", ".") for namespace in NAMESPACES if namespace.partition(":")[0] in sys.modules]
-    paths = [*(f"{namespace}.{name}" for namespace in loaded), f"{home}.{getattr(function, '__qualname__', name)}"]
+    qualified = f"{home}.{getattr(function, '__qualname__', name)}"
+    paths = [*(f"{namespace}.{name}" for namespace in loaded), qualified.lstrip("_"), qualified]
     found = next((path for path in paths if _lookup(path) is function), None)
-    return found and found.removeprefix("builtins.").replace("_operator.", "operator.")
+    return found and found.removeprefix("builtins.")
 
 
 def _describe(value: Any) -> str:

@@ -134,7 +134,7 @@ def test_a_refusal_unwinds_and_cannot_be_swallowed():
                 log.append("left")
                 return 0.0  # noqa: B012
 
-    with pytest.raises(stadt.StadtError, match=r"return struct.unpack.*\n.*called from .*in guarded"):
+    with pytest.raises(stadt.StadtError, match=r"return struct.unpack.*\n +\^+\n.*called from .*in guarded"):
         stadt.grad(guarded)(np.ones(2))
     assert log == ["left"] and not lock.locked()
 
