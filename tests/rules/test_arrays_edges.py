@@ -197,3 +197,8 @@ def test_flat_subscripts_count_in_c_order():
         return read(a.flat, -1) * np.sum(read(a.flat, [1, 1, 4]) ** 2) + np.sum(a * x)
 
     check(program, np.arange(1.0, 7.0).reshape(2, 3))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_term_of_minus_infinity_is_discarded_from_a_sum_in_log_space():
+    assert_array_equal(stadt.grad(lambda x: np.logaddexp.reduce(np.log(x)))(np.array([0.0, 2.0])), [0, 0.5])

@@ -33,7 +33,8 @@ static(_is_associative, _is_numpys)
 
 def _log_of_sum(rows: Array, scale: float) -> Array:
     peak = plainly(np.max, rows, -1, keepdims=True, initial=-np.inf)
-    total = np.sum(np.exp(scale * (rows - np.where(np.isfinite(peak), peak, 0))), -1)
+    present = np.where(rows == -np.inf, -np.inf, rows)  # such a term is discarded, whatever its own slope
+    total = np.sum(np.exp(scale * (present - np.where(np.isfinite(peak), peak, 0))), -1)
     return np.log(total + (total == 0)) / scale
 
 
