@@ -165,12 +165,12 @@ def _characteristic(a: Array) -> Array:
 
 @composite(np.poly, samples=[sample((3,)), sample((3, 3))])
 def poly(seq_of_zeros: Array) -> Any:
-    zeros = np.atleast_1d(seq_of_zeros)
-    if zeros.ndim == 2:
-        return with_value(_characteristic(zeros * 1.0), plainly_untyped(np.poly, zeros))
-    if zeros.ndim != 1 or zeros.dtype != np.float64:  # NumPy drops the imaginary parts of zeros that come in pairs
-        return NotImplemented
-    result = np.ones(1)
-    for zero in zeros:
-        result = np.convolve(result, np.array([1.0, -zero]))
-    return result if len(zeros) > 0 else 1.0
+    """NumPy drops the imaginary parts when complex zeros come in pairs."""
+    zeros = np.atleast_1d(seq_of_zeros) * 1.0
+    value = plainly_untyped(np.poly, seq_of_zeros)
+    if len(zeros) == 0:
+        return value
+    result = _characteristic(zeros) if zeros.ndim == 2 else np.ones(1, np.result_type(zeros, float))
+    for zero in () if zeros.ndim == 2 else zeros:
+        result = np.append(result, 0) - zero * np.append(0, result)
+    return with_value(result if np.iscomplexobj(value) else np.real(result), value)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import distance
 
 from stadt.rules.kinds import Array, sample
-from stadt.rules.reductions import root_with_flat_zero
+from stadt.rules.reductions import root_with_flat_zero, squared_size
 from stadt.rules.standard.deferred import derivative_of, plainly
 from stadt.runtime.language import refuse
 
@@ -28,7 +28,7 @@ def sqeuclidean(u: Array, v: Array, w: Array = None) -> Array:
 
 
 def euclidean(u: Array, v: Array, w: Array = None) -> Array:
-    return root_with_flat_zero(sqeuclidean(u, v, w))
+    return root_with_flat_zero(_total(squared_size(u - v), w))
 
 
 def seuclidean(u: Array, v: Array, V: Array) -> Array:

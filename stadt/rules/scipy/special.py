@@ -54,9 +54,24 @@ def reciprocal_gamma(d: Array, out: Array, x: Array) -> Products:
     return (d * np.where(left, reflected, -out * special.digamma(_unless(left, x))),)
 
 
+def complex_polygamma(n: int, z: Array) -> Array:
+    """SciPy has none. The recurrence moves `z` to where the asymptotic series is exact to rounding."""
+    shift = 20 + int(np.max(-np.real(z), initial=0, where=np.isfinite(z)))
+    far = np.asarray(z, complex) + shift
+    total = far**-n / n + far ** -(n + 1) / 2 + sum((far - k) ** -(n + 1) for k in range(1, shift + 1))
+    for k in range(2, 16, 2):
+        total += special.bernoulli(k)[k] * special.poch(n + 1, k - 1) / math.factorial(k) * far ** -(n + k)
+    return np.asarray(-((-1) ** n) * math.factorial(n) * total, np.result_type(z))[()]
+
+
+@elementwise(complex_polygamma, at=None)
+def _complex_polygamma(d: Array, out: Array, n: int, z: Array) -> Products:
+    return None, d * complex_polygamma(n + 1, z)
+
+
 @elementwise(special.digamma, at=(0.7,))
 def digamma(d: Array, out: Array, x: Array) -> Products:
-    return (d * polygamma(1, x),)
+    return (d * (complex_polygamma(1, x) if np.iscomplexobj(x) else polygamma(1, x)),)
 
 
 SAMPLES[special.polygamma] = (sample(0.7, before=(2,)),)
