@@ -96,7 +96,7 @@ def test_other_arguments_than_it_was_made_for_are_rejected(command, model, tmp_p
 
 @pytest.mark.parametrize(
     ("name", "line", "cause"),
-    [("dispatched", "logpdf", "only at run time"), ("noisy", "RNG.normal", "run time"), ("big", "BIG)", "100,000")],
+    [("dispatched", "logpdf", "only at run time"), ("noisy", "RNG.normal", "Generator"), ("big", "BIG)", "100,000")],
 )
 def test_the_line_that_prevents_it_is_named(command, model, tmp_path, name, line, cause):
     status, _, err = command("export", f"source.py:{name}", "--args", "f64[:]", "-o", "exported.py")
