@@ -19,9 +19,9 @@ import numpy as np
 from stadt.api import _require_callable
 from stadt.distributed._tasks import Job, gradient_on, product_on, run
 from stadt.driver.settings import settings_from
+from stadt.driver.steering import steer
 from stadt.errors import StadtError
-from stadt.rules.kinds import composite
-from stadt.runtime.language import refuse
+from stadt.optimize._refusal import Refusal
 from stadt.runtime.structure import CHOSEN_FIELDS, Node, Skeleton, unflatten
 from stadt.tree._layout import BadInput, Layout, is_array, layout_of, rebuilt, shaped_like
 from stadt.tree._vectors import typed_layout
@@ -137,12 +137,13 @@ class ShardedSum:
         raise TypeError("a function that runs on a cluster cannot be pickled; pickle its parameters")
 
 
-@composite(ShardedSum.__call__)
-def _inside_a_derivative(function: ShardedSum, params: Any) -> Any:
-    refuse(
+steer(
+    ShardedSum.__call__,
+    Refusal(
         "a function that runs on a cluster cannot be differentiated further here",
         "Use the gradient that it returns, or hand it to stadt.optimize.minimize or fit.",
-    )
+    ),
+)
 
 
 def _classes(skeleton: Skeleton) -> list[type]:

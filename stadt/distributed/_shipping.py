@@ -7,6 +7,7 @@ from source. So do the derivative rules that the user has registered for it.
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import linecache
 import marshal
@@ -26,8 +27,13 @@ from stadt.frontend.source import _text
 from stadt.runtime.origins import is_library, is_ours
 from stadt.transforms.user_rules import _UserRule
 
-_REPEATABLE = 2  # the bytes of later versions of marshal depend on reference counts
 _registry_lock = threading.Lock()
+
+
+@functools.lru_cache(maxsize=4096)
+def _marshalled(code: types.CodeType, file: str) -> bytes:
+    """Kept, since the bytes depend on reference counts and must repeat. Equal code may be from two files."""
+    return marshal.dumps(code)
 
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
@@ -42,7 +48,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return super().reducer_override(obj)
         if obj.co_filename not in self.sources:
             self.sources[obj.co_filename] = _text(obj, {})
-        return marshal.loads, (marshal.dumps(obj, _REPEATABLE),)  # cloudpickle would drop the file's name
+        return marshal.loads, (_marshalled(obj, obj.co_filename),)  # cloudpickle would drop the file's name
 
 
 def _rules_to_send(packer: _Packer) -> list[tuple[Any, Rule]]:

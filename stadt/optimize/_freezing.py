@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,10 +23,19 @@ def frozen_masks(layout: Layout, frozen: Any) -> list[Any]:
     return [np.logical_or.reduce(np.broadcast_arrays(*(masks[k] for k in tie))) for tie in layout.ties]
 
 
+def rereadable(frozen: Any) -> Any:
+    return list(frozen) if isinstance(frozen, Iterator) else frozen
+
+
 def frozen_places(layout: Layout, frozen: Any) -> list[Any]:
     masks: list[Any] = [np.False_] * len(layout.places)
+    spellings = [] if frozen is None else [_words(name_of(place.path)) for place in layout.places]
     for name, mask in _entries(frozen):
-        hits = [(k, _selection(place, name, mask)) for k, place in enumerate(layout.places)]
+        is_leaf = _words(name) in spellings  # then "a" does not also mean the key "a.b"
+        hits = [
+            (k, None if is_leaf and own != _words(name) else _selection(place, own, name, mask))
+            for k, (place, own) in enumerate(zip(layout.places, spellings))
+        ]
         if all(found is None for _, found in hits):
             names = [name_of(place.path) for place in layout.places if place.path and place.skeleton != LEFT_OUT]
             shown = ", ".join(names[:_MOST_NAMES_SHOWN]) + ", ..." * (len(names) > _MOST_NAMES_SHOWN)
@@ -67,12 +76,12 @@ def _is_mask(value: Any) -> bool:
 
 def _words(name: Any) -> list[str]:
     """`a[0].b`, `a.0.b` and `['a'][0]['b']` are the same."""
-    return re.findall(r"""[^.,\[\]'"\s]+""", str(name))
+    return [word.strip() for word in re.findall(r"""[^.,\[\]'"]+""", str(name))]
 
 
-def _selection(place: Place, name: Any, mask: Any) -> Any:
+def _selection(place: Place, own: list[str], name: Any, mask: Any) -> Any:
     """The elements of this leaf that `name` and `mask` choose, or None if it is not named."""
-    wanted, own = _words(name), _words(name_of(place.path))
+    wanted = _words(name)
     pattern = "".join(re.escape(word).replace(r"\*", ".*") + r"\." for word in wanted)
     shape = place.value.shape if is_array(place.value) else ()
     if re.match(pattern, "".join(f"{word}." for word in own)):

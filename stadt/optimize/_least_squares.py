@@ -9,10 +9,12 @@ import numpy as np
 
 from stadt.api import _require_callable, jacobian
 from stadt.driver.arguments import location_of
+from stadt.driver.steering import steer
 from stadt.optimize import _covariance
 from stadt.optimize._bounds import hold_pinned, limits, per_element
 from stadt.optimize._calling import between_vectors, free_columns, own_jacobian, showing_trees, take_options
 from stadt.optimize._packing import Packing, Vector, start_layout
+from stadt.optimize._refusal import THROUGH_A_SOLVER
 from stadt.tree._layout import BadInput
 
 
@@ -65,6 +67,9 @@ def least_squares(
         return _covariance.from_jacobian(dense, squares, packing.precision)
 
     return OptimizeResult(found, packing, estimate, "now" if len(packing.start) <= FEW_PARAMETERS else "read")
+
+
+steer(least_squares, THROUGH_A_SOLVER)
 
 
 def _require_inside(packing: Packing, low: Vector, high: Vector) -> None:

@@ -9,10 +9,12 @@ import numpy as np
 
 from stadt.api import _require_callable
 from stadt.driver.arguments import location_of
+from stadt.driver.steering import steer
 from stadt.optimize._bounds import hold_pinned, limits
 from stadt.optimize._calling import showing_trees, take_options, wants_result
 from stadt.optimize._objective import Objective, WithOwnGradient
 from stadt.optimize._packing import Packing, start_layout
+from stadt.optimize._refusal import THROUGH_A_SOLVER
 from stadt.optimize._searching import Search
 from stadt.optimize._training import returns_gradient
 from stadt.tree._layout import BadInput
@@ -80,6 +82,9 @@ def minimize(
     minimum = Minimum(objective, packing, conditions, low, high, found.x.copy(), float(found.fun))
     is_cheap = type(objective) is Objective and derivatives.get("jac") is True and len(packing.start) <= FEW_PARAMETERS
     return OptimizeResult(found, packing, minimum.covariance, "copied" if is_cheap else "read")
+
+
+steer(minimize, THROUGH_A_SOLVER)
 
 
 def _objective(

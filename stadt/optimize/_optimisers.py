@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from stadt.driver.arguments import moves, observes
-from stadt.optimize._freezing import frozen_masks
+from stadt.optimize._freezing import frozen_masks, rereadable
 from stadt.optimize._schedules import Schedule, rate_at, require_number
 from stadt.optimize._starts import check_start
 from stadt.tree._layout import BadInput, Layout, is_array, parts_in, rebuilt, shaped_like, summed
@@ -37,7 +37,7 @@ class Optimiser:
         require_number("weight_decay", weight_decay)
         require_number("clip_value", 0 if clip_value is None or clip_value == math.inf else clip_value)
         require_number("clip_norm", 0 if clip_norm is None or clip_norm == math.inf else clip_norm)
-        self.learning_rate, self.frozen = learning_rate, frozen
+        self.learning_rate, self.frozen = learning_rate, rereadable(frozen)
         self._weight_decay, self._clip_value, self._clip_norm = weight_decay, clip_value, clip_norm
         self._state: tuple[int, Shapes, dict[str, Any]] = (0, {}, {})
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from stadt.driver.arguments import observes
 from stadt.errors import Location
-from stadt.optimize._freezing import frozen_masks
+from stadt.optimize._freezing import frozen_masks, rereadable
 from stadt.optimize._starts import check_start
 from stadt.optimize._unpacking import Unpacking
 from stadt.runtime.structure import LEAF, LEFT_OUT, contents_of
@@ -38,6 +38,7 @@ def _as_reals(value: Any, leaf: Any) -> Vector:
 
 class Packing:
     def __init__(self, layout: Layout, frozen: Any) -> None:
+        frozen = rereadable(frozen)
         check_start(layout, frozen, "x0")
         self.layout = layout
         self.start = self.joined(layout.values)

@@ -61,22 +61,20 @@ def fit(
     """
     _require_callable(loss)
     optimiser = Adam() if optimiser is None else optimiser
-    _check_plan(batches, optimiser, steps, epochs)
-    if "optimizer" in options:
-        raise TypeError("fit() spells that keyword optimiser")
-    settings_from(options)
+    _check_plan(batches, optimiser, steps, epochs, options)
     evaluate = loss if has_grad or returns_gradient(loss) else value_and_grad(loss, **options)
     layout = typed_layout(params)
     if not layout.values:
         check_start(layout, None, "params")
     params = layout.tree
-    result, last_good = FitResult(params, []), params
+    result, last_good, is_on_trial = FitResult(params, []), params, False
     try:
         with _progress_bar(_total(batches, steps, epochs), progress) as bar:
             for arguments in itertools.islice(_arguments(batches, steps, epochs), steps):
+                is_on_trial = True
                 value, gradient = evaluate(result.params, *arguments)
                 _require_finite(loss, len(result.losses), {"the loss": value, "the gradient": gradient})
-                last_good = result.params
+                last_good, is_on_trial = result.params, False
                 moved = optimiser.step(result.params, gradient)
                 _require_finite(loss, len(result.losses), {"the new value": moved})
                 result.params = moved
@@ -86,7 +84,8 @@ def fit(
                 if callback is not None and _asks_to_stop(callback, result):
                     break
     except BaseException as error:
-        _attach(error, last_good if isinstance(error, NonFiniteError) else result.params, result.losses)
+        has_failed = is_on_trial and isinstance(error, Exception)
+        _attach(error, last_good if has_failed else result.params, result.losses)
         raise
     return result
 
@@ -96,7 +95,10 @@ def returns_gradient(function: Any) -> bool:
     return type(function).__module__.startswith("stadt.") and getattr(function, "_with_value", False)
 
 
-def _check_plan(batches: Any, optimiser: Any, steps: Any, epochs: Any) -> None:
+def _check_plan(batches: Any, optimiser: Any, steps: Any, epochs: Any, options: dict[str, Any]) -> None:
+    if "optimizer" in options:
+        raise TypeError("fit() spells that keyword optimiser")
+    settings_from(options)
     usage = "Write fit(loss, params, batches, Adam(0.01), epochs=10), or fit(loss, params, optimiser=..., steps=100)."
     if batches is not None and not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
         raise BadInput(f"batches is a {type(batches).__name__}, which cannot be iterated over", usage)

@@ -84,7 +84,8 @@ def test_ties_and_shards_that_are_already_on_the_cluster(total):
 
 
 def test_a_changed_global_takes_effect(total, monkeypatch):
-    before = total(Line())[0]
+    before, job = total(Line())[0], total._job[1]
+    assert (total(Line())[0], total._job[1]) == (before, job)  # while nothing changes, nothing is sent again
     monkeypatch.setitem(globals(), "PENALTY", 1.0)
     assert total(Line())[0] == pytest.approx(before + 8)
 
@@ -101,6 +102,11 @@ def test_errors_come_back_as_themselves(total):
         distributed.value_and_grad(lambda x, k: x[k], [0, 5], total.client, **NUMPY)(np.ones(2))
     with pytest.raises(StadtError, match=r"(?s)test_distributed.py:\d+.*x.tobytes\(\)"):
         distributed.value_and_grad(lambda x, k: np.frombuffer(x.tobytes())[k], [0], total.client, **NUMPY)(np.ones(2))
+
+
+def test_it_is_not_differentiated_again(total):
+    with pytest.raises(StadtError, match="runs on a cluster"):
+        stadt.grad(lambda line: total(line)[0], **NUMPY)(Line())
 
 
 def test_a_module_that_the_workers_cannot_import(total, tmp_path, monkeypatch):

@@ -121,6 +121,24 @@ def test_ways_to_name_what_is_frozen(frozen, held):
     assert np.flatnonzero(stadt.tree.ravel(minimize(distance, x0, frozen=frozen).x)[0] == 0).tolist() == held
 
 
+def test_a_frozen_name_is_not_a_prefix_and_may_come_from_a_generator():
+    x0 = {"a": 0.0, "a b": 0.0, "a.b": 0.0, "ab": 0.0}
+    assert list(minimize(distance, x0, frozen=iter(["a"])).x.values()) == pytest.approx([0, 3, 3, 3])
+
+
+def test_a_derivative_does_not_pass_through_a_solver():
+    def best(target):
+        return minimize(distance, [0.0], target).x[0]
+
+    with pytest.raises(StadtError, match=r"(?s)test_solvers.py.*stadt.root"):
+        stadt.grad(best, backend="numpy")(1.0)
+    assert stadt.grad(lambda k: k * best(2.0), backend="numpy")(1.0) == pytest.approx(2)
+
+    slope = stadt.grad(distance, backend="numpy")
+    implicit = stadt.grad(lambda target: stadt.root(slope, np.zeros(1), target**2)[0], backend="numpy")
+    assert implicit(3.0) == pytest.approx(6)
+
+
 def test_frozen_elements_of_an_array():
     for frozen in (1, [1], np.array([1]), [False, True, False], np.array([False, True, False])):
         assert_allclose(minimize(distance, np.zeros(3), frozen=frozen).x, [3, 0, 3])

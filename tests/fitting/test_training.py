@@ -1,5 +1,6 @@
 import functools
 import io
+import math
 import pickle
 import sys
 
@@ -252,6 +253,12 @@ def test_a_nan_stops_the_fit_with_the_last_good_parameters():
     assert (caught.value.params, caught.value.losses) == (0.5, [1.5, 0.5])
     with pytest.raises(NonFiniteError, match="gradient of 'x' is infinite at step 0"), np.errstate(divide="ignore"):
         fit(lambda p: np.sqrt(p["x"]), {"x": 0.0}, steps=1)
+
+
+def test_an_exception_in_the_loss_carries_the_parameters_before_those_that_caused_it():
+    with pytest.raises(ValueError) as caught:
+        fit(lambda x: x + 0 * math.sqrt(x), 1.5, None, SGD(1.0), steps=10)
+    assert caught.value.params == 0.5
 
 
 def test_ctrl_c_carries_the_parameters_so_far():

@@ -1,0 +1,27 @@
+"""Calls that no derivative may pass through. One that meets no differentiated value still runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from stadt.driver.steering import Rule
+from stadt.errors import StadtError
+from stadt.runtime.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Refusal(Rule):
+    cause: str
+    remedy: str
+
+    def forward(self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        raise StadtError(self.cause, self.remedy)
+
+    reverse = forward
+
+
+THROUGH_A_SOLVER = Refusal(
+    "a solver's result has no derivative in what its function depends on",
+    "Give stadt.root the condition that holds at the minimum, stadt.grad(f), with this call as its solver.",
+)
