@@ -24,7 +24,7 @@ from stadt.api import (
     vmap,
 )
 from stadt.errors import StadtError
-from stadt.runtime.segments import checkpointed
+from stadt.runtime.marks import checkpointed
 from stadt.transforms.hooks import hook, stop_gradient
 from stadt.transforms.roots import root
 

@@ -11,11 +11,11 @@ from stadt.ir import types
 from stadt.ir.nodes import Block, Call, Effect, Operation, Value
 from stadt.ir.traverse import blocks_of, calls_in, defined_in
 from stadt.ir.types import Record
-from stadt.runtime import contexts, language, packing, segments, shadows
+from stadt.runtime import contexts, language, marks, packing, shadows
 
 _HARMLESS = (
     language.require_count, language.require_unchanged, contexts.enter_context, contexts.leave_context,
-    shadows.new_stack, shadows.push, shadows.pop, segments.checkpoint_this_loop,
+    shadows.new_stack, shadows.push, shadows.pop, marks.checkpoint_this_loop, marks.evaluated,
     packing.require_at_least, packing.require_equal_lengths,
 )  # fmt: skip
 _STORING = {"append", "appendleft", "extend", "insert", "pop", "popleft", "add", "update", "setitem", "setattr"}

@@ -10,6 +10,7 @@ import numpy as np
 from stadt.driver import overlap
 from stadt.driver.arguments import Trees, observes, put_together, with_own_integers
 from stadt.driver.dispatch import dispatcher_for
+from stadt.driver.hiding import hidden_in, require_unasked
 from stadt.driver.non_finite import require_finite
 from stadt.driver.relinking import relink
 from stadt.driver.settings import Settings
@@ -92,7 +93,9 @@ def forward_sweep(
     shadows = [None if tangent is None else ledger.activate(leaf) for leaf, tangent in zip(leaves, given)]
     add_to(shadows, given, "tangent")
     value = _call(ledger, function, trees, leaves, values, keywords)
-    skeleton, results, _ = flatten(value)
+    skeleton, results, fixed = flatten(value)
+    if fixed:
+        require_unasked(hidden_in(ledger, value))
     found = [ledger.shadow(result) for result in results]
     check_finite(ledger, results, "value")
     check_finite(ledger, found, "tangent")
@@ -112,10 +115,12 @@ def sweep_with(
     leaves = [fresh(leaf) for leaf in trees.leaves]
     shadows = [ledger.activate(leaf) for leaf in leaves]
     value, pull = _call(ledger, function, trees, leaves, values, keywords)
-    skeleton, results, _ = flatten(value)
+    skeleton, results, fixed = flatten(value)
+    hidden = hidden_in(ledger, value) if fixed else None
     result_shadows = [ledger.shadow(result) for result in results]
 
     def pullback(cotangent: Any) -> list[Any]:
+        require_unasked(hidden, cotangent)
         for shadow in ledger.every_shadow():
             shadow[...] = 0
         given = matching_leaves(skeleton, cotangent, "cotangent")

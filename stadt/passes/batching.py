@@ -18,11 +18,12 @@ from stadt.autodiff.sweep import builder_for
 from stadt.ir import types
 from stadt.ir.nodes import Block, Call, Effect, Function, If, Loop, Operation, Value
 from stadt.ir.pruning import prune
-from stadt.ir.traverse import free_values, merges, substitute
+from stadt.ir.traverse import free_values, merges, substitute, with_operands
 from stadt.ir.types import Instance, Record
 from stadt.passes.looping import batch_dtype, batch_type, element_of, one_by_one
 from stadt.passes.vectorising import Vectoriser
 from stadt.rules.kinds import Constant, Elementwise, Shape
+from stadt.runtime.marks import evaluated
 from stadt.runtime.shadows import pop, push
 from stadt.specialise.builder import Scope
 
@@ -91,6 +92,9 @@ class _Batcher(Vectoriser):
         if not any(value in self.marked for value in call.arguments):
             self.s.append(call)
             return self._settle(call, call.result)
+        if call.function is evaluated:
+            self.s.append(with_operands(call, self.batch))
+            return self.are_ready(call.arguments)
         if reads_only_shapes(call):
             answer = self.shape_question(call)
             return answer is not None and self._settle(call, answer)

@@ -20,8 +20,8 @@ from stadt.ir.traverse import calls_in, free_values, rewrite
 from stadt.ir.types import BOOL, INT, Array
 from stadt.passes.looping import refuse_if
 from stadt.runtime.language import refuse
+from stadt.runtime.marks import checkpoint_this_loop, checkpointed
 from stadt.runtime.origins import users_lines
-from stadt.runtime.segments import checkpoint_this_loop, checkpointed
 from stadt.specialise.builder import Scope
 from stadt.specialise.loops import Outlined
 from stadt.specialise.specialiser import Specialiser

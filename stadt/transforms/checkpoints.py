@@ -12,7 +12,7 @@ from stadt.ir.nodes import FALSE, NONE, UNDEFINED, Effect, Loop, Value, constant
 from stadt.ir.traverse import defined_in
 from stadt.ir.types import INT, Instance, Unknown
 from stadt.passes.segmenting import refuse_side_effect, warn_unrecomputed
-from stadt.runtime.segments import checkpoint_this_loop, checkpointed
+from stadt.runtime.marks import checkpoint_this_loop, checkpointed
 from stadt.specialise import regions
 from stadt.specialise.builder import Keywords as NamedValues
 from stadt.specialise.builder import Scope
@@ -46,7 +46,7 @@ class Recomputed(Recipe):
         location = s.location
         with s.inside(Scope()) as scope:
             returned = call_inline(s, function, args, keywords)
-            tree = take_apart(s, returned)
+            tree = take_apart(s, returned, scope)
         if effect := certain_effect(scope.operations):
             return refuse_side_effect(s, effect)
         local, obstacle = defined_in(scope.operations), next(obstacles(scope.operations), None)

@@ -14,6 +14,7 @@ from typing import Any, Literal
 import numpy as np
 
 from stadt.driver.arguments import Wrt, mirrored, moves, observes, place, put_together, take_apart
+from stadt.driver.hiding import hidden_in, require_unasked
 from stadt.driver.settings import Settings
 from stadt.driver.steering import steering_of
 from stadt.driver.sweeps import forward_sweep, new_ledger, sweep_with
@@ -66,6 +67,7 @@ class Linearised:
         self.names, self.trees = (*keywords, *placement.defaults), take_apart(self.values, placement.positions)
         self.ledger = new_ledger(True, recipe.settings, recipe.mode == "forward")
         self.result, self.pullback = sweep_with(self.ledger, function, self.trees, self.values, self.names)
+        require_unasked(hidden_in(self.ledger, split_aux(self.result, recipe.has_aux)))
         self.skeleton, leaves = _outputs(split_aux(self.result, recipe.has_aux))
         self.inputs, self.outputs = spans_of(self.trees.leaves), spans_of(leaves)
         self.value = plainly(to_vector, leaves, self.outputs)

@@ -9,7 +9,7 @@ from stadt.driver.arguments import moves
 from stadt.driver.derivative import Derivative
 from stadt.ir import types
 from stadt.ir.nodes import Value, constant
-from stadt.ir.types import Const, Instance
+from stadt.ir.types import Const, Instance, Record, Type
 from stadt.rules.kinds import can_have_rule
 from stadt.specialise.builder import Keywords
 from stadt.specialise.facts import Attribute, HasType
@@ -34,11 +34,11 @@ def applied(recipe: Recipe, function: Any) -> Any:
 def _recipe_of(transform: Derivative | Transformed) -> Recipe:
     if isinstance(transform, Transformed):
         return transform._recipe
-    if "_recipe" not in vars(transform):
-        recipe = Gradient("grad", transform._settings, transform._wrt, transform._has_aux, transform._with_value)
-        vars(transform)["_recipe"] = shared(recipe)
-    found: Recipe = vars(transform)["_recipe"]
-    return found
+    return shared(Gradient("grad", transform._settings, transform._wrt, transform._has_aux, transform._with_value))
+
+
+def _exactly(value: Any) -> Type:
+    return Record(tuple, tuple(map(Const, value))) if type(value) is tuple else Const(value)
 
 
 def _stand_in() -> None:
@@ -74,9 +74,10 @@ def _parts(s: Specialiser, transform: Value) -> tuple[Recipe, Value] | None:
         return made.parts[0].constant, made.parts[1]
     if (witness := s.witnesses.of(transform)) is None:
         return None
-    recipe = _recipe_of(witness.value)
-    s.witnesses.assume(HasType(Attribute(witness.path, "_recipe"), Const(recipe)))
-    return recipe, s.witnesses.attribute(transform, "_target", s.location)
+    # A gradient's cache stands for its other options.
+    for name in ("_recipe",) if isinstance(witness.value, Transformed) else ("_cache", "_wrt", "_with_value"):
+        s.witnesses.assume(HasType(Attribute(witness.path, name), _exactly(getattr(witness.value, name))))
+    return _recipe_of(witness.value), s.witnesses.attribute(transform, "_target", s.location)
 
 
 def _intercept(s: Specialiser, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:

@@ -16,11 +16,13 @@ from stadt.autodiff.seeded import cotangent_mode, tangent_mode
 from stadt.autodiff.sweep import is_complex
 from stadt.driver.arguments import Wrt, place
 from stadt.ir import types
-from stadt.ir.nodes import Effect, Function, Value, constant
+from stadt.ir.nodes import NONE, Call, Effect, Function, Value, constant
 from stadt.ir.traverse import defined_in
 from stadt.ir.types import Array, Scalar, Type
 from stadt.passes.looping import lengths_of, refuse_if
 from stadt.passes.recomputing import with_checkpoints
+from stadt.rules.references import OBSERVERS
+from stadt.runtime.marks import evaluated
 from stadt.runtime.shadows import spread
 from stadt.runtime.structure import FIXED, LEAF, Node, Skeleton, leaf_count
 from stadt.specialise.builder import Keywords
@@ -108,9 +110,9 @@ def reverse_of(s: Specialiser, staged: Staged, cotangents: Sequence[Value]) -> F
     if uses_stacks(forward):
         return None
     seeded = list(zip(staged.outputs, cotangents))
-    adjoint = with_checkpoints(
-        lambda f: cotangent_mode(f, staged.inputs, seeded), staged.function, passes_for(s), False
-    )
+    kept = Call((Value(NONE.type),), constant(evaluated), staged.outputs[: len(seeded)], (), Effect.OBSERVE)
+    function = replace(staged.function, body=replace(staged.function.body, operations=(*forward, kept)))
+    adjoint = with_checkpoints(lambda f: cotangent_mode(f, staged.inputs, seeded), function, passes_for(s), False)
     return adjoint and quieted(with_stand_ins(save_values(optimised(s, adjoint), False)), defined_in(forward))
 
 
@@ -171,3 +173,6 @@ def with_extras(s: Specialiser, derivative: Value, result: Value, has_aux: bool,
     if with_value:
         return s.record([s.record(pair) if has_aux else result, derivative])
     return s.record([derivative, pair[1]]) if has_aux else derivative
+
+
+OBSERVERS[evaluated] = type(None)

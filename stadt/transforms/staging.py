@@ -27,13 +27,14 @@ from stadt.ir.pruning import prune
 from stadt.ir.traverse import blocks_of, defined_in, free_values, rename, rewrite
 from stadt.ir.types import Array
 from stadt.passes.detaching import detach_reshapes
+from stadt.passes.looping import batch_dtype
 from stadt.passes.pipelines import LEVELS, optimise
 from stadt.runtime import language, shadows
 from stadt.runtime.memory import fresh
 from stadt.specialise import inlining, regions
 from stadt.specialise.builder import Keywords, Scope
 from stadt.specialise.specialiser import Specialiser
-from stadt.transforms.virtual_trees import Tree, rebuild, take_apart
+from stadt.transforms.virtual_trees import Tree, is_fixed, rebuild, take_apart
 
 _MAY_PASS_THROUGH = (shadows.if_used, shadows.unbroadcast)
 
@@ -100,9 +101,9 @@ def stage(
         built = {k: rebuild(s, tree.skeleton, tree.leaves, tree.fixed) for k, tree in trees.items()}
         args = [built.get(k, value) for k, value in enumerate(values)]
         returned = call_inline(s, function, args[:count], dict(zip(names, args[count:])))
-        result = None if scope.raised else take_apart(s, returned)
+        result = None if scope.raised else take_apart(s, returned, scope)
         is_unchanged = all(take_apart(s, built[k]) == tree for k, tree in trees.items())
-    if result is None or not is_unchanged:
+    if result is None or not is_unchanged or not all(map(is_fixed, result.fixed)):
         return None
     yields = (*result.leaves, *filter(_is_variable, result.fixed))
     body = prune(Function("staged", Block((), tuple(scope.operations), yields), s.location)).body
@@ -161,7 +162,7 @@ def splice(s: Specialiser, function: Function, arguments: Mapping[Value, Value])
 def in_own_memory(s: Specialiser, value: Value, like: Value, taken: set[Value]) -> Value:
     """A derivative in the class and dtype of `like`, which shares memory with nothing else that is `taken`."""
     if not isinstance(like.type, Array):
-        cls = types.class_of(like.type) or types.dtype_of(like.type).type
+        cls = types.class_of(like.type) or batch_dtype(like.type).type
         return value if types.class_of(value.type) is cls else s.apply(cls, value)
     is_own = isinstance(value.type, Array) and value.type.dtype == like.type.dtype and claim(s, value, taken)
     return value if is_own else s.emit(np.array, [value, constant(like.type.dtype)], Effect.PURE, like.type)

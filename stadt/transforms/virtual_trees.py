@@ -16,6 +16,7 @@ from stadt.rules.references import is_record_class
 from stadt.runtime import structure
 from stadt.runtime.structure import FIXED, LEAF, Fixed, Leaf, Node, Skeleton
 from stadt.specialise import containers
+from stadt.specialise.builder import Scope
 from stadt.specialise.facts import Attribute, HasKeys, HasLength, known
 from stadt.specialise.specialiser import Specialiser
 
@@ -58,7 +59,7 @@ def _children(s: Specialiser, value: Value) -> dict[Any, Value] | None:
     return _attributes(s, value, cls) if structure.is_plain_class(cls) else None
 
 
-def _is_fixed(value: Value) -> bool:
+def is_fixed(value: Value) -> bool:
     cls: Any = types.class_of(value.type)
     if types.is_numeric(value.type):
         return not types.is_inexact(value.type)
@@ -67,11 +68,15 @@ def _is_fixed(value: Value) -> bool:
     return issubclass(cls, type) or not (structure.is_plain_class(cls) or issubclass(cls, collections.deque))
 
 
-def _take_apart(s: Specialiser, value: Value, tree: Tree, seen: list[Any]) -> Skeleton | None:
+def is_owned(s: Specialiser, value: Value, owner: Scope) -> bool:
+    return value in s.virtuals and s.virtuals[value].owner is owner
+
+
+def _take_apart(s: Specialiser, value: Value, tree: Tree, seen: list[Any], owner: Scope | None) -> Skeleton | None:
     if types.is_numeric(value.type) and types.is_inexact(value.type):
         tree.leaves.append(value)
         return LEAF
-    if _is_fixed(value):
+    if is_fixed(value) or (owner is not None and not isinstance(value.type, Record) and not is_owned(s, value, owner)):
         tree.fixed.append(value)
         return FIXED
     witness, cls = s.witnesses.of(value), types.class_of(value.type)
@@ -83,17 +88,20 @@ def _take_apart(s: Specialiser, value: Value, tree: Tree, seen: list[Any]) -> Sk
         return None
     skeletons = []
     for child in children.values():
-        if (skeleton := _take_apart(s, child, tree, seen)) is None:
+        if (skeleton := _take_apart(s, child, tree, seen, owner)) is None:
             return None
         skeletons.append(skeleton)
     has_items = issubclass(cls, (dict, list, tuple))
     return Node(cls, tuple(children) * has_items, tuple(children) * (not has_items), tuple(skeletons))
 
 
-def take_apart(s: Specialiser, value: Value) -> Tree | None:
-    """None if some part is not known, or if a container appears twice."""
+def take_apart(s: Specialiser, value: Value, owner: Scope | None = None) -> Tree | None:
+    """None if some part is not known, or if a container appears twice.
+
+    With an `owner`, a container that was made elsewhere counts as fixed, so that it keeps its identity.
+    """
     tree = Tree()
-    skeleton = _take_apart(s, value, tree, [])
+    skeleton = _take_apart(s, value, tree, [], owner)
     return None if skeleton is None else Tree(skeleton, tree.leaves, tree.fixed)
 
 

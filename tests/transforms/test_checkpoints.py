@@ -84,6 +84,13 @@ def nested_alike(u):
     return total
 
 
+def returns_its_list(u):
+    parts = [u]
+    same, curved = checkpoint(lambda given: (given, np.sin(given[0])))(parts)
+    same.append(u)
+    return np.sum(curved) * len(parts)
+
+
 def after_a_dispatched_call(u):
     return in_place(np.array(sorted(u.tolist()))) + by_value(u) + np.sum(checkpoint(np.sin)(u))
 
@@ -97,7 +104,18 @@ def outlined(u):
 
 @pytest.mark.parametrize(
     "program",
-    [by_value, in_place, swapping, copying, leaving_early, nested, nested_alike, after_a_dispatched_call, outlined],
+    [
+        by_value,
+        in_place,
+        swapping,
+        copying,
+        leaving_early,
+        nested,
+        nested_alike,
+        returns_its_list,
+        after_a_dispatched_call,
+        outlined,
+    ],
 )
 def test_derivatives(program):
     check(program, normal(4), configurations=[NUMPY], second_order=program in (by_value, swapping, nested_alike))

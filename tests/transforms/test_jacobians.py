@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from checking import normal, slope
 from numpy.testing import assert_allclose
+from scipy import sparse
 from scipy.optimize import rosen_hess, rosen_hess_prod
 
 import stadt
@@ -215,6 +216,35 @@ def test_inside_a_differentiated_function():
 def test_hvp_takes_further_arguments_and_integer_vectors():
     product = stadt.hvp(lambda x, a, b=1.0: a * b * np.sum(x**3), **NUMPY)
     assert_allclose(product(np.array([1.0, 2.0]), np.array([1, -1], np.int8), 2.0, b=0.5), [6.0, -12.0])
+
+
+def test_a_new_transform_of_the_same_function_compiles_nothing():
+    made = [stadt.hvp(rosenbrock, **NUMPY) for _ in range(2)]
+    made[0](normal(3), normal(3))
+    before = sum(map(len, made[0]._cache.variants.values()))
+    made[1](normal(7), normal(7))
+    assert sum(map(len, made[1]._cache.variants.values())) == before
+
+
+def test_a_result_that_hides_its_numbers_is_refused():
+    def assemble(k):
+        return k * k, sparse.csr_array(np.eye(2) * k)
+
+    _, pullback = stadt.vjp(assemble, 3.0, **NUMPY)
+    assert pullback((1.0, None)) == (6.0,) and stadt.jacobian(assemble, has_aux=True, **NUMPY)(3.0)[0] == 6.0
+    for call in (
+        pullback,
+        lambda pair: stadt.jvp(assemble, (3.0,), (1.0,)),
+        lambda pair: stadt.jacobian(assemble)(3.0),
+    ):
+        with pytest.raises(StadtError, match="inside a pandas or SciPy object"):
+            call(assemble(1.0))
+
+
+@pytest.mark.parametrize("transform", [*MODES, stadt.hessian, lambda f: stadt.vmap(stadt.grad(f))])
+def test_an_error_in_a_value_that_is_not_returned_still_shows(transform):
+    with pytest.raises(ValueError, match="mismatch"):
+        transform(lambda x: np.sum(x @ np.ones(5)))(normal(2, 3))
 
 
 def test_pickles_and_threads():

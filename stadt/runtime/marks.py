@@ -1,4 +1,4 @@
-"""The marks that ask for a loop to be recomputed. They do nothing when they run."""
+"""Marks for the compiler, which do nothing when they run."""
 
 from __future__ import annotations
 
@@ -17,3 +17,7 @@ def checkpointed(steps: range) -> range:
 
 def checkpoint_this_loop() -> None:
     """The same mark inside a body, for a loop that is compiled apart from the range that it runs over."""
+
+
+def evaluated(*values: object) -> None:
+    """Keeps a result that nothing reads. Its reverse pass alone would miss an error, such as shapes that differ."""
