@@ -50,8 +50,11 @@ class Aliases:
         for values in (self.escaping, self.returned):
             values.update([base for value in values for base in self.bases(value)])
         self.merged, self.uncertain = self._groups(merged), self._groups(uncertain)
-        self.shared = self._groups(self.fetched | self.escaping)
-        self.outliving = self.shared | self._groups(self.returned)
+        self.given = self.fetched | function.apart.difference(private)  # all that comes from outside
+        self.fetched -= function.apart
+        self.escaping_groups = self._groups(self.escaping)
+        self.shared = self._groups(self.fetched) | self.escaping_groups
+        self.outliving = self.shared | self._groups(self.returned | self.given)
         self._last_write: dict[Value, int] = {}
         self._last_outside_write = max((self.order.position[call] for call in self.unknown_calls), default=-1)
         for call in self.writes:

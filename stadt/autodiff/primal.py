@@ -16,13 +16,20 @@ from stadt.runtime.shadows import snapshot
 
 class Primal(Sweep):
     def __init__(
-        self, function: Function, seeds: Collection[Value], private: Collection[Value], dispatched: bool
+        self,
+        function: Function,
+        seeds: Collection[Value],
+        private: Collection[Value],
+        dispatched: bool,
+        rewound: Collection[Value] = (),
     ) -> None:
         super().__init__(function, seeds, private, dispatched)
         self.pullbacks: dict[Call, Value] = {}
         self.as_read: dict[Call, Call] = {}  # each call, over values that still hold what it read and wrote
         self.trip_counts: dict[int, Value] = {}  # by the tag of the body, for loops that can stop early
         self._lasting: dict[Value, Value] = {}
+        self.rewound = rewound  # arrays whose writes are logged, in place of snapshots of what is read from them
+        self.replaced: dict[Call, Value] = {}  # what each such write overwrites
 
     def merging(self, value: Value) -> bool:
         return self.has_memory_shadow(value)
@@ -49,6 +56,9 @@ class Primal(Sweep):
             self.pullbacks[call] = Value(name="pull")
             self.dispatch(call, self.pullbacks[call])
             return
+        if call.effect is Effect.WRITE and self.aliases.root(call.arguments[0]) in self.rewound:
+            old = self.s.apply(operator.getitem, *call.arguments[:2]) if len(call.arguments) > 2 else call.arguments[0]
+            self.replaced[call] = self._snapshot(old) if isinstance(old.type, Array) else old
         computes = call.effect.computes and self.activity.made_from(call.result)
         if not computes and not self.is_active_write(call):
             self.s.append(call)
@@ -69,7 +79,7 @@ class Primal(Sweep):
             record = value if kept == parts else self.s.record(kept, value.type.cls)
             self.s.realise([record])
             return record
-        if not isinstance(value.type, (Array, types.Unknown)):
+        if not isinstance(value.type, (Array, types.Unknown)) or self.aliases.root(value) in self.rewound:
             return value
         outlives = self.dispatched and self.aliases.outlives(value)
         if self.aliases.may_change_after(value, reader) or (outlives and self.aliases.may_change(value)):

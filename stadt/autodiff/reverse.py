@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,7 @@ import numpy as np
 from stadt import rules
 from stadt.analysis.activity import operands
 from stadt.autodiff.primal import Primal
+from stadt.autodiff.rewinding import worth_rewinding
 from stadt.autodiff.sweep import derivative_type, is_complex, named_after
 from stadt.autodiff.terms import Term, added, masked, may_make_nan, summed_to
 from stadt.ir import types
@@ -33,9 +34,15 @@ from stadt.specialise.containers import entry
 
 class _Reverse(Primal):
     def __init__(
-        self, function: Function, seeds: Collection[Value], private: Collection[Value], dispatched: bool
+        self,
+        function: Function,
+        seeds: Collection[Value],
+        private: Collection[Value],
+        dispatched: bool,
+        rewound: Collection[Value] = (),
     ) -> None:
-        super().__init__(function, seeds, private, dispatched)
+        super().__init__(function, seeds, private, dispatched, rewound)
+        self.pasts: dict[Value, Value] = {}  # for each rewound array, the copy in which writes are undone
         self.terms: defaultdict[Value, list[Term]] = defaultdict(list)
         self.mirror_of: dict[int, Scope] = {}
         self.buffered = self._buffered(function)
@@ -116,7 +123,37 @@ class _Reverse(Primal):
             elif isinstance(operation, If):
                 self._undo_if(operation)
 
+    def _past(self, value: Value) -> Value:
+        """`value`, as it was at this point of the forward pass."""
+        if self.aliases.root(value) not in self.rewound:
+            return value
+        if view := self.aliases.view_of(value):
+            return self.s.emit(
+                view.callee, [self._past(view.arguments[0]), *view.positional[1:]], Effect.VIEW, value.type, view.named
+            )
+        if value not in self.pasts:
+            home, last = self.aliases.order.home[value], value
+            if self.dispatched and self.aliases.outlives(value):
+                with self.s.inside(self.scope_of[home]):
+                    last = self._snapshot(value)
+            with self.s.inside(self.mirror_of[home]):
+                self.pasts[value] = self._snapshot(last)
+        return self.pasts[value]
+
+    def _rewind(self, call: Call) -> None:
+        if call in self.replaced:
+            target, *index, _ = call.arguments
+            arguments = [self._past(target), *(index or [constant(...)]), self.replaced[call]]
+            self.s.emit(operator.setitem, arguments, Effect.WRITE, NONE.type)
+        elif call in self.as_read and call.effect is Effect.PURE and call.function is not operator.getitem:
+            read = self.as_read[call]
+            self.as_read[call] = replace(
+                read, results=(self._past(read.result),), arguments=tuple(map(self._past, read.arguments))
+            )
+
     def _undo_call(self, call: Call) -> None:
+        if self.rewound:
+            self._rewind(call)
         if call in self.pullbacks:
             self.s.emit(self.pullbacks[call], [], Effect.UNKNOWN, NONE.type)
         elif call.effect is Effect.WRITE:
@@ -267,9 +304,31 @@ class _Reverse(Primal):
         return g if is_own else self.s.emit(np.array, [g], Effect.PURE, parameter.type)
 
 
-def pullback_mode(function: Function, active: Collection[Value]) -> Function:
+def _adjoint(
+    finish: Callable[[_Reverse], Function],
+    function: Function,
+    seeds: Collection[Value],
+    dispatched: bool,
+    rewinds: bool,
+) -> Function:
+    """Which snapshots are needed shows only in the adjoint, so one that gains from rewinding is made twice."""
+    private = () if dispatched else seeds
+    adjoint = finish(sweep := _Reverse(function, seeds, private, dispatched))
+    rewound = worth_rewinding(function, adjoint, sweep.aliases) if rewinds else ()
+    return finish(_Reverse(function, seeds, private, dispatched, rewound)) if rewound else adjoint
+
+
+def pullback_mode(function: Function, active: Collection[Value], rewinds: bool = False) -> Function:
     """`function`, taking a ledger first and returning its value and a pullback. Cotangents go through the ledger."""
-    sweep = _Reverse(function, active, (), dispatched=True)
+    return _adjoint(lambda sweep: _with_pullback(sweep, function), function, active, True, rewinds)
+
+
+def gradient_mode(function: Function, wrt: Sequence[Value], rewinds: bool = False) -> Function:
+    """`function`, returning its results and then the gradient of the first. It takes a ledger first if it needs one."""
+    return _adjoint(lambda sweep: _with_gradient(sweep, function, wrt), function, wrt, False, rewinds)
+
+
+def _with_pullback(sweep: _Reverse, function: Function) -> Function:
     with sweep.s.inside(Scope()) as scope:
         sweep.mirror_of[function.body.tag] = scope
         sweep.undo(function.body.operations)
@@ -282,9 +341,7 @@ def pullback_mode(function: Function, active: Collection[Value]) -> Function:
     return prune(Function(f"vjp_{function.name}", body, function.location))
 
 
-def gradient_mode(function: Function, wrt: Sequence[Value]) -> Function:
-    """`function`, returning its results and then the gradient of the first. It takes a ledger first if it needs one."""
-    sweep = _Reverse(function, wrt, wrt, dispatched=False)
+def _with_gradient(sweep: _Reverse, function: Function, wrt: Sequence[Value]) -> Function:
     s, value = sweep.s, function.body.yields[0]
     s.location = function.location
     sweep.mirror_of[function.body.tag] = s.scope
@@ -307,4 +364,6 @@ def gradient_mode(function: Function, wrt: Sequence[Value]) -> Function:
         )
     )
     ledger = [sweep.ledger] if sweep.ledger in free_values(adjoint.body.operations) else []
-    return replace(adjoint, body=replace(adjoint.body, parameters=(*ledger, *function.body.parameters)))
+    return replace(
+        function, name=adjoint.name, body=replace(adjoint.body, parameters=(*ledger, *function.body.parameters))
+    )

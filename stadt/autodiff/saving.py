@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ import numpy as np
 
 from stadt import rules
 from stadt.analysis.aliases import Aliases
+from stadt.autodiff.recomputing import worth_recomputing
 from stadt.ir import types
 from stadt.ir.nodes import (
     NONE,
@@ -61,6 +62,7 @@ class _Saver:
         self.stacks: dict[int, tuple[Value, Value]] = {}
         self.free: dict[Value, bool] = {}
         self.moved: set[Operation] = set()
+        self.chosen: set[Value] = set()  # to be computed again, from what is saved in their place
         self._index(function.body, None, False)
         self.mirrors = [
             (op, block) for op in walk(function.body.operations) for block in blocks_of(op) if block.mirrors is not None
@@ -127,7 +129,7 @@ class _Saver:
                 if (parent := self.parent[tag]) is not None:
                     self.home[again] = parent
                 again = self.obtain(again)
-            elif call is not None and (self._is_free(value) or self._is_structure(call)):
+            elif call is not None and (self._is_free(value) or self._is_structure(call) or value in self.chosen):
                 arguments = tuple(map(self.obtain, call.arguments))
                 self.recomputed[tag].append(replace(call, results=(again,), arguments=arguments))
             else:
@@ -146,23 +148,37 @@ class _Saver:
         self.home[operation.result], self.free[operation.result] = self.home[array], False
         return True
 
-    def plan(self) -> None:
+    def _choose_recomputed(self, price: float) -> None:
+        """Inner blocks come first, since what they recompute asks more of the blocks around them."""
+        wanted = dict.fromkeys(value for _, block in self.mirrors for value in self._used_by(block))
+        made: defaultdict[int, dict[Value, Call | None]] = defaultdict(dict)
+        for value, tag in self.home.items():
+            if tag in self.repeated and not self._is_free(value):
+                made[tag][value] = None if self.definitions.get(value) in self.moved else self.definitions.get(value)
+        for tag in [tag for tag in self.parent if tag in made][::-1]:
+            chosen = worth_recomputing(wanted, made[tag], self.aliases, price, self.outlives)
+            self.chosen |= chosen
+            wanted |= dict.fromkeys(
+                v for value in made[tag] if value in chosen for v in self.definitions[value].arguments
+            )
+
+    def plan(self, price: float | None) -> None:
         self.moved = {op for _, block in self.mirrors for op in block.operations if self._measure_early(op)}
-        for _, block in self.mirrors:
-            self._obtain_for(block)
+        if price is not None:
+            self._choose_recomputed(price)
+        for value in (value for _, block in self.mirrors for value in self._used_by(block)):
+            self.obtain(value)
         for tag in self.saved:
             stack = Value(Instance(list), "saved")
             self.stacks[tag] = stack, Value(Instance(list), "unread") if self.outlives else stack
 
-    def _obtain_for(self, block: Block) -> None:
+    def _used_by(self, block: Block) -> Iterator[Value]:
         for operation in block.operations:
-            for value in () if operation in self.moved else operands_of(operation):
-                self.obtain(value)
+            yield from () if operation in self.moved else operands_of(operation)
             for inner in blocks_of(operation):
                 if inner.mirrors is None:  # a rule's own branch or loop
-                    self._obtain_for(inner)
-        for value in block.yields:
-            self.obtain(value)
+                    yield from self._used_by(inner)
+        yield from block.yields
 
     def _rebuild_block(self, block: Block) -> Block:
         operations = [self.rebuild(operation) for operation in block.operations if operation not in self.moved]
@@ -196,10 +212,13 @@ class _Saver:
         )
 
 
-def save_values(function: Function, outlives: bool) -> Function:
-    """With `outlives`, the pullback runs after the function has returned, and may run many times."""
+def save_values(function: Function, outlives: bool, price: float | None = None) -> Function:
+    """With `outlives`, the pullback runs after the function has returned, and may run many times.
+
+    With the `price` of an operation, values are computed again wherever that is cheaper than saving them.
+    """
     saver = _Saver(function, outlives)
-    saver.plan()
+    saver.plan(price)
     stacks = [_move([stack], new_stack) for stack, _ in saver.stacks.values()]
     operations = (*stacks, *map(saver.rebuild, function.body.operations))
     return prune(replace(function, body=replace(function.body, operations=operations)))

@@ -26,10 +26,10 @@ from stadt.ir.nodes import Effect
 from stadt.ir.traverse import calls_in
 from stadt.ir.types import Const
 from stadt.runtime import language
-from stadt.runtime.memory import fresh
+from stadt.runtime.memory import are_apart, fresh
 from stadt.runtime.origins import chain_of, users_lines
 from stadt.runtime.structure import Leaf, Node, Skeleton
-from stadt.specialise.facts import Argument, Attribute, Fact, HasKeys, HasLength, HasType, Item, Path
+from stadt.specialise.facts import AreApart, Argument, Attribute, Fact, HasKeys, HasLength, HasType, Item, Path
 
 _SIMPLER = "Pass data as arguments, in arrays, lists, tuples or dicts. stadt explain shows what is left to run time."
 _WRAPPERS = '''
@@ -145,6 +145,11 @@ class _Wrapper:
         return None
 
     def assume(self, fact: Fact, inputs: Sequence[tuple[str, Any] | None]) -> None:
+        if isinstance(fact, AreApart):
+            arrays = [self.follow(path, inputs) for path in fact.paths]
+            given = [str(sum(map(bool, arrays[: fact.written]))), *(array[0] for array in arrays if array)]
+            self.require("whether the arrays are apart", f"{self.helper(are_apart)}({', '.join(given)})", True)
+            return
         if (found := self.follow(fact.path, inputs)) is None:
             return
         text, value = found

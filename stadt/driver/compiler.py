@@ -20,6 +20,7 @@ from stadt.ir.traverse import defined_in, use_counts
 from stadt.ir.verifier import verify
 from stadt.passes.pipelines import optimise
 from stadt.passes.recomputing import with_checkpoints
+from stadt.runtime.contexts import numpy_must_see_errors
 from stadt.specialise.exits import copy_at_exits
 from stadt.specialise.specialiser import Specialiser
 from stadt.specialise.views import settle_views
@@ -49,7 +50,7 @@ def differentiate(
 ) -> Stages:
     primal = optimise(function, settings.passes)
     adjoint = with_checkpoints(transform, primal, settings.passes, outlives)
-    saved = verify(save_values(optimise(adjoint, settings.passes), outlives))
+    saved = verify(save_values(optimise(adjoint, settings.passes), outlives, settings.recomputing_price))
     if settings.check_finite:
         saved = with_notes(saved, defined_in(primal.body.operations))
     return Stages(function, adjoint, saved)
@@ -70,7 +71,7 @@ class WithKernels:
         self.native, self.portable = native, portable
 
     def __call__(self, *args: Any) -> Any:
-        return self.native(*args)
+        return self.py_func(*args) if numpy_must_see_errors() else self.native(*args)
 
     @functools.cached_property
     def py_func(self) -> Callable[..., Any]:

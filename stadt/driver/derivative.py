@@ -28,6 +28,7 @@ from stadt.driver.arguments import (
 from stadt.driver.gradient import Gradient, can_compile, compile_gradient, inputs_of
 from stadt.driver.relinking import has_links
 from stadt.driver.settings import Settings
+from stadt.driver.shortcuts import Request, Shortcut, can_shorten, make_shortcut
 from stadt.driver.stack import room
 from stadt.driver.sweeps import new_ledger, reverse_sweep
 from stadt.rules.kinds import composite
@@ -71,6 +72,7 @@ class _Cache:
 
     def __init__(self) -> None:
         self.variants: dict[Hashable, list[Compiled]] = {}
+        self.shortcuts: dict[Hashable, Shortcut] = {}
 
 
 @functools.lru_cache(maxsize=_MOST_FUNCTIONS)
@@ -85,6 +87,10 @@ def code_of(function: Any) -> Any:
     return function.__code__ if isinstance(function, types.FunctionType) else type(function)
 
 
+def _no_shortcut(function: Any, args: tuple[Any, ...]) -> None:
+    return None
+
+
 class Derivative:
     """A gradient function. It pickles as its recipe."""
 
@@ -93,6 +99,7 @@ class Derivative:
         self._with_value, self._settings, self._target = with_value, settings, python_function(function)
         self._cache = _cache_for(code_of(self._target), has_aux, settings)
         self._placements: dict[Hashable, Placement] = {}
+        self._shortcut: Shortcut = _no_shortcut  # the one that fitted last
         self.__wrapped__ = function
         prefix = "value_and_grad" if with_value else "grad"
         self.__name__ = f"{prefix}_{getattr(function, '__name__', type(function).__name__)}"
@@ -105,7 +112,8 @@ class Derivative:
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         try:
-            return evaluate(self, args, keywords)
+            result = None if keywords else self._shortcut(self._target, args)
+            return evaluate(self, args, keywords) if result is None else result
         except BaseException as error:
             leave_contexts_of(error)
             attribute_to_user(error, location_of(self._target))
@@ -136,6 +144,27 @@ def prepare(
 
 @observes
 def compiled_for(
+    derivative: Derivative, trees: Trees, values: Sequence[Any], names: tuple[str, ...]
+) -> Compiled | None:
+    compiled = _find_or_compile(derivative, trees, values, names)
+    if compiled is not None and not names:
+        _offer_shortcut(derivative, compiled, trees, len(values))
+    return compiled
+
+
+def _offer_shortcut(derivative: Derivative, compiled: Compiled, trees: Trees, count: int) -> None:
+    (gradient, run), shortcuts = compiled, derivative._cache.shortcuts
+    positions = derivative._placements[count, ()].positions
+    if (key := (run, positions, derivative._with_value, isinstance(derivative._wrt, tuple))) not in shortcuts:
+        request = Request(positions, isinstance(derivative._wrt, tuple), derivative._with_value, derivative._has_aux)
+        if len(shortcuts) > _MOST_VARIANTS:
+            shortcuts.clear()
+        is_possible = can_shorten(gradient, trees, request)
+        shortcuts[key] = make_shortcut(gradient, run, trees, count, request) if is_possible else _no_shortcut
+    derivative._shortcut = shortcuts.get(key, _no_shortcut)
+
+
+def _find_or_compile(
     derivative: Derivative, trees: Trees, values: Sequence[Any], names: tuple[str, ...]
 ) -> Compiled | None:
     if trees.fixed and has_links(trees, values):

@@ -182,7 +182,9 @@ class Dispatcher:
             if ir_types.is_inexact(value.type) and not value.is_constant:
                 s.witnesses.assume(IsActive(witness.path, ledger.is_active(witness.value)))
                 active += [value] if ledger.is_active(witness.value) else []
-        mode: Callable[..., Any] = pullback_mode if self.reverse else forward_mode
+        mode: Callable[..., Any] = forward_mode
+        if self.reverse:
+            mode = functools.partial(pullback_mode, rewinds=self.settings.rewinds)
         stages = compiler.differentiate(function, lambda typed: mode(typed, active), self.settings, outlives=True)
         return _Variant(make_guard(s.witnesses.facts), compiler.load(stages.optimised, self.settings))
 

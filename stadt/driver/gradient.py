@@ -21,6 +21,7 @@ from stadt.driver.arguments import Trees, location_of
 from stadt.driver.compiler import Stages
 from stadt.driver.finite_checks import with_verdict
 from stadt.driver.guards import Guard, make_guard
+from stadt.driver.separating import with_inputs_apart
 from stadt.driver.settings import Settings
 from stadt.driver.steering import may_be_steered
 from stadt.errors import StadtError
@@ -153,12 +154,15 @@ def compile_gradient(
     wrt = parameters[: len(trees.leaves)]
     if seen_through := observable(s.copies, typed, wrt, is_entry=True):
         return compile_gradient(function, trees, values, keywords, has_aux, settings, curious, real | seen_through)
-    stages = compiler.differentiate(typed, lambda optimised: gradient_mode(optimised, wrt), settings, outlives=False)
+    typed = with_inputs_apart(typed, wrt, s.witnesses)
+    stages = compiler.differentiate(
+        typed, lambda optimised: gradient_mode(optimised, wrt, settings.rewinds), settings, outlives=False
+    )
     stages = replace(stages, optimised=quieted(stages.optimised, defined_in(typed.body.operations)))
     if settings.check_finite:
         stages = replace(stages, optimised=with_verdict(stages.optimised, has_aux))
     stages = compiler.without_unused_parameters(stages, keep=wrt)
-    aliases = Aliases(stages.optimised, wrt)
+    aliases = Aliases(replace(stages.optimised, apart=frozenset()), wrt)
     touched = aliases.escaping | {value for value in stages.optimised.body.yields[1 : 1 + has_aux]}
     copied = [
         k

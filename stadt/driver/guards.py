@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from stadt.ir import types
 from stadt.ir.types import Array, Const, Record, Type
+from stadt.runtime.memory import are_apart
 from stadt.specialise.facts import (
+    AreApart,
     Argument,
     AtLeast,
     Attribute,
@@ -48,10 +50,12 @@ def _field(owner: ast.expr, name: str) -> ast.expr:
     return ast.Attribute(owner, name, ast.Load())
 
 
-class _Writer:
-    def __init__(self) -> None:
+class GuardWriter:
+    """`named` has the paths that are variables already, and `moved` those that are found by another."""
+
+    def __init__(self, named: Mapping[Path, str], moved: Mapping[Path, Path]) -> None:
         self.scope: dict[str, Any] = {}
-        self.locals: dict[Path, str] = {}
+        self.locals, self.moved = dict(named), moved
 
     def held(self, value: Any) -> ast.expr:
         name = f"k{len(self.scope)}"
@@ -60,6 +64,7 @@ class _Writer:
 
     def path(self, path: Path) -> ast.expr:
         """Each path is followed once, and kept in a local."""
+        path = self.moved.get(path, path)
         if path in self.locals:
             return ast.Name(self.locals[path], ast.Load())
         match path:
@@ -82,7 +87,8 @@ class _Writer:
         if isinstance(type_, Const):
             yield _compare(self.path(path), ast.Eq(), self.held(type_.value))
         elif isinstance(type_, Array):
-            yield _compare(_field(self.path(path), "dtype"), ast.Eq(), self.held(type_.dtype))
+            dtype, wanted = Attribute(path, "dtype"), self.held(type_.dtype)  # it is nearly always the same object
+            yield ast.BoolOp(ast.Or(), [_compare(self.path(dtype), test, wanted) for test in (ast.Is(), ast.Eq())])
             yield _compare(_field(self.path(path), "ndim"), ast.Eq(), ast.Constant(len(type_.shape)))
             yield from self._unit_lengths(path, type_)
         elif isinstance(type_, Record):
@@ -118,17 +124,32 @@ class _Writer:
                 yield _compare(_call(self.held(tuple), self.path(path)), ast.Eq(), self.held(keys))
             case Lacks(path, key):
                 yield _compare(ast.Constant(key), ast.NotIn(), self.path(path))
+            case AreApart(written, paths):
+                yield _call(self.held(are_apart), ast.Constant(written), *map(self.path, paths))
             case IsActive(path, active):
                 asked = _call(_field(ast.Name("ledger", ast.Load()), "is_active"), self.path(path))
                 yield asked if active else ast.UnaryOp(ast.Not(), asked)
 
+    def condition(self, facts: Iterable[Fact]) -> ast.expr:
+        tests = [test for fact in facts for test in self.fact(fact)]
+        return ast.BoolOp(ast.And(), tests) if len(tests) > 1 else (*tests, ast.Constant(True))[0]
+
+    def load(self, template: str, parts: Mapping[str, ast.expr]) -> Any:
+        """The function that `template` defines, with `parts` in place of their names."""
+        module = _Filler(parts).visit(ast.parse(template))
+        exec(compile(ast.fix_missing_locations(module), "<stadt guard>", "exec", dont_inherit=True), self.scope)
+        return self.scope[module.body[0].name]
+
+
+class _Filler(ast.NodeTransformer):
+    def __init__(self, parts: Mapping[str, ast.expr]) -> None:
+        self.parts = parts
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return self.parts.get(node.id, node)
+
 
 def make_guard(facts: Iterable[Fact]) -> Guard:
-    writer = _Writer()
-    tests = [test for fact in facts for test in writer.fact(fact)]
-    module = ast.parse(_TEMPLATE)
-    returned = next(n for n in ast.walk(module) if isinstance(n, ast.Return) and isinstance(n.value, ast.Name))
-    returned.value = ast.BoolOp(ast.And(), tests) if len(tests) > 1 else (*tests, ast.Constant(True))[0]
-    exec(compile(ast.fix_missing_locations(module), "<stadt guard>", "exec", dont_inherit=True), writer.scope)
-    guard: Guard = writer.scope["guard"]
+    writer = GuardWriter({}, {})
+    guard: Guard = writer.load(_TEMPLATE, {"CONDITION": writer.condition(facts)})
     return guard

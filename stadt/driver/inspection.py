@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 from stadt.autodiff.reverse import pullback_mode
@@ -13,12 +14,12 @@ from stadt.driver import compiler
 from stadt.driver.arguments import location_of
 from stadt.driver.compiler import Stages
 from stadt.driver.derivative import Derivative, prepare
-from stadt.driver.gradient import can_compile, compile_gradient
+from stadt.driver.gradient import can_compile, compile_gradient, inputs_of
 from stadt.driver.listing import Listing
 from stadt.driver.settings import Settings
 from stadt.errors import StadtError
 from stadt.frontend.lowering import lower
-from stadt.ir.nodes import Function, Value
+from stadt.ir.nodes import Call, Effect, Function, Value
 from stadt.ir.printer import format_function
 from stadt.ir.traverse import calls_in
 from stadt.specialise import inlining
@@ -55,10 +56,24 @@ def _generic(function: Any, settings: Settings) -> Stages:
     return compiler.differentiate(typed, lambda f: pullback_mode(f, ()), settings, outlives=True)
 
 
-def _native(function: Function, settings: Settings) -> str:
-    partitioned = with_kernels(function, everything=settings.backend == "native")
+def _values_on_entry(function: Function, arguments: Sequence[Any]) -> dict[Value, Any]:
+    """The parameters, and the data that is loaded through them."""
+    known = dict(zip(function.body.parameters[::-1], arguments[::-1]))
+    for call in function.body.operations:
+        if (
+            isinstance(call, Call)
+            and call.effect is Effect.LOAD
+            and all(v.is_constant or v in known for v in call.arguments)
+        ):
+            known[call.result] = call.function(*(v.constant if v.is_constant else known[v] for v in call.arguments))
+    return known
+
+
+def _native(function: Function, settings: Settings, arguments: Sequence[Any]) -> str:
+    partitioned, known = with_kernels(function, settings.backend == "native"), _values_on_entry(function, arguments)
     kernels = [call.function for call in calls_in(partitioned.body.operations) if isinstance(call.function, Kernel)]
-    return "\n\n".join([emit(partitioned).text, *(f"# {kernel.name}\n{kernel.source.text}" for kernel in kernels)])
+    variants = (kernel.variant_for([known.get(value) for value in kernel.task.inputs]) for kernel in kernels)
+    return "\n\n".join([emit(partitioned).text, *(v.listing(kernel.name) for kernel, v in zip(kernels, variants))])
 
 
 def stage_text(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, Any], stage: str) -> Listing:
@@ -70,11 +85,13 @@ def stage_text(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str
     with compiler.compiling:
         _, values, names, trees = prepare(derivative, args, keywords) if args or keywords else (None, (), (), None)
         if trees is not None and can_compile(trees):
-            stages = compile_gradient(function, trees, values, names, derivative._has_aux, settings).stages
+            gradient = compile_gradient(function, trees, values, names, derivative._has_aux, settings)
+            inputs = inputs_of(function, trees, trees.leaves, values)
+            stages, arguments = gradient.stages, [inputs[position] for position in gradient.inputs]
         else:
-            stages = _generic(function, settings)
+            stages, arguments = _generic(function, settings), []
     if stage == "native" or (stage == "python" and settings.backend == "native"):
-        return Listing(_native(stages.optimised, settings))
+        return Listing(_native(stages.optimised, settings, arguments))
     if stage != "python":
         return Listing(format_function(getattr(stages, stage)))
     emitted = emit(stages.optimised)

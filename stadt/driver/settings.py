@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stadt.errors import StadtError
-from stadt.passes.pipelines import INLINE, LEVELS, pass_names
+from stadt.passes.pipelines import INLINE, LEVELS, RECOMPUTE, REWIND, pass_names
 from stadt.specialise.specialiser import Options
 
 BACKENDS = ("auto", "numpy", "native")
@@ -23,6 +23,15 @@ class Settings:
     def can_be_staged(self) -> bool:
         """Whether a transform with these settings may be compiled as part of its caller."""
         return self.infer and not self.check_finite
+
+    @property
+    def recomputing_price(self) -> float | None:
+        """What an operation costs, if saving its result costs 1. In a fused loop that is little."""
+        return None if RECOMPUTE not in self.passes else 1 / 2 if self.backend == "numpy" else 1 / 32
+
+    @property
+    def rewinds(self) -> bool:
+        return REWIND in self.passes
 
     def for_specialiser(self, curious: bool) -> Options:
         return Options(inline=INLINE in self.passes, outline=self.infer, infer=self.infer, curious=curious)

@@ -155,6 +155,9 @@ Operation = Call | If | Loop | Pullback
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Function:
+    """The arrays that are `apart` come from outside, but nothing else reaches their memory while it runs."""
+
     name: str
     body: Block
     location: Location | None = None
+    apart: frozenset[Value] = frozenset()

@@ -11,7 +11,7 @@ from stadt.ir.types import Array
 from stadt.rules.conversions import COPIES
 
 
-def _is_copy(operation: Operation) -> bool:
+def is_copy(operation: Operation) -> bool:
     if not (isinstance(operation, Call) and operation.effect is Effect.PURE and len(operation.arguments) == 1):
         return False
     return any(map(operation.callee.holds, COPIES)) and isinstance(operation.arguments[0].type, Array)
@@ -47,7 +47,7 @@ def drop_copies(function: Function) -> Function:
         for position, operation in enumerate(block.operations):
             if (
                 isinstance(operation, Call)
-                and _is_copy(operation)
+                and is_copy(operation)
                 and aliases.group(operation.result) not in aliases.uncertain
             ):
                 is_chained = any(aliases.group(operation.arguments[0]) is aliases.group(dropped) for dropped in renamed)

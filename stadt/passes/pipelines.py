@@ -12,19 +12,23 @@ from stadt.passes.copies import drop_copies
 from stadt.passes.folding import fold_constants
 from stadt.passes.sharing import share_subexpressions
 from stadt.passes.simplifying import simplify
+from stadt.passes.snapshots import share_snapshots
 
 INLINE = "inline"  # done by the specialiser, since a callee's types come from its call
+RECOMPUTE, REWIND = "recompute", "rewind"  # these change what reverse mode saves
+_ELSEWHERE = (INLINE, RECOMPUTE, REWIND)
 PASSES: dict[str, Callable[[Function], Function]] = {
     "fold": fold_constants,
     "simplify": simplify,
     "cse": share_subexpressions,
     "copies": drop_copies,
+    "snapshots": share_snapshots,
     "dce": prune,
 }
 LEVELS: dict[str, tuple[str, ...]] = {
     "O0": (),
     "O1": (INLINE, "fold", "dce"),
-    "O2": (INLINE, "fold", "simplify", "dce", "cse", "copies", "dce"),
+    "O2": (INLINE, "fold", "simplify", "dce", "cse", "copies", "snapshots", "dce", REWIND, RECOMPUTE),
 }
 
 
@@ -36,16 +40,16 @@ def pass_names(pipeline: str | Sequence[str]) -> tuple[str, ...]:
         if isinstance(pipeline, Sequence)
         else None
     )
-    if names is None or not all(name == INLINE or name in PASSES for name in names):
+    if names is None or not all(name in _ELSEWHERE or name in PASSES for name in names):
         raise StadtError(
             f"there is no pipeline {pipeline!r}",
-            f"Use one of {', '.join(LEVELS)}, or a list drawn from {', '.join([INLINE, *PASSES])}.",
+            f"Use one of {', '.join(LEVELS)}, or a list drawn from {', '.join([*_ELSEWHERE, *PASSES])}.",
         )
     return names
 
 
 def optimise(function: Function, names: Sequence[str]) -> Function:
     for name in names:
-        if name != INLINE:
+        if name in PASSES:
             function = PASSES[name](function)
     return verify(function, unsaved=True)

@@ -42,7 +42,12 @@ def _read(view: Array) -> Array:
 def overwrite(shadow: Array, target: Array, index: Any, value: Array) -> Array:
     g = _read(shadow[index])
     shadow[index] = 0.0
-    return np.where(last_writes(np.shape(shadow), index), g, 0) if may_repeat(index) else g
+    if not may_repeat(index):
+        return g
+    counted = (
+        last_writes(np.shape(shadow), *index) if isinstance(index, tuple) else last_writes(np.shape(shadow), index)
+    )
+    return np.where(counted, g, 0)
 
 
 @write(add_at)

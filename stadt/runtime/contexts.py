@@ -43,3 +43,16 @@ def leave_contexts_of(error: BaseException) -> None:
     dead = {frame for frame, _ in traceback.walk_tb(error.__traceback__)}
     while _entered.contexts and _entered.contexts[-1][1] in dead:
         leave_context()
+
+
+_error_state = getattr(sys.modules["numpy._core.umath"], "_extobj_contextvar", None)
+_harmless_state: list[object] = [None]
+
+
+def numpy_must_see_errors() -> bool:
+    """Whether `np.errstate` asks for more than a warning. Reading its variable is far quicker than `np.geterr`."""
+    state = _error_state.get() if _error_state else object()
+    if state is not _harmless_state[0] and {*np.geterr().values()} <= {"ignore", "warn"}:
+        _harmless_state[0] = state
+        return False
+    return state is not _harmless_state[0]

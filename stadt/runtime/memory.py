@@ -79,3 +79,12 @@ def fresh(value: Any) -> Any:
     copy = view_like(value, np.empty(size, np.uint8), before)
     copy[...] = value
     return copy
+
+
+def are_apart(written: int, *arrays: Array) -> bool:
+    """Whether each of the first `written` arrays has its elements to itself."""
+    for position, array in enumerate(arrays[:written]):
+        others = (b for b in arrays[position + 1 :] if b is array or b.base is not None or array.base is not None)
+        if overlaps_itself(array) or any(np.may_share_memory(array, other) for other in others):
+            return False
+    return True

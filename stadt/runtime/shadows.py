@@ -77,7 +77,7 @@ def if_used(product: Array, factor: Array) -> Array:
     return np.where(np.isnan(product) & (factor == 0), 0, product)
 
 
-def last_writes(shape: tuple[int, ...], index: Any) -> Array:
+def last_writes(shape: tuple[int, ...], *index: Any) -> Array:
     """For `a[index] = values`, which of the values are not overwritten by a repeat of their index."""
     writer = np.empty(shape, np.intp)
     order = np.arange(np.size(writer[index])).reshape(np.shape(writer[index]))

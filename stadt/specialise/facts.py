@@ -77,4 +77,12 @@ class IsActive:
     active: bool
 
 
-Fact = IsActive | HasType | HasLength | AtLeast | HasKeys | Lacks
+@dataclass(frozen=True)
+class AreApart:
+    """The first `written` of these arrays overlap no other."""
+
+    written: int
+    paths: tuple[Path, ...]
+
+
+Fact = AreApart | IsActive | HasType | HasLength | AtLeast | HasKeys | Lacks

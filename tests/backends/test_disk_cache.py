@@ -1,10 +1,19 @@
 """The disk cache, with real processes."""
 
+import os
+import subprocess
+import sys
+
+import numpy as np
 import pytest
 from checking import run_python
 
+import stadt
+from stadt.backends.llvm import cache
+
 SCRIPT = """
 import numpy as np, stadt
+from stadt.backends.llvm import jit
 
 def f(x):
     total = 0.0
@@ -12,38 +21,97 @@ def f(x):
         total += v * v
     return total
 
+optimised = jit._Toolchain.optimised
+jit._Toolchain.optimised = lambda *args: print("compiled") or optimised(*args)
 print(stadt.grad(f)(np.arange(3.0)))
 """
+KEY, OTHER_KEY = "a" * 40, "b" * 40
 
 
 @pytest.fixture
-def run(tmp_path):
-    script = tmp_path / "script.py"
-    script.write_text(SCRIPT)
-
-    def run(cache=tmp_path / "cache"):
-        """Numba's account of what it loaded and saved."""
-        output = run_python(script, STADT_CACHE_DIR=str(cache), NUMBA_DEBUG_CACHE="1")
-        assert "[0. 2. 4.]" in output
-        return "data loaded" in output, "data saved" in output
-
-    return run
+def script(tmp_path):
+    path = tmp_path / "script.py"
+    path.write_text(SCRIPT)
+    return path
 
 
-def test_a_second_process_loads_and_a_damaged_entry_is_rebuilt(run, tmp_path):
-    assert run() == (False, True)
-    assert run() == (True, False)
-    for path in (tmp_path / "cache").rglob("*.nbc"):
-        path.write_bytes(path.read_bytes()[:100])
-    assert run() == (False, True)
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("STADT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "kernels"
 
 
-def test_a_folder_that_cannot_be_made_costs_only_time(run, tmp_path):
-    (tmp_path / "file").write_text("")
-    assert run(tmp_path / "file" / "cache") == (False, False)
+def compiles(script):
+    output = run_python(script)
+    assert "[0. 2. 4.]" in output
+    return "compiled" in output
 
 
-def test_a_folder_that_others_can_write_to_is_not_used(run, tmp_path):
-    (tmp_path / "cache" / "kernels").mkdir(parents=True)
-    (tmp_path / "cache" / "kernels").chmod(0o777)
-    assert run() == (False, False)
+def test_a_second_process_loads_and_a_damaged_entry_is_rebuilt(script, folder):
+    assert compiles(script)
+    assert not compiles(script)
+    for path in folder.iterdir():
+        path.write_bytes(path.read_bytes()[:-100])
+    assert compiles(script)
+    assert not compiles(script)
+
+
+def test_processes_that_start_together_on_a_cold_cache_agree(script, folder):
+    processes = [subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE, text=True) for _ in range(8)]
+    assert all("[0. 2. 4.]" in process.communicate()[0] for process in processes)
+    assert not compiles(script)
+    assert not [path for path in folder.iterdir() if "unfinished" in path.name]
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"x", lambda b: b + b"x"])
+def test_a_damaged_entry_is_not_read(folder, damage):
+    cache.write(KEY, b"machine code")
+    assert cache.read(KEY) == b"machine code"
+    (folder / KEY).write_bytes(damage((folder / KEY).read_bytes()))
+    assert cache.read(KEY) is None
+
+
+def test_an_entry_under_another_name_is_not_read(folder):
+    cache.write(KEY, b"machine code")
+    (folder / KEY).rename(folder / OTHER_KEY)
+    assert cache.read(OTHER_KEY) is None
+
+
+def test_a_folder_that_others_can_write_to_is_not_used(folder):
+    cache.write(KEY, b"machine code")
+    folder.chmod(0o777)
+    cache.write(OTHER_KEY, b"more")
+    assert cache.read(KEY) is None
+    assert not (folder / OTHER_KEY).exists()
+
+
+def test_a_folder_that_cannot_be_made_costs_only_time(folder):
+    folder.parent.write_text("a file")
+
+    def f(x):
+        for _ in range(20):
+            x = 0.125 * x + 0.375
+        return x
+
+    np.testing.assert_allclose(stadt.grad(f)(1.0), 0.125**20)
+    assert folder.parent.read_text() == "a file"
+
+
+def test_a_full_disk_leaves_nothing_behind(folder, monkeypatch):
+    def full(*args):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "replace", full)
+    cache.write(KEY, b"machine code")
+    assert not list(folder.iterdir())
+
+
+def test_the_least_recently_used_entries_go_and_so_do_those_of_earlier_versions(folder, monkeypatch):
+    monkeypatch.setattr(cache, "LARGEST_SIZE", 2500)
+    for age, key in enumerate([KEY, OTHER_KEY]):
+        cache.write(key, bytes(1000))
+        os.utime(folder / key, (age, age))
+    (folder / "earlier" / "__pycache__").mkdir(parents=True)
+    cache.read(KEY)
+    cache.write("c" * 40, bytes(1000))
+    assert sorted(path.name[0] for path in folder.iterdir()) == ["a", "c"]

@@ -205,7 +205,7 @@ def periodic_plate(u, neighbours):
 
 def test_rolls_and_index_arrays():
     u, neighbours = normal(3, 4), np.array([1, 1, -3])
-    assert "for step" not in stadt.source(periodic_plate, u, neighbours, stage="native").split("# kernel_1")[0]
+    assert "for step" not in stadt.source(periodic_plate, u, neighbours, stage="native").split("def kernel_1")[0]
     check(periodic_plate, u, neighbours, configurations=[{}], second_order=False)
     with pytest.raises(IndexError, match="index 3 is out of bounds"):
         stadt.grad(periodic_plate)(u, np.array([1, 3, 0]))

@@ -33,7 +33,7 @@ def show(tmp_path, command):
     [
         (["shown.py:loss", *TYPES], "def grad_loss(w, x, steps)"),
         (["shown.py:loss", "--example", "inputs", "--wrt", "x"], "dx"),
-        (["shown.py:loss", *TYPES, "--backend", "native"], "def kernel("),
+        (["shown.py:loss", *TYPES, "--backend", "native"], "def kernel_1("),
         (["shown.py:loss", *TYPES, "--stage", "adjoint", "--pipeline", "inline,dce"], "function grad_loss("),
         (["shown.py:annotated"], "def grad_annotated(w, scale)"),
         (["shown.py:loss"], "def vjp_loss(ledger, w, x, steps)"),

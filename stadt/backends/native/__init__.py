@@ -1,1 +1,1 @@
-"""The native back end: typed loops and slice arithmetic as scalar loops for Numba."""
+"""The native back end: typed IR as kernels in the loop IR, and how Python calls them."""

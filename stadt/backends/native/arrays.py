@@ -1,212 +1,163 @@
 """Arrays in a kernel: a pointer with offset, lengths and strides, or a formula that is not stored at all.
 
-A view is integer arithmetic. Elementwise results stay formulas until something needs their memory,
-so a chain of them becomes one loop nest.
+A view is integer arithmetic. An elementwise result stays a formula until something needs its memory.
 """
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import reduce
 
-import numpy as np
-
-from stadt.backends.native.scalars import Dtype, converted
-from stadt.backends.native.terms import ONE, TRUE, ZERO, Expr, call, expr, greatest, least, select
-from stadt.backends.native.writer import INTEGER, Writer, scalar_class
-from stadt.ir import types
+from stadt.backends.loops.statements import Accumulate, Store, Sweep
+from stadt.backends.loops.terms import AXES, NULL, ONE, TRUE, ZERO, Dtype, Expr, Load, Pointer, converted, product
+from stadt.backends.loops.writer import Writer
 from stadt.ir.nodes import Value
-from stadt.ir.types import Dimension
+
+Shape = tuple[Expr, ...]
+SMALL = 16  # an array of this many elements is copied sooner than pointed to
 
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    dtype: Dtype
-    shape: tuple[Expr, ...]
-    static: tuple[Dimension, ...]
-    data: Expr  # a pointer
-    offset: Expr
-    strides: tuple[Expr, ...]  # in elements
-    owner: Expr  # the address of its allocation; -k for the kernel's kth array; 0 if unknown
+    pointer: Pointer
+    shape: Shape
+    strides: Shape  # in elements
+    offset: Expr = ZERO
+    owner: Expr = NULL  # an object that keeps the memory alive, if Python needs to know it
     writable: Expr = TRUE
+    slice_of: tuple[Stored, tuple[int, ...]] | None = None  # with where this starts along each axis
+
+    @property
+    def dtype(self) -> Dtype:
+        return self.pointer.element
+
+    def at(self, indices: Sequence[Expr]) -> Load:
+        """The last of `indices` are its own, and an axis of length 1 ignores its index."""
+        position = self.offset
+        for index, length, stride in zip(indices[::-1], self.shape[::-1], self.strides[::-1]):
+            position += ZERO if length == ONE else index * stride
+        return self.pointer[position]
+
+    def view(self, shape: Sequence[Expr], strides: Sequence[Expr], offset: Expr | None = None) -> Stored:
+        return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset or self.offset, slice_of=None)
+
+    def permuted(self, axes: Sequence[int | None]) -> Stored:
+        """A view with these of its axes, where None is a new axis of length 1."""
+        shape = [ONE if axis is None else self.shape[axis] for axis in axes]
+        return self.view(shape, [ZERO if axis is None else self.strides[axis] for axis in axes])
+
+    def part(self, axis: int, start: Expr, length: Expr) -> Stored:
+        shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
+        return self.view(shape, self.strides, self.offset + start * self.strides[axis])
 
 
 @dataclass(frozen=True, eq=False)
 class Computed:
     dtype: Dtype
-    shape: tuple[Expr, ...]
-    static: tuple[Dimension, ...]
-    element: Callable[[Nest], Expr]
-    reads: tuple[tuple[Value, Stored], ...]
-    cost: int
+    shape: Shape
+    element: Callable[[Point], Expr]
+    reads: tuple[tuple[Value, Stored], ...] = ()
+    cost: int = 0
+    inner: int = -1  # the axis that would best be contiguous
 
 
 Tensor = Stored | Computed
-
-
-@dataclass(frozen=True)
-class Steps:
-    """A range."""
-
-    start: Expr
-    step: Expr
-    length: Expr
-
-
-def pointer_to(address: Expr, dtype: Dtype) -> Expr:
-    """Booleans are stored as bytes."""
-    return call("pointer", address, scalar_class(np.dtype(np.uint8) if dtype.kind == "b" else dtype))
-
-
-def loaded(element: Expr, dtype: Dtype) -> Expr:
-    return element.differs(0) if dtype.kind == "b" else element
+Source = Tensor | Expr
 
 
 @dataclass
-class Nest:
-    """The innermost body of loops over a shape. Anything that broadcasts to it can be read there."""
+class Point:
+    """One place in a sweep. Anything that broadcasts to the sweep's shape can be read there."""
 
     writer: Writer
-    static: tuple[Dimension, ...]
-    indices: tuple[Expr, ...]
-    before: Callable[[Expr], Expr]  # computes something ahead of the loops
-    loaded: dict[Tensor, Expr] = field(default_factory=dict)
+    indices: Shape
+    found: dict[Tensor, Expr] = field(default_factory=dict)
 
-    def place(self, array: Stored) -> Expr:
-        position = array.offset
-        axes = zip(self.indices[::-1], self.static[::-1], array.static[::-1], array.shape[::-1], array.strides[::-1])
-        for index, whole, own, length, stride in reversed(list(axes)):
-            if own != 1:
-                position += index * (
-                    stride if types.fills([own], [whole]) else self.before(select(length.equals(1), 0, stride))
-                )
-        return array.data[position]
-
-    def read(self, source: Tensor | Expr) -> Expr:
+    def read(self, source: Source) -> Expr:
         if isinstance(source, Expr):
             return source
-        if source not in self.loaded:
-            self.loaded[source] = self.writer.let(
-                loaded(self.place(source), source.dtype) if isinstance(source, Stored) else source.element(self)
-            )
-        return self.loaded[source]
+        if source not in self.found:
+            if isinstance(source, Stored):
+                self.found[source] = self.writer.evaluate(source.at(self.indices))
+            else:
+                self.found[source] = self.writer.let(source.element(self))
+        return self.found[source]
+
+    def index(self, shape: Shape, axis: int) -> Expr:
+        """Along a negative `axis` of something with this shape."""
+        return ZERO if shape[axis] == ONE else self.indices[axis]
 
 
 @contextmanager
-def nest_over(writer: Writer, shape: Sequence[Expr], static: Sequence[Dimension]) -> Iterator[Nest]:
-    outer, known = writer.statements, writer.known
-
-    def before(value: Expr) -> Expr:
-        inner = writer.statements, writer.known
-        writer.statements, writer.known = outer, known
-        result = writer.let(value)
-        writer.statements, writer.known = inner
-        return result
-
-    indices = tuple(ZERO if length == 1 else writer.new("k") for length in static)
-    with writer.block() as body:
-        yield Nest(writer, tuple(static), indices, before)
-    for index, length in reversed(list(zip(indices, shape))):
-        body = body if index == ZERO else [ast.For(index.node, call("range", length).node, body, [])]
-    for statement in body:
-        writer.add(statement)
+def sweep(
+    writer: Writer, shape: Sequence[Expr], slice_of: tuple[Stored, tuple[int, ...]] | None = None
+) -> Iterator[Point]:
+    axes = iter(AXES)
+    indices = tuple(ZERO if length == ONE else next(axes) for length in shape)
+    lengths = tuple(length for length in shape if length != ONE)
+    if not lengths:
+        yield Point(writer, indices)
+        return
+    with writer.inside() as scope:
+        yield Point(writer, indices)
+    has_corner = slice_of is not None and len(lengths) == len(shape)
+    corner = (slice_of[0].at(indices), slice_of[0].shape, slice_of[1]) if slice_of and has_corner else None
+    writer.add(Sweep(lengths, scope.statements, corner))
 
 
-def size_of(shape: Sequence[Expr]) -> Expr:
-    return reduce(lambda a, b: a * b, shape, ONE)
+def dense_strides(shape: Sequence[Expr], inner: int = -1) -> Shape:
+    """In C order, except that the negative axis `inner` comes last."""
+    order = sorted(range(len(shape)), key=lambda axis: axis == len(shape) + inner)
+    return tuple(product(shape[later] for later in order[order.index(axis) + 1 :]) for axis in range(len(shape)))
 
 
-def dense(
-    writer: Writer, address: Expr, dtype: Dtype, shape: Sequence[Expr], static: Sequence[Dimension], hint: str | None
-) -> Stored:
-    strides = tuple(writer.let(size_of(shape[axis + 1 :])) for axis in range(len(shape)))
-    data = writer.evaluate(pointer_to(address, dtype), hint)
-    return Stored(dtype, tuple(shape), tuple(static), data, ZERO, strides, address)
+def inner_axis(tensor: Tensor) -> int:
+    if isinstance(tensor, Computed):
+        return tensor.inner
+    axes = (axis for axis in range(-1, -len(tensor.shape) - 1, -1) if tensor.shape[axis] != ONE)
+    return next((axis for axis in axes if tensor.strides[axis] == ONE), -1)
 
 
-def _mismatch(a: int, b: int) -> BaseException:
-    return ValueError(f"operands could not be broadcast together: one axis has length {a} and the other {b}")
+def best_inner_axis(shape: Shape, operands: Sequence[Tensor]) -> int:
+    """A result is laid out like the operands of its size. One larger than all of them avoids a short inner axis."""
+    long = [axis for axis in range(-len(shape), 0) if shape[axis] != ONE]
+    whole = {inner_axis(tensor) for tensor in operands if sum(n != ONE for n in tensor.shape) == len(long)}
+    if whole or not operands or len(long) < 2:
+        return whole.pop() if len(whole) == 1 and len(long) > 1 and whole != {long[-1]} else -1
+    return long[-2] if shape[long[-1]].is_at_most(SMALL) and shape[long[-2]].number is None else -1
 
 
-def broadcast_shape(writer: Writer, tensors: Sequence[Tensor]) -> tuple[Expr, ...]:
-    rank = max((len(tensor.shape) for tensor in tensors), default=0)
-    shape: list[Expr] = [ONE] * rank
-    static: list[Dimension] = [1] * rank
-    for tensor in tensors:
-        for axis, (length, own) in enumerate(zip(tensor.shape, tensor.static), rank - len(tensor.shape)):
-            if static[axis] == 1:
-                shape[axis] = length
-            elif own not in (1, static[axis]) and length != shape[axis]:
-                stretches = [
-                    side.equals(1) for side, d in ((length, own), (shape[axis], static[axis])) if not types.is_wide(d)
-                ]
-                bad = reduce(lambda found, one: found & ~one, stretches, length.differs(shape[axis]))
-                writer.fail_if(bad, _mismatch, (shape[axis], INTEGER), (length, INTEGER))
-                if not types.is_wide(static[axis]):
-                    shape[axis] = (
-                        length if types.is_wide(own) else writer.let(select(length.equals(1), shape[axis], length))
-                    )
-            [static[axis]] = types.broadcast([static[axis]], [own])
-    return tuple(shape)
+def is_dense(writer: Writer, array: Stored) -> bool:
+    """Whether it is known to be in C order, with no gaps."""
+    axes = zip(array.shape, array.strides, dense_strides(array.shape))
+    return all(length == ONE or writer.facts.normal(stride - wanted) == ZERO for length, stride, wanted in axes)
 
 
-def require_broadcast(writer: Writer, part: Tensor, shape: Sequence[Expr], static: Sequence[Dimension]) -> None:
-    for length, own, whole, known in zip(part.shape[::-1], part.static[::-1], shape[::-1], static[::-1]):
-        if own not in (1, known) and length != whole:
-            bad = length.differs(whole) & (TRUE if types.is_wide(own) else length.differs(1))
-            writer.fail_if(bad, _mismatch, (length, INTEGER), (whole, INTEGER))
+def is_small(shape: Sequence[Expr]) -> bool:
+    return all(length.number is not None for length in shape) and product(shape).number <= SMALL
 
 
-def fill(writer: Writer, target: Stored, source: Tensor | Expr, dtype: Dtype) -> None:
-    with nest_over(writer, target.shape, target.static) as nest:
-        writer.assign(nest.place(target), converted(nest.read(source), dtype, target.dtype))
+def fill(writer: Writer, target: Stored, source: Source) -> None:
+    with sweep(writer, target.shape) as point:
+        value = converted(point.read(source), target.dtype)
+        writer.add(Store(target.at(point.indices), value, target.pointer.is_tangled))
 
 
-def _out_of_bounds(axis: int, index: int, length: int) -> BaseException:
-    return IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
+def combine(
+    writer: Writer, target: Stored, operation: str, source: Source, over: Shape | None = None, repeats: bool = False
+) -> None:
+    """Combine `source` into `target`. With `over`, a larger shape that is swept instead, this reduces."""
+    repeats |= target.pointer.is_tangled or (over is not None and over != target.shape)
+    meets = over is not None or any(target.pointer.may_meet(array.pointer) for array in arrays_in(source))
+    is_term = operation in ("add", "sub") and target.dtype.kind == "f" and not (repeats or meets)
+    slice_of = (target.slice_of or (target, (0,) * len(target.shape))) if is_term else None
+    with sweep(writer, over or target.shape, slice_of) as point:
+        value = writer.let(converted(point.read(source), target.dtype))
+        writer.add(Accumulate(target.at(point.indices), operation, value, repeats))
 
 
-def checked_index(writer: Writer, index: Expr, length: Expr, axis: int) -> Expr:
-    position = writer.let(select(index < 0, index + length, index))
-    outside = call("outside", position, length)
-    if None not in (position.number, length.number):
-        outside = expr(not 0 <= position.number < length.number)
-    writer.fail_if(outside, lambda *numbers: _out_of_bounds(axis, *numbers), (index, INTEGER), (length, INTEGER))
-    return position
-
-
-def steps_between(writer: Writer, start: Expr, stop: Expr, step: Expr) -> Steps:
-    writer.fail_if(step.equals(0), lambda: ValueError("a step cannot be zero"))
-    span = select(step > 0, stop - start, start - stop)
-    stride = writer.let(select(step > 0, step, -step))
-    return Steps(writer.let(start), step, writer.let(greatest((span + (stride - 1)) // stride, 0)))
-
-
-def sliced(writer: Writer, length: Expr, start: Expr | None, stop: Expr | None, step: Expr | None) -> Steps:
-    """What `slice.indices` gives."""
-    step = step or ONE
-    if start is None and stop is None and step == ONE:
-        return Steps(ZERO, ONE, length)
-    low, high = writer.let(select(step > 0, 0, -1)), writer.let(select(step > 0, length, length - 1))
-
-    def clamped(bound: Expr | None, default: Expr) -> Expr:
-        return writer.let(
-            default if bound is None else select(bound < 0, greatest(bound + length, low), least(bound, high))
-        )
-
-    return steps_between(
-        writer, clamped(start, select(step > 0, low, high)), clamped(stop, select(step > 0, high, low)), step
-    )
-
-
-def permuted(array: Stored, axes: Sequence[int | None]) -> Stored:
-    """A view with these of its axes, where None is a new axis of length 1."""
-    return replace(
-        array,
-        shape=tuple(ONE if axis is None else array.shape[axis] for axis in axes),
-        static=tuple(1 if axis is None else array.static[axis] for axis in axes),
-        strides=tuple(ZERO if axis is None else array.strides[axis] for axis in axes),
-    )
+def arrays_in(source: Source) -> list[Stored]:
+    if isinstance(source, Computed):
+        return [array for _, array in source.reads]
+    return [source] if isinstance(source, Stored) else []

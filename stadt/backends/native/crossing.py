@@ -1,4 +1,4 @@
-"""Values as flat lists of machine numbers, which is how they cross merges, stacks and a kernel's edge."""
+"""Values as flat lists of machine numbers, which is how they cross merges and stacks."""
 
 from __future__ import annotations
 
@@ -7,35 +7,50 @@ from typing import Any
 
 import numpy as np
 
-from stadt.backends.native.arrays import Steps, Stored, pointer_to
-from stadt.backends.native.scalars import BOOLEAN, LARGEST_INTEGER, STORED, Dtype, converted, dtype_of
-from stadt.backends.native.terms import Expr, call, expr
-from stadt.backends.native.writer import INTEGER, Writer
+from stadt.backends.loops.terms import ADDRESS, BOOLEAN, INTEGER, NULL, Dtype, Expr, Num, Pointer, converted, select
+from stadt.backends.native.arrays import Stored
+from stadt.backends.native.frame import Frame, known_as
+from stadt.backends.native.ranges import Steps
 from stadt.ir import types
+from stadt.ir.nodes import Value
 from stadt.ir.types import Array, Const, Record, Scalar, Type
 
-_ARRAY_PARTS = (INTEGER, INTEGER, INTEGER, BOOLEAN)  # address, offset, owner, writable
+LARGEST_INTEGER = 1 << 56  # sums of a few of these cannot overflow, so only products and carried values are checked
+COMPUTED = tuple(map(np.dtype, (np.float64, np.float32, np.int64, bool)))
+STORED = (*COMPUTED, *map(np.dtype, (np.int32, np.int16, np.int8, np.uint32, np.uint16, np.uint8)))
+OWNER, SHAPE = (
+    2,
+    4,
+)  # an array's parts are its pointer, offset, owner and whether it is writable, then lengths and strides
+
+
+def can_cross(type_: Type) -> bool:
+    """Whether a value can go through merges and stacks."""
+    return is_representable(type_) and (not isinstance(type_, Record) or types.is_inert(type_))
+
+
+def _holds_floats(type_: Type) -> bool:
+    is_variable = not isinstance(type_, Const) and types.is_inexact(type_)
+    return any(map(_holds_floats, type_.items)) if isinstance(type_, Record) else is_variable
 
 
 def is_representable(type_: Type) -> bool:
+    """A tuple of floats is not: the ledger knows them by identity, which a kernel does not keep."""
     match type_:
         case Const(value) if types.is_numeric(type_):
-            return dtype_of(type_) in STORED and (type(value) is not int or abs(value) < LARGEST_INTEGER)
+            return types.dtype_of(type_) in STORED and (type(value) is not int or abs(value) < LARGEST_INTEGER)
         case Const(value):
             return (
-                not isinstance(value, range)
-                or max(abs(value.start), abs(value.stop), abs(value.step)) < LARGEST_INTEGER
+                not isinstance(value, range) or max(map(abs, (value.start, value.stop, value.step))) < LARGEST_INTEGER
             )
         case Scalar(classes):
-            return all(np.dtype(cls) in STORED for cls in classes) and (
-                len(classes) == 1 or dtype_of(type_).itemsize == 8 or dtype_of(type_) == BOOLEAN
-            )
+            widest = types.dtype_of(type_)
+            is_mixable = widest == BOOLEAN or (widest.itemsize == 8 and (widest.kind == "f" or np.bool_ not in classes))
+            return all(np.dtype(cls) in STORED for cls in classes) and (len(classes) == 1 or is_mixable)
         case Array(dtype):
             return dtype in STORED
         case Record(cls, items):
-            return cls in (tuple, slice) and all(
-                is_representable(item) and not isinstance(item, Array) for item in items
-            )
+            return cls in (slice, tuple) and not _holds_floats(type_) and all(map(is_representable, items))
     return type_ == types.NEVER or types.class_of(type_) is range
 
 
@@ -44,7 +59,12 @@ def classes_of(type_: Type) -> list[type]:
     assert isinstance(type_, Scalar)
     return sorted(
         type_.classes,
-        key=lambda cls: ("buif".index(np.dtype(cls).kind), issubclass(cls, np.generic), np.dtype(cls).itemsize),
+        key=lambda cls: (
+            "buif".index(np.dtype(cls).kind),
+            issubclass(cls, np.generic),
+            np.dtype(cls).itemsize,
+            str(cls),
+        ),
     )
 
 
@@ -52,55 +72,74 @@ def has_varying_class(type_: Type) -> bool:
     return isinstance(type_, Scalar) and len(type_.classes) > 1
 
 
+def class_index(frame: Frame, value: Value, merged: Type) -> Expr:
+    """Which of the classes of `merged` this value has. Arithmetic on a mixture counts as its widest."""
+    wanted, own = classes_of(merged), classes_of(types.widen(value.type))
+    index: Expr = Num(wanted.index(own[-1]) if own[-1] in wanted else len(wanted) - 1)
+    for position, cls in enumerate(own[:-1] if value in frame.classes else ()):
+        index = select(frame.classes[value].equals(position), Num(wanted.index(cls)), index)
+    return index
+
+
 def part_dtypes(type_: Type) -> list[Dtype]:
     match type_:
-        case Const():
+        case Const() | types.Never():
             return []
         case Scalar():
-            return [dtype_of(type_)]
+            return [types.dtype_of(type_)]
         case Array(_, shape):
-            return [*_ARRAY_PARTS, *[INTEGER] * (2 * len(shape))]
+            return [ADDRESS, INTEGER, ADDRESS, BOOLEAN, *[INTEGER] * (2 * len(shape))]
         case Record(_, items):
             return [dtype for item in items for dtype in part_dtypes(item)]
     return [INTEGER] * 3
 
 
-def to_parts(found: Any, actual: Type, wanted: Type) -> list[Expr]:
-    """The numbers that stand for `found`, of type `actual`, where a value of type `wanted` is expected."""
-    if actual == types.NEVER:
-        return [converted(expr(0), INTEGER, dtype) for dtype in part_dtypes(wanted)]
-    match wanted:
-        case Const():
+def to_parts(found: Any, type_: Type, with_owner: bool = False) -> list[Expr]:
+    match type_:
+        case Const() | types.Never():
             return []
         case Scalar():
-            return [converted(found, dtype_of(actual), dtype_of(wanted))]
+            return [converted(found, types.dtype_of(type_))]
         case Array():
-            return [
-                call("address_of", found.data),
-                found.offset,
-                found.owner,
-                found.writable,
-                *found.shape,
-                *found.strides,
-            ]
+            owner = found.owner if with_owner else NULL
+            return [found.pointer, found.offset, owner, found.writable, *found.shape, *found.strides]
         case Record(_, items):
-            assert isinstance(actual, Record)
-            return [part for triple in zip(found, actual.items, items) for part in to_parts(*triple)]
-    return [found.start, found.step, found.length]
+            return [part for pair in zip(found, items) for part in to_parts(*pair)]
+    return [found.start, found.step, found.count]
 
 
-def from_parts(writer: Writer, parts: Iterator[Expr], type_: Type, hint: str | None) -> Any:
+def from_parts(parts: Iterator[Expr], type_: Type) -> Any:
     match type_:
         case Const(value):
-            return expr(value.item() if isinstance(value, np.generic) else value) if types.is_numeric(type_) else value
+            return known_as(value)
+        case types.Never():
+            return None
         case Scalar():
             return next(parts)
-        case Array(dtype, static):
-            address, offset, owner, writable = (next(parts) for _ in _ARRAY_PARTS)
+        case Array(_, static):
+            pointer, offset, owner, writable = (next(parts) for _ in range(SHAPE))
             shape, strides = (tuple(next(parts) for _ in static) for _ in range(2))
-            shape = tuple(expr(known) if isinstance(known, int) else length for known, length in zip(static, shape))
-            data = writer.evaluate(pointer_to(address, dtype), hint)
-            return Stored(dtype, shape, static, data, offset, strides, owner, writable)
+            assert isinstance(pointer, Pointer)
+            return Stored(pointer, shape, strides, offset, owner, writable)
         case Record(_, items):
-            return tuple(from_parts(writer, parts, item, None) for item in items)
+            return tuple(from_parts(parts, item) for item in items)
     return Steps(next(parts), next(parts), next(parts))
+
+
+def pointable(frame: Frame, value: Value, like: Value) -> Stored:
+    """The array, in memory that stays as it is when a loop goes round."""
+    array = frame.stored(value)
+    return frame.store(array, like) if array.pointer.is_transient else array
+
+
+def parts_of(frame: Frame, value: Value, like: Value) -> list[Expr]:
+    """The numbers that stand for `value` where `like` is expected."""
+    found = pointable(frame, value, like) if isinstance(like.type, Array) else frame.get(value)
+    parts = to_parts(found, like.type, frame.aliases.group(like) in frame.context.exposed)
+    return [*parts, class_index(frame, value, like.type)] if has_varying_class(like.type) else parts
+
+
+def bind(frame: Frame, value: Value, parts: list[Expr]) -> None:
+    frame.values[value] = from_parts(iter(parts), value.type)
+    if has_varying_class(value.type):
+        frame.classes[value] = parts[-1]

@@ -1,133 +1,136 @@
-"""Reads through integer arrays, their adjoint, and `np.roll`: loops whose positions are computed."""
+"""Reads and writes through integer arrays and masks. An index is first checked, and turned into offsets."""
 
 from __future__ import annotations
 
-import ast
 import operator
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
-
+from stadt.backends.loops.statements import Accumulate, Store
+from stadt.backends.loops.terms import BOOLEAN, INTEGER, ZERO, Expr, Load, converted
 from stadt.backends.native import arrays
-from stadt.backends.native.arrays import Nest, Stored, nest_over
+from stadt.backends.native.arrays import Point, Shape, Stored
+from stadt.backends.native.broadcasting import axes_of, common_axes, stretched, stretching
 from stadt.backends.native.frame import Frame
-from stadt.backends.native.registry import as_integer, lowers, option_of, takes_array
-from stadt.backends.native.scalars import COMPUTED, converted, dtype_of
-from stadt.backends.native.terms import ZERO, Expr, binary, expr, greatest, numpy
-from stadt.ir import types
-from stadt.ir.nodes import Call, Function, Operation, Value, constant
-from stadt.ir.pruning import prune
-from stadt.ir.traverse import definitions, rewrite
+from stadt.backends.native.ranges import checked_index
+from stadt.backends.native.reductions import total_of
+from stadt.backends.native.registry import as_integer, gives_array, lowers
+from stadt.backends.native.subscripts import (
+    can_store,
+    has_enough_axes,
+    index_parts,
+    part_types,
+    subscripted,
+    to_be_written,
+)
+from stadt.ir.nodes import Call
 from stadt.ir.types import Array
 from stadt.rules.indexing import add_at
-from stadt.runtime.language import make_tuple
+from stadt.specialise.subscripts import is_basic
+
+_WHOLE = (None, None, None)
 
 
-def gather(array: Any, *index: Any) -> Any:
-    return array[index]
+def _is_advanced(call: Call) -> bool:
+    parts = part_types(call.arguments[1].type)
+    lists = [part for part in parts if isinstance(part, Array)]
+    kinds = {part.dtype.kind for part in lists}
+    is_typed = all(part.shape if isinstance(part, Array) else is_basic(part) for part in parts)
+    return (
+        bool(lists)
+        and is_typed
+        and (kinds <= {"i", "u"} or (kinds == {"b"} and len(lists) == 1))
+        and has_enough_axes(call)
+    )
 
 
-def scatter_add(array: Any, value: Any, *index: Any) -> None:
-    np.add.at(array, index, value)
+def _offsets_of_mask(frame: Frame, mask: Stored, array: Stored) -> Stored:
+    def mismatch(size: int, given: int) -> BaseException:
+        return IndexError(f"boolean index did not match indexed array: the axis has size {size} and the index {given}")
+
+    for size, given in zip(array.shape, mask.shape):
+        if not frame.facts.are_equal(size, given):
+            frame.fail_if(size.differs(given), mismatch, size, given)
+    count = total_of(frame, mask, "add", INTEGER, "count")
+    frame.facts.bound(count, [ZERO])
+    offsets, found = frame.allocate(INTEGER, (count,)), frame.evaluate(ZERO, "found", is_mutable=True)
+    with ExitStack() as loops:
+        indices = [loops.enter_context(frame.counting(length)) for length in mask.shape]
+        with frame.when(frame.evaluate(mask.at(indices))):
+            frame.assign(offsets.pointer[found], array.at(indices).index)
+            frame.assign(found, found + 1)
+    return offsets
 
 
-def with_open_indices(function: Function) -> Function:
-    """Pass an index of integer arrays as separate arguments, since a tuple of arrays cannot enter a kernel."""
-    made = definitions(function.body)
-
-    def opened(operation: Operation) -> list[Operation]:
-        if not isinstance(operation, Call) or not (
-            operation.function is operator.getitem or operation.function is add_at
-        ):
-            return [operation]
-        array, index, *value = operation.arguments
-        parts = made[index].arguments if index in made and made[index].function is make_tuple else (index,)
-        is_integral = all(types.is_numeric(part.type) and types.kinds_of(part.type) <= {"i", "u"} for part in parts)
-        if not (
-            is_integral and len(parts) <= len(types.shape_of(array.type)) and any(types.shape_of(p.type) for p in parts)
-        ):
-            return [operation]
-        return [
-            replace(operation, callee=constant(scatter_add if value else gather), arguments=(array, *value, *parts))
-        ]
-
-    return prune(rewrite(function, opened))
+def _offsets(frame: Frame, lists: Sequence[Stored], array: Stored, axes: Sequence[int]) -> Stored:
+    """`array` has the axes that `lists` index, which are `axes` of the user's."""
+    if lists[0].dtype == BOOLEAN:
+        return _offsets_of_mask(frame, lists[0], array)
+    whole = common_axes(frame, [axes_of(part.shape) for part in lists])
+    offsets = frame.allocate(INTEGER, tuple(length for length, _ in whole))
+    lists = [stretched(frame, part, stretching(frame, axes_of(part.shape), whole), offsets.shape) for part in lists]
+    with arrays.sweep(frame, offsets.shape) as point:
+        offset: Expr = ZERO
+        for part, length, stride, axis in zip(lists, array.shape, array.strides, axes):
+            offset += checked_index(frame, as_integer(frame, point.read(part)), length, axis) * stride
+        frame.assign(offsets.at(point.indices), offset)
+    return offsets
 
 
-def _indexed(
-    frame: Frame, array: Stored, index: Sequence[Value]
-) -> tuple[list[Any], tuple[Expr, ...], tuple[types.Dimension, ...]]:
-    """The index, aligned with the leading axes of what it selects, and that selection's shape."""
-    parts = [frame.concrete(part) for part in index]
-    tensors = [part for part in parts if isinstance(part, Stored)]
-    rest = len(array.shape) - len(parts)
-    aligned = [
-        arrays.permuted(p, [*range(len(p.shape)), *[None] * rest]) if isinstance(p, Stored) else p for p in parts
-    ]
-    shape = (*arrays.broadcast_shape(frame.writer, tensors), *array.shape[len(parts) :])
-    return aligned, shape, (*types.broadcast(*(tensor.static for tensor in tensors)), *array.static[len(parts) :])
+def _selection(frame: Frame, call: Call) -> tuple[Stored, Shape, Callable[[Point], Load]]:
+    """The array, the shape of what is selected from it, and where each selected element is."""
+    array, parts = frame.stored(call.arguments[0]), index_parts(frame, call.arguments[1])
+
+    def width(part: Any) -> int:
+        return (
+            len(part.shape)
+            if isinstance(part, Stored) and part.dtype == BOOLEAN
+            else part is not None and part is not ...
+        )
+
+    spare, kept, used = len(array.shape) - sum(map(width, parts)), 0, 0
+    basic, taken, own = list[Any](), list[int](), list[int]()
+    advanced = [k for k, part in enumerate(parts) if isinstance(part, (Stored, Expr))]
+    for position, part in enumerate(parts):
+        if position == advanced[0]:
+            first = kept if advanced[-1] - position < len(advanced) else 0  # scattered ones come first
+        if isinstance(part, Stored):
+            taken += range(kept, kept + width(part))
+            own.append(used)
+        basic += [_WHOLE] * width(part) if isinstance(part, Stored) else [part]
+        kept += spare if part is ... else 0 if isinstance(part, Expr) else max(width(part), 1)
+        used += spare if part is ... else width(part)
+    view = subscripted(frame, array, basic)
+    indexed, rest = view.permuted(taken), view.permuted([k for k in range(len(view.shape)) if k not in taken])
+    offsets = _offsets(
+        frame,
+        [part for part in parts if isinstance(part, Stored)],
+        indexed.view(indexed.shape, indexed.strides, ZERO),
+        own,
+    )
+    last = first + len(offsets.shape)
+
+    def place(point: Point) -> Load:
+        offset = frame.evaluate(offsets.at(point.indices[first:last]))
+        return rest.pointer[rest.at((*point.indices[:first], *point.indices[last:])).index + offset]
+
+    return array, (*rest.shape[:first], *offsets.shape, *rest.shape[first:]), place
 
 
-def _place(frame: Frame, nest: Nest, array: Stored, parts: Sequence[Any], index: Sequence[Value]) -> Expr:
-    offset = array.offset
-    for axis, (part, value) in enumerate(zip(parts, index)):
-        position = as_integer(frame, nest.read(part), value.type)
-        offset += arrays.checked_index(frame.writer, position, array.shape[axis], axis) * array.strides[axis]
-    return nest.place(replace(arrays.permuted(array, range(len(parts), len(array.shape))), offset=offset))
+@lowers(operator.getitem, when=lambda call: gives_array(call) and _is_advanced(call))
+def _gather(frame: Frame, call: Call) -> None:
+    _, shape, place = _selection(frame, call)
+    result = frame.new_array(call.result, shape)
+    with arrays.sweep(frame, shape) as point:
+        frame.assign(result.at(point.indices), frame.evaluate(place(point)))
 
 
-@lowers(gather, when=lambda op: isinstance(op.result.type, Array))
-def _gather(frame: Frame, operation: Call) -> None:
-    array, index = frame.stored(operation.arguments[0]), operation.arguments[1:]
-    parts, shape, static = _indexed(frame, array, index)
-    result = frame.new_array(operation.result, shape)
-    with nest_over(frame.writer, shape, static) as nest:
-        frame.writer.assign(nest.place(replace(result, static=static)), _place(frame, nest, array, parts, index))
-
-
-def _can_scatter(operation: Call) -> bool:
-    array, value = (dtype_of(value.type) for value in operation.arguments[:2])
-    return array in COMPUTED[:2] and np.can_cast(value, array, "same_kind")
-
-
-@lowers(scatter_add, when=_can_scatter)
-def _scatter_add(frame: Frame, operation: Call) -> None:
-    target, value, *index = operation.arguments
-    array, source = frame.stored(target), frame.concrete(value)
-    frame.writer.fail_if(~array.writable, lambda: ValueError("output array is read-only"))
-    parts, shape, static = _indexed(frame, array, index)
-    if isinstance(source, Stored):
-        frame.writer.fail_if(expr(len(source.shape) > len(shape)), lambda: ValueError("too many axes to add"))
-        arrays.require_broadcast(frame.writer, source, shape, static)
-        source = frame.store(source) if frame.aliases.may_overlap(target, value) else source
-    with nest_over(frame.writer, shape, static) as nest:
-        place, term = _place(frame, nest, array, parts, index), nest.read(source)
-        frame.writer.assign(place, binary(ast.Add, place, converted(term, dtype_of(value.type), array.dtype)))
-
-
-def _can_roll(operation: Call) -> bool:
-    if not takes_array(operation) or len(operation.positional) < 2 or not types.is_integer(operation.arguments[1].type):
-        return False
-    axis, rank = option_of(operation, 2, "axis"), len(types.shape_of(operation.arguments[0].type))
-    return (axis is None and rank == 1) or (type(axis) is int and -rank <= axis < rank)
-
-
-@lowers(np.roll, when=_can_roll)
-def _roll(frame: Frame, operation: Call) -> None:
-    """Two block copies, so that each still vectorises."""
-    writer, array, shift = frame.writer, frame.stored(operation.arguments[0]), operation.arguments[1]
-    axis = (option_of(operation, 2, "axis") or 0) % len(array.shape)
-    result, length = frame.new_array(operation.result, array.shape), array.shape[axis]
-    moved = writer.let(numpy("remainder", as_integer(frame, frame.get(shift), shift.type), greatest(length, 1)))
-    staying = writer.let(length - moved)
-
-    def block(whole: Stored, start: Expr, count: Expr, size: types.Size) -> Stored:
-        shape = (*whole.shape[:axis], count, *whole.shape[axis + 1 :])
-        static = (*array.static[:axis], size, *array.static[axis + 1 :])
-        return replace(whole, offset=writer.let(whole.offset + start * whole.strides[axis]), shape=shape, static=static)
-
-    for target, source, count in ((moved, ZERO, staying), (ZERO, staying, moved)):
-        size = types.new_size()
-        arrays.fill(writer, block(result, target, count, size), block(array, source, count, size), array.dtype)
+@lowers(operator.setitem, add_at, when=lambda call: can_store(call) and _is_advanced(call))
+def _scatter(frame: Frame, call: Call) -> None:
+    """In order, so that the last of repeated writes wins."""
+    array, shape, place = _selection(frame, call)
+    source = to_be_written(frame, call, array, shape, is_in_step=False)
+    with arrays.sweep(frame, shape) as point:
+        value, target = frame.let(converted(point.read(source), array.dtype)), place(point)
+        frame.add(Accumulate(target, "add", value, True) if call.function is add_at else Store(target, value, True))

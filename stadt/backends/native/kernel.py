@@ -1,155 +1,125 @@
-"""Calls a kernel from Python: passes its inputs, raises its failures, and rebuilds its results."""
+"""A kernel as Python calls it: its variants, each compiled when inputs first come that no other fits."""
 
 from __future__ import annotations
 
 import ctypes
-import functools
-import itertools
 import struct
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
-from stadt.backends.native.arena import Arena
-from stadt.backends.native.crossing import classes_of, has_varying_class
-from stadt.backends.native.lowering import KernelSource, is_stack
-from stadt.backends.native.scalars import LARGEST_INTEGER, beyond_machine_numbers, dtype_of
+from stadt.backends.llvm import jit
+from stadt.backends.llvm.assembly import assembly
+from stadt.backends.native.callouts import in_python
+from stadt.backends.native.crossing import LARGEST_INTEGER, classes_of, is_representable
+from stadt.backends.native.frame import Failure
+from stadt.backends.native.support import load_support
+from stadt.backends.native.unboxing import unfit
+from stadt.backends.native.variants import Task, Variant
 from stadt.errors import StadtError, locate
-from stadt.ir.nodes import Value
+from stadt.ir import types
 from stadt.ir.types import Array, Const, Record, Scalar, Type
-from stadt.runtime.memory import address
 from stadt.runtime.origins import chain_of, users_lines, with_users_line
 
+_MOST_WITH_SIZES, _MOST_WITH_ASSUMPTIONS = 3, 8  # variants, after which the next is more general
+_FAST_CALL = 0x80
+_compiling = threading.RLock()
+_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
 
-class _Window:
-    """Memory that NumPy can view. `base` leads the ledger to its owner, and `arena` keeps it alive."""
 
-    def __init__(
-        self, start: int, dtype: Any, shape: Sequence[int], strides: Sequence[int], base: Any = None, arena: Any = None
-    ) -> None:
-        self.base, self.arena = base, arena
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": dtype.str,
-            "shape": tuple(shape),
-            "strides": tuple(strides),
-            "data": (start, base is not None and not base.flags.writeable),
-        }
+class _MethodDef(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+def _handler(failures: Sequence[Failure]) -> Callable[..., NoReturn]:
+    def raise_failure(number: int, *words: int) -> NoReturn:
+        failure = failures[number - 1]
+        floats = struct.unpack("2d", struct.pack("2q", *words))
+        error = failure.explain(*(pair[is_float] for pair, is_float in zip(zip(words, floats), failure.are_floats)))
+        if isinstance(error, StadtError):
+            locate(error, chain_of(users_lines(failure.location)))
+        raise with_users_line(error, failure.location)
+
+    return raise_failure
+
+
+def _loaded(variant: Variant) -> Callable[..., Any]:
+    load_support()
+    text, links = assembly([variant.procedure()], jit.vector_bytes()), variant.links
+    definition = _MethodDef(b"kernel", jit.load(text, links.symbols), _FAST_CALL, None)
+    objects = (_handler(links.failures), *links.objects[1:], definition)
+    function: Callable[..., Any] = _new_function(ctypes.addressof(definition), objects, None)
+    return function
 
 
 def _stand_in(type_: Type) -> Any:
     """For a value from a branch that was not taken, which the kernel will not read."""
-    if isinstance(type_, Array):
-        return np.zeros((0,) * len(type_.shape), type_.dtype)
-    return _plain(type_, itertools.repeat(0))
-
-
-def _flatten(value: Any, type_: Type, numbers: list[Any]) -> None:
-    if isinstance(type_, Array):
-        numbers += value, value.flags.writeable
-    elif isinstance(type_, Scalar):
-        if type(value) is int and abs(value) >= LARGEST_INTEGER:
-            raise beyond_machine_numbers()
-        numbers.append(value if len(type_.classes) == 1 else dtype_of(type_).type(value))
-    elif isinstance(type_, Record):
-        for item, part in zip(type_.items, (value.start, value.stop, value.step) if type_.cls is slice else value):
-            _flatten(part, item, numbers)
-    elif isinstance(value, list):
-        numbers.append(value[0])
-    elif not isinstance(type_, Const):
-        numbers += value.start, value.step, len(value)
-
-
-@dataclass(frozen=True, eq=False)
-class Kernel:
-    """Takes the call's arena, or None if it uses no stack, and then `inputs`."""
-
-    name: str
-    source: KernelSource
-    inputs: tuple[Value, ...]
-    outputs: tuple[Value, ...]
-    adopted: frozenset[Value]  # outputs that a stack may point to and that may be written, so cannot be copied out
-
-    def __repr__(self) -> str:
-        return self.name
-
-    @functools.cached_property
-    def _compiled(self) -> Callable[..., int]:
-        from stadt.backends.native.cache import load_kernel
-
-        return load_kernel(self.source)
-
-    @functools.cached_property
-    def _report_class(self) -> Any:
-        return ctypes.c_int64 * (self.source.first_result + len(self.source.codes))
-
-    def __call__(self, memory: Arena | None, *args: Any) -> Any:
-        numbers: list[Any] = []
-        for value, given in zip(self.inputs, args):
-            given = _stand_in(value.type) if given is None else given
-            _flatten(given, value.type, numbers)
-            if has_varying_class(value.type):
-                numbers.append(classes_of(value.type).index(type(given)))
-        report, scratch = self._report_class(), Arena()
-        if memory is not None:
-            memory.kept.append(args)
-        status = self._compiled(ctypes.addressof(report), scratch.address, memory.address if memory else 0, *numbers)
-        if status:
-            raise self._failure(status, report)
-        parts = iter(struct.unpack_from(self.source.codes, report, 8 * self.source.first_result))
-        for value, given in zip(self.inputs, args):
-            if is_stack(value):
-                given[0] = next(parts)
-        owners = {-number: given for number, given in enumerate(args, 1)}
-        results = [self._result(value, parts, owners, memory) for value in self.outputs]
-        return results[0] if len(results) == 1 else results
-
-    def _failure(self, status: int, report: Any) -> BaseException:
-        failure = self.source.failures[status - 1]
-        error = failure.explain(*struct.unpack_from(failure.codes, report, 8 * failure.first))
-        if isinstance(error, StadtError):
-            locate(error, chain_of(users_lines(failure.location)))
-        return with_users_line(error, failure.location)
-
-    def _result(self, value: Value, parts: Iterator[Any], owners: dict[int, Any], memory: Arena | None) -> Any:
-        if isinstance(value.type, Array):
-            return _array(value.type, parts, owners, memory if value in self.adopted else None)
-        if has_varying_class(value.type):
-            number = next(parts)
-            return classes_of(value.type)[next(parts)](number)
-        return _plain(value.type, parts)
-
-
-def _plain(type_: Type, parts: Iterator[Any]) -> Any:
     match type_:
         case Const(value):
             return value
         case Scalar():
-            return classes_of(type_)[-1](next(parts))
+            return classes_of(type_)[-1](0)
+        case Array(dtype, shape):
+            return np.zeros([length if isinstance(length, int) else 0 for length in shape], dtype)
         case Record(cls, items):
-            values = [_plain(item, parts) for item in items]
-            return slice(*values) if cls is slice else tuple(values)
-    start, step, length = next(parts), next(parts) or 1, next(parts)
-    return range(start, start + step * length, step)
+            return tuple(map(_stand_in, items)) if cls is tuple else cls(*map(_stand_in, items))
+    return range(0) if types.class_of(type_) is range else None
 
 
-def _array(type_: Array, parts: Iterator[Any], owners: dict[int, Any], adopting: Arena | None) -> Any:
-    """Results that share memory in the kernel, with each other or with an input, share it outside too."""
-    dtype, (start, offset, owner, _) = type_.dtype, [next(parts) for _ in range(4)]
-    shape, strides = (tuple(next(parts) for _ in type_.shape), tuple(next(parts) * dtype.itemsize for _ in type_.shape))
-    start += offset * dtype.itemsize
-    if 0 in shape or not start:
-        return np.zeros(shape, dtype)
-    if owner == 0:  # from a stack, whose arena keeps it alive
-        return np.array(_Window(start, dtype, shape, strides, None, adopting), copy=not adopting)
-    if owner < 0:
-        given = owners[owner]
-        is_same = (address(given), given.shape, given.strides) == (start, shape, strides)
-        return given if is_same else np.asarray(_Window(start, dtype, shape, strides, given))
-    if owner not in owners:
-        count = ctypes.c_int64.from_address(owner - 8).value // dtype.itemsize
-        whole = np.asarray(_Window(owner, dtype, (count,), (dtype.itemsize,), None, adopting))
-        owners[owner] = whole if adopting else whole.copy()
-    return np.ndarray(shape, dtype, owners[owner], start - owner, strides)
+def _fits(found: Any, type_: Type) -> bool:
+    match type_:
+        case Scalar(classes):
+            return type(found) in classes and (
+                not isinstance(found, (int, np.integer)) or abs(int(found)) < LARGEST_INTEGER
+            )
+        case Array(dtype, shape):
+            return (
+                type(found) is np.ndarray and (found.dtype, found.ndim) == (dtype, len(shape)) and found.flags.aligned
+            )
+        case Record(cls, items):
+            parts = (found.start, found.stop, found.step) if type(found) is slice else found
+            return type(found) is cls and len(parts) == len(items) and all(map(_fits, parts, items))
+    return not isinstance(found, range) or is_representable(Const(found))
+
+
+class Kernel:
+    _holds_only_code = True
+
+    def __init__(self, name: str, task: Task) -> None:
+        self.name, self.task = name, task
+        self.variants: tuple[Callable[..., Any], ...] = ()  # the oldest first, so that a call repeats bit for bit
+        self._in_python = in_python(task.run, task.inputs, task.outputs)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, *args: Any) -> Any:
+        for variant in self.variants:
+            if (result := variant(*args)) is not NotImplemented:
+                return result
+        return self._call_anew(args)
+
+    def variant_for(self, inputs: Sequence[Any] | None) -> Variant:
+        count = len(self.variants)
+        return Variant(self.task, inputs if count < _MOST_WITH_ASSUMPTIONS else None, count < _MOST_WITH_SIZES)
+
+    def _call_anew(self, args: tuple[Any, ...]) -> Any:
+        task = self.task
+        memory, given = args[: task.has_shared_stacks], args[task.has_shared_stacks :]
+        inputs = [_stand_in(value.type) if found is None else found for value, found in zip(task.inputs, given)]
+        fit = all(_fits(found, v.type) for v, found in zip(task.inputs, inputs) if is_representable(v.type))
+        tried = 0
+        while fit and tried <= _MOST_WITH_ASSUMPTIONS:
+            with _compiling:
+                is_new = tried == len(self.variants)
+                self.variants += (_loaded(self.variant_for(given)),) if is_new else ()
+            if (result := self.variants[tried](*memory, *inputs)) is not NotImplemented:
+                return result
+            fit, tried = not is_new, tried + 1
+        if task.has_shared_stacks:
+            raise unfit()
+        return self._in_python(*given)

@@ -1,183 +1,223 @@
-"""Chooses what runs natively, from the IR alone, and replaces it with calls of kernels."""
+"""Chooses the runs of operations that become kernels, and replaces each with a call."""
 
 from __future__ import annotations
 
 import itertools
-import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from stadt.analysis.aliases import Aliases
-from stadt.backends.native import operations
-from stadt.backends.native.arena import Arena, new_native_stack
+from stadt.backends.native.callouts import outputs_of
+from stadt.backends.native.context import Context
 from stadt.backends.native.crossing import is_representable
-from stadt.backends.native.frame import Context
-from stadt.backends.native.gathering import with_open_indices
+from stadt.backends.native.eligibility import MOST_OPERATIONS, Eligibility, is_one_of, unmatched_contexts
 from stadt.backends.native.kernel import Kernel
-from stadt.backends.native.lowering import is_stack, lower_kernel
-from stadt.backends.native.raising import raise_in
+from stadt.backends.native.operations import MEASURES
+from stadt.backends.native.stacks import new_memory, new_shared_stack
+from stadt.backends.native.variants import Task
 from stadt.ir import types
-from stadt.ir.nodes import NONE, Block, Call, Effect, Function, Loop, Operation, Pullback, Value, constant
-from stadt.ir.traverse import blocks_of, calls_in, free_values, operands_of, use_counts, uses_in, walk, with_blocks
-from stadt.ir.types import Array, Instance
-from stadt.rules.shapes import memory_order
-from stadt.runtime.shadows import new_stack, pop, push, replay
+from stadt.ir.nodes import NONE, Block, Call, Effect, Function, If, Loop, Operation, Value, constant
+from stadt.ir.traverse import blocks_of, calls_in, free_values, use_counts, walk, with_blocks
+from stadt.rules.algebra import IDENTITY_QUERIES
+from stadt.runtime.shadows import new_stack, pop, push
 
-_FEW_TRIPS = 16  # under "auto", a lone loop this short is not worth loading a compiler for
-_FEW_PASSES = 4  # over arrays, which NumPy makes in less time than it takes to call a kernel
-_MOST_OPERATIONS = 1500  # Numba's compile time grows faster than a kernel's size
-
-
-def _outgrows_machine_integers(loop: Loop) -> bool:
-    """Whether a carried Python int is multiplied, or added to another, and so may grow without bound."""
-    carried = {value for value in loop.body.parameters[1:] if types.class_of(value.type) is int}
-    ends, grown = set(loop.body.yields), set[Value]()
-    for operation in walk(loop.body.operations):
-        if isinstance(operation, Call) and types.class_of(operation.results[0].type) is int:
-            count = sum(value in carried for value in operation.arguments)
-            if (
-                count > 1
-                or (count and operation.function in (operator.mul, operator.pow))
-                or grown & {*operation.arguments}
-            ):
-                grown.add(operation.result)
-            if count:
-                carried.add(operation.result)
-        for block in blocks_of(operation):
-            ends.update(block.yields)
-    return not grown.isdisjoint(ends)
+_FEW_TRIPS = 16  # under "auto", loops on scalars that are this short are not worth loading a compiler for
+_FEW_PASSES = {False: 7, True: 3}  # over arrays, which NumPy makes about as fast; fewer with backend="native"
+_MOST_PASSES = 600  # outside loops, beyond which compiling would seldom be repaid
+Run = tuple[Operation, ...]
 
 
-class _Partition:
+def _is_pass(call: Call) -> bool:
+    has_axes = any(types.shape_of(value.type) for value in (*call.results, *call.arguments[-1:]))
+    return has_axes and call.effect in (Effect.PURE, Effect.WRITE) and not is_one_of(call, MEASURES)
+
+
+class Partition:
+    """Without `everything`, a run must have a loop or a good deal of array arithmetic."""
+
     def __init__(self, function: Function, everything: bool) -> None:
         self.everything, self.aliases = everything, Aliases(function)
-        self.uses = use_counts(function.body)
-        calls = list(calls_in(function.body.operations))
-        self.original = {call.result: call.arguments[0] for call in calls if call.function is replay}
-        self.stacks = {call.result for call in calls if call.function is new_stack}
-        self.accesses = [call for call in calls if call.function is push or call.function is pop]
-        # A kernel's arrays are in C order, which could change whether a later `reshape` aliases.
-        self.layout_matters = any(
-            call.function is memory_order
-            or call.function is np.isfortran
-            or (call.effect is Effect.MAYBE_VIEW and self.aliases.is_written(call.result))
-            for call in calls
-        )
-        self.memory = Value(Instance(Arena), "memory")
-        self.kernels = 0
+        self.eligibility, self.uses = Eligibility(function, self.aliases), use_counts(function.body)
+        self.calls = list(calls_in(function.body.operations))
+        self.accesses = [call for call in self.calls if call.function is push or call.function is pop]
+        self.runs = self._settled_runs(function.body)
+        self.run_of = {operation: run for run in self.runs for operation in walk(run)}
 
-    def stack_of(self, access: Call) -> Value:
-        return self.original.get(access.arguments[0], access.arguments[0])
-
-    def is_eligible(self, operation: Operation) -> bool:
-        values = [*operation.results, *operands_of(operation)]
-        if isinstance(operation, Call) and (operation.function is push or operation.function is pop):
-            return self.stack_of(operation) in self.stacks and all(
-                is_stack(v) == (v is operation.arguments[0]) and (is_stack(v) or is_representable(v.type))
-                for v in values
-            )
-        blocks = blocks_of(operation)
-        if isinstance(operation, Pullback) or not all(
-            is_representable(v.type) for v in (*values, *(y for b in blocks for y in b.yields))
-        ):
-            return False
-        if isinstance(operation, Call):
-            makes_matrix = operation.effect is Effect.PURE and len(types.shape_of(operation.result.type)) > 1
-            is_primitive = operation.effect not in (Effect.UNKNOWN, Effect.MOVE, Effect.LOAD)
-            return (
-                is_primitive
-                and not (makes_matrix and self.layout_matters)
-                and operations.lowering_for(operation) is not None
-            )
-        tested = operation.body.yields[0] if isinstance(operation, Loop) else operation.condition
-        if not isinstance(types.widen(tested.type), types.Scalar) or (
-            isinstance(operation, Loop) and _outgrows_machine_integers(operation)
-        ):
-            return False
-        lowered = [block for block in blocks if isinstance(operation, Loop) or not raise_in(block)]
-        inside = [inner for block in lowered for inner in block.operations]
-        return all(map(self.is_eligible, inside)) and sum(1 for _ in walk(inside)) <= _MOST_OPERATIONS
-
-    def _is_worthwhile(self, run: Sequence[Operation]) -> bool:
-        loops = [operation for operation in walk(run) if isinstance(operation, Loop)]
-        if self.everything:
-            computed = [call for call in calls_in(run) if call.effect in (Effect.PURE, Effect.WRITE)]
-            passes = sum(
-                bool(types.shape_of(call.arguments[-1].type) or types.shape_of(call.result.type))
-                for call in computed
-                if call.arguments
-            )
-            return bool(loops) or passes > _FEW_PASSES
-        steps = loops[0].iterable if len(loops) == 1 else None
-        source = self.aliases.order.definition.get(steps) if steps else None
-        steps = source.arguments[0] if isinstance(source, Call) and len(source.arguments) == 1 else steps
-        return bool(loops) and not (
+    def _is_brief(self, loop: Loop) -> bool:
+        source = self.aliases.order.definition.get(loop.iterable) if loop.iterable else None
+        steps = source.arguments[0] if isinstance(source, Call) and len(source.arguments) == 1 else loop.iterable
+        is_short = bool(
             steps and steps.is_constant and isinstance(steps.constant, range) and len(steps.constant) <= _FEW_TRIPS
         )
+        return is_short and not any(isinstance(inner, Loop) for inner in walk(loop.body.operations))
 
-    def runs(self, block: Block) -> Iterator[tuple[bool, list[Operation]]]:
-        """The operations in order, in runs that are or are not kernels."""
-        for eligible, group in itertools.groupby(block.operations, self.is_eligible):
-            found = list(group)
-            is_small = self.everything and sum(1 for _ in walk(found)) <= _MOST_OPERATIONS
-            for run in [found] if is_small else [[operation] for operation in found]:
-                yield eligible and self._is_worthwhile(run), run
+    def _is_worthwhile(self, run: Run) -> bool:
+        loops = [operation for operation in walk(run) if isinstance(operation, Loop)]
+        passes = Counter(self.eligibility.is_lowered(call) for call in calls_in(run) if _is_pass(call))
+        if any(self.everything or not self._is_brief(loop) for loop in loops):
+            return True
+        return _FEW_PASSES[self.everything] + 3 * passes[False] < passes[True] <= _MOST_PASSES
 
-    def native_operations(self, block: Block) -> Iterator[Operation]:
-        for is_kernel, run in self.runs(block):
-            if is_kernel:
-                yield from walk(run)
-            else:
-                for inner in (inner for operation in run for inner in blocks_of(operation)):
-                    yield from self.native_operations(inner)
+    def _can_stand_in_run(self, operation: Operation) -> bool:
+        """Objects do not leave a kernel, and a raise outside any branch is left to Python."""
+        is_stack = isinstance(operation, Call) and operation.function is new_stack
+        gives_numbers = is_stack or all(is_representable(v.type) and not v.is_undefined for v in operation.results)
+        return (gives_numbers or not isinstance(operation, Call)) and not any(self.eligibility.obstacles(operation))
 
-    def settle_stacks(self, body: Block) -> bool:
-        """A stack is native only if every push and pop of it is. Returns whether anything is native."""
+    def _candidates(self, block: Block) -> Iterator[Run]:
+        for is_eligible, group in itertools.groupby(block.operations, self._can_stand_in_run):
+            operations = tuple(group)
+            edges = unmatched_contexts(operations)
+            for is_edge, piece in itertools.groupby(operations, edges.__contains__) if is_eligible else ():
+                run = self._trimmed(tuple(piece))
+                if sum(1 for _ in walk(run)) > MOST_OPERATIONS:
+                    yield from ((operation,) for operation in run if isinstance(operation, (Loop, If)))
+                elif run and not is_edge:
+                    yield run
+
+    def _trimmed(self, run: Run) -> Run:
+        lowered = [k for k, operation in enumerate(run) if self.eligibility.is_lowered(operation)]
+        return run[lowered[0] : lowered[-1] + 1] if lowered else ()
+
+    def _runs_in(self, block: Block) -> Iterator[Run]:
+        chosen = [run for run in self._candidates(block) if self._is_worthwhile(run)]
+        yield from chosen
+        taken = {operation for run in chosen for operation in run}
+        for inner in (b for operation in block.operations if operation not in taken for b in blocks_of(operation)):
+            yield from self._runs_in(inner)
+
+    def _settled_runs(self, body: Block) -> list[Run]:
+        """A stack is native only if every push and pop of it is."""
         while True:
-            native = set(self.native_operations(body))
-            in_python = {self.stack_of(access) for access in self.accesses if access not in native}
-            if self.stacks.isdisjoint(in_python):
-                pushed = (v for access in self.accesses if access in native for v in access.arguments[1:])
-                stacked = {self.aliases.group(value) for value in pushed if isinstance(value.type, Array)}
-                self.context = Context(self.aliases, self.uses, stacked)
-                return bool(native)
-            self.stacks -= in_python
+            runs = list(self._runs_in(body))
+            native = {operation for run in runs for operation in walk(run)}
+            in_python = {self.eligibility.stack_of(access) for access in self.accesses if access not in native}
+            if self.eligibility.stacks.isdisjoint(in_python):
+                return runs
+            self.eligibility.stacks -= in_python
 
-    def kernel_call(self, run: list[Operation]) -> Call:
-        inputs, inside = free_values(tuple(run)), Counter(uses_in(run))
-        results = (result for operation in run for result in operation.results)
-        outputs = tuple(result for result in results if self.uses[result] > inside[result])
-        written = (value for value in outputs if self.aliases.is_written(value) or self.aliases.outlives(value))
-        adopted = frozenset(value for value in written if self.aliases.group(value) in self.context.stacked)
-        self.kernels += 1
-        source = lower_kernel(run, inputs, outputs, self.context)
-        kernel = Kernel(f"kernel_{self.kernels}", source, tuple(inputs), outputs, adopted)
-        arguments = (self.memory if self.stacks else NONE, *inputs)
-        return Call(outputs or (Value(NONE.type),), constant(kernel), arguments, (), Effect.UNKNOWN, run[0].location)
+    def _exposed(self) -> set[Value]:
+        aliases, group = self.aliases, self.aliases.group
+        outputs = [value for run in self.runs for value in outputs_of(run, self.uses)]
+        for value in outputs:
+            source = aliases.order.definition.get(value)
+            outputs += source.arguments if isinstance(source, Call) and source.effect is Effect.BUILD else ()
+        outputs = [value for value in outputs if isinstance(value.type, types.Array)]
+        counts, fetched = Counter(map(group, outputs)), {*map(group, aliases.given)}
+        asked = {group(value) for call in self.calls if is_one_of(call, IDENTITY_QUERIES) for value in call.arguments}
+        is_seen = (
+            (
+                v,
+                aliases.may_change(v)
+                or group(v) in asked
+                or (aliases.outlives(v) and (group(v) in fetched or counts[group(v)] > 1)),
+            )
+            for v in outputs
+        )
+        return {group(value) for value, seen in is_seen if seen}
 
-    def rewrite(self, block: Block) -> Block:
-        rewritten: list[Operation] = []
-        for is_kernel, run in self.runs(block):
-            rewritten += [self.kernel_call(run)] if is_kernel else map(self._in_python, run)
-        return replace(block, operations=tuple(rewritten))
+    def context(self, shared: set[Value]) -> Context:
+        stacks = [
+            call.result for call in self.calls if call.function is new_stack and call.result in self.eligibility.stacks
+        ]
+        numbers = {stack: number for number, stack in enumerate(stacks)}
+        numbers |= {copy: numbers[stack] for copy, stack in self.eligibility.original.items() if stack in numbers}
+        reads = self.uses - Counter(
+            call.arguments[0]
+            for call in self.calls
+            if is_one_of(call, MEASURES) and len(call.arguments) == 1 and self._is_native(call)
+        )
+        return Context(
+            self.aliases,
+            self.uses,
+            reads,
+            self._exposed(),
+            numbers,
+            {numbers[s] for s in shared},
+            self.eligibility.is_lowered,
+        )
 
-    def _in_python(self, operation: Operation) -> Operation:
-        if isinstance(operation, Call) and operation.results[0] in self.stacks:
-            return replace(operation, callee=constant(new_native_stack))
-        return with_blocks(operation, self.rewrite)
+    def _is_native(self, call: Call) -> bool:
+        """Whether it is in the kernel that makes its argument."""
+        source = self.aliases.order.definition.get(call.arguments[0])
+        return source is not None and call in self.run_of and self.run_of[call] is self.run_of.get(source)
+
+    def owners(self) -> dict[Value, Run]:
+        """The kernel of each stack that only one uses, if that kernel runs just once."""
+        users: dict[Value, list[Run]] = {
+            stack: [] for stack in self.eligibility.stacks - {*self.eligibility.original.values()}
+        }
+        for access in self.accesses:
+            users.get(self.eligibility.stack_of(access), []).append(self.run_of.get(access, ()))
+        return {
+            stack: runs[0]
+            for stack, runs in users.items()
+            if runs and all(run is runs[0] for run in runs) and self._runs_once_for(runs[0], stack)
+        }
+
+    def _runs_once_for(self, run: Run, stack: Value) -> bool:
+        order, first = self.aliases.order, run[0]
+        is_inside = self.run_of.get(order.definition[stack]) is run
+        return is_inside or order.earliest[first] == order.position[first] or order.block_of[first] == order.home[stack]
+
+
+class _Rewriter:
+    def __init__(self, partition: Partition) -> None:
+        self.partition, self.owners = partition, partition.owners()
+        self.shared = partition.eligibility.stacks - self.owners.keys()
+        self.context, self.memory = partition.context(self.shared), Value(types.Instance(list), "memory")
+        self.made = {call.result: call for call in partition.calls if call.function is new_stack}
+        self.count = 0
+
+    def _is_native_stack(self, operation: Operation) -> bool:
+        return (
+            isinstance(operation, Call) and operation.function is new_stack and operation.result in self.context.stacks
+        )
+
+    def _kernel_call(self, run: Run) -> list[Operation]:
+        before = [self._in_python(operation) for operation in run if self._is_native_stack(operation)]
+        own = [call for stack, call in self.made.items() if self.owners.get(stack) is run]
+        rest = [operation for operation in run if not self._is_native_stack(operation)]
+        nested = set(walk(rest))
+        run = (*(call for call in own if call not in nested), *rest)
+        task = Task(run, tuple(free_values(run)), outputs_of(run, self.context.uses), self.context)
+        self.count += 1
+        arguments = (*[self.memory] * task.has_shared_stacks, *task.inputs)
+        location = next((operation.location for operation in run if operation.location), None)
+        kernel = constant(Kernel(f"kernel_{self.count}", task))
+        return [
+            *itertools.chain(*before),
+            Call(task.outputs or (Value(NONE.type),), kernel, arguments, (), Effect.UNKNOWN, location),
+        ]
+
+    def _in_python(self, operation: Operation) -> list[Operation]:
+        if isinstance(operation, Call) and self._is_native_stack(operation):
+            return [replace(operation, callee=constant(new_shared_stack))] * (operation.result in self.shared)
+        return [with_blocks(operation, self.block)]
+
+    def block(self, block: Block) -> Block:
+        operations: list[Operation] = []
+        for operation in block.operations:
+            run = self.partition.run_of.get(operation)
+            operations += (
+                self._in_python(operation) if run is None else self._kernel_call(run) if operation is run[0] else []
+            )
+        return replace(block, operations=tuple(operations))
+
+
+def could_gain(operations: Sequence[Operation], everything: bool) -> bool:
+    """A quick test, which spares small functions the analysis."""
+    found = list(walk(operations))
+    passes = sum(isinstance(operation, Call) and _is_pass(operation) for operation in found)
+    return passes > _FEW_PASSES[everything] or any(isinstance(operation, Loop) for operation in found)
 
 
 def with_kernels(function: Function, everything: bool) -> Function:
-    """`function` itself if nothing in it goes native. Without `everything`, only loops do."""
-    if not everything and not any(isinstance(operation, Loop) for operation in walk(function.body.operations)):
+    """`function` itself if nothing in it goes native."""
+    if not could_gain(function.body.operations, everything) or not (partition := Partition(function, everything)).runs:
         return function
-    opened = with_open_indices(function)
-    partition = _Partition(opened, everything)
-    if not partition.settle_stacks(opened.body):
-        return function
-    body = partition.rewrite(opened.body)
-    arena = [Call((partition.memory,), constant(Arena), (), (), Effect.MOVE)] if partition.stacks else []
-    return replace(function, body=replace(body, operations=(*arena, *body.operations)))
+    rewriter = _Rewriter(partition)
+    body = rewriter.block(function.body)
+    memory = [Call((rewriter.memory,), constant(new_memory), (), (), Effect.MOVE)] if rewriter.shared else []
+    return replace(function, body=replace(body, operations=(*memory, *body.operations)))

@@ -1,151 +1,212 @@
-"""Sums, extremes and vector products as loops."""
+"""Sums, extremes and other reductions, and running sums."""
 
 from __future__ import annotations
 
-import ast
-import operator
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from stadt.backends.loops.nesting import neutral
+from stadt.backends.loops.statements import Accumulate, If, Store
+from stadt.backends.loops.terms import (
+    BOOLEAN,
+    FLOAT,
+    ONE,
+    TRUE,
+    ZERO,
+    Dtype,
+    Expr,
+    Num,
+    converted,
+    product,
+    select,
+    unary,
+)
 from stadt.backends.native import arrays
-from stadt.backends.native.arrays import Computed, Nest, Stored, Tensor, nest_over
+from stadt.backends.native.arrays import Computed, Point, Stored, Tensor
+from stadt.backends.native.broadcasting import axes_of, stretched, stretching
+from stadt.backends.native.crossing import COMPUTED
 from stadt.backends.native.frame import Frame
-from stadt.backends.native.registry import given_shape, has_constant_options, lowers, option_of, takes_array
-from stadt.backends.native.scalars import COMPUTED, Dtype, converted, dtype_of
-from stadt.backends.native.subscripts import add_to
-from stadt.backends.native.terms import ONE, ZERO, Expr, binary, call, expr, select
-from stadt.backends.native.writer import FLOAT, INTEGER
+from stadt.backends.native.registry import (
+    formula_for,
+    given_shape,
+    gives_array,
+    has_constant_options,
+    is_shape,
+    lowers,
+    option_of,
+    rank_of,
+    takes_array,
+)
 from stadt.ir import types
 from stadt.ir.nodes import Call, Value
-from stadt.ir.types import Array
 from stadt.rules.kinds import with_method
 from stadt.runtime import shadows
 
-
-def _zeroed(frame: Frame, result: Value, shape: tuple[Expr, ...]) -> Stored:
-    total = frame.new_array(result, shape)
-    arrays.fill(frame.writer, total, ZERO, INTEGER)
-    return total
-
-
-def _total(frame: Frame, source: Tensor, dtype: Dtype, hint: str | None) -> Expr:
-    wide = FLOAT if dtype.kind == "f" else INTEGER
-    total = frame.writer.evaluate(converted(ZERO, INTEGER, wide), hint)
-    with nest_over(frame.writer, source.shape, source.static) as nest:
-        term = converted(nest.read(source), source.dtype, wide)
-        frame.writer.assign(total, call("add_in_any_order", total, term) if wide == FLOAT else total + term)
-    return frame.writer.evaluate(converted(total, wide, dtype))
+_OPERATIONS: dict[Any, str] = {
+    **dict.fromkeys((*with_method(np.sum), *with_method(np.mean), np.linalg.norm), "add"),
+    **dict.fromkeys((*with_method(np.max), np.amax), "maximum"),
+    **dict.fromkeys((*with_method(np.min), np.amin), "minimum"),
+    **dict.fromkeys(with_method(np.prod), "mul"),
+    **dict.fromkeys(with_method(np.any), "or"),
+    **dict.fromkeys(with_method(np.all), "and"),
+}
+_OPTIONS = {"axis", "dtype", "keepdims"}
 
 
-def _reduced_axes(operation: Call) -> list[int]:
-    rank, axis = len(types.shape_of(operation.arguments[0].type)), option_of(operation, 1, "axis")
-    return [k % max(rank, 1) for k in (range(rank) if axis is None else axis if isinstance(axis, tuple) else (axis,))]
+def total_of(frame: Frame, source: Tensor, operation: str, dtype: Dtype, hint: str | None) -> Expr:
+    """A long sum of float32 is made in float64, which is at least as accurate as NumPy's pairwise one."""
+    wide = FLOAT if dtype.kind == "f" and operation == "add" and not arrays.is_small(source.shape) else dtype
+    total = frame.evaluate(neutral(operation, Num(0, wide)), hint, is_mutable=True)
+    with arrays.sweep(frame, source.shape) as point:
+        frame.add(Accumulate(total, operation, frame.let(converted(converted(point.read(source), dtype), wide))))
+    return frame.evaluate(converted(total, dtype), hint)
 
 
-def _is_reduction(operation: Call) -> bool:
-    return (
-        has_constant_options(operation)
-        and types.is_numeric(operation.result.type)
-        and dtype_of(operation.result.type) in COMPUTED[:3]
-        and np.can_cast(dtype_of(operation.arguments[0].type), dtype_of(operation.result.type), "same_kind")
+def _reduced(
+    frame: Frame, source: Tensor, operation: str, axes: Sequence[int], result: Value, as_result: bool
+) -> Stored:
+    rank = len(source.shape)
+    kept = [axis for axis in range(rank) if rank_of(result) == rank or axis not in axes]
+    shape = tuple(ONE if axis in axes else source.shape[axis] for axis in kept)
+    totals = frame.allocate(types.dtype_of(result.type), shape, result if as_result else None)
+    arrays.fill(frame, totals, neutral(operation, Num(0, totals.dtype)))
+    aligned = totals.permuted([None if axis in axes else kept.index(axis) for axis in range(rank)])
+    arrays.combine(frame, aligned, operation, source, source.shape)
+    return totals
+
+
+def _axes(call: Call) -> list[int]:
+    rank, axis = rank_of(call.arguments[0]), option_of(call, 1, "axis")
+    return [k % rank for k in (range(rank) if axis is None else axis if isinstance(axis, tuple) else (axis,))]
+
+
+def _is_reduction(call: Call) -> bool:
+    if not (has_constant_options(call) and rank_of(call.arguments[0]) and types.is_numeric(call.result.type)):
+        return False
+    operation, result = _OPERATIONS[call.function], types.dtype_of(call.result.type)
+    most = 1 if call.function is np.linalg.norm else 3 if operation == "add" else 2
+    if len(call.positional) > most or not call.named.keys() <= _OPTIONS:
+        return False
+    dtypes = [BOOLEAN] if operation in ("or", "and") else COMPUTED[: 3 if call.function in with_method(np.sum) else 2]
+    return result in dtypes and (
+        result == BOOLEAN or np.can_cast(types.dtype_of(call.arguments[0].type), result, "same_kind")
     )
 
 
-@lowers(*with_method(np.sum), *with_method(np.mean), when=_is_reduction)
-def _sum(frame: Frame, operation: Call) -> Any:
-    source, result, axes = frame.get(operation.arguments[0]), operation.result, _reduced_axes(operation)
-    dtype, is_mean = dtype_of(result.type), operation.function.__name__ == "mean"
-    count = converted(arrays.size_of([source.shape[axis] for axis in axes]), INTEGER, dtype)
-    if not isinstance(result.type, Array):
-        total = _total(frame, source, dtype, result.name)
-        return frame.writer.let(binary(ast.Div, total, count)) if is_mean else total
-    keeps = len(result.type.shape) == len(source.shape)
-    kept = [axis for axis in range(len(source.shape)) if keeps or axis not in axes]
-    totals = _zeroed(frame, result, tuple(ONE if axis in axes else source.shape[axis] for axis in kept))
-    aligned = arrays.permuted(totals, [None if axis in axes else kept.index(axis) for axis in range(len(source.shape))])
-    add_to(frame, ast.Add, aligned, source, source.dtype, source)
-    if is_mean:
-        with nest_over(frame.writer, totals.shape, totals.static) as nest:
-            frame.writer.assign(nest.place(totals), binary(ast.Div, nest.read(totals), count))
+def _require_elements(frame: Frame, count: Expr) -> None:
+    if not frame.facts.is_ordered(ONE, count):
+        frame.fail_if(
+            count.equals(0), lambda: ValueError("zero-size array to a reduction operation which has no identity")
+        )
+
+
+@lowers(*_OPERATIONS, when=_is_reduction)
+def _reduce(frame: Frame, call: Call) -> Any:
+    source, result, axes = frame.get(call.arguments[0]), call.result, _axes(call)
+    operation, dtype, count = (
+        _OPERATIONS[call.function],
+        types.dtype_of(result.type),
+        product(source.shape[k] for k in axes),
+    )
+    is_norm, is_mean = call.function is np.linalg.norm, call.function.__name__ == "mean"
+    if operation in ("maximum", "minimum"):
+        _require_elements(frame, count)
+
+    def square(point: Point) -> Expr:
+        return (number := converted(point.read(source), dtype)) * number
+
+    def finished(total: Expr) -> Expr:
+        return unary("sqrt", total) if is_norm else total / converted(count, dtype) if is_mean else total
+
+    terms = formula_for(result, source.shape, square, {call.arguments[0]: source}, 1) if is_norm else source
+    if not gives_array(call):
+        return frame.let(finished(total_of(frame, terms, operation, dtype, result.name)), result.name)
+    totals = _reduced(frame, terms, operation, axes, result, as_result=not (is_norm or is_mean))
+    if is_norm or is_mean:
+        return frame.store(Computed(dtype, totals.shape, lambda point: finished(point.read(totals))), result)
+    return totals
+
+
+def _can_unbroadcast(call: Call) -> bool:
+    return (
+        takes_array(call)
+        and gives_array(call)
+        and is_shape(call.arguments[1])
+        and 0 < rank_of(call.result) <= rank_of(call.arguments[0])
+    )
+
+
+@lowers(shadows.unbroadcast, when=_can_unbroadcast)
+def _unbroadcast(frame: Frame, call: Call) -> Any:
+    value, shape = call.arguments[0], given_shape(frame, call.arguments[1])
+    source = frame.get(value)
+    unsure = stretching(frame, axes_of(shape, call.result.type), axes_of(source.shape, value.type))
+    if (
+        not any(unsure)
+        and len(shape) == len(source.shape)
+        and all((a == ONE) == (b == ONE) for a, b in zip(shape, source.shape))
+    ):
+        return source if isinstance(source, Stored) else frame.define(call.result, source)
+    totals = frame.new_array(call.result, shape)
+    arrays.fill(frame, totals, ZERO)
+    with frame.inside() as plain:
+        arrays.combine(frame, totals, "add", source, source.shape)
+    with frame.inside() as general:
+        arrays.combine(frame, stretched(frame, totals, unsure, source.shape), "add", source, source.shape, True)
+    is_plain: Expr = TRUE
+    for maybe, own, whole in zip(unsure[::-1], shape[::-1], source.shape[::-1]):
+        is_plain &= own.equals(whole) if maybe else TRUE
+    if is_plain == TRUE:
+        frame.scope.statements += plain.statements
+    else:
+        frame.add(If(is_plain, plain.statements, general.statements))
     return None
 
 
+def _is_along_one_axis(call: Call) -> bool:
+    if not (has_constant_options(call) and len(call.arguments) <= 2 and call.named.keys() <= {"axis"}):
+        return False
+    return types.is_numeric(call.result.type) and (
+        rank_of(call.arguments[0]) == 1 or type(option_of(call, 1, "axis")) is int
+    )
+
+
 @lowers(
-    shadows.unbroadcast,
-    when=lambda op: (
-        takes_array(op) and 0 < len(types.shape_of(op.result.type)) <= len(types.shape_of(op.arguments[0].type))
+    *with_method(np.cumsum),
+    when=lambda call: (
+        _is_along_one_axis(call) and rank_of(call.arguments[0]) > 0 and types.dtype_of(call.result.type) in COMPUTED
     ),
 )
-def _unbroadcast(frame: Frame, operation: Call) -> None:
-    source = frame.get(operation.arguments[0])
-    add_to(
-        frame,
-        ast.Add,
-        _zeroed(frame, operation.result, given_shape(frame, operation.arguments[1])),
-        source,
-        source.dtype,
-        source,
-    )
+def _cumsum(frame: Frame, call: Call) -> None:
+    source, [axis] = frame.get(call.arguments[0]), _axes(call)
+    arrays.fill(frame, result := frame.new_array(call.result, source.shape), source)
+    count = frame.greatest(result.shape[axis] - 1, ZERO)
+    earlier, later = result.part(axis, ZERO, count), result.part(axis, ONE, count)
+    with arrays.sweep(frame, later.shape) as point:
+        frame.add(Store(later.at(point.indices), frame.let(point.read(earlier) + point.read(later)), repeats=True))
 
 
 @lowers(
-    *with_method(np.max),
-    *with_method(np.min),
-    np.amax,
-    np.amin,
-    when=lambda op: _is_reduction(op) and not isinstance(op.result.type, Array) and types.is_inexact(op.result.type),
+    *with_method(np.argmax),
+    *with_method(np.argmin),
+    when=lambda call: (
+        _is_along_one_axis(call)
+        and rank_of(call.arguments[0]) == 1
+        and not gives_array(call)
+        and types.is_inexact(call.arguments[0].type)
+    ),
 )
-def _extreme(frame: Frame, operation: Call) -> Expr:
-    source, is_max = frame.get(operation.arguments[0]), operation.function.__name__.endswith("max")
-    frame.writer.fail_if(
-        arrays.size_of(source.shape).equals(0), lambda: ValueError("an empty array has no maximum or minimum")
-    )
-    best = frame.writer.evaluate(
-        converted(expr(-np.inf if is_max else np.inf), FLOAT, source.dtype), operation.result.name
-    )
-    with nest_over(frame.writer, source.shape, source.static) as nest:
-        item = nest.read(source)
-        frame.writer.assign(best, select((item > best if is_max else item < best) | item.differs(item), item, best))
-    return frame.writer.evaluate(best)
-
-
-def _is_vector_product(operation: Call) -> bool:
-    """Matrix times matrix stays with NumPy, whose BLAS no plain loop can match."""
-    ranks = sorted(len(types.shape_of(value.type)) for value in operation.arguments)
-    return ranks in ([1, 1], [1, 2]) and not operation.keywords and types.is_inexact(operation.result.type)
-
-
-@lowers(operator.matmul, np.matmul, when=_is_vector_product)
-def _matmul(frame: Frame, operation: Call) -> Any:
-    writer, result = frame.writer, operation.result
-    dtype, is_dot = dtype_of(result.type), not isinstance(result.type, Array)
-    a, b = (frame.get(value) if is_dot else frame.stored(value) for value in operation.arguments)
-    message = "matmul: the lengths {} and {} must be equal".format
-    if a.shape[-1] != b.shape[0]:
-        writer.fail_if(
-            a.shape[-1].differs(b.shape[0]),
-            lambda *n: ValueError(message(*n)),
-            (a.shape[-1], INTEGER),
-            (b.shape[0], INTEGER),
-        )
-
-    def products(x: Tensor, y: Tensor, over: Tensor) -> Computed:
-        def element(nest: Nest) -> Expr:
-            return binary(ast.Mult, *(converted(nest.read(t), t.dtype, dtype) for t in (x, y)))
-
-        return Computed(dtype, over.shape, over.static, element, (), 1)
-
-    if is_dot:
-        return _total(frame, products(a, b, a), dtype, result.name)
-    if len(b.shape) == 2:
-        add_to(
-            frame, ast.Add, _zeroed(frame, result, b.shape[1:]), products(arrays.permuted(a, [0, None]), b, b), dtype, b
-        )
-        return None
-    column = frame.new_array(result, a.shape[:1])
-    with nest_over(writer, column.shape, column.static) as rows:
-        row = replace(arrays.permuted(a, [1]), offset=writer.let(a.offset + rows.indices[0] * a.strides[0]))
-        writer.assign(rows.place(column), _total(frame, products(row, b, row), dtype, None))
-    return None
+def _place_of_extreme(frame: Frame, call: Call) -> Expr:
+    """The first NaN, or else the first of the best."""
+    array = frame.stored(call.arguments[0])
+    _require_elements(frame, array.shape[0])
+    best, place = frame.evaluate(array.at([ZERO]), "best", is_mutable=True), frame.evaluate(ZERO, is_mutable=True)
+    with frame.counting(array.shape[0]) as k:
+        item = frame.evaluate(array.at([k]))
+        is_better = ~(item <= best if call.function.__name__ == "argmax" else item >= best) & best.equals(best)
+        frame.move([best, place], [select(is_better, item, best), select(is_better, k, place)])
+    result = frame.evaluate(place, call.result.name)
+    frame.facts.bound(result, [ZERO], [array.shape[0] - 1])
+    return result

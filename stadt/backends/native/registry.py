@@ -1,81 +1,107 @@
-"""The table of primitives that a kernel can hold, and what their lowerings share."""
+"""The table of primitives that a kernel does itself, and what their lowerings share."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from stadt.backends.native.arrays import Computed, Nest, Stored, Tensor
+from stadt.backends.loops.terms import FLOAT, INTEGER, ONE, ZERO, Expr, Num, converted, product
+from stadt.backends.native.arrays import Computed, Point, Shape, Source, Stored, best_inner_axis
+from stadt.backends.native.crossing import LARGEST_INTEGER
 from stadt.backends.native.frame import Frame
-from stadt.backends.native.scalars import converted, dtype_of
-from stadt.backends.native.terms import Expr
-from stadt.backends.native.writer import INTEGER
 from stadt.ir import types
 from stadt.ir.nodes import Call, Value
 from stadt.ir.types import Array, Record
 
 Lowering = Callable[[Frame, Call], Any]
-LOWERINGS: dict[Any, tuple[Callable[[Call], bool], Lowering]] = {}
+LOWERINGS: dict[Any, list[tuple[Callable[[Call], bool], Lowering]]] = {}
 
 
 def lowers(
-    *functions: Any, when: Callable[[Call], bool] = lambda operation: not operation.keywords
+    *functions: Any, when: Callable[[Call], bool] = lambda call: not call.keywords
 ) -> Callable[[Lowering], Lowering]:
     """A lowering returns the result, or None if it has defined that itself."""
 
     def register(lowering: Lowering) -> Lowering:
-        LOWERINGS.update(dict.fromkeys(functions, (when, lowering)))
+        for function in functions:
+            LOWERINGS.setdefault(function, []).append((when, lowering))
         return lowering
 
     return register
 
 
-def takes_array(operation: Call) -> bool:
-    return isinstance(operation.arguments[0].type, Array)
+def takes_array(call: Call) -> bool:
+    return bool(call.positional) and isinstance(call.arguments[0].type, Array)
+
+
+def gives_array(call: Call) -> bool:
+    return isinstance(call.result.type, Array)
+
+
+def rank_of(value: Value) -> int:
+    return len(types.shape_of(value.type))
 
 
 def constant_of(type_: types.Type) -> Any:
-    return (
-        tuple(map(constant_of, type_.items))
-        if isinstance(type_, Record)
-        else type_.value
-        if isinstance(type_, types.Const)
-        else NotImplemented
-    )
+    if isinstance(type_, Record):
+        items = tuple(map(constant_of, type_.items))
+        return NotImplemented if any(item is NotImplemented for item in items) else items
+    return type_.value if isinstance(type_, types.Const) else NotImplemented
 
 
-def has_constant_options(operation: Call) -> bool:
-    options = [constant_of(value.type) for value in operation.arguments[1:]]
-    return takes_array(operation) and not any(
-        o is NotImplemented or (isinstance(o, tuple) and NotImplemented in o) for o in options
-    )
+def has_constant_options(call: Call) -> bool:
+    return takes_array(call) and all(constant_of(value.type) is not NotImplemented for value in call.arguments[1:])
 
 
-def option_of(operation: Call, position: int, name: str) -> Any:
-    value = operation.positional[position] if position < len(operation.positional) else operation.named.get(name)
+def argument_of(call: Call, position: int, name: str) -> Value | None:
+    return call.positional[position] if position < len(call.positional) else call.named.get(name)
+
+
+def option_of(call: Call, position: int, name: str) -> Any:
+    value = argument_of(call, position, name)
     return value and constant_of(value.type)
 
 
-def arrays_read(value: Value, source: Tensor | Expr) -> tuple[tuple[Value, Stored], ...]:
-    return source.reads if isinstance(source, Computed) else ((value, source),) if isinstance(source, Stored) else ()
-
-
-def computed(
-    result: Value, shape: tuple[Expr, ...], element: Callable[[Nest], Expr], inputs: dict[Value, Any], cost: int
+def formula_for(
+    result: Value, shape: Shape, element: Callable[[Point], Expr], inputs: Mapping[Value, Source], cost: int
 ) -> Computed:
-    reads = tuple(read for value, source in inputs.items() for read in arrays_read(value, source))
-    cost += sum(source.cost for source in inputs.values() if isinstance(source, Computed))
-    return Computed(dtype_of(result.type), shape, types.shape_of(result.type), element, reads, cost)
+    reads: list[tuple[Value, Stored]] = []
+    for value, source in inputs.items():
+        reads += (
+            source.reads if isinstance(source, Computed) else [(value, source)] if isinstance(source, Stored) else []
+        )
+        cost += source.cost if isinstance(source, Computed) else 0
+    dtype = types.dtype_of(result.type)
+    inner = best_inner_axis(shape, [source for source in inputs.values() if not isinstance(source, Expr)])
+    return Computed(
+        dtype, shape, lambda point: converted(element(point), dtype), tuple(dict.fromkeys(reads)), cost, inner
+    )
 
 
-def as_integer(frame: Frame, value: Expr | None, type_: types.Type) -> Any:
-    return value and frame.writer.let(converted(value, dtype_of(type_), INTEGER))
+def as_integer(frame: Frame, number: Expr) -> Expr:
+    return frame.let(converted(number, INTEGER))
 
 
-def given_shape(frame: Frame, value: Value) -> tuple[Expr, ...]:
+def is_shape(value: Value) -> bool:
+    return all(map(types.is_integer, value.type.items if isinstance(value.type, Record) else [value.type]))
+
+
+def given_lengths(frame: Frame, value: Value) -> Shape:
     given = frame.get(value)
-    pairs = zip(given, value.type.items) if isinstance(value.type, Record) else [(given, value.type)]
-    shape = tuple(as_integer(frame, *pair) for pair in pairs)
+    return tuple(frame.facts.normal(as_integer(frame, n)) for n in (given if isinstance(given, tuple) else [given]))
+
+
+def checked_shape(frame: Frame, shape: Shape) -> Shape:
     for length in shape:
-        frame.writer.fail_if(length < 0, lambda: ValueError("negative dimensions are not allowed"))
+        if not frame.facts.is_ordered(ZERO, length):
+            frame.fail_if(length < 0, lambda: ValueError("negative dimensions are not allowed"))
+    if sum(length != ONE for length in shape) > 1 and not frame.facts.is_within(product(shape), LARGEST_INTEGER):
+        size: Expr = Num(1, FLOAT)
+        for length in shape:
+            size *= converted(length, FLOAT)
+        frame.fail_if(size > LARGEST_INTEGER, MemoryError)
     return shape
+
+
+def given_shape(frame: Frame, value: Value) -> Shape:
+    return checked_shape(frame, given_lengths(frame, value))

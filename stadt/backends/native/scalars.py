@@ -1,4 +1,4 @@
-"""Elementwise operations on one element, with Python's and NumPy's semantics and not Numba's.
+"""Elementwise operations on one element, with Python's and NumPy's semantics.
 
 Operands are cast to the dtype that NumPy would compute in. Where Python would raise or outgrow a
 machine number, the kernel stops and the same operation is run in Python to find out how.
@@ -6,7 +6,6 @@ machine number, the kernel stops and the same operation is run in Python to find
 
 from __future__ import annotations
 
-import ast
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -15,65 +14,87 @@ from typing import Any
 
 import numpy as np
 
-from stadt.backends.native.terms import Expr, binary, call, compare, expr, numpy, select, variable
-from stadt.backends.native.writer import FLOAT, Writer, scalar_class
+from stadt.backends.loops.terms import (
+    BOOLEAN,
+    FLOAT,
+    INTEGER,
+    ONE,
+    ZERO,
+    Dtype,
+    Expr,
+    Op,
+    binary,
+    compare,
+    converted,
+    select,
+    unary,
+)
+from stadt.backends.native.crossing import COMPUTED, LARGEST_INTEGER
+from stadt.backends.native.frame import Frame
 from stadt.errors import StadtError
 from stadt.ir import types
 from stadt.ir.nodes import Call, Value
-from stadt.ir.types import Scalar, Type
+from stadt.ir.types import Scalar, Type, dtype_of
 from stadt.rules.constants import real_sign
 from stadt.rules.conversions import COPIES
+from stadt.rules.elementwise import with_value
+from stadt.rules.kinds import with_method
 from stadt.runtime.shadows import cast, if_used, snapshot
 
-Dtype = np.dtype[Any]
-Formula = Callable[..., Expr]
-BOOLEAN = np.dtype(bool)
-LARGEST_INTEGER = 1 << 56  # sums of a few of these cannot overflow, so only products and carried values are checked
-COMPUTED = tuple(map(np.dtype, (np.float64, np.float32, np.int64, bool)))
-STORED = (*COMPUTED, *map(np.dtype, (np.int32, np.int16, np.int8, np.uint32, np.uint16, np.uint8)))
 
-_FLOATING = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot copysign fabs fmod"
-_ARCS = ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
-_UFUNCS: dict[Any, str] = {
-    **{getattr(module, name): name for module in (np, math) for name in _FLOATING.split()},
-    **{getattr(np, f"arc{name}"): f"arc{name}" for name in _ARCS},
-    **{getattr(math, f"a{name}"): f"arc{name}" for name in _ARCS},
-    **{getattr(np, name): name for name in ("floor", "ceil", "trunc", "rint", "logaddexp", "deg2rad", "rad2deg")},
-    **{getattr(module, name): name for module in (np, math) for name in ("radians", "degrees")},
-    math.pow: "power",
-}
-_COMPARISONS: dict[Any, type[ast.cmpop]] = {
-    operator.lt: ast.Lt, operator.le: ast.LtE, operator.gt: ast.Gt, operator.ge: ast.GtE,
-    operator.eq: ast.Eq, operator.ne: ast.NotEq, np.less: ast.Lt, np.less_equal: ast.LtE, np.greater: ast.Gt,
-    np.greater_equal: ast.GtE, np.equal: ast.Eq, np.not_equal: ast.NotEq,
+def _named(names: str) -> dict[Any, str]:
+    """Each function of NumPy and `math` with one of these C names."""
+    spellings = {name: (name, f"arc{name[1:]}") for name in names.split()}
+    found = (
+        (getattr(module, s, None), name) for name, each in spellings.items() for s in each for module in (np, math)
+    )
+    return {function: name for function, name in found if function is not None}
+
+
+LIBRARY = _named("cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot fmod")
+LIBRARY |= _named("asin acos atan atan2 asinh acosh atanh") | {math.pow: "pow", math.erf: "erf", math.erfc: "erfc"}
+VECTORISED = (np.exp, np.log, np.tanh)
+_EXACT = {np.sqrt: "sqrt", math.sqrt: "sqrt", np.fabs: "abs", math.fabs: "abs", np.floor: "floor", np.ceil: "ceil"}
+_EXACT |= {np.trunc: "trunc", np.rint: "rint", np.around: "rint", **dict.fromkeys(with_method(np.round), "rint")}
+_COMPARISONS: dict[Any, str] = {
+    operator.lt: "lt", operator.le: "le", operator.gt: "gt", operator.ge: "ge", operator.eq: "eq", operator.ne: "ne",
+    np.less: "lt", np.less_equal: "le", np.greater: "gt", np.greater_equal: "ge", np.equal: "eq", np.not_equal: "ne",
 }  # fmt: skip
-_ARITHMETIC: dict[Any, Formula] = {
-    **dict.fromkeys((operator.add, np.add), partial(binary, ast.Add)),
-    **dict.fromkeys((operator.sub, np.subtract), partial(binary, ast.Sub)),
-    **dict.fromkeys((operator.mul, np.multiply), partial(binary, ast.Mult)),
-    **dict.fromkeys((operator.truediv, np.divide), partial(binary, ast.Div)),
-    **dict.fromkeys((operator.floordiv, np.floor_divide), partial(numpy, "floor_divide")),
-    **dict.fromkeys((operator.mod, np.remainder), partial(numpy, "remainder")),
+_BITWISE: dict[Any, Callable[..., Expr]] = {
+    **dict.fromkeys((operator.and_, np.logical_and, np.bitwise_and), operator.and_),
+    **dict.fromkeys((operator.or_, np.logical_or, np.bitwise_or), operator.or_),
+    **dict.fromkeys((operator.xor, np.logical_xor, np.bitwise_xor), partial(binary, "xor")),
+}
+_ARITHMETIC: dict[Any, Callable[..., Expr]] = {
+    **dict.fromkeys((operator.add, np.add), operator.add),
+    **dict.fromkeys((operator.sub, np.subtract), operator.sub),
+    **dict.fromkeys((operator.truediv, np.divide), operator.truediv),
     **dict.fromkeys((operator.neg, np.negative), operator.neg),
     **dict.fromkeys((operator.pos, np.positive, np.conjugate), lambda x: x),
-    **dict.fromkeys((abs, operator.abs, np.absolute), partial(call, "abs")),
-    np.square: lambda x: binary(ast.Mult, x, x),
+    **dict.fromkeys((abs, operator.abs, np.absolute), partial(unary, "abs")),
+    np.square: lambda x: binary("mul", x, x),
     np.maximum: lambda x, y: select((x > y) | x.differs(x), x, y),
     np.minimum: lambda x, y: select((x < y) | x.differs(x), x, y),
-    real_sign: partial(numpy, "sign"),
-    math.erf: partial(call, variable("math").attribute("erf")),
-    math.erfc: partial(call, variable("math").attribute("erfc")),
+    np.fmax: lambda x, y: select((x > y) | y.differs(y), x, y),
+    np.fmin: lambda x, y: select((x < y) | y.differs(y), x, y),
+    real_sign: lambda x: select(x > 0, x.like(1), select(x < 0, x.like(-1), select(x.equals(0), x.like(0), x))),
 }
-_BITWISE: dict[Any, Formula] = {
-    **dict.fromkeys((operator.and_, np.logical_and), partial(binary, ast.BitAnd)),
-    **dict.fromkeys((operator.or_, np.logical_or), partial(binary, ast.BitOr)),
-    **dict.fromkeys((operator.xor, np.logical_xor), partial(binary, ast.BitXor)),
+_FLOATING: dict[Any, Callable[..., Expr]] = {
+    **dict.fromkeys((np.copysign, math.copysign), partial(binary, "copysign")),
+    **dict.fromkeys((np.deg2rad, np.radians, math.radians), lambda x: x * (math.pi / 180)),
+    **dict.fromkeys((np.rad2deg, np.degrees, math.degrees), lambda x: x * (180 / math.pi)),
+    np.reciprocal: lambda x: x.like(1) / x,
+    with_value: lambda _, x: x,
 }
-_NEGATIONS = (operator.not_, np.logical_not, operator.invert)
-_TESTS = {getattr(module, name): name for module in (np, math) for name in ("isnan", "isinf", "isfinite")}
+_TESTS: dict[Any, Callable[..., Expr]] = {
+    **dict.fromkeys((np.isnan, math.isnan), lambda x: x.differs(x)),
+    **dict.fromkeys((np.isinf, math.isinf), lambda x: unary("abs", x).equals(math.inf)),
+    **dict.fromkeys((np.isfinite, math.isfinite), lambda x: unary("abs", x) < math.inf),
+}
+_NEGATIONS = (operator.not_, np.logical_not, operator.invert, np.invert)
 _ROUNDINGS: dict[Any, str] = {int: "trunc", math.trunc: "trunc", math.floor: "floor", math.ceil: "ceil", round: "rint"}
-_POWERS = (operator.pow, np.power)
-_DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
+_PRODUCTS, POWERS = (operator.mul, np.multiply), (operator.pow, np.power)
+QUOTIENTS, REMAINDERS = (operator.floordiv, np.floor_divide), (operator.mod, np.remainder)
 # These convert or copy their first argument, and the result's type says how.
 _CASTS = (
     float,
@@ -89,63 +110,52 @@ _CASTS = (
 )
 
 
-def dtype_of(type_: Type) -> Dtype:
-    return types.dtype_of(type_)
-
-
 def is_python(type_: Type) -> bool:
     wide = types.widen(type_)
     return isinstance(wide, Scalar) and not any(issubclass(cls, np.generic) for cls in wide.classes)
 
 
-def operands(operation: Call) -> Sequence[Value]:
-    return operation.arguments[:1] if operation.function in _CASTS else operation.arguments
+def operands(call: Call) -> Sequence[Value]:
+    return call.arguments[:1] if call.function in _CASTS else call.arguments
 
 
-def _small_power(operation: Call) -> int | None:
-    exponent = operation.arguments[1]
-    whole = exponent.is_constant and exponent.constant in range(-16, 17)
-    return int(exponent.constant) if whole else None
+def small_power(call: Call) -> float | None:
+    exponent = call.arguments[1]
+    is_root = exponent.is_constant and exponent.constant == 0.5 and isinstance(call.result.type, types.Array)
+    return exponent.constant if is_root or (exponent.is_constant and exponent.constant in range(-16, 17)) else None
 
 
-def is_supported(operation: Call) -> bool:
-    function, values = operation.function, operands(operation)
-    if (
-        operation.keywords
-        or not values
-        or not all(types.is_numeric(value.type) for value in (operation.result, *values))
-    ):
+def is_supported(call: Call) -> bool:
+    function, values = call.function, operands(call)
+    if call.keywords or not values or not all(types.is_numeric(value.type) for value in (call.result, *values)):
         return False
-    result = dtype_of(operation.result.type)
+    result, has_axes = dtype_of(call.result.type), bool(types.shape_of(values[0].type))
     if result not in COMPUTED:
-        return function in (snapshot, *COPIES) and result == dtype_of(values[0].type)
+        return function in (snapshot, *COPIES) and result == dtype_of(values[0].type) and len(call.arguments) == 1
     if function in _CASTS:
-        converts = result.kind != "i" or not types.is_inexact(values[0].type)
-        return (
-            converts
-            and len(operation.arguments) <= 2 - (function in COPIES)
-            and (isinstance(operation.result.type, types.Array) or not types.shape_of(values[0].type))
+        has_options = len(call.arguments) > 2 - (function in COPIES[1:]) or not all(
+            v.is_constant for v in call.arguments[1:]
         )
+        truncates = result.kind == "i" and types.is_inexact(values[0].type)
+        return not (truncates or has_options) and (isinstance(call.result.type, types.Array) or not has_axes)
     if function in _ROUNDINGS:
-        return len(values) == 1 and not types.shape_of(values[0].type)
-    if function in _POWERS:
-        return (result.kind == "f" and operation.result.type != types.scalar(int, float)) or (
-            result.kind == "i" and (_small_power(operation) or 0) > 0
-        )
+        return len(values) == 1 and not has_axes
+    if function in POWERS:
+        is_float = result.kind == "f" and call.result.type != types.scalar(int, float)
+        return is_float or (result.kind == "i" and (small_power(call) or 0) > 0)
     if function in _NEGATIONS:
-        return result == BOOLEAN and (function is not operator.not_ or not types.shape_of(values[0].type))
-    if function in _UFUNCS:
-        return result.kind == "f" and len(values) == getattr(np, _UFUNCS[function]).nin
-    tables = (_COMPARISONS, _BITWISE, _TESTS, (np.where, if_used))
-    return any(function in table for table in tables) or (function in _ARITHMETIC and result != BOOLEAN)
-
-
-def converted(value: Expr, source: Dtype, target: Dtype) -> Expr:
-    if source == target and (value.number is None or target != np.float32):
-        return value
-    if value.number is not None and target in (FLOAT, np.dtype(np.int64), BOOLEAN):
-        return expr(target.type(value.number).item())
-    return value.differs(0) if target == BOOLEAN else call(scalar_class(target), value)
+        return result == BOOLEAN and not (function is operator.not_ and has_axes)
+    if function in LIBRARY or function in _EXACT or function in _FLOATING:
+        is_binary = LIBRARY.get(function) in ("hypot", "fmod", "atan2", "pow") or function in (
+            np.copysign,
+            math.copysign,
+            with_value,
+        )
+        return result.kind == "f" and len(values) == 1 + is_binary
+    is_arithmetic = function in _ARITHMETIC or function in (*_PRODUCTS, *QUOTIENTS, *REMAINDERS)
+    return any(function in table for table in (_COMPARISONS, _BITWISE, _TESTS, (np.where, if_used))) or (
+        is_arithmetic and result != BOOLEAN
+    )
 
 
 def _common_dtype(values: Sequence[Value]) -> Dtype:
@@ -153,50 +163,75 @@ def _common_dtype(values: Sequence[Value]) -> Dtype:
     return np.result_type(*(dtype_of(v.type).type(0).item() if is_python(v.type) else dtype_of(v.type) for v in values))
 
 
-def _power(base: Expr, exponent: Expr, whole: int | None, dtype: Dtype) -> Expr:
-    if whole is None:
-        return numpy("power", base, exponent)
-    one = converted(expr(1), np.dtype(int), dtype)
-    product = one if whole == 0 else base
-    for _ in range(abs(whole) - 1):
-        product = binary(ast.Mult, product, base)
-    return binary(ast.Div, one, product) if whole < 0 else product
+def _library(name: str, *args: Expr) -> Expr:
+    return Op(f"libm_{name}", args[0].dtype, *args)
 
 
-def formula(writer: Writer, operation: Call, given: Sequence[Expr]) -> Expr:
-    """The operation on one element of each operand."""
-    function, values, result = operation.function, operands(operation), dtype_of(operation.result.type)
+def _power(base: Expr, exponent: Expr, small: float | None) -> Expr:
+    if small is None or small == 0.5:
+        return _library("pow", base, exponent) if small is None else unary("sqrt", base)
+    total = base if small else base.like(1)
+    for _ in range(abs(int(small)) - 1):
+        total = binary("mul", total, base)
+    return base.like(1) / total if small < 0 else total
+
+
+def _divided(frame: Frame, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """The floored quotient of floats, and the remainder, which has the sign of `b`."""
+    rest = frame.let(_library("fmod", a, b))
+    overshot = frame.let(rest.differs(0) & binary("xor", b < 0, rest < 0))
+    exact = frame.let((a - rest) / b - converted(overshot, a.dtype))
+    nearest = select(exact.equals(0), binary("copysign", exact, a / b), unary("ceil", exact - 0.5))
+    remainder = select(rest.equals(0), binary("copysign", rest, b), select(overshot, rest + b, rest))
+    return select(b.equals(0), a / b, nearest), remainder
+
+
+def _arithmetic(frame: Frame, call: Call, args: Sequence[Expr]) -> Expr:
+    function, is_index = call.function, args[0].dtype == INTEGER and isinstance(call.result.type, Scalar)
+    if function in _PRODUCTS:  # NumPy's integers may wrap, and so are kept from the facts
+        return args[0] * args[1] if is_python(call.result.type) else binary("mul", *args)
+    if function in QUOTIENTS or function in REMAINDERS:
+        if args[0].dtype.kind == "f":
+            return _divided(frame, *args)[function in REMAINDERS]
+        if is_index:
+            return frame.quotient(*args) if function in QUOTIENTS else frame.remainder(*args)
+        return binary("floordiv" if function in QUOTIENTS else "mod", *args)
+    if function in POWERS:
+        return _power(args[0], args[1], small_power(call))
+    if function in _EXACT:
+        return unary(_EXACT[function], *args)
+    return (_BITWISE.get(function) or _FLOATING.get(function) or _ARITHMETIC[function])(*args)
+
+
+def formula(frame: Frame, call: Call, given: Sequence[Expr], is_long: bool = False) -> Expr:
+    """The operation on one element of each operand. `is_long` says that it is one of many."""
+    function, values, result = call.function, operands(call), dtype_of(call.result.type)
 
     def cast_to(*targets: Dtype) -> list[Expr]:
-        wanted = targets if len(targets) > 1 else targets * len(values)
-        return [writer.let(converted(x, dtype_of(v.type), t)) for x, v, t in zip(given, values, wanted)]
+        return [
+            frame.let(converted(x, t)) for x, t in zip(given, targets if len(targets) > 1 else targets * len(given))
+        ]
 
     if function in _CASTS:
         return cast_to(result)[0]
     if function in _COMPARISONS:
         common = _common_dtype(values)
-        return compare(_COMPARISONS[function], *cast_to(common if common.kind == "f" else np.dtype(np.int64)))
+        return compare(_COMPARISONS[function], *cast_to(common if common.kind == "f" else INTEGER))
     if function in _TESTS:
-        return numpy(_TESTS[function], *cast_to(FLOAT))
+        return _TESTS[function](*cast_to(given[0].dtype if given[0].dtype.kind == "f" else FLOAT))
     if function in _NEGATIONS:
         return ~cast_to(BOOLEAN)[0]
     if function in _ROUNDINGS:
-        return (
-            converted(numpy(_ROUNDINGS[function], *cast_to(FLOAT)), FLOAT, result)
-            if types.is_inexact(values[0].type)
-            else cast_to(result)[0]
-        )
+        return converted(unary(_ROUNDINGS[function], given[0]) if given[0].dtype.kind == "f" else given[0], result)
     if function is np.where:
         return select(*cast_to(BOOLEAN, result, result))
     if function is if_used:
-        product, factor = cast_to(result, dtype_of(values[1].type))
-        return select(product.differs(product) & factor.equals(0), converted(expr(0), np.dtype(int), result), product)
-    if function in _POWERS:
-        base, exponent = cast_to(result)
-        return _power(base, exponent, _small_power(operation), result)
-    if function in _UFUNCS:
-        return numpy(_UFUNCS[function], *cast_to(result))
-    return (_BITWISE.get(function) or _ARITHMETIC[function])(*cast_to(result))
+        product, factor = cast_to(result, given[1].dtype)
+        return Op("rarely", result, product.differs(product) & factor.equals(0), product.like(0), product)
+    if function in LIBRARY:
+        is_vector = is_long and function in VECTORISED
+        return Op(f"{'vector' if is_vector else 'libm'}_{LIBRARY[function]}", result, *cast_to(result))
+    return _arithmetic(frame, call, cast_to(result))
 
 
 def beyond_machine_numbers() -> StadtError:
@@ -211,39 +246,35 @@ def _rerun(function: Any, *numbers: Any) -> BaseException:
     return beyond_machine_numbers()
 
 
-def check_before(writer: Writer, operation: Call, given: Sequence[Expr]) -> None:
-    function, values = operation.function, operands(operation)
-    numbers = [(x, dtype_of(value.type)) for x, value in zip(given, values)]
-    as_floats = [converted(x, dtype, FLOAT) for x, dtype in numbers]
-    explain = partial(_rerun, function)
+def check_before(frame: Frame, call: Call, given: Sequence[Expr]) -> None:
+    function, values, explain = call.function, operands(call), partial(_rerun, call.function)
+    as_floats = [converted(x, FLOAT) for x in given]
     if function in _ROUNDINGS and types.is_inexact(values[0].type):
-        writer.fail_if(~(call("abs", as_floats[0]) < float(LARGEST_INTEGER)), explain, *numbers)
+        frame.fail_if(~(unary("abs", as_floats[0]) < LARGEST_INTEGER), explain, *given)
     if not all(is_python(value.type) for value in values):
         return
-    if function in _DIVISIONS and not (values[1].is_constant and values[1].constant):
-        writer.fail_if(given[1].equals(0), explain, *numbers)
-    if function in (operator.mul, operator.pow) and not types.is_inexact(operation.result.type):
-        size = (
-            binary(ast.Mult, *as_floats)
-            if function is operator.mul
-            else _power(as_floats[0], as_floats[1], _small_power(operation), FLOAT)
+    if function in (operator.truediv, operator.floordiv, operator.mod) and not given[1].number:
+        is_positive = given[1].dtype == INTEGER and frame.facts.is_ordered(ONE, given[1])
+        frame.fail_if(ZERO > 0 if is_positive else given[1].equals(0), explain, *given)
+    if function is operator.pow and not types.is_inexact(call.result.type):
+        frame.fail_if(
+            unary("abs", _power(as_floats[0], as_floats[1], small_power(call))) > LARGEST_INTEGER, explain, *given
         )
-        writer.fail_if(call("abs", size) > float(LARGEST_INTEGER), explain, *numbers)
+    if function is operator.mul and not types.is_inexact(call.result.type):
+        left, right = (converted(x, INTEGER) for x in given)
+        if not frame.facts.is_within(left * right, LARGEST_INTEGER):
+            frame.fail_if(unary("abs", as_floats[0] * as_floats[1]) > LARGEST_INTEGER, explain, *given)
 
 
-def check_after(writer: Writer, operation: Call, given: Sequence[Expr], result: Expr) -> None:
+def check_after(frame: Frame, call: Call, given: Sequence[Expr], result: Expr) -> None:
     """`math` and Python's `**` raise where NumPy gives NaN or infinity."""
-    function, values = operation.function, operands(operation)
-    is_math = (
-        function in _UFUNCS
-        and not isinstance(function, np.ufunc)
-        and function not in (math.hypot, math.tanh, math.fabs, math.atan)
-    )
-    is_power = (
-        function is operator.pow and all(is_python(v.type) for v in values) and types.is_inexact(operation.result.type)
-    )
+    function, is_finite = call.function, _TESTS[np.isfinite]
+    is_total = function in (math.hypot, math.tanh, math.atan, math.atan2, math.asinh, math.erf, math.erfc)
+    is_math = (function in LIBRARY or function is math.sqrt) and not isinstance(function, np.ufunc) and not is_total
+    is_power = function is operator.pow and all(is_python(v.type) for v in call.arguments) and result.dtype.kind == "f"
     if is_math or is_power:
-        failed = ~numpy("isfinite", result)
-        for x, value in zip(given, values):
-            failed &= numpy("isfinite", x) if types.is_inexact(value.type) and not value.is_constant else expr(True)
-        writer.fail_if(failed, partial(_rerun, function), *((x, dtype_of(v.type)) for x, v in zip(given, values)))
+        floats = [x for x in given if x.dtype.kind == "f" and x.number is None]
+        overflows, is_undefined = ~is_finite(result), result.differs(result)
+        for x in floats:
+            overflows, is_undefined = overflows & is_finite(x), is_undefined & x.equals(x)
+        frame.fail_if(overflows | is_undefined, partial(_rerun, function), *given)

@@ -1,20 +1,22 @@
-"""Reads and writes of array elements and slices, with their bounds checks."""
+"""Reads and writes of array elements and slices."""
 
 from __future__ import annotations
 
-import ast
 import operator
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from stadt.backends.loops.terms import ONE, ZERO, Expr
 from stadt.backends.native import arrays
-from stadt.backends.native.arrays import Steps, Stored, Tensor, nest_over
+from stadt.backends.native.arrays import Computed, Shape, Source, Stored
+from stadt.backends.native.broadcasting import axes_of, fitted
+from stadt.backends.native.crossing import COMPUTED
 from stadt.backends.native.frame import Frame
-from stadt.backends.native.registry import arrays_read, as_integer, lowers
-from stadt.backends.native.scalars import COMPUTED, Dtype, converted, dtype_of
-from stadt.backends.native.terms import ONE, ZERO, Expr, binary
+from stadt.backends.native.ranges import Steps, checked_index, sliced
+from stadt.backends.native.registry import as_integer, gives_array, lowers, rank_of, takes_array
 from stadt.ir import types
 from stadt.ir.nodes import Call, Value
 from stadt.ir.types import Array, Record
@@ -22,125 +24,127 @@ from stadt.rules.indexing import add_at
 from stadt.runtime import shadows
 from stadt.specialise.subscripts import is_basic
 
-_ADDITIONS: dict[Any, type[ast.operator]] = {
-    add_at: ast.Add,
-    shadows.add_into: ast.Add,
-    shadows.accumulate: ast.Add,
-    shadows.subtract_from: ast.Sub,
+ADDITIONS: dict[Any, str] = {
+    add_at: "add",
+    shadows.add_into: "add",
+    shadows.accumulate: "add",
+    shadows.subtract_from: "sub",
 }
 
 
-WRITES = (operator.setitem, *_ADDITIONS)  # these deal with pending formulas themselves
+def part_types(index: types.Type) -> tuple[types.Type, ...]:
+    return index.items if isinstance(index, Record) and index.cls is not slice else (index,)
 
 
-def _subscripted(frame: Frame, array: Stored, index: Value) -> Stored:
-    writer, given = frame.writer, frame.get(index)
-    is_tuple = isinstance(index.type, Record) and index.type.cls is not slice
-    parts = list(zip(given, index.type.items)) if is_tuple else [(given, index.type)]  # type: ignore[union-attr]
-    spare = len(array.shape) - sum(part is not None and part is not ... for part, _ in parts)
-    if not any(part is ... for part, _ in parts):
-        parts.append((..., types.Const(...)))
-    offset, axis, kept = array.offset, 0, list[tuple[Expr, Expr]]()
-    for part, type_ in parts:
-        if part is None or part is ...:
-            kept += [(ONE, ZERO)] if part is None else zip(array.shape[axis : axis + spare], array.strides[axis:])
-            axis += 0 if part is None else spare
-            continue
-        length, stride = array.shape[axis], array.strides[axis]
-        if isinstance(type_, Record):
-            steps = arrays.sliced(writer, length, *(as_integer(frame, *bound) for bound in zip(part, type_.items)))
-            offset += steps.start * stride
-            kept.append((steps.length, writer.let(steps.step * stride)))
-        else:
-            offset += writer.let(arrays.checked_index(writer, as_integer(frame, part, type_), length, axis) * stride)
-        axis += 1
-    return replace(
-        array,
-        offset=writer.let(offset),
-        shape=tuple(n for n, _ in kept),
-        strides=tuple(s for _, s in kept),
-        static=tuple(n.number if n.number is not None else types.new_size() for n, _ in kept),
+def index_parts(frame: Frame, index: Value) -> list[Any]:
+    """Each is None, an ellipsis, an integer, an array, or the three bounds of a slice."""
+    given = frame.concrete(index)
+    return list(given) if part_types(index.type) != (index.type,) else [given]
+
+
+def subscripted(frame: Frame, array: Stored, parts: Sequence[Any]) -> Stored:
+    parts = parts if any(part is ... for part in parts) else [*parts, ...]
+    spare = len(array.shape) - sum(part is not None and part is not ... for part in parts)
+    offset, axis, kept = array.offset, 0, list[tuple[Steps, Expr, Expr]]()  # with the axis's own length and stride
+    for part in parts:
+        if part is None:
+            kept.append((Steps(ZERO, ONE, ONE), ONE, ZERO))
+        for each in [(None,) * 3] * spare if part is ... else [part] * (part is not None):
+            length, stride = array.shape[axis], array.strides[axis]
+            if isinstance(each, tuple):
+                bounds = (bound and as_integer(frame, bound) for bound in each)
+                kept.append((sliced(frame, length, *bounds) if any(each) else Steps(ZERO, ONE, length), length, stride))
+            else:
+                offset += checked_index(frame, as_integer(frame, each), length, axis) * stride
+            axis += 1
+    whole = array.view([length for _, length, _ in kept], [stride for *_, stride in kept], offset)
+    start = sum((steps.start * stride for steps, _, stride in kept), offset)
+    view = array.view(
+        [frame.facts.normal(s.count) for s, *_ in kept], [s.step * stride for s, _, stride in kept], start
     )
+    starts = tuple(steps.start.number if steps.step == ONE else None for steps, *_ in kept)
+    return view if None in starts else replace(view, slice_of=(whole, starts))  # type: ignore[arg-type]
 
 
-def _can_subscript(operation: Call) -> bool:
-    container, index = (value.type for value in operation.arguments[:2])
-    if isinstance(container, Array):
-        parts = index.items if isinstance(index, Record) and index.cls is not slice else (index,)
-        used = sum(part not in (types.Const(None), types.Const(...)) for part in parts)
-        return is_basic(index) and used <= len(container.shape) and parts.count(types.Const(...)) <= 1
-    is_item = (
-        isinstance(container, Record) and isinstance(index, types.Const) and index.value in range(len(container.items))
+def has_enough_axes(call: Call) -> bool:
+    parts = part_types(call.arguments[1].type)
+    used = sum(
+        len(p.shape) if isinstance(p, Array) and p.dtype.kind == "b" else p not in (types.Const(None), types.Const(...))
+        for p in parts
     )
-    return operation.function is operator.getitem and (
-        is_item or (types.class_of(container) is range and types.is_integer(index))
-    )
+    return takes_array(call) and used <= rank_of(call.arguments[0]) and parts.count(types.Const(...)) <= 1
 
 
-@lowers(operator.getitem, when=_can_subscript)
-def _getitem(frame: Frame, operation: Call) -> Any:
-    container, index = operation.arguments
-    source = frame.concrete(container)
-    if isinstance(source, tuple):
-        return source[index.constant]
-    if isinstance(source, Steps):
-        position = arrays.checked_index(frame.writer, as_integer(frame, frame.get(index), index.type), source.length, 0)
-        return frame.writer.let(source.start + position * source.step)
-    view = _subscripted(frame, source, index)
-    if isinstance(operation.result.type, Array):
-        return replace(view, static=operation.result.type.shape)
-    return frame.writer.evaluate(arrays.loaded(view.data[view.offset], view.dtype), operation.result.name)
+def _is_basic(call: Call) -> bool:
+    return is_basic(call.arguments[1].type) and has_enough_axes(call)
 
 
-def _can_write(operation: Call) -> bool:
-    target, value = operation.arguments[0].type, operation.arguments[-1].type
-    if not (isinstance(target, Array) and types.is_numeric(value) and target.dtype in COMPUTED):
+@lowers(operator.getitem, when=_is_basic)
+def _getitem(frame: Frame, call: Call) -> Any:
+    view = subscripted(frame, frame.stored(call.arguments[0]), index_parts(frame, call.arguments[1]))
+    return view if gives_array(call) else frame.evaluate(view.at(()), call.result.name)
+
+
+def can_store(call: Call) -> bool:
+    target, value = call.arguments[0].type, call.arguments[-1].type
+    if not (isinstance(target, Array) and types.is_numeric(value)):
         return False
-    casts = np.can_cast(dtype_of(value), target.dtype, "same_kind") and (
-        target.dtype.kind != "b" or operation.function is operator.setitem
-    )
-    return bool(casts) and (len(operation.arguments) == 2 or _can_subscript(operation))
+    if call.function is operator.setitem and target.dtype == types.dtype_of(value):
+        return True
+    is_arithmetic = target.dtype in COMPUTED[: 4 if call.function is operator.setitem else 3]
+    return is_arithmetic and bool(np.can_cast(types.dtype_of(value), target.dtype, "same_kind"))
 
 
-def add_to(
-    frame: Frame, kind: type[ast.operator], target: Stored, source: Tensor | Expr, dtype: Dtype, over: Tensor
-) -> None:
-    """Where `over` is larger than `target`, this sums."""
-    common = np.promote_types(dtype, target.dtype)
-    with nest_over(frame.writer, over.shape, over.static) as nest:
-        place = nest.place(target)
-        total = binary(kind, converted(place, target.dtype, common), converted(nest.read(source), dtype, common))
-        frame.writer.assign(place, converted(total, common, target.dtype))
+def _is_same(a: Stored, b: Stored) -> bool:
+    return (a.pointer, a.offset, a.shape, a.strides) == (
+        b.pointer,
+        b.offset,
+        b.shape,
+        b.strides,
+    ) and not a.pointer.is_tangled
 
 
-def _fits_rank(frame: Frame, source: Tensor, target: Stored) -> Tensor:
-    """Assignment drops leading axes of length 1."""
-    extra = len(source.shape) - len(target.shape)
-    if extra <= 0:
+def to_be_written(frame: Frame, call: Call, target: Stored, shape: Shape, is_in_step: bool) -> Source:
+    """The value of a write, fitted to `shape`. NumPy reads all of it before it writes any."""
+    value = call.arguments[-1]
+    frame.fail_if(~target.writable, lambda: ValueError("assignment destination is read-only"))
+    source: Source = frame.get(value)
+    frame.hot.update([target.pointer] if frame.depth and target.shape else [])
+    frame.settle(lambda _, array: array.pointer.may_meet(target.pointer))
+    if isinstance(source, Expr):
         return source
-    for length in source.shape[:extra]:
-        frame.writer.fail_if(length.differs(1), lambda: ValueError("could not broadcast the value to fewer axes"))
-    return arrays.permuted(
-        source if isinstance(source, Stored) else frame.store(source), range(extra, len(source.shape))
-    )
+    source = frame.values[value]
+    overlapping = [array for array in arrays.arrays_in(source) if array.pointer.may_meet(target.pointer)]
+    extra = max(len(source.shape) - len(shape), 0)
+    if not all(is_in_step and _is_same(array, target) for array in overlapping) or (
+        extra and isinstance(source, Computed)
+    ):
+        source = frame.store(source)
+    if isinstance(source, Stored) and extra:
+        for length in source.shape[:extra]:
+            is_rejected = length.differs(1) if call.function is operator.setitem else ONE > 0
+            frame.fail_if(is_rejected, lambda: ValueError("could not broadcast the value to fewer axes"))
+        source = source.permuted(range(extra, len(source.shape)))
+    return fitted(frame, value, source, axes_of(shape, call.arguments[0].type if len(call.arguments) == 2 else None))
 
 
-@lowers(operator.setitem, *_ADDITIONS, when=_can_write)
-def _write(frame: Frame, operation: Call) -> None:
-    array, *index, value = operation.arguments
-    target, source = frame.stored(array), frame.get(value)
-    frame.writer.fail_if(~target.writable, lambda: ValueError("assignment destination is read-only"))
-    target = _subscripted(frame, target, index[0]) if index and not index[0].holds(...) else target
-    if not isinstance(source, Expr):
-        source = _fits_rank(frame, source, target)
-        arrays.require_broadcast(frame.writer, source, target.shape, target.static)
-        if any(
-            frame.aliases.may_overlap(array, read) and memory is not target
-            for read, memory in arrays_read(value, source)
-        ):
-            source = frame.store(source)  # NumPy reads the whole value before it writes any of it
-    frame.settle(operation, set())
-    if operation.function is operator.setitem:
-        arrays.fill(frame.writer, target, source, dtype_of(value.type))
+@lowers(
+    operator.setitem, *ADDITIONS, when=lambda call: can_store(call) and (len(call.arguments) == 2 or _is_basic(call))
+)
+def _write(frame: Frame, call: Call) -> None:
+    array, *index, _ = call.arguments
+    target = subscripted(frame, frame.stored(array), index_parts(frame, index[0])) if index else frame.stored(array)
+    source = to_be_written(frame, call, target, target.shape, is_in_step=True)
+    if call.function is operator.setitem:
+        arrays.fill(frame, target, source)
     else:
-        add_to(frame, _ADDITIONS[operation.function], target, source, dtype_of(value.type), target)
+        arrays.combine(frame, target, ADDITIONS[call.function], source)
+
+
+@lowers(shadows.take, when=lambda call: takes_array(call) and not rank_of(call.arguments[0]) and not gives_array(call))
+def _take(frame: Frame, call: Call) -> Expr:
+    shadow = frame.stored(call.arguments[0])
+    frame.settle(lambda _, array: array.pointer.may_meet(shadow.pointer))
+    value = frame.evaluate(shadow.at(()))
+    frame.assign(shadow.at(()), 0)
+    return value

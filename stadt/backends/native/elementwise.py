@@ -1,0 +1,100 @@
+"""Elementwise operations: as formulas that fuse, or where there is none, through the ufunc's own loop."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stadt import rules
+from stadt.backends.loops.nesting import SHORT
+from stadt.backends.loops.terms import ONE, ZERO, Expr, product
+from stadt.backends.native import arrays, scalars
+from stadt.backends.native.arrays import Point, Shape, Source, Stored
+from stadt.backends.native.broadcasting import axes_of, common_axes, fitted
+from stadt.backends.native.frame import Frame
+from stadt.backends.native.registry import formula_for, gives_array
+from stadt.backends.native.ufuncs import has_loop, run_loop
+from stadt.ir import types
+from stadt.ir.nodes import Call
+from stadt.rules.kinds import Elementwise
+
+_SLOW = (operator.truediv, np.divide, np.sqrt, np.reciprocal)
+_FORMS: dict[Any, np.ufunc] = {operator.pow: np.power, operator.mod: np.remainder, operator.floordiv: np.floor_divide}
+_EXPENSIVE = 8
+
+
+def _ufunc_of(call: Call) -> np.ufunc | None:
+    """The ufunc that does this call with every operand in the result's dtype."""
+    ufunc, values = _FORMS.get(call.function, call.function), (call.result, *call.arguments)
+    if not isinstance(ufunc, np.ufunc) or call.keywords or not all(types.is_numeric(v.type) for v in values):
+        return None
+    dtype = types.dtype_of(call.result.type)
+    return ufunc if len(call.arguments) == ufunc.nin and not ufunc.signature and has_loop(ufunc, dtype) else None
+
+
+def is_elementwise(call: Call) -> bool:
+    if scalars.is_supported(call):
+        return True
+    is_plain_ufunc = isinstance(call.function, np.ufunc) and isinstance(rules.primitive_for(call.function), Elementwise)
+    takes_floats = all(scalars.is_python(v.type) or types.is_inexact(v.type) for v in call.arguments)
+    return is_plain_ufunc and takes_floats and _ufunc_of(call) is not None and not _has_integer_loop(call.function)
+
+
+def _has_integer_loop(ufunc: np.ufunc) -> bool:
+    """Whether an int operand may choose another loop, as the order of a Bessel function does."""
+    return any(signature[-1] in "fd" and not set(signature[: ufunc.nin]) <= set("fdeg") for signature in ufunc.types)
+
+
+def _calls_library(call: Call) -> bool:
+    function = call.function
+    is_division = function in (*scalars.QUOTIENTS, *scalars.REMAINDERS) and types.is_inexact(call.result.type)
+    is_power = function in scalars.POWERS and scalars.small_power(call) is None
+    return is_division or is_power or function in scalars.LIBRARY
+
+
+def _through_ufunc(frame: Frame, call: Call, ufunc: np.ufunc, sources: Sequence[Source], shape: Shape) -> Any:
+    dtype, operands = types.dtype_of(call.result.type), list[Stored]()
+    for source in sources:
+        if not isinstance(source, Expr) and source.shape != shape and product(source.shape) != ONE:
+            arrays.fill(frame, spread := frame.allocate(dtype, shape), source)
+            source = spread
+        operands.append(frame.dense(source, dtype))
+    result = frame.allocate(dtype, shape, call.result if gives_array(call) else None)
+    strides = [ONE if array.shape == shape else ZERO for array in (*operands, result)]
+    run_loop(frame, ufunc, [*operands, result], [product(shape)], strides)
+    return result if gives_array(call) else frame.evaluate(result.at(()), call.result.name)
+
+
+def _along(frame: Frame, source: Source, inner: int) -> Source:
+    """A smaller operand is read many times, so it is worth a copy that runs along the result's inner axis."""
+    if inner == -1 or not isinstance(source, Stored) or len(source.shape) < -inner or source.shape[inner] == ONE:
+        return source
+    return source if arrays.inner_axis(source) == inner else frame.store(source, inner=inner)
+
+
+def elementwise(frame: Frame, call: Call) -> Any:
+    values = scalars.operands(call)
+    sources: list[Source] = [frame.get(value) for value in values]
+    whole = common_axes(frame, [axes_of(s.shape, v.type) for v, s in zip(values, sources) if not isinstance(s, Expr)])
+    sources, shape = [fitted(frame, *pair, whole) for pair in zip(values, sources)], tuple(n for n, _ in whole)
+    is_long = not product(shape).is_at_most(SHORT)
+    is_slow = is_long and _calls_library(call) and call.function not in scalars.VECTORISED
+    if (is_slow or not scalars.is_supported(call)) and (ufunc := _ufunc_of(call)):
+        return _through_ufunc(frame, call, ufunc, sources, shape)
+    if gives_array(call):
+        inner = arrays.best_inner_axis(shape, [source for source in sources if not isinstance(source, Expr)])
+        sources = [_along(frame, source, inner) for source in sources]
+        cost = _EXPENSIVE if _calls_library(call) else 2 if call.function in _SLOW else 1
+
+        def element(point: Point) -> Expr:
+            return scalars.formula(frame, call, [point.read(source) for source in sources], is_long)
+
+        return frame.define(call.result, formula_for(call.result, shape, element, dict(zip(values, sources)), cost))
+    given = [Point(frame, ()).read(source) for source in sources]
+    scalars.check_before(frame, call, given)
+    result = frame.let(scalars.formula(frame, call, given), call.result.name)
+    scalars.check_after(frame, call, given, result)
+    return result

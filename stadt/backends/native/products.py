@@ -1,0 +1,107 @@
+"""Matrix products: loops for vectors and for small matrices, and otherwise NumPy's own call of BLAS."""
+
+from __future__ import annotations
+
+import operator
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from stadt.backends.loops.nesting import SHORT
+from stadt.backends.loops.terms import ONE, ZERO, Dtype, Expr, converted, product
+from stadt.backends.native import arrays
+from stadt.backends.native.arrays import Computed, Shape, Stored, Tensor
+from stadt.backends.native.broadcasting import axes_of, common_axes, stretched, stretching
+from stadt.backends.native.frame import Frame
+from stadt.backends.native.reductions import total_of
+from stadt.backends.native.registry import gives_array, lowers, rank_of
+from stadt.backends.native.ufuncs import has_loop, run_loop
+from stadt.ir import types
+from stadt.ir.nodes import Call, Value
+
+_FEW_PRODUCTS = 128  # made in less time than it takes to call BLAS
+
+
+def _is_product(call: Call) -> bool:
+    is_typed = not call.keywords and all(map(rank_of, call.arguments)) and types.is_inexact(call.result.type)
+    return is_typed and has_loop(np.matmul, types.dtype_of(call.result.type))
+
+
+def _products(a: Tensor, b: Tensor, shape: Shape, dtype: Dtype) -> Computed:
+    return Computed(dtype, shape, lambda point: converted(point.read(a), dtype) * converted(point.read(b), dtype))
+
+
+def _require_fit(frame: Frame, columns: Expr, rows: Expr) -> None:
+    if not frame.facts.are_equal(columns, rows):
+        message = "matmul: an operand has a mismatch in its core dimension (size {} is different from {})".format
+        frame.fail_if(columns.differs(rows), lambda *sizes: ValueError(message(*sizes)), rows, columns)
+
+
+def _in_dtype(frame: Frame, value: Value, dtype: Dtype) -> Stored:
+    array = frame.stored(value)
+    return array if array.dtype == dtype else frame.dense(array, dtype)
+
+
+def _with_blas(frame: Frame, a: Stored, b: Stored, result: Stored) -> None:
+    """NumPy's loop goes over the last batch axis itself."""
+    batch = result.shape[:-2]
+    if batch and len(b.shape) == 2 and arrays.is_dense(frame, a) and arrays.is_dense(frame, result):  # one tall matrix
+        a, result = (x.view([product(x.shape[:-1]), x.shape[-1]], [x.shape[-1], ONE]) for x in (a, result))
+        batch = ()
+    operands = [
+        x.permuted([*[None] * (max(len(batch), 1) + 2 - len(x.shape)), *range(len(x.shape))]) for x in (a, b, result)
+    ]
+    with ExitStack() as loops:
+        indices = [*(loops.enter_context(frame.counting(length)) for length in batch[:-1]), ZERO, ZERO, ZERO]
+        operands = [x.view(x.shape, x.strides, x.at(indices).index) for x in operands]
+        outer = [ZERO if x.shape[-3] == ONE else x.strides[-3] for x in operands]
+        lengths = operands[2].shape[-3], a.shape[-2], a.shape[-1], b.shape[-1]
+        run_loop(frame, np.matmul, operands, lengths, [*outer, *(s for x in operands for s in _matrix_strides(x))])
+
+
+def _matrix_strides(matrix: Stored) -> Shape:
+    """An axis of length 1 is given a stride that BLAS accepts."""
+    (rows, columns), (down, across) = matrix.shape[-2:], matrix.strides[-2:]
+    across = ONE if columns == ONE else across
+    return across * columns if rows == ONE else down, across
+
+
+@lowers(operator.matmul, np.matmul, when=_is_product)
+def _matmul(frame: Frame, call: Call) -> Any:
+    dtype, (left, right) = types.dtype_of(call.result.type), call.arguments
+    if not gives_array(call):
+        x, y = frame.get(left), frame.get(right)
+        _require_fit(frame, x.shape[0], y.shape[0])
+        shape = y.shape if y.shape[0].number is not None else x.shape
+        return total_of(frame, _products(x, y, shape, dtype), "add", dtype, call.result.name)
+    a, b = _in_dtype(frame, left, dtype), _in_dtype(frame, right, dtype)
+    a, b = a.permuted([None, 0]) if rank_of(left) == 1 else a, b.permuted([0, None]) if rank_of(right) == 1 else b
+    _require_fit(frame, a.shape[-1], b.shape[-2])
+    batches = [axes_of(x.shape, value.type)[:-2] for x, value in ((a, left), (b, right))]
+    whole = common_axes(frame, batches)
+    batch = tuple(length for length, _ in whole)
+    a, b = (
+        stretched(frame, x, [*stretching(frame, own, whole), False, False], (*batch, *x.shape[-2:]))
+        for x, own in zip((a, b), batches)
+    )
+    shape = (*batch, a.shape[-2], b.shape[-1])
+    own = [
+        n
+        for k, n in enumerate(shape, -len(shape))
+        if not ((k == -2 and rank_of(left) == 1) or (k == -1 and rank_of(right) == 1))
+    ]
+    is_narrow = len(own) == len(shape) and shape[-1].is_at_most(arrays.SMALL) and arrays.inner_axis(a) == -2
+    result = frame.new_array(call.result, tuple(own), -2 if is_narrow and shape[-2].number is None else -1)
+    result = result if len(own) == len(shape) else result.view(shape, arrays.dense_strides(shape))
+    rank, over = len(shape), (*shape, a.shape[-1])
+    core = [length.number or _FEW_PRODUCTS + 1 for length in over[-3:]]
+    is_narrow_vector = sorted(core)[0] == 1 and sorted(core)[1] <= arrays.SMALL  # a row or two of vector registers
+    if max(core) > SHORT and np.prod(core) > _FEW_PRODUCTS and not is_narrow_vector:
+        return _with_blas(frame, a, b, result)
+    rows = a.permuted([*range(len(a.shape) - 1), None, len(a.shape) - 1])
+    columns = b.permuted([*range(len(b.shape) - 2), None, len(b.shape) - 1, len(b.shape) - 2])
+    arrays.fill(frame, result, ZERO)
+    return arrays.combine(
+        frame, result.permuted([*range(rank), None]), "add", _products(rows, columns, over, dtype), over
+    )

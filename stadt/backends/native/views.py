@@ -1,0 +1,124 @@
+"""Views with their axes moved, reversed, stretched or regrouped."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from stadt.backends.loops.terms import FALSE, ONE, ZERO, Expr, product, select
+from stadt.backends.native import arrays
+from stadt.backends.native.arrays import Shape, Stored
+from stadt.backends.native.broadcasting import axes_of, stretched, stretching
+from stadt.backends.native.frame import Frame
+from stadt.backends.native.registry import (
+    checked_shape,
+    constant_of,
+    given_lengths,
+    given_shape,
+    gives_array,
+    has_constant_options,
+    is_shape,
+    lowers,
+    option_of,
+    rank_of,
+    takes_array,
+)
+from stadt.backends.native.unboxing import unfit
+from stadt.ir import types
+from stadt.ir.nodes import Call, Effect
+from stadt.rules.kinds import with_method
+
+REGROUPINGS = (np.reshape, *with_method(np.ravel))  # lowered as a copy unless the array is known to be dense
+
+
+def _is_plain_view(call: Call) -> bool:
+    return has_constant_options(call) and gives_array(call)
+
+
+@lowers(
+    np.transpose,
+    np.matrix_transpose,
+    np.swapaxes,
+    np.ndarray.swapaxes,
+    np.moveaxis,
+    np.expand_dims,
+    np.real,
+    when=_is_plain_view,
+)
+def _reorder(frame: Frame, call: Call) -> Stored:
+    array = frame.stored(call.arguments[0])
+    probe = np.broadcast_to(0, range(2, len(array.shape) + 2))  # each axis is known by its length
+    options = [constant_of(value.type) for value in call.positional[1:]]
+    moved = call.function(probe, *options, **{name: constant_of(value.type) for name, value in call.named.items()})
+    return array.permuted([length - 2 if length > 1 else None for length in moved.shape])
+
+
+@lowers(np.flip, when=_is_plain_view)
+def _flip(frame: Frame, call: Call) -> Stored:
+    array, axis = frame.stored(call.arguments[0]), option_of(call, 1, "axis")
+    offset, strides = array.offset, list(array.strides)
+    for k in range(len(strides)) if axis is None else axis if isinstance(axis, tuple) else (axis,):
+        offset, strides[k] = offset + (array.shape[k] - 1) * strides[k], -strides[k]
+    return array.view(array.shape, strides, offset)
+
+
+def _takes_shape(call: Call) -> bool:
+    return (
+        takes_array(call)
+        and gives_array(call)
+        and len(call.positional) == len(call.arguments) == 2
+        and is_shape(call.arguments[1])
+    )
+
+
+@lowers(np.broadcast_to, when=lambda call: _takes_shape(call) and rank_of(call.arguments[0]) <= rank_of(call.result))
+def _broadcast(frame: Frame, call: Call) -> Stored:
+    array, shape = frame.stored(call.arguments[0]), given_shape(frame, call.arguments[1])
+    array = stretched(
+        frame, array, stretching(frame, axes_of(array.shape, call.arguments[0].type), axes_of(shape)), shape
+    )
+    strides = [ZERO if length == ONE else stride for length, stride in zip(array.shape, array.strides)]
+    return replace(array.view(shape, [*[ZERO] * (len(shape) - len(strides)), *strides]), writable=FALSE)
+
+
+def _with_unknown_length(frame: Frame, lengths: Shape, size: Expr) -> Shape:
+    """A negative length stands for whatever is left."""
+    unsure = [not frame.facts.is_ordered(ZERO, length) for length in lengths]
+    if not any(unsure):
+        return lengths
+    missing = [length < 0 if maybe else FALSE for length, maybe in zip(lengths, unsure)]
+    known = frame.let(product(frame.let(select(gap, ONE, length)) for length, gap in zip(lengths, missing)))
+    count = sum((frame.let(select(gap, ONE, 0)) for gap in missing), ZERO)
+    frame.fail_if(count > 1, lambda: ValueError("can only specify one unknown dimension"))
+    frame.fail_if(known.equals(0) & (count > 0), lambda n: ValueError(f"cannot reshape array of size {n}"), size)
+    rest = frame.quotient(size, known)
+    return tuple(frame.let(select(gap, rest, length)) for length, gap in zip(lengths, missing))
+
+
+@lowers(np.reshape, when=_takes_shape)
+@lowers(
+    *with_method(np.ravel),
+    when=lambda call: takes_array(call) and len(call.arguments) == 1 and types.is_numeric(call.result.type),
+)
+def _reshape(frame: Frame, call: Call) -> Stored:
+    array = frame.stored(call.arguments[0])
+    size = product(array.shape)
+    shape = (
+        checked_shape(frame, _with_unknown_length(frame, given_lengths(frame, call.arguments[1]), size))
+        if call.function is np.reshape
+        else (size,)
+    )
+    if not frame.facts.are_equal(product(shape), size):
+        message = "cannot reshape array of size {} into a shape of size {}".format
+        frame.fail_if(product(shape).differs(size), lambda *sizes: ValueError(message(*sizes)), size, product(shape))
+    own = [(n, stride) for n, stride in zip(array.shape, array.strides) if n != ONE]
+    if [n for n, _ in own] == [n for n in shape if n != ONE]:
+        strides = (stride for _, stride in own)
+        return array.view(shape, [ZERO if n == ONE else next(strides) for n in shape])
+    if call.effect is Effect.VIEW:  # the compiler knows that it is in C order
+        for length, stride, wanted in zip(array.shape, array.strides, arrays.dense_strides(array.shape)):
+            frame.fail_if((length > 1) & (size > 0) & stride.differs(wanted), unfit)
+        return array.view(shape, arrays.dense_strides(shape))
+    array = array if arrays.is_dense(frame, array) else frame.store(array, call.result, inner=-1)
+    return array.view(shape, arrays.dense_strides(shape))
