@@ -37,7 +37,7 @@ _EXCEPTION_READERS = {
 }
 _LOGGING = ("debug", "info", "warning", "error", "exception", "critical")
 _DRAINING = scopes.CONSUMERS | {"next"}  # these keep no reference to their iterable
-SPECIAL_BUILTINS = _DRAINING | {"super", "globals", *_FRAME_READERS}
+SPECIAL_BUILTINS = _DRAINING | {"super", "type", "globals", *_FRAME_READERS}
 
 
 def evaluate(frame: Frame, node: Node) -> Value:
@@ -181,6 +181,8 @@ def _call(frame: Frame, node: Node) -> Value:
             f"{builtin}() reads the function's variables by name, which the compiler cannot follow",
             "Write the expression out, or pass the values as arguments.",
         )
+    if builtin == "type" and len(node.args) == 3 and not _has_star(node.args) and not node.keywords:
+        return frame.call(language.make_type, frame.namespace, *[evaluate(frame, part) for part in node.args])
     if builtin == "globals":
         return frame.call(vars, frame.namespace)
     if builtin == "super" and not node.args and "__class__" in frame.cells:

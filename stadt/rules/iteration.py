@@ -141,6 +141,20 @@ def next_of_zip(adapter: Any) -> Any:
     return tuple([next(iterator) for iterator in made_of(adapter)])
 
 
+def next_index(flat: Any) -> Any:
+    position = flat.index
+    next(flat)
+    return np.unravel_index(position, flat.base.shape)
+
+
+LOOKUPS.add(next_index)
+
+
+@composite(np.flatiter.__next__)
+def next_of_flat(flat: Any) -> Any:
+    return flat.base[next_index(flat)]
+
+
 @composite(map.__next__)
 def next_of_map(adapter: Any) -> Any:
     function, *iterators = made_of(adapter)

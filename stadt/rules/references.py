@@ -31,7 +31,20 @@ from stadt.rules.kinds import can_have_rule
 from stadt.runtime import contexts, generators, language, memory, packing, patterns, shadows, structure, traps
 from stadt.runtime.ledger import Ledger, is_inexact
 
-_ARRAY_FACTS = ("shape", "ndim", "size", "dtype", "strides", "itemsize", "nbytes", "flags", "base", "flat")
+_ARRAY_FACTS = (
+    "shape",
+    "ndim",
+    "size",
+    "dtype",
+    "strides",
+    "itemsize",
+    "nbytes",
+    "flags",
+    "base",
+    "flat",
+    "coords",
+    "index",
+)
 _CsvWriter: Any = type(csv.writer(io.StringIO()))
 _LEVELS = ("debug", "info", "warning", "error", "exception", "critical", "log")
 
@@ -59,6 +72,8 @@ OBSERVERS: dict[Any, type | None] = {
     **dict.fromkeys([time.sleep, np.savetxt, json.dump, pprint.pprint, pprint.pp], type(None)),
     **dict.fromkeys([json.dumps, pprint.pformat, str.format_map, np.array_str, np.array_repr], str),
     **dict.fromkeys([_CsvWriter.writerow, _CsvWriter.writerows, sys.getsizeof], None),
+    **dict.fromkeys([np.float64.is_integer, np.float32.is_integer], bool),
+    **dict.fromkeys([float.hex, float.as_integer_ratio, np.float64.as_integer_ratio], None),
     traps.is_handled: bool,
     traps.is_refusal: bool,
     patterns.is_sequence: bool,
@@ -115,12 +130,13 @@ MOVERS = {
     *_methods(object, "__new__ __init__ __init_subclass__"),
     types.FunctionType.__get__, vars, object.__delattr__, super, type, property, classmethod, staticmethod,
     types.MappingProxyType,
-    BaseException.with_traceback, BaseException.add_note, language.in_context, language.annotate, np.ndarray.setflags,
+    BaseException.with_traceback, BaseException.add_note, sys.exit,
+    language.in_context, language.annotate, np.ndarray.setflags,
     weakref.ref, weakref.ref.__call__, *_methods(contextvars.ContextVar, "get set reset"),
     functools.partial, functools.wraps, functools.update_wrapper,
     operator.itemgetter, operator.attrgetter, operator.methodcaller, itertools.repeat,
     language.store_cell, language.add_cell, language.clear_cell, language.store_global, language.add_keywords,
-    language.unpack_starred, language.make_class, language.iterate_from,
+    language.unpack_starred, language.make_class, language.make_type, language.iterate_from,
     shadows.push, shadows.pop, shadows.new_stack,
     structure.flatten, structure.unflatten, structure.matching_leaves, structure.new_instance,
     structure.store_attribute, structure.attributes_of,

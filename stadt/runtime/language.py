@@ -94,6 +94,11 @@ def make_class(name: str, bases: tuple[Any, ...], members: dict[str, Any], **key
     return types.new_class(name, bases, keywords, lambda body: _define(body, members))
 
 
+def make_type(namespace: Namespace, name: str, bases: tuple[Any, ...], members: dict[str, Any]) -> type:
+    """`type` itself would name the module of the compiled code."""
+    return type(name, bases, {"__module__": vars(namespace).get("__name__", "builtins"), **members})
+
+
 def _define(body: dict[str, Any], members: dict[str, Any]) -> None:
     for name, member in members.items():
         body[name] = member

@@ -44,6 +44,10 @@ class Ledger:
         """The shadow of `value`, which is now active. Given `sources`, it is so only if one of them is."""
         _, shadow, key = self.shadows.get(id(value)) or self.enter(value)
         if not sources or any(map(self.is_active, sources)):
+            if not key and isinstance(value, np.ndarray) and value.dtype.kind in "OV":
+                raise StadtError(
+                    "an array of objects or records cannot hold differentiated values", "Use a float array, or a list."
+                )
             self.active.add(key)
         return shadow
 
@@ -53,10 +57,6 @@ class Ledger:
         return id(value) in self.active
 
     def enter(self, value: Any) -> tuple[Any, Array, int]:
-        if isinstance(value, np.ndarray) and value.dtype.kind in "OV":
-            raise StadtError(
-                "an array of objects or records cannot hold differentiated values", "Use a float array, or a list."
-            )
         if not is_inexact(value):
             return value, np.zeros(value.shape if isinstance(value, np.ndarray) else ()), 0
         if isinstance(value, np.ndarray):

@@ -17,7 +17,7 @@ from typing import Any
 
 from stadt.errors import Location
 from stadt.ir.nodes import Call, Effect, Operation, Value, constant
-from stadt.ir.types import NEVER, UNKNOWN, Const, Instance, Record, Type
+from stadt.ir.types import NEVER, UNKNOWN, Const, Instance, Record, Type, class_of
 from stadt.runtime import language, structure
 
 Keywords = Mapping[str, Value]
@@ -273,7 +273,7 @@ class Builder:
             unfilled.append((found.owner, value, Contents(maker, tuple(args), {}), found.contents))
         elif maker is language.make_dict:
             args = [part for key, item in found.entries.items() for part in (constant(key), item)]
-        elif maker is types.MethodType and not isinstance(_function_of(args[0]), (types.FunctionType, type(None))):
+        elif maker is types.MethodType and _is_inherited_from_c(*args):
             maker, args = getattr, [args[1], constant(args[0].constant.__name__)]
         elif maker is PENDING:
             maker, args, keywords, effect = args[0], args[1:], found.entries, Effect.UNKNOWN
@@ -297,5 +297,9 @@ def _stores(before: Contents, after: Contents) -> list[tuple[Any, ...]]:
     return [(list.clear,), *added] if before.parts else added
 
 
-def _function_of(value: Value) -> Any:
-    return value.constant if value.is_constant else None
+def _is_inherited_from_c(method: Value, instance: Value) -> bool:
+    """Whether asking the instance gives this method in C. One found through `super()` may be overridden."""
+    if not method.is_constant or isinstance(method.constant, types.FunctionType):
+        return False
+    cls = class_of(instance.type)
+    return cls is None or not structure.is_heap_class(cls) or getattr(cls, method.constant.__name__) is method.constant

@@ -323,7 +323,7 @@ def _standard(s: Specialiser, callee: Value, args: list[Value]) -> tuple[Any, li
         return streams.zipped_after if is_counted(args[0]) else streams.zipped_before, args
     if _is_among(callee, (enumerate, itertools.islice)) and _is_int(args[1]):
         return streams.counted if callee.holds(enumerate) else streams.first_few, args
-    return (streams.mapped, args) if callee.holds(map) else None
+    return (streams.mapped, args) if callee.holds(map) and not args[0].holds(next) else None
 
 
 def stream_for(s: Specialiser, value: Value) -> Callable[[], Stream] | None:

@@ -76,5 +76,6 @@ def resolve(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keyw
 def _is_deferred_to(function: Any, cls: type) -> bool:
     """Whether an array leaves this operator to the reflected method of `cls`."""
     opts_out = getattr(cls, "__array_ufunc__", 0) is None
-    outranks = getattr(cls, "__array_priority__", 0) > 0 and not hasattr(cls, "__array_ufunc__")
+    priority = getattr(cls, "__array_priority__", 0)
+    outranks = isinstance(priority, (int, float)) and priority > 0 and not hasattr(cls, "__array_ufunc__")
     return function in BINARY_METHODS and (opts_out or outranks)

@@ -133,7 +133,17 @@ def a_cached_function_keeps_returning_one_object(x):
     return workspace(4) @ x + first * scratch().sum()
 
 
+@program(X)
+def constant_records_and_a_class_made_by_type(x):
+    rows = np.array([(1.0, 2), (3.0, 4)], [("t", float), ("n", int)])
+    made = type("Made", (), {"a": x[0], "square": lambda self: self.a**2})
+    return np.sum(rows["t"] * x[0] ** rows["n"]) + sum(t * x[2] ** n for t, n in rows) + made().square()
+
+
 class Samples(list):
+    def append(self, *values):
+        super().append(*[value * value for value in values[: len(self)]])
+
     @property
     def last(self):
         return self[-1]
@@ -146,6 +156,7 @@ class Samples(list):
 @program(X)
 def a_list_subclass_and_uneven_iterators(x):
     samples = Samples(x)
+    samples.append(x[1])
     del samples.last
     pairs = itertools.zip_longest(samples, samples[:1], fillvalue=2.0)
     return sum(a * b for a, b in pairs) * sum(map(next, [iter(x), iter(x[1:]), iter(x[:0]), iter(x)]))
@@ -218,7 +229,15 @@ def test_arithmetic_with_the_columns_of_a_table():
 
     def misfit(p):
         residual = p[0] * np.exp(-table.t * p[1]) + table[["t", "n"]] @ p[2:] - table["y"]
-        return np.sum(residual**2 / table.n) + residual.std() + np.dot(table.t, p[1:]) + residual.values[0]
+        part = residual[residual > -9].cumsum().clip(upper=9.0).iloc[-1] * residual.loc[6] + abs(residual).median()
+        return (
+            part
+            + np.abs(residual).sum()
+            + np.sum(residual**2 / table.n)
+            + residual.std()
+            + np.dot(table.t, p[1:])
+            + residual.values[0]
+        )
 
     check(misfit, X, **QUICK)
     with pytest.raises(stadt.StadtError, match="align"):

@@ -83,7 +83,7 @@ for _function in UFUNCS.keys() - {operator.matmul}:
     _name, _reflected = BINARY_METHODS[_function]
     composite(getattr(pd.Series, _name))(_operator(_function))
     composite(getattr(pd.Series, _reflected))(_operator(_function, is_reflected=True))
-for _name in ("sum", "mean", "prod", "min", "max"):
+for _name in ("sum", "mean", "median", "prod", "min", "max"):
     composite(getattr(pd.Series, _name))(_reduction(getattr(np, f"nan{_name}")))
 for _name in ("std", "var"):
     composite(getattr(pd.Series, _name))(_spread(getattr(np, f"nan{_name}")))
@@ -111,6 +111,45 @@ def as_array(series: Any, /, dtype: Any = None, copy: Any = None) -> Array:
     return np.array(_numbers(series), dtype) if copy else np.asarray(_numbers(series), dtype)
 
 
+@composite(pd.Series.cumsum)
+def running_total(series: Any, /, axis: Any = None, *, dtype: Any = None, out: Any = None) -> Any:
+    if dtype is not None or out is not None:
+        return NotImplemented
+    values = _numbers(series)
+    return labelled(np.where(np.isnan(values), np.nan, np.nancumsum(values)), series)
+
+
+@composite(pd.Series.clip)
+def clip(series: Any, /, lower: Any = None, upper: Any = None, *, out: Any = None) -> Any:
+    if out is not None:
+        return NotImplemented
+    raised = series if lower is None else _applied(np.maximum, series, lower)
+    return raised if upper is None else _applied(np.minimum, raised, upper)
+
+
+def positions(series: Any, indexer: str, key: Any) -> Any:
+    """Where the items that a subscript selects stand: one position, or a Series of them."""
+    numbered = pd.Series(np.arange(len(series)), index=series.index, name=series.name)
+    return (getattr(numbered, indexer) if indexer else numbered)[key]
+
+
+def _selected(series: Any, indexer: str, key: Any) -> Any:
+    if callable(key):
+        refuse("a differentiated Series is subscripted by a function", "Pass what the function returns.")
+    values, chosen = _numbers(series), positions(series, indexer, key)
+    return labelled(values[values_of(chosen)], chosen) if isinstance(chosen, pd.Series) else values[chosen]
+
+
+@composite(pd.Series.__getitem__)
+def subscript(series: Any, key: Any, /) -> Any:
+    return _selected(series, "", key)
+
+
+@composite(type(pd.Series().iloc).__getitem__)
+def subscript_through(indexer: Any, key: Any, /) -> Any:
+    return _selected(indexer.obj, indexer.name, key)
+
+
 @composite(pd.Series.__iter__)
 def items(series: Any, /) -> Any:
     return iter(_numbers(series).tolist())
@@ -129,6 +168,7 @@ def weighted_columns(table: Any, weights: Any, /) -> Any:
     return labelled(values_of(table) @ weights, table)
 
 
-LOOKUPS.update([values_of, labelled, pd.Series.values.fget, pd.Series.shape.fget])
+LOOKUPS.update([values_of, labelled, positions])
+LOOKUPS.update(getattr(pd.Series, name).fget for name in ("values", "shape", "dtype", "name", "iloc", "loc"))
 OBSERVERS.update({require_aligned: type(None), pd.Series.__len__: int, pd.Series.__repr__: str})
 OBSERVERS.update({getattr(pd.Series, f"__{name}__"): None for name in ("lt", "le", "gt", "ge", "eq", "ne")})
