@@ -22,10 +22,15 @@ def loss(weights, shard):
     return np.sum((x.sum(axis=1) - y) ** 2)
 
 
-def seconds(function, *args):
-    began = time.perf_counter()
-    function(*args)
-    return time.perf_counter() - began
+def seconds(function, weights):
+    """The time that passes, and the CPU time of the busiest worker, which other load on the machine leaves alone."""
+
+    def clocks():
+        return function.client.run(time.process_time) if hasattr(function, "client") else {"": time.process_time()}
+
+    before, began = clocks(), time.perf_counter()
+    function(weights)
+    return time.perf_counter() - began, max(after - before[worker] for worker, after in clocks().items())
 
 
 def main():
@@ -51,7 +56,8 @@ def main():
         # They take turns, so that other load on the machine falls on all alike. The first round compiles.
         rounds = [[seconds(function, weights) for function in functions.values()] for _ in range(1 + REPEATS)]
     for name, times in zip(functions, zip(*rounds[1:])):
-        print(f"{name:30}median {statistics.median(times):.3f} s, best {min(times):.3f} s")
+        wall, busiest = map(statistics.median, zip(*times))
+        print(f"{name:30}{wall:.3f} s, with {busiest:.3f} s of CPU in the busiest process")
 
 
 if __name__ == "__main__":

@@ -24,13 +24,13 @@ def take_options(keywords: dict[str, Any]) -> dict[str, Any]:
 
 
 class _OfVector:
-    """`f`, taking the free vector in place of its first argument."""
+    """`f`, taking the free vector in place of its first argument. As with a partial, errors are located at `func`."""
 
     def __init__(self, f: Callable[..., Any], packing: Packing) -> None:
-        self.f, self.where, self.tree = f, location_of(f), None if packing.is_plain else packing.tree
+        self.func, self.where, self.tree = f, location_of(f), None if packing.is_plain else packing.tree
 
     def result(self, free: Vector, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        return self.f(free if self.tree is None else self.tree(free), *args, **keywords)
+        return self.func(free if self.tree is None else self.tree(free), *args, **keywords)
 
 
 class _ToVector(_OfVector):
