@@ -160,7 +160,7 @@ class Dispatcher:
     ) -> _Variant:
         rules.load_library_rules()
         s = Specialiser(self.settings.for_specialiser(curious))
-        s.copies.refused = real
+        s.copies.refused, s.ledger = real, ledger
         parameters, (callee, *args) = zip(
             *(s.witnesses.argument(k, v, "a" if k else "function") for k, v in enumerate(values))
         )

@@ -11,12 +11,14 @@ import numpy as np
 from stadt.ir import types
 from stadt.ir.types import Array, Const, Record, Type
 from stadt.runtime.memory import are_apart
+from stadt.runtime.packing import uniform_items
 from stadt.specialise.facts import (
     AreApart,
     Argument,
     AtLeast,
     Attribute,
     Fact,
+    HasItems,
     HasKeys,
     HasLength,
     HasType,
@@ -120,6 +122,9 @@ class GuardWriter:
                 yield _compare(_call(self.held(len), self.path(path)), ast.Eq(), ast.Constant(length))
             case AtLeast(path, least):
                 yield _compare(self.path(path), ast.GtE(), ast.Constant(least))
+            case HasItems(path, classes):
+                found = _call(self.held(uniform_items), self.path(path), ast.Name("ledger", ast.Load()))
+                yield _compare(found, ast.Eq(), self.held(classes))
             case HasKeys(path, keys):
                 yield _compare(_call(self.held(tuple), self.path(path)), ast.Eq(), self.held(keys))
             case Lacks(path, key):

@@ -10,7 +10,7 @@ import numpy as np
 
 from stadt.rules.conversions import is_laid_out, pack
 from stadt.rules.kinds import PRIMITIVES, Constant
-from stadt.rules.shapes import memory_order
+from stadt.rules.shapes import blank_join, memory_order
 from stadt.runtime.memory import overlaps_itself
 from stadt.runtime.shadows import spread
 
@@ -35,7 +35,7 @@ def is_made_in_order(function: Any, count: int, keywords: Sequence[str], countin
 
 
 def keeps_order(function: Any, count: int) -> bool:
-    return function is pack or (count == 1 and _is_among(function, _KEEPING_ORDER))
+    return _is_among(function, (pack, blank_join)) or (count == 1 and _is_among(function, _KEEPING_ORDER))
 
 
 def reshapes(function: Any) -> bool:

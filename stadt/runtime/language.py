@@ -145,6 +145,11 @@ def advance(iterator: Iterator[Any]) -> Any:
     return next(iterator, EXHAUSTED)
 
 
+def retired() -> NoReturn:
+    """Stands for an object whose fields a loop has taken over. It is never emitted."""
+    raise NotImplementedError
+
+
 def hand_over(item: Any) -> bool:
     """A `yield` in a generator that is run in place: whether the loop given `item` ends. It is never emitted."""
     raise NotImplementedError

@@ -19,6 +19,7 @@ from stadt.errors import Location
 from stadt.ir.nodes import Call, Effect, Operation, Value, constant
 from stadt.ir.types import NEVER, UNKNOWN, Const, Instance, Record, Type, class_of
 from stadt.runtime import language, structure
+from stadt.specialise.ownership import Copies
 
 Keywords = Mapping[str, Value]
 
@@ -59,8 +60,10 @@ class Scope:
     raised: bool = False
     merges: bool = False
     repeats: bool = False
+    steps: Value | None = None  # the range that it repeats over
     saved: dict[Value, Contents] = field(default_factory=dict)  # what outer objects held before it changed them
     appends: dict[Value, int | None] = field(default_factory=dict)  # to packed lists, where each run makes as many
+    clashes: set[Value] = field(default_factory=set)  # merges here of numbers or arrays with no common type
     roomy: Collection[Value] = ()  # buffers that are large enough for those
 
 
@@ -99,6 +102,9 @@ class Builder:
         self.built_here: set[Value] = set()
         self.definitions: dict[Value, Call] = {}
         self.emitted = 0
+        self.copies = Copies()
+        self.extended: set[Value] = set()  # lists that a loop adds to with `+`
+        self.carried_objects: set[Value] = set()  # those that stand for a loop's variable in one iteration
         self.positive: set[Value] = set()  # ints that are at least 1
         self.minima: dict[Value, tuple[Value, Value]] = {}  # ints that are the lesser of two
         self.small: set[Value] = set()  # numbers that a float holds exactly, even if they are ints
@@ -223,6 +229,14 @@ class Builder:
         """A virtual object has been made by other code, and this call fetches it."""
         self.virtuals.pop(value).is_real = True
         self.append(Call((value,), constant(function), tuple(args), (), Effect.LOOKUP, self.location))
+
+    def retire(self, value: Value) -> Contents:
+        """Hand what an object holds to a successor. `ownership` checks that the object itself is never used again."""
+        found = self.virtuals.pop(value)
+        found.is_real = True
+        self.append(Call((value,), constant(language.retired), (), (), Effect.BUILD, self.location))
+        self.copies.retired.append((found.location, value))
+        return found.contents
 
     def store(self, value: Value, before: Contents, after: Contents) -> None:
         """Repeat on a real object the changes that this block made while it was virtual."""

@@ -6,12 +6,13 @@ The fields of a virtual object that the body changes are carried like variables.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from stadt.errors import Location
 from stadt.ir import types
-from stadt.ir.nodes import NONE, TRUE, UNDEFINED, Loop, Value
+from stadt.ir.nodes import NONE, TRUE, UNDEFINED, Block, Loop, Value
 from stadt.ir.types import UNKNOWN, Array, Dimension, Record, Type, Unknown
 from stadt.specialise import layouts, regions, sizes
 from stadt.specialise.builder import Contents, Scope
@@ -30,6 +31,8 @@ class _Round:
     gives_up: bool
     leaves: list[tuple[_Slot, Value]] = field(default_factory=list)
     yields: dict[_Slot, Value] = field(default_factory=dict)
+    clashes: Collection[Value] = ()
+    successors: dict[Value, Location | None] = field(default_factory=dict)
     changed: bool = False
     conflicts: bool = False  # something known at both ends of the body had no common type or form
 
@@ -79,7 +82,8 @@ class _Slot:
         joined = self._joined(value.type)
         if joined != self.type:
             round_.changed = True
-            round_.conflicts |= isinstance(joined, Unknown) and isinstance(types.widen(value.type), _DATA)
+            is_known = isinstance(types.widen(value.type), _DATA) or value in round_.clashes
+            round_.conflicts |= isinstance(joined, Unknown) and is_known
             self.type = UNKNOWN if round_.gives_up else joined
 
     def _joined(self, arriving: Type) -> Type:
@@ -97,12 +101,52 @@ class _Slot:
 _DATA = (types.Scalar, Array, Record)
 
 
+class _Succession:
+    """A variable that each iteration gives a new object of one form, which is carried as its fields."""
+
+    def __init__(self, s: Specialiser, value: Value) -> None:
+        self.type, self.site = value.type, s.virtuals[value].location
+        self.start = s.retire(value)
+        self.slots = [_Slot.of(s, part, is_field=True) for part in self.start.values]
+
+    @staticmethod
+    def fits(s: Specialiser, value: Value) -> bool:
+        found = s.virtuals.get(value)
+        if found is None or found.owner is not s.scope or value in s.extended or not regions.is_flat(s, found):
+            return False
+        return bool(found.contents.values) and layouts.may_copy(s, found.location)
+
+    def made(self, s: Specialiser, fields: Sequence[Value]) -> Value:
+        contents = self.start.with_values(fields)
+        value = s.virtual(contents.maker, self.type, contents.parts, contents.entries)
+        s.virtuals[value].location = self.site
+        return value
+
+    def enter(self, s: Specialiser, leaves: list[tuple[_Slot, Value]]) -> Value:
+        value = self.made(s, [slot.enter(s, leaves) for slot in self.slots])
+        s.carried_objects.add(value)
+        return value
+
+    def absorb(self, s: Specialiser, value: Value, round_: _Round) -> None:
+        found = s.virtuals.get(value)
+        is_new = found is not None and found.owner not in s.scopes and value not in round_.successors
+        if found and is_new and found.contents.has_form_of(self.start):
+            round_.successors[value] = self.site
+            for slot, part in zip(self.slots, found.contents.values):
+                slot.absorb(s, part, round_)
+        elif not value.is_undefined:
+            s.copies.failed.add(self.site)
+
+
 class _State:
     """All that one loop carries."""
 
     def __init__(self, s: Specialiser, carried: Sequence[Value]) -> None:
         self.s = s
-        self.variables = [_Slot.of(s, value) for value in carried]
+        self.variables: list[_Slot | _Succession] = [
+            _Succession(s, value) if carried.count(value) == 1 and _Succession.fits(s, value) else _Slot.of(s, value)
+            for value in carried
+        ]
         self.objects: dict[Value, tuple[Contents, list[_Slot]]] = {}
         self.filled: list[Value] = []  # packed lists that no iteration leaves empty
         self.reserved: dict[Value, int | None] = {}  # for how many items an iteration each packed list has room
@@ -115,7 +159,13 @@ class _State:
             s.hold(value, start.with_values([slot.enter(s, leaves) for slot in slots]))
         return [slot.enter(s, leaves) for slot in self.variables]
 
-    def absorb_object(self, value: Value, end: Contents, round_: _Round) -> None:
+    def absorb(self, outputs: Sequence[Value], ends: dict[Value, Contents], round_: _Round) -> None:
+        for slot, value in zip(self.variables, outputs):
+            slot.absorb(self.s, value, round_)
+        for value, end in ends.items():
+            self._absorb_object(value, end, round_)
+
+    def _absorb_object(self, value: Value, end: Contents, round_: _Round) -> None:
         s = self.s
         start = self.objects[value][0] if value in self.objects else s.virtuals[value].contents
         was_packed = start.layout is not None
@@ -172,11 +222,37 @@ class _State:
                 ends[value] = layouts.packed(s, value, end, start.layout)
         return {value: end for value, end in ends.items() if value in self.objects or end != scope.saved[value]}
 
+    def abandon(self, carried: list[Value]) -> None:
+        """Give whatever runs the loop instead new objects, in place of those that were retired."""
+        for k, slot in enumerate(self.variables):
+            if isinstance(slot, _Succession):
+                carried[k] = slot.made(self.s, slot.start.values)
+
     def note_filled(self, steps: Value | None) -> None:
         for value in self.filled:
             contents = self.s.virtuals[value].contents
             if contents.layout and not contents.layout.is_filled and sizes.runs_once(self.s, steps):
                 self.s.hold(value, layouts.as_filled(contents))
+
+
+def _close(s: Specialiser, scope: Scope, item: Value, stop: Value, round_: _Round) -> tuple[list[Value], Block]:
+    """The loop's initial values and its body."""
+    slots = [slot for slot, _ in round_.leaves]
+    initial = [regions.filled(s, slot.initial, slot.type) for slot in slots]
+    s.realise(initial)
+    yields = [TRUE if stop.is_undefined else stop, *(round_.yields.get(slot, UNDEFINED) for slot in slots)]
+    wanted = [UNKNOWN, *(slot.type for slot in slots)]
+    block = regions.close(s, scope, yields, wanted, [item, *(value for _, value in round_.leaves)])
+    s.copies.failed.update(site for value, site in round_.successors.items() if value not in s.virtuals)
+    return initial, block
+
+
+def _known_at_exit(steps: Value | None, stop: Value, outputs: list[Value], results: list[Value]) -> list[Value]:
+    """A loop that runs at all ends with the constants that its body yields. Without steps, only `stop` ends it."""
+    if steps is None:
+        outputs = [TRUE if last is stop and last.type == types.BOOL else last for last in outputs]
+    runs_once = steps is None or (steps.is_constant and len(steps.constant[:1]) > 0)
+    return [last if runs_once and last.is_constant else value for value, last in zip(results, outputs)]
 
 
 def repeat(
@@ -198,40 +274,26 @@ def repeat(
         item = Value(types.INT) if iterable is not None else NONE
         if iterable is not None and sizes.has_small_items(s, iterable):
             s.small.add(item)
-        with s.inside(Scope(merges=True, repeats=True, roomy=state.roomy())) as scope:
+        with s.inside(Scope(merges=True, repeats=True, steps=iterable, roomy=state.roomy())) as scope:
             stop, *outputs = body(item, state.enter(round_.leaves))
             ends = {} if scope.raised else state.ends_of(scope)
         s.undo_changes(scope)
-        s.location = location
-        if rejects(scope):
+        s.location, round_.clashes = location, scope.clashes if iterable is None else ()
+        is_rejected = rejects(scope)
+        if not is_rejected:
+            state.absorb(outputs, ends, round_)
+        if is_rejected or (round_.conflicts and peel):
             s.heap_is_clean = began_clean
-            return None
-        for slot, value in zip(state.variables, outputs):
-            slot.absorb(s, value, round_)
-        for value, end in ends.items():
-            state.absorb_object(value, end, round_)
-        if round_.conflicts and peel is not None:
-            s.heap_is_clean = began_clean
-            return peel()
+            state.abandon(carried)
+            return peel() if peel and not is_rejected else None
         s.realise(state.misfits)
         state.reserve(scope.appends, iterable if stop.holds(False) else None, round_)
-        if round_.changed:
-            continue
-        initial = [regions.filled(s, slot.initial, slot.type) for slot, _ in round_.leaves]
-        s.realise(initial)
-        yields = [
-            TRUE if stop.is_undefined else stop,
-            *(round_.yields.get(slot, UNDEFINED) for slot, _ in round_.leaves),
-        ]
-        wanted = [UNKNOWN, *(slot.type for slot, _ in round_.leaves)]
-        block = regions.close(s, scope, yields, wanted, [item, *(value for _, value in round_.leaves)])
-        if was_clean == s.heap_is_clean and not any(owner in s.scopes for owner in s.realised[realised:]):
-            break
+        if not round_.changed:
+            initial, block = _close(s, scope, item, stop, round_)
+            if was_clean == s.heap_is_clean and not any(owner in s.scopes for owner in s.realised[realised:]):
+                break
     results: list[tuple[_Slot, Value]] = []
     values = state.enter(results)
     s.append(Loop(tuple(value for _, value in results), iterable, tuple(initial), block, location))
     state.note_filled(iterable)
-    if iterable is None:  # only `stop` ends it
-        outputs = [TRUE if last is stop and last.type == types.BOOL else last for last in outputs]
-    runs_once = iterable is None or (iterable.is_constant and len(iterable.constant[:1]) > 0)
-    return [last if runs_once and last.is_constant else value for value, last in zip(values, outputs)]
+    return _known_at_exit(iterable, stop, outputs, values)

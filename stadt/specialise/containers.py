@@ -166,6 +166,8 @@ def _getitem(s: Specialiser, container: Value, index: Value) -> Value | None:
     if cls is dict and witness and not container.is_constant:
         return entry(s, container, key) if key is not FAILED and key in witness.value else None
     keys = None if key is FAILED else known_keys(s, container)
+    if keys is None and witness and type(key) is int and -len(witness.value) <= key < len(witness.value):
+        return entry(s, container, key)
     if keys is None or cls is dict:
         return entry(s, container, key) if keys is not None and key in keys else None
     chosen = run_quietly(operator.getitem, (keys, key), {})

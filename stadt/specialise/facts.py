@@ -60,6 +60,14 @@ class AtLeast:
 
 
 @dataclass(frozen=True)
+class HasItems:
+    """What `uniform_items` says of a list or tuple."""
+
+    path: Path
+    classes: Any
+
+
+@dataclass(frozen=True)
 class HasKeys:
     path: Path
     keys: tuple[Any, ...]
@@ -85,4 +93,4 @@ class AreApart:
     paths: tuple[Path, ...]
 
 
-Fact = AreApart | IsActive | HasType | HasLength | AtLeast | HasKeys | Lacks
+Fact = AreApart | IsActive | HasType | HasLength | AtLeast | HasItems | HasKeys | Lacks

@@ -25,7 +25,7 @@ from stadt.ir.types import UNKNOWN, Record
 from stadt.runtime import language
 from stadt.runtime.generators import to_be_closed
 from stadt.runtime.packing import require_equal_lengths
-from stadt.specialise import containers, inlining, packed_lists, sizes, streams
+from stadt.specialise import containers, inlining, packed_lists, sizes, streams, tables
 from stadt.specialise.builder import PENDING, Keywords
 
 if TYPE_CHECKING:
@@ -168,6 +168,10 @@ def is_counted(value: Value) -> bool:
     return types.class_of(value.type) is range or bool(types.shape_of(value.type))
 
 
+def is_packed(s: Specialiser, value: Value) -> bool:
+    return packed_lists.is_packed(s, tables.for_loop(s, value) or value)
+
+
 def _is_text(value: Value) -> bool:
     return value.is_constant and type(value.constant) is str and len(value.constant) <= containers.LONGEST
 
@@ -195,7 +199,7 @@ def _is_int(value: Value) -> bool:
 def is_indexable(s: Specialiser, value: Value, is_outermost: bool = True) -> bool:
     found = s.made_by(value, PENDING)
     if found is None:
-        simple = is_counted(value) or _is_text(value) or packed_lists.is_packed(s, value)
+        simple = is_counted(value) or _is_text(value) or is_packed(s, value)
         return simple or containers.known_keys(s, value) is not None
     callee, *args = found.parts
     if _is_among(callee, _VIEWS):
@@ -223,7 +227,7 @@ class Indexed:
 
 def has_length(s: Specialiser, items: Value, length: Value) -> bool:
     """Whether a list is certainly as long as it was."""
-    if packed_lists.count_of(s, items) is length:
+    if packed_lists.count_of(s, tables.for_loop(s, items) or items) is length:
         return True
     keys = containers.known_keys(s, items)
     return keys is not None and length.is_constant and len(keys) == length.constant
@@ -245,14 +249,13 @@ def _sequence(s: Specialiser, value: Value) -> Indexed:
     if _is_text(value) or types.class_of(value.type) is dict:
         keys = [*map(constant, value.constant)] if _is_text(value) else s.items(value) or []
         return Indexed(constant(len(keys)), lambda k: keys[k.constant], [s.record(keys)])
-    if packed_lists.is_packed(s, value):
-        count = s.apply(len, value)
-        if s.virtuals[value].layout.is_filled:
-            s.positive.add(count)
+    if is_packed(s, value) and s.virtuals[tables.for_loop(s, value) or value].layout.is_filled:
+        s.positive.add(s.apply(len, value))
 
     def item(position: Value) -> Value:
-        if packed_lists.count_of(s, value) is length:
-            return packed_lists.item_at(s, value, position)
+        held = tables.for_loop(s, value) or value
+        if packed_lists.count_of(s, held) is length:
+            return packed_lists.item_at(s, held, position)
         return s.apply(operator.getitem, value, position)
 
     length = s.apply(len, value)

@@ -22,14 +22,13 @@ from stadt.ir.types import Array, Const, Dimension, Record, Scalar
 from stadt.rules.conversions import pack
 from stadt.runtime.language import make_list
 from stadt.runtime.origins import is_generated, is_ours
-from stadt.runtime.packing import CODED, class_code
+from stadt.runtime.packing import CODED, LARGEST_EXACT, class_code
 from stadt.specialise.builder import PACKED, Contents
 
 if TYPE_CHECKING:
     from stadt.specialise.specialiser import Specialiser
 
 Buffers = Sequence[Value]
-_LARGEST_EXACT = 1 << 53
 _RULES = os.path.dirname(rules.__file__)
 _INDEX = np.dtype(np.int64)
 _FAMILIES = (frozenset({int, np.int64}), frozenset({int, float, np.float64}), frozenset({complex, np.complex128}))
@@ -74,7 +73,7 @@ def is_small(s: Specialiser, value: Value) -> bool:
     """Whether `value` is certainly not a Python int that a float would round."""
     if int not in classes_of(value) or value in s.small:
         return True
-    return abs(value.constant) <= _LARGEST_EXACT if value.is_constant else getattr(value.type, "size", None) is not None
+    return abs(value.constant) <= LARGEST_EXACT if value.is_constant else getattr(value.type, "size", None) is not None
 
 
 @dataclass(frozen=True)
@@ -290,9 +289,14 @@ def may_pack(s: Specialiser, site: Location | None) -> bool:
     return not is_generated(site.file) and (not is_ours(site.file) or site.file.startswith(_RULES))
 
 
+def is_unstaged(s: Specialiser) -> bool:
+    """Whether this is outside any block that a transform has opened."""
+    return all(scope.merges or scope is s.scopes[0] for scope in s.scopes)
+
+
 def may_copy(s: Specialiser, site: Location | None) -> bool:
     """A transform rewrites the block that it opens, so copies made there could not be checked."""
-    return s.copies.allows(site) and all(scope.merges or scope is s.scopes[0] for scope in s.scopes)
+    return s.copies.allows(site) and is_unstaged(s)
 
 
 def with_room_for(s: Specialiser, contents: Contents, more: Value) -> Contents:

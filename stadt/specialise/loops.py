@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 from stadt.errors import Location
 from stadt.ir import traverse, types
-from stadt.ir.nodes import FALSE, TRUE, Call, Effect, Loop, Operation, Value, constant
+from stadt.ir.nodes import FALSE, NONE, TRUE, Block, Call, Effect, If, Loop, Operation, Value, constant
 from stadt.ir.types import Instance, Record, Unknown
 from stadt.runtime import language, traps
 from stadt.runtime.origins import is_generated, is_ours
-from stadt.specialise import carrying, fusing, iterators, packed_lists, parcels, regions, sizes, unrolling
+from stadt.specialise import carrying, fusing, iterators, parcels, regions, sizes, unrolling
 from stadt.specialise.builder import PENDING, Scope
 
 if TYPE_CHECKING:
@@ -70,6 +70,14 @@ def _body_of(s: Specialiser, loop: Loop, environment: Environment) -> Body:
     return body
 
 
+def _extended(s: Specialiser, loop: Loop, carried: list[Value]) -> list[Value]:
+    lists = {p: v for p, v in zip(loop.body.parameters[1:], carried) if s.made_by(v, language.make_list)}
+    sums = (
+        call for call in traverse.calls_in([loop] if lists else []) if call.function in (operator.add, operator.iadd)
+    )
+    return [lists[value] for call in sums for value in call.arguments if value in lists]
+
+
 def run_loop(s: Specialiser, loop: Loop, environment: Environment) -> list[Value]:
     carried, body = regions.look_up(loop.initial, environment), _body_of(s, loop, environment)
     free = traverse.free_values((loop,))
@@ -80,6 +88,7 @@ def run_loop(s: Specialiser, loop: Loop, environment: Environment) -> list[Value
         iterators.indexed(s, iterable) if iterable and not s.blind and iterators.is_indexable(s, iterable) else None
     )
     purpose = unrolling.purpose_of(s, loop, used)
+    s.extended.update(_extended(s, loop, carried))
 
     def by_iterator(iterator: Value, values: list[Value]) -> list[Value]:
         return _drain(s, loop, environment, iterator, values)
@@ -94,9 +103,11 @@ def run_loop(s: Specialiser, loop: Loop, environment: Environment) -> list[Value
     def rejects(scope: Scope) -> bool:
         return could_learn and _count_dynamic(scope.operations) > 0
 
-    if iterable is None or types.class_of(iterable.type) is range:
+    if iterable is None:
+        results = carrying.repeat(s, None, carried, body, rejects, lambda: _peel_while(s, loop, environment, carried))
+    elif types.class_of(iterable.type) is range:
         results = counted(s, iterable, carried, body, rejects)
-    elif source and all(iterators.is_counted(v) or packed_lists.is_packed(s, v) for v in source.sources):
+    elif source and all(iterators.is_counted(v) or iterators.is_packed(s, v) for v in source.sources):
         results = subscripting(s, source, s.apply(range, source.length), carried, body, rejects)
     else:
         stream = iterators.stream_for(s, iterable) if s.heap_is_clean or not could_learn else None
@@ -113,7 +124,7 @@ def subscripting(
     s: Specialiser, source: Indexed, steps: Value, carried: list[Value], body: Body, rejects: Rejects
 ) -> list[Value] | None:
     """None if the body may change the length of a list that the loop runs over."""
-    lists = {v: s.apply(len, v) for v in source.sources if packed_lists.is_packed(s, v)}
+    lists = {v: s.apply(len, v) for v in source.sources if iterators.is_packed(s, v)}
     stays = True
 
     def step(position: Value, values: list[Value]) -> list[Value]:
@@ -135,21 +146,19 @@ def subscripting(
     return results and results[1:]
 
 
-def counted(
-    s: Specialiser, steps: Value | None, carried: list[Value], body: Body, rejects: Rejects
-) -> list[Value] | None:
-    can_peel = steps is None or sizes.bounds(s, steps) is not None
+def counted(s: Specialiser, steps: Value, carried: list[Value], body: Body, rejects: Rejects) -> list[Value] | None:
+    can_peel = sizes.bounds(s, steps) is not None
     return carrying.repeat(
         s, steps, carried, body, rejects, (lambda: _peel(s, steps, carried, body, 1)) if can_peel else None
     )
 
 
-def _peel(s: Specialiser, steps: Value | None, carried: list[Value], body: Body, peeled: int) -> list[Value]:
+def _peel(s: Specialiser, steps: Value, carried: list[Value], body: Body, peeled: int) -> list[Value]:
     """The first iteration on its own, and then the loop over the rest."""
-    first, rest = constant(None), None
-    if steps is not None and (found := sizes.bounds(s, steps)):
-        first = found[0] if types.class_of(found[0].type) is int else s.apply(int, found[0])
-        rest = s.apply(range, s.apply(operator.add, first, found[2]), *found[1:])
+    found = sizes.bounds(s, steps)
+    assert found is not None
+    first = found[0] if types.class_of(found[0].type) is int else s.apply(int, found[0])
+    rest = s.apply(range, s.apply(operator.add, first, found[2]), *found[1:])
 
     def proceed(values: list[Value]) -> list[Value]:
         again = (lambda: _peel(s, rest, values, body, peeled + 1)) if peeled < _MOST_PEELED else None
@@ -162,6 +171,27 @@ def _peel(s: Specialiser, steps: Value | None, carried: list[Value], body: Body,
     if sizes.runs_once(s, steps):
         return start()
     return regions.branch(s, s.apply(operator.gt, s.apply(len, steps), 0), start, lambda: carried)
+
+
+def _peel_while(s: Specialiser, loop: Loop, environment: Environment, carried: list[Value]) -> list[Value]:
+    """The rest of the loop goes inside the first test, which would otherwise merge the old types with the new."""
+    operations, body = loop.body.operations, _body_of(s, loop, environment)
+
+    def proceed(stop: Value, *values: Value) -> list[Value]:
+        if s.scope.raised:
+            return list(values)
+        return regions.branch(s, stop, lambda: list(values), lambda: carrying.repeat(s, None, list(values), body) or [])
+
+    if not operations or not isinstance(test := operations[-1], If):
+        return proceed(*body(NONE, carried))
+
+    def through(arm: Block) -> list[Value]:
+        environment.update(zip(test.results, regions.run(s, arm, environment)))
+        return proceed(*regions.look_up(loop.body.yields, environment))
+
+    environment.update(zip(loop.body.parameters, (NONE, *carried)))
+    [condition] = regions.run(s, Block((), operations[:-1], (test.condition,)), environment)
+    return regions.branch(s, condition, lambda: through(test.then), lambda: through(test.otherwise))
 
 
 def _drain(s: Specialiser, loop: Loop, environment: Environment, iterator: Value, carried: list[Value]) -> list[Value]:

@@ -1,7 +1,8 @@
 """Checks that no program could tell the arrays in a packed list from the copies that it holds.
 
 That is known only once the whole function is typed. If it fails for some list, the function is specialised
-again with that list left real.
+again with that list left real. The same goes for an object that a loop replaces in each iteration, and
+carries as its fields: nothing may use the one that it started with.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from stadt.analysis.aliases import Aliases
 from stadt.analysis.lineage import Lineage
 from stadt.errors import Location
 from stadt.ir.nodes import Call, Effect, Function, Loop, Operation, Value
-from stadt.ir.traverse import blocks_of, merges, operands_of, walk
+from stadt.ir.traverse import blocks_of, defined_in, merges, operands_of, walk
 from stadt.rules.contiguity import sees_memory
 
 Sites = frozenset[Location | None]
@@ -28,6 +29,8 @@ class Copies:
     stored: list[tuple[Any, Call]] = field(default_factory=list)
     loaded: list[tuple[Any, Value]] = field(default_factory=list)
     unpacked: list[tuple[Any, Call]] = field(default_factory=list)
+    retired: list[tuple[Any, Value]] = field(default_factory=list)
+    failed: set[Any] = field(default_factory=set)  # known to be wrong already
 
     def allows(self, site: Location | None) -> bool:
         return self.refused is not None and site is not None and site not in self.refused
@@ -108,7 +111,9 @@ class _Flow(Lineage):
 
 def observable(copies: Copies, function: Function, private: Collection[Value], is_entry: bool) -> Sites:
     """The lists whose copies could be told from the originals."""
-    return frozenset(_observable(copies, _Flow(function, private), is_entry) if copies.stored else ())
+    defined = defined_in(function.body.operations) if copies.retired else set()
+    found = copies.failed | {site for site, value in copies.retired if value in defined}
+    return frozenset(found.union(_observable(copies, _Flow(function, private), is_entry) if copies.stored else ()))
 
 
 def _observable(copies: Copies, flow: _Flow, is_entry: bool) -> Iterator[Any]:

@@ -15,7 +15,7 @@ from stadt.rules import joining
 from stadt.runtime import language
 from stadt.runtime.language import make_list
 from stadt.runtime.packing import CODED, require_at_least
-from stadt.specialise import carrying, containers, layouts, regions
+from stadt.specialise import carrying, containers, layouts, regions, tables
 from stadt.specialise.builder import PACKED, Contents, Keywords
 from stadt.specialise.layouts import Arrays, Layout, Numbers, Tuples
 
@@ -35,6 +35,10 @@ def _handles(count: int, *functions: Any) -> Callable[[_Handler], _Handler]:
 
 
 def resolve(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+    if function is operator.getitem and len(args) == 2:
+        args = [tables.for_subscript(s, *args) or args[0], args[1]]
+    elif function is len and len(args) == 1:
+        args = [tables.if_copied(s, args[0]) or args[0]]
     if not any(s.made_by(value, make_list, PACKED) for value in args[:2]):
         return None
     arrays = [v for v in args[:2] if is_packed(s, v) and _holds_arrays(s.virtuals[v].layout.items)]

@@ -13,7 +13,7 @@ from stadt.ir.nodes import UNDEFINED, Block, Call, Effect, If, Loop, Operation, 
 from stadt.ir.types import Array, Instance, Record, Scalar, Type
 from stadt.runtime.origins import is_generated, is_ours
 from stadt.specialise import iterators, layouts, loops, unrolling
-from stadt.specialise.builder import PACKED, Contents, Scope
+from stadt.specialise.builder import PACKED, Contents, Scope, Virtual
 
 if TYPE_CHECKING:
     from stadt.specialise.specialiser import Specialiser
@@ -133,6 +133,7 @@ def _join(s: Specialiser, condition: Value, arms: tuple[_Arm, _Arm]) -> list[Val
             break
     then, otherwise = (close(s, arm.scope, [pair[k] for pair in merger.merged], wanted) for k, arm in enumerate(arms))
     s.append(If(tuple(merger.merged.values()), condition, then, otherwise, s.location))
+    merger.retire_carried()
     for value, contents in changed.items():
         assert contents is not None
         s.hold(value, contents)
@@ -164,22 +165,39 @@ class _Merger:
         if isinstance(type_, Instance) and (made := self.objects.get((a, b)) or self._merge_objects(a, b, type_)):
             return made
         value = self.merged.setdefault((a, b), Value(type_))
+        if isinstance(type_, types.Unknown) and not any(isinstance(v.type, types.Unknown) for v in (a, b)):
+            s.scope.clashes.add(value)
         if layouts.is_small(s, a) and layouts.is_small(s, b):
             s.small.add(value)
         return value
 
+    def _own_contents(self, value: Value, arm: _Arm) -> Contents | None:
+        """Of an object that the arm made, or that stands for the variable of the loop around it."""
+        found = self.s.virtuals.get(value)
+        if found is None or not is_flat(self.s, found):
+            return None
+        if value in self.s.carried_objects and found.owner is self.s.scope:
+            return None if any(value in each.changes for each in self.arms) else found.contents
+        return found.contents if found.owner is arm.scope else None
+
     def _merge_objects(self, a: Value, b: Value, type_: Type) -> Value | None:
-        """Objects of one form, each made in its arm and paired with no other, can cross field by field."""
+        """Objects of one form, each paired with no other, can cross field by field."""
         s = self.s
-        found = [s.virtuals.get(value) for value in (a, b)]
-        own = [v.contents for v, arm in zip(found, self.arms) if v and v.is_mutable and v.owner is arm.scope]
-        if len(own) < 2 or not own[0].has_form_of(own[1]) or any(a is x or b is y for x, y in self.objects):
+        first, second = self._own_contents(a, self.arms[0]), self._own_contents(b, self.arms[1])
+        if not (first and second and first.has_form_of(second)) or any({a, b} & {*pair} for pair in self.objects):
             return None
-        if own[0].maker is PACKED or any(_refers_to_object(s, value) for side in own for value in side.values):
-            return None
-        contents = own[0].with_values([*map(self.merge, own[0].values, own[1].values)])
+        contents = first.with_values([*map(self.merge, first.values, second.values)])
         self.objects[a, b] = s.virtual(contents.maker, type_, contents.parts, contents.entries)
         return self.objects[a, b]
+
+    def retire_carried(self) -> None:
+        s = self.s
+        for pair, successor in self.objects.items():
+            for value in pair:
+                if value in s.carried_objects and s.virtuals[value].owner is s.scope:
+                    s.virtuals[successor].location = s.virtuals[value].location
+                    s.carried_objects.add(successor)
+                    s.retire(value)
 
     def merge_contents(self, value: Value) -> Contents | None:
         """What an outer object holds after the branch, or None if the arms left it in different forms."""
@@ -197,8 +215,10 @@ class _Merger:
         return ends[0].with_values([*map(self.merge, ends[0].values, ends[1].values)])
 
 
-def _refers_to_object(s: Specialiser, value: Value) -> bool:
-    return value in s.virtuals and not types.is_inert(value.type)
+def is_flat(s: Specialiser, found: Virtual) -> bool:
+    """Whether an object can change, and holds no other virtual object."""
+    inner = (value for value in found.contents.values if value in s.virtuals and not types.is_inert(value.type))
+    return found.is_mutable and found.maker is not PACKED and not any(inner)
 
 
 def filled(s: Specialiser, value: Value, type_: Type) -> Value:

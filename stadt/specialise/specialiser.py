@@ -43,7 +43,6 @@ from stadt.specialise.builder import Builder, Contents, Keywords
 from stadt.specialise.facts import HasType
 from stadt.specialise.fusing import Consumer
 from stadt.specialise.inference import FAILED, run_quietly
-from stadt.specialise.ownership import Copies
 from stadt.specialise.witnesses import Witness, Witnesses, is_code, is_literal, python_function
 
 _DEEPEST_RULE = 8  # a rule that keeps reaching itself is making no progress
@@ -84,7 +83,8 @@ class Specialiser(Builder):
         self.outlined: Loop | None = None
         self.consumers: list[Consumer] = []  # the loops whose generators are being run in place
         self.positions: dict[Value, list[unrolling.Plan]] = {}  # constants that depend on where unrolled loops are
-        self.copies = Copies()
+        self.ledger: object = None  # of the call that is being dispatched
+        self.tables: dict[Value, Value | None] = {}  # packed copies of lists that were there on entry
         self.obstacle: StadtError | None = None
         self.blind = False  # inference is off for the code being read
         self.is_stuck = False  # the call being dispatched led only to one that is no better known

@@ -6,17 +6,18 @@ container, and the rest stays a loop if the body turns out long and never keys a
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from stadt.ir import traverse, types
-from stadt.ir.nodes import FALSE, TRUE, Loop, Value, constant
+from stadt.ir.nodes import FALSE, TRUE, Loop, Operation, Value, constant
 from stadt.ir.types import Record
 from stadt.runtime import language
 from stadt.runtime.origins import is_ours
-from stadt.specialise import iterators, layouts, loops, packed_lists, parcels
+from stadt.specialise import iterators, layouts, loops, parcels
 from stadt.specialise.builder import Contents
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from stadt.specialise.specialiser import Specialiser
 
 Drain = Callable[[Value, list[Value]], list[Value]]  # runs the loop over an iterator
-_MOST_OPERATIONS, _MOST_ITERATIONS, _MOST_REPEATED = 10_000, 16, 300
+_MOST_OPERATIONS, _MOST_ITERATIONS, _MOST_REPEATED, _MOST_WITH_LOOPS = 10_000, 16, 300, 600
 _KEYING = (operator.getitem, operator.setitem, getattr, setattr, language.is_in)
 
 
@@ -43,6 +44,7 @@ class Plan:
     source: Indexed
     count: int  # the most iterations; fewer if the source's length is not constant
     watched: dict[Value, Contents] | None  # if the rest may stay a loop, the objects as they were
+    may_dispatch: bool = False
     is_keyed: bool = False
 
 
@@ -62,10 +64,16 @@ def _is_container(s: Specialiser, value: Value) -> bool:
 def plan(s: Specialiser, iterable: Value, source: Indexed, purpose: Purpose) -> Plan | None:
     if s.emitted > _MOST_OPERATIONS:
         return None
-    containers = [v for v in source.sources if not iterators.is_counted(v) and not packed_lists.is_packed(s, v)]
+    containers = [v for v in source.sources if not iterators.is_counted(v) and not iterators.is_packed(s, v)]
     if containers:
         length = source.length if source.length.is_constant else s.apply(len, containers[0])
-        return Plan(iterable, source, length.constant, None)
+        return Plan(
+            iterable,
+            source,
+            length.constant,
+            None,
+            may_dispatch=s.options.outline and not purpose.is_rule and not s.consumers,
+        )
     if not source.length.is_constant or source.length.constant > _MOST_ITERATIONS:
         return None
     if purpose.is_rule:
@@ -101,8 +109,16 @@ def _is_worth_repeating(s: Specialiser, plan: Plan, size: int) -> bool:
     return not all(layouts.layout_for(s, value, [contents]) for value, contents in grown.items())
 
 
+def _is_too_long(s: Specialiser, plan: Plan, position: int, latest: list[Operation]) -> bool:
+    """Whether to dispatch the remaining iterations over a container, so that the loops in them are compiled once."""
+    left = plan.count - position
+    if not plan.may_dispatch or left < 3 or any(scope.repeats for scope in s.scopes) or not layouts.is_unstaged(s):
+        return False
+    return len(latest) * left > _MOST_WITH_LOOPS and any(isinstance(operation, Loop) for operation in latest)
+
+
 def unroll(s: Specialiser, plan: Plan, carried: list[Value], body: Body, by_iterator: Drain) -> list[Value]:
-    source, stop, start, size = plan.source, FALSE, s.emitted, 0
+    source, stop, latest = plan.source, FALSE, list[Operation]()
     lists = {v: s.apply(len, v) for v in source.sources if types.class_of(v.type) is list}
 
     def finish(carried: list[Value]) -> list[Value]:
@@ -117,7 +133,10 @@ def unroll(s: Specialiser, plan: Plan, carried: list[Value], body: Body, by_iter
             s.apply(language.require_length, value, lists[value])
         if position == plan.count:
             return finish(carried)
-        if position == 1 and not _is_worth_repeating(s, plan, size):
+        if _is_too_long(s, plan, position, latest):
+            rest = s.apply(itertools.islice, iterators.made(s, plan.iterable), position, None)
+            return [TRUE, *by_iterator(rest, carried)]
+        if position == 1 and not _is_worth_repeating(s, plan, len(latest)):
             rest = constant(range(1, plan.count))
             return [TRUE, *(loops.subscripting(s, source, rest, carried, body, lambda _: False) or ())]
         is_left = TRUE if source.length.is_constant else s.apply(operator.lt, position, source.length)
@@ -126,8 +145,9 @@ def unroll(s: Specialiser, plan: Plan, carried: list[Value], body: Body, by_iter
     for position in range(plan.count + 1):
         if (stop.is_constant and stop.constant) or s.scope.raised:
             break
+        start = len(s.scope.operations)
         stop, *carried = s.branch(stop, lambda: [TRUE, *carried], lambda: proceed(position, carried))  # noqa: B023
-        size = s.emitted - start
+        latest = list(traverse.walk(s.scope.operations[start:]))
     return carried
 
 

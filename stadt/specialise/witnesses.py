@@ -22,6 +22,8 @@ from stadt.frontend.source import nested_codes
 from stadt.ir.nodes import Call, Effect, Value, constant
 from stadt.ir.types import NUMBER_CLASSES, Const, Instance, type_of
 from stadt.rules import has_rule
+from stadt.rules.arrays.standard_draws import METHODS
+from stadt.rules.kinds import can_have_rule
 from stadt.rules.references import class_attribute
 from stadt.runtime.language import MISSING, Marker, Namespace
 from stadt.runtime.structure import is_heap_class
@@ -70,7 +72,7 @@ def is_code(value: Any) -> bool:
         return isinstance(value.__self__, (types.ModuleType, type, type(None)))
     if isinstance(value, _CODE_CLASSES) or value is None or value is ... or value is NotImplemented:
         return True
-    return getattr(type(value), "_is_code", False) or has_rule(value)
+    return getattr(type(value), "_is_code", False) or has_rule(value) or (can_have_rule(value) and value in METHODS)
 
 
 def python_function(callee: Any) -> Any:

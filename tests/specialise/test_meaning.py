@@ -141,6 +141,34 @@ def loop_that_would_change_a_type_never_runs(a, count):
     return np.ndim(total) + np.sum(start**2)
 
 
+@program(X, 0)
+def replaced_object_has_another_name(x, count):
+    start = state = Box(x[0])
+    for value in x:
+        state.value = state.value * 0.5
+        state = Box(np.sin(state.value + value))
+    unmoved = first = Box(x[1])
+    for k in range(count):
+        unmoved = Box(x[k])
+    unmoved.value = unmoved.value**2
+    a, b = Box(x[2]), Box(x[3])
+    for value in x:
+        a.value = a.value * 0.5
+        a = b = Box(b.value + value)
+    return start.value * state.value * first.value * a.value
+
+
+@program(X[:2], X.repeat(3).tolist())
+def list_from_outside_is_changed(p, data):
+    total = 0.0
+    for k in range(len(data)):
+        total += data[k] * data[k - 1] * p[0]
+        data[k] = np.sin(total * p[1])
+    for value in data:
+        total += value * p[1]
+    return total
+
+
 def noisy(x, log):
     for value in x:
         log.append("before")
@@ -230,3 +258,14 @@ def test_assumed_lengths_are_guarded():
     gradient = stadt.value_and_grad(loss, backend="numpy")
     for a, count in [(A, 3), (A, 0), (A[:, :2], 3), (A, 1)]:
         assert gradient(a, count)[0] == pytest.approx(loss(a, count))
+
+
+def test_items_of_a_list_are_guarded():
+    def loss(scale, data):
+        return sum(scale * value * (2 if type(value) is int else 1) for value in data)
+
+    gradient = stadt.grad(loss, backend="numpy")
+    for data in [[0.5] * 40, [0.5] * 50 + [3], [3] * 40, [2**60 + 1, -(2**60)] * 20, []]:
+        assert gradient(1.0, data) == pytest.approx(loss(1.0, data))
+    through_the_list = stadt.grad(lambda x: gradient(1.0, [x * x] * 40), backend="numpy")
+    assert through_the_list(3.0) == pytest.approx(240.0)

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+from dataclasses import dataclass
 from types import SimpleNamespace
 from unittest import mock
 
@@ -60,6 +61,12 @@ def list_as_an_array(p, n):
             values[j] = p * values[j + 1] + (1 - p) * values[j]
         values.pop()
     return values[0]
+
+
+@dataclass
+class Point:
+    x: float
+    v: float
 
 
 class Filter:
@@ -140,6 +147,7 @@ def random_walk(scale, steps):
     rng, position = np.random.default_rng(3), np.zeros(3)
     for _ in range(steps):
         position = np.sin(position + rng.normal(0.1, scale, 3)) + rng.standard_normal(3) * rng.integers(2)
+        position += 0 * np.random.randn(3)
     return position.sum()
 
 
@@ -176,6 +184,32 @@ def return_from_an_endless_loop(a, rate):
     for row in a[:3]:
         total += relax(np.array([*row]), rate)[0]
     return total
+
+
+@program(X[:2], X.repeat(3).tolist(), [(k % 2, 0.1 * k) for k in range(40)])
+def data_in_lists(p, series, pairs):
+    level, total, weights = p[0], 0, (0.5, p[0], p[1])
+    for value in series[1:]:
+        level = 0.3 * p[1] * level + np.sin(value)
+    for t in range(1, len(series)):
+        total += weights[t % 3] * series[t - 1]
+    return level * total + sum(np.cos(p[k] * weight) for k, weight in pairs)
+
+
+def stepped(state, k):
+    return Point(state.x + 0.1 * state.v, state.v - 0.1 * k * state.x)
+
+
+@program(X[:3])
+def new_object_each_iteration(p):
+    point, pair, table, total = Point(p[0], 0.0), [p[1], 1.0], {"x": p[2]}, 0
+    for _ in range(30):
+        point = stepped(point, p[1])
+        pair = [a + 0.1 * b for a, b in zip(pair, [pair[1], -pair[0]])]
+    steps = 0
+    while steps < 20:
+        table, total, steps = {"x": np.cos(table["x"])}, total + p * table["x"], steps + 1
+    return point.x * pair[0] * table["x"] + total.sum()
 
 
 def _is_typed(operations):

@@ -42,6 +42,11 @@ DRAWS: dict[str, Draw] = {
 FROM_POPULATION = ("choice", "permutation")  # these have a known type if the population is given by its size
 
 
+METHODS = frozenset(
+    getattr(cls, name) for cls in GENERATORS for name in (*DRAWS, *FROM_POPULATION) if hasattr(cls, name)
+)
+
+
 def sample_of(cls: type, name: str, size: Any) -> Any:
     """A draw from a generator that nobody else has."""
     scratch = next(make for make, made in SEEDED.items() if made is cls)(0)
