@@ -6,6 +6,7 @@ import ast
 import contextvars
 import dis
 import inspect
+import logging
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -129,6 +130,8 @@ class Bundle:
             return ast.Name(self.named(value.__name__, value), ast.Load())
         if isinstance(value, contextvars.ContextVar):
             return _call(self._imported("contextvars.ContextVar"), ast.Constant(value.name))
+        if isinstance(value, logging.Logger):
+            return _call(self._imported("logging.getLogger"), ast.Constant(value.name))
         if not callable(value):
             return self._data(value)
         path = public_name(value)

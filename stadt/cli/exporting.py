@@ -22,8 +22,9 @@ from stadt.driver.arguments import Trees, location_of
 from stadt.driver.derivative import Derivative, prepare
 from stadt.driver.gradient import Gradient, argument_names, can_compile, compile_gradient, inputs_of
 from stadt.errors import Location, StadtError
-from stadt.ir.nodes import Effect
-from stadt.ir.traverse import calls_in
+from stadt.ir.nodes import Call, Effect, Function, Operation, constant
+from stadt.ir.pruning import prune
+from stadt.ir.traverse import calls_in, free_in, rewrite
 from stadt.ir.types import Const
 from stadt.runtime import language
 from stadt.runtime.memory import are_apart, fresh
@@ -31,7 +32,7 @@ from stadt.runtime.origins import chain_of, users_lines
 from stadt.runtime.structure import Leaf, Node, Skeleton
 from stadt.specialise.facts import AreApart, Argument, Attribute, Fact, HasKeys, HasLength, HasType, Item, Path
 
-_SIMPLER = "Pass data as arguments, in arrays, lists, tuples or dicts. stadt explain shows what is left to run time."
+_SIMPLER = "Write that step with plain NumPy on arrays, and pass its data as arguments."
 _WRAPPERS = '''
 
 def value_and_grad({parameters}):
@@ -48,13 +49,13 @@ def _refuse(cause: str, location: Location | None) -> NoReturn:
     raise StadtError(f"the gradient cannot run without stadt: {cause}", _SIMPLER, chain_of(users_lines(location)))
 
 
-def _require_closed(gradient: Gradient, function_input: int) -> None:
-    """Refuse what needs the compiler, the ledger, or the function's own object at run time."""
+def _require_closed(gradient: Gradient) -> None:
+    """Refuse what needs the compiler or the ledger at run time."""
     function = gradient.stages.optimised
     calls = [*calls_in(gradient.stages.specialised.body.operations), *calls_in(function.body.operations)]
     for call in calls:
-        if call.function is language.refuse and call.arguments[0].is_constant:
-            _refuse(f"it may be refused here, because {call.arguments[0].constant}", call.location)
+        if call.function is language.refuse and call in function.body.operations:  # elsewhere it may never run
+            _refuse("this line is refused, as stadt check would explain", call.location)
         if call.function is language.store_global:
             _refuse("this line changes a global variable", call.location)
     if gradient.uses_ledger:
@@ -62,10 +63,31 @@ def _require_closed(gradient: Gradient, function_input: int) -> None:
         culprit = next(iter(dispatched or [call for call in calls if call.effect is Effect.MOVE]), function)
         cause = "this call is resolved only at run time" if dispatched else "a derivative is kept inside an object here"
         _refuse(cause, culprit.location)
-    if function_input in gradient.inputs:
-        itself = function.body.parameters[gradient.inputs.index(function_input)]
-        culprit = next((call for call in calls if itself in call.arguments), function)
-        _refuse("it reads data from a closure, a default or an object", culprit.location)
+
+
+def _with_data_fixed(gradient: Gradient, function: Any, function_input: int) -> Function:
+    """The adjoint, with all that it loads from globals, defaults and closures taken from one namespace."""
+    adjoint, data = gradient.stages.optimised, dict[str, Any](__name__="data")
+    namespace, parameters = constant(language.Namespace(data)), adjoint.body.parameters
+    known = {value: function for value, k in zip(parameters, gradient.inputs) if k == function_input}
+
+    def fixed(operation: Operation) -> list[Operation]:
+        if not isinstance(operation, Call) or operation.effect is not Effect.LOAD:
+            return [operation]
+        owner, key = operation.arguments
+        if not owner.is_constant and owner not in known:
+            return [operation]
+        name = f"{operation.result.name or 'value'}_{len(data)}"
+        found = operation.function(owner.constant if owner.is_constant else known[owner], key.constant)
+        known[operation.result] = data[name] = found
+        return [replace(operation, callee=constant(getattr), arguments=(namespace, constant(name)))]
+
+    kept = tuple(value for value in parameters if value not in known)
+    adjoint = prune(rewrite(adjoint, fixed))
+    adjoint = replace(adjoint, body=replace(adjoint.body, parameters=kept))
+    if free_in(adjoint.body):
+        _refuse("the function's own object is used at run time", adjoint.location)
+    return adjoint
 
 
 def _bind_names(bundle: Bundle, emitted: Emitted, module: ast.Module, where: Location | None) -> None:
@@ -121,17 +143,19 @@ class _Wrapper:
         if not isinstance(skeleton, Node):
             (self.leaves if isinstance(skeleton, Leaf) else self.fixed).append(path)
             return f"gradients[{len(self.leaves) - 1}]" if isinstance(skeleton, Leaf) else "None"
-        if skeleton.cls not in (list, tuple, dict):
-            raise Unportable(f"a {skeleton.cls.__name__} as a differentiated argument")
         keys = [ast.unparse(self.bundle.expression(key)) for key in skeleton.keys]
-        if skeleton.cls is dict:
-            self.require(f"list({path})", f"list({path})", list(skeleton.keys))
-        else:
-            self.require(f"len({path})", f"len({path})", len(keys))
-        parts = [self.mirror(child, f"{path}[{key}]") for key, child in zip(keys, skeleton.children)]
-        if skeleton.cls is dict:
-            return "{" + ", ".join(f"{key}: {part}" for key, part in zip(keys, parts)) + "}"
-        return f"[{', '.join(parts)}]" if skeleton.cls is list else f"({''.join(f'{part}, ' for part in parts)})"
+        if issubclass(skeleton.cls, (list, tuple, dict)):
+            measure: Any = list if skeleton.cls is dict else len
+            self.require(f"{measure.__name__}({path})", f"{measure.__name__}({path})", measure(skeleton.keys))
+        if skeleton.cls not in (list, tuple, dict):
+            self.require(f"the class of {path}", f"type({path}).__name__", skeleton.cls.__name__)
+        steps = [*(f"[{key}]" for key in keys), *(f".{name}" for name in skeleton.attributes)]
+        parts = [self.mirror(child, path + step) for step, child in zip(steps, skeleton.children)]
+        if skeleton.cls is list or issubclass(skeleton.cls, tuple):
+            items = f"[{', '.join(parts)}]"
+            return items if skeleton.cls is list else f"tuple.__new__(type({path}), {items})"
+        fields = "{" + ", ".join(f"{k}: {part}" for k, part in zip(keys or map(repr, skeleton.attributes), parts)) + "}"
+        return fields if skeleton.cls is dict else f"{self.helper(standalone.rebuilt)}({path}, {fields})"
 
     def follow(self, path: Path, inputs: Sequence[tuple[str, Any] | None]) -> tuple[str, Any] | None:
         """The text and the value of a path into the arguments, or None for one into code and globals."""
@@ -206,8 +230,10 @@ def standalone_module(derivative: Derivative, args: tuple[Any, ...]) -> str:
     with compiler.compiling:
         settings = replace(derivative._settings, backend="numpy")
         gradient = compile_gradient(function, trees, values, keywords, derivative._has_aux, settings)
-    _require_closed(gradient, len(trees.leaves) + len(trees.fixed))
-    emitted = emit(gradient.stages.optimised)
+    _require_closed(gradient)
+    function_input = len(trees.leaves) + len(trees.fixed)
+    emitted = emit(_with_data_fixed(gradient, function, function_input))
+    gradient = replace(gradient, inputs=tuple(k for k in gradient.inputs if k != function_input))
     module, names = ast.parse(emitted.text), argument_names(function, len(args), keywords)
     used = {getattr(node, field, "") for node in ast.walk(module) for field in ("id", "arg", "name")}
     bundle = Bundle({*used, *names, "value_and_grad", "grad", "outputs", "gradients"})

@@ -37,6 +37,13 @@ def as_float(value: Any) -> Any:
     return value.astype(float) if is_array else float(value) if isinstance(value, (int, np.integer)) else value
 
 
+def rebuilt(like: Any, attributes: dict[str, Any]) -> Any:
+    instance = object.__new__(type(like))
+    for name, value in attributes.items():
+        object.__setattr__(instance, name, value)
+    return instance
+
+
 def describe(value: Any) -> str:
     """As much of a type as the code depends on. An axis of length 1 broadcasts, so it differs from any other."""
     if type(value) is np.ndarray:

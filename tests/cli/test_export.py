@@ -9,7 +9,7 @@ from checking import leaves, load_module, run_python
 import stadt
 
 MODEL = """
-import numpy as np, scipy.linalg, scipy.special, scipy.stats, stadt
+import dataclasses, numpy as np, scipy.linalg, scipy.special, scipy.stats, stadt
 DATA, SCALE, LOG = np.array([1.0, np.nan, 3.0]), 0.5, []
 
 def loop(w, x, steps):
@@ -37,6 +37,21 @@ def pair(run, grad):
 
 def pair_inputs(n=2):
     return np.arange(n, dtype=np.float32), 0.7
+
+@dataclasses.dataclass(frozen=True)
+class Layer:
+    weights: tuple
+    gain: float
+
+def scaled_by(factors):
+    def scaled(layer, x, shift=np.ones(1), *, power=2.0):
+        return layer.gain * np.sum((layer.weights[0] * x * factors["x"] + shift) ** power)
+    return scaled
+
+closure = scaled_by({"x": 3.0})
+
+def closure_inputs(n=2):
+    return Layer((np.ones(n),), 0.5), np.arange(n) * 1.0
 
 def dispatched(x):
     y = x * 2
@@ -80,6 +95,13 @@ def test_without_stadt(command, model, tmp_path, name):
     assert stadt.tree.map(np.result_type, found) == stadt.tree.map(np.result_type, expected)
     for ours, theirs in zip(leaves(found), leaves(expected), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-12)
+
+
+def test_closures_defaults_and_classes(command, model, tmp_path):
+    text = command("export", "source.py:closure", "--example", "closure_inputs")[1]
+    found = load_module(tmp_path, text, "exported").grad(*model.closure_inputs(4))
+    assert type(found) is model.Layer
+    np.testing.assert_equal(vars(found), vars(stadt.grad(model.closure)(*model.closure_inputs(4))))
 
 
 def test_other_arguments_than_it_was_made_for_are_rejected(command, model, tmp_path):
