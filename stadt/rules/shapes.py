@@ -106,8 +106,28 @@ def expand_dims(g: Array, a: Array, axis: Any) -> Products:
 
 
 @linear(*with_method(np.squeeze), samples=sample((2, 1, 3)), shape=Shape.UNKNOWN, memory=Memory.VIEW)
-def squeeze(g: Array, a: Array, axis: Any = None) -> Products:
+def squeeze(g: Array, a: Array) -> Products:
     return (np.reshape(g, np.shape(a)),)
+
+
+@composite(*with_method(np.squeeze), samples=[sample((2, 1, 1), axis=-1), sample((1, 1), axis=(0, 1))])
+def squeeze_axes(a: Array, axis: Any) -> Any:
+    """With the axes given, the rank is known while compiling."""
+    if axis is None or np.ndim(a) == 0:
+        return np.squeeze(a)
+    array = np.asarray(a)
+    chosen = _distinct_axes(axis, array.ndim)
+    for each in chosen:
+        if array.shape[each] != 1:
+            raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
+    return array[(*[0 if each in chosen else slice(None) for each in range(array.ndim)], ...)]
+
+
+def _distinct_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    return np.lib.array_utils.normalize_axis_tuple(axis, ndim)
+
+
+constant(_distinct_axes)
 
 
 @linear(np.flip, samples=[sample(MATRIX), sample(MATRIX, axis=1)], shape=Shape.AXES, memory=Memory.VIEW)

@@ -9,6 +9,7 @@ import numpy as np
 from stadt.rules.arrays.layout import common_shape
 from stadt.rules.elementwise import has_integer_type, is_python_number, plainly, with_value
 from stadt.rules.kinds import Array, composite, constant, sample
+from stadt.rules.references import OBSERVERS
 
 # None of these can be called. An entry in the table makes each a constant, so that its subscripts are typed.
 constant(np.r_, np.c_, np.s_, np.index_exp, np.mgrid, np.ogrid)
@@ -123,12 +124,12 @@ def _line_like(part: slice, value: Array, axis: int) -> Array:
     return with_value(np.broadcast_to(_on_axis(line, axis, value.ndim), value.shape), value)
 
 
-def _plain_grid(sparse: bool, *bounds: Any) -> Any:
-    key = tuple(slice(*bounds[first : first + 3]) for first in range(0, len(bounds), 3))
+def _plain_grid(sparse: bool, *key: slice) -> Any:
     return tuple(np.ogrid[key]) if sparse else tuple(np.mgrid[key])
 
 
 constant(_plain_grid)
+OBSERVERS[_plain_grid] = tuple  # for slices whose bounds are not constant
 
 
 @composite(type(np.mgrid).__getitem__)
@@ -137,7 +138,6 @@ def grid(maker: Any, key: Any) -> Any:
         return NotImplemented
     if isinstance(key, slice):
         return _counted_out(key)
-    bounds = [bound for part in key for bound in (part.start, part.stop, part.step)]
-    values = _plain_grid(maker is np.ogrid, *bounds)
+    values = _plain_grid(maker is np.ogrid, *key)
     lines = [_line_like(key[axis], values[axis], axis) for axis in range(len(key))]
     return tuple(lines) if maker is np.ogrid else np.array(lines)

@@ -124,11 +124,27 @@ def broadcast_arrays(*args: Array, subok: bool = False) -> Any:
     return tuple([a if a.ndim == len(shape) and a.shape == shape else np.broadcast_to(a, shape) for a in arrays])
 
 
-@linear(
-    sliding_window_view, samples=[sample((5,), rest=(3,)), sample((3, 4), rest=((2, 3), (0, 1)))], memory=Memory.EITHER
-)
-def windows(g: Array, x: Array, window_shape: Any, axis: Any = None) -> Products:
-    return gathered_back(g, x, sliding_window_view(numbered(x), window_shape, axis))
+def windows(x: Array, lengths: Any, axis: Any) -> Array:
+    return sliding_window_view(x, lengths, axis)
+
+
+@linear(windows, samples=(), memory=Memory.EITHER)
+def windows_back(g: Array, x: Array, lengths: Any, axis: Any) -> Products:
+    return gathered_back(g, x, windows(numbered(x), lengths, axis))
+
+
+def _as_variable(lengths: Any, x: Array) -> Any:
+    """A constant window would not fit the arrays of length 1 from which the result's type is found."""
+    return lengths
+
+
+constant(_as_variable, reads_values=False)
+
+
+@composite(sliding_window_view, samples=[sample((5,), rest=(3,)), sample((3, 4), rest=((2, 3), (0, 1)))])
+def sliding_windows(x: Array, window_shape: Any, axis: Any = None) -> Array:
+    array, lengths = np.asarray(x), window_shape if np.ndim(window_shape) == 0 else tuple(window_shape)
+    return windows(array, _as_variable(lengths, array), axis)
 
 
 @linear(np.resize, samples=sample(MATRIX, rest=((4, 2),)))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.elementwise import has_integer_type, plainly, with_value
+from stadt.rules.elementwise import has_integer_type, is_python_number, plainly, with_value
 from stadt.rules.kinds import Array, Products, composite, elementwise, sample
 
 _SERIES_LIMIT, _NODES = 0.1, 64
@@ -110,11 +110,17 @@ _MASKS = [np.array([True, False, False]), np.array([True, True, False])]
 
 @composite(np.select, samples=sample([(3,), 0.3], 0.7, before=(_MASKS,)))
 def select(condlist: Any, choicelist: Any, default: Array = 0) -> Array:
-    value = plainly(np.select, condlist, choicelist, default)
-    result = default
+    if len(condlist) != len(choicelist) or len(condlist) == 0:
+        raise ValueError("list of cases must be same length as list of conditions, and not empty")
+    choices = [choice if is_python_number(choice) else np.asarray(choice) for choice in (*choicelist, default)]
+    dtype = np.result_type(*choices)
+    result = np.asarray(choices[-1], dtype)
     for position in range(len(condlist) - 1, -1, -1):
-        result = np.where(condlist[position], choicelist[position], result)
-    return with_value(result, value)
+        condition = np.asarray(condlist[position])
+        if condition.dtype != bool:
+            raise TypeError(f"invalid entry {position} in condlist: should be boolean ndarray")
+        result = np.where(condition, np.asarray(choices[position], dtype), result)
+    return result
 
 
 @composite(np.choose, np.ndarray.choose, samples=sample([(3,), 0.3], before=(np.array([1, 0, 3]),), mode="wrap"))

@@ -35,6 +35,10 @@ def _weights_for(a: Array, weights: Array, axis: Any) -> Array:
         return weights
     if axis is None:
         raise TypeError("Axis must be specified when shapes of a and weights differ.")
+    if weights.ndim == 1 and not isinstance(axis, (tuple, list)):
+        if len(weights) != a.shape[axis]:
+            raise ValueError("Shape of weights must be consistent with shape of a along specified axis.")
+        return weights[tuple([slice(None) if each == axis % a.ndim else None for each in range(a.ndim)])]
     if weights.ndim == a.ndim and weights.shape == a.shape:
         return weights
     return np.ravel(weights)[_weight_places(a.shape, weights.shape, axis)]
