@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from stadt.backends.llvm.cache import LARGEST_SIZE, cache_folder, entries, shrink_to
 from stadt.cli.exporting import standalone_module
 from stadt.cli.page import side_by_side
 from stadt.cli.targets import example_arguments, load_function, suggestion
@@ -127,3 +128,16 @@ def rules(flags: argparse.Namespace) -> None:
     for entry in found:
         print(f"{entry.full_name:{width}}  {entry.status.value}{f': {entry.reason}' if entry.reason else ''}")
     return None
+
+
+def cache(flags: argparse.Namespace) -> None:
+    """say where native code is kept and how large it is, or clear it"""
+    folder = cache_folder()
+    if flags.action == "clear":
+        try:
+            shrink_to(0)
+        except OSError as error:
+            raise StadtError(f"{folder} cannot be cleared: {error.strerror}", "Check its permissions.") from error
+    sizes = [status.st_size for status in entries().values()]
+    print(f"folder   {folder}\nkernels  {len(sizes)}")
+    print(f"size     {sum(sizes) / 2**20:.2f} MiB of at most {LARGEST_SIZE / 2**20:.0f} MiB")

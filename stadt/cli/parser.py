@@ -12,7 +12,7 @@ from stadt.cli import commands
 from stadt.cli.targets import suggestion
 from stadt.driver.inspection import STAGES
 from stadt.driver.settings import BACKENDS
-from stadt.passes.pipelines import INLINE, LEVELS, PASSES
+from stadt.passes.pipelines import LEVELS, PASSES
 
 _EXAMPLES = {
     "show": """
@@ -28,6 +28,10 @@ _EXAMPLES = {
     """,
     "export": "stadt export model.py:loss --example make_inputs -o loss_gradient.py",
     "rules": "stadt rules linalg.sol",
+    "cache": """
+        stadt cache
+        stadt cache clear
+    """,
 }
 
 
@@ -63,7 +67,9 @@ def _add_show(parser: _Parser) -> None:
     parser.add_argument("--backend", choices=BACKENDS)
     parser.add_argument("--stage", choices=STAGES, default="python", help="default: %(default)s")
     form = parser.add_mutually_exclusive_group()
-    form.add_argument("--diff", choices=[INLINE, *PASSES], dest="pass", help="print what this pass changes")
+    form.add_argument(
+        "--diff", choices=sorted({*LEVELS["O2"], *PASSES}), dest="pass", help="print what this pass changes"
+    )
     form.add_argument("--html", metavar="FILE", help="write a page with your source beside the adjoint")
 
 
@@ -83,11 +89,16 @@ def _add_rules(parser: _Parser) -> None:
     parser.add_argument("--markdown", action="store_true", help="print a table with a row for each module")
 
 
+def _add_cache(parser: _Parser) -> None:
+    parser.add_argument("action", nargs="?", choices=("info", "clear"), default="info", help="default: %(default)s")
+
+
 _COMMANDS: dict[str, tuple[Callable[[argparse.Namespace], None], Callable[[_Parser], None]]] = {
     "show": (commands.show, _add_show),
     "check": (commands.check, _add_check),
     "export": (commands.export, _add_export),
     "rules": (commands.rules, _add_rules),
+    "cache": (commands.cache, _add_cache),
 }
 
 

@@ -9,6 +9,7 @@ from stadt.cli import main
 def command(tmp_path, capsys, monkeypatch):
     """Runs `stadt` in an empty folder. Returns its status, its output and its errors."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("STADT_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(sys, "path", list(sys.path))
 
     def run(*arguments):

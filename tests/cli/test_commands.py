@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from stadt.backends.llvm import cache
+
 MODEL = """
 import numpy as np, stadt
 
@@ -59,6 +61,15 @@ def test_a_failure_gets_a_message(command, arguments, status, complaint):
 def test_rules_filters_by_name(command):
     assert command("rules", "np.linalg.cholesky")[1] == "numpy.linalg.cholesky  rule\n"
     assert re.match(r"numpy\.nditer +refused: \w", command("rules", "NDITER")[1])
+
+
+def test_cache_counts_and_clears_only_kernels(command, tmp_path):
+    cache.write("key", b"code")
+    (tmp_path / "notes").write_text("mine")
+    assert f"folder   {tmp_path / 'kernels'}\nkernels  1\n" in command("cache")[1]
+    assert "kernels  0\nsize     0.00 MiB" in command("cache", "clear")[1]
+    assert cache.read("key") is None
+    assert (tmp_path / "notes").exists()
 
 
 def test_the_commands_in_the_manual_and_the_help_run(command, tmp_path):
