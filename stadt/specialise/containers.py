@@ -13,6 +13,7 @@ from stadt.ir.nodes import FALSE, NONE, TRUE, Effect, Value, constant
 from stadt.ir.types import Instance, Record
 from stadt.runtime import language
 from stadt.runtime.language import make_cell, make_dict, make_list
+from stadt.runtime.ledger import is_inexact
 from stadt.specialise.builder import PACKED, Keywords
 from stadt.specialise.inference import FAILED, run_quietly
 from stadt.specialise.layouts import Numbers
@@ -40,6 +41,11 @@ def is_plain_key(key: Any) -> bool:
     return is_literal(key) or key is None or (type(key) is tuple and all(map(is_plain_key, key)))
 
 
+def _is_exact_key(key: Any) -> bool:
+    """A float that a dict has as a key may be active, so it is no constant."""
+    return all(map(_is_exact_key, key)) if type(key) is tuple else is_plain_key(key) and not is_inexact(key)
+
+
 def known_keys(s: Specialiser, value: Value) -> list[Any] | None:
     """The keys of a dict or the positions in a list or tuple, if they are known here."""
     if found := s.made_by(value, make_dict):
@@ -57,7 +63,9 @@ def known_keys(s: Specialiser, value: Value) -> list[Any] | None:
     witness = s.readable(value)
     if witness is None or type(witness.value) not in (list, tuple, dict) or len(witness.value) > LONGEST:
         return None
-    return s.witnesses.keys(value) if type(witness.value) is not dict or all(map(is_plain_key, witness.value)) else None
+    return (
+        s.witnesses.keys(value) if type(witness.value) is not dict or all(map(_is_exact_key, witness.value)) else None
+    )
 
 
 def entry(s: Specialiser, container: Value, key: Any) -> Value:

@@ -158,6 +158,19 @@ def _primitive(
     return _emit(s, function, how, effect, [*operands, *options], named, position)
 
 
+def _is_numeric_dtype(s: Specialiser, value: Value) -> bool:
+    given = s.frozen(s.pin(value))
+    dtype = given if given is inference.FAILED else inference.run_quietly(np.dtype, [given], {})
+    return isinstance(dtype, np.dtype) and dtype.kind in "biufc"
+
+
+def _makes_other_data(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords) -> bool:
+    """Whether the call makes an array of records or strings, which is no cast of an array of numbers."""
+    dtype = keywords.get("dtype") or (args[1] if len(args) > 1 else NONE)
+    is_maker = function in (np.array, np.asarray, np.asanyarray)
+    return is_maker and (is_sequence(dtype) or (s.pin(dtype).is_constant and not _is_numeric_dtype(s, dtype)))
+
+
 def _is_numpy_float(type_: Type) -> bool:
     return isinstance(type_, Scalar) and all(issubclass(cls, np.inexact) for cls in type_.classes)
 
@@ -332,7 +345,9 @@ def resolve(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keyw
     if any(is_mapped) and isinstance(rule, (Elementwise, Linear, General)):  # a file's array, with nothing added
         plain = [s.emit(np.asarray, [v], Effect.LOOKUP) if mapped else v for v, mapped in zip(args, is_mapped)]
         return s.generic(constant(function), plain, keywords)
-    if any(value.holds(object) for value in (*args, *keywords.values())):
+    if any(value.holds(object) for value in (*args, *keywords.values())) or _makes_other_data(
+        s, function, args, keywords
+    ):
         return s.generic(constant(function), args, keywords)
     if "out" in keywords or (isinstance(function, np.ufunc) and function.nout == 1 and len(args) == function.nin + 1):
         return _with_output(s, function, args, keywords)

@@ -140,6 +140,12 @@ def constant_records_and_a_class_made_by_type(x):
     return np.sum(rows["t"] * x[0] ** rows["n"]) + sum(t * x[2] ** n for t, n in rows) + made().square()
 
 
+@program(X)
+def the_keys_of_a_dict_are_active(x):
+    weights = {(v, k): k for k, v in enumerate(x)} | {x[0]: 2}
+    return sum(np.sum(np.square(key)) * weight for key, weight in weights.items())
+
+
 class Samples(list):
     def append(self, *values):
         super().append(*[value * value for value in values[: len(self)]])
