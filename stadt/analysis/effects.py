@@ -15,7 +15,7 @@ from stadt.runtime import contexts, language, marks, packing, shadows
 
 _HARMLESS = (
     language.require_count, language.require_unchanged, contexts.enter_context, contexts.leave_context,
-    shadows.new_stack, shadows.push, shadows.pop, marks.checkpoint_this_loop, marks.evaluated,
+    shadows.new_stack, shadows.push, shadows.pop, marks.checkpoint_this_loop, marks.evaluated, marks.release_segment,
     packing.require_at_least, packing.require_equal_lengths,
 )  # fmt: skip
 _STORING = {"append", "appendleft", "extend", "insert", "pop", "popleft", "add", "update", "setitem", "setattr"}

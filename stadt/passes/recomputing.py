@@ -16,6 +16,7 @@ from stadt.autodiff.saving import save_values
 from stadt.ir.cloning import Cloner
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, Loop, Operation, Value, constant
 from stadt.ir.traverse import (
+    calls_in,
     defined_in,
     free_in,
     free_values,
@@ -29,7 +30,8 @@ from stadt.ir.traverse import (
 from stadt.ir.types import Array
 from stadt.passes.pipelines import optimise
 from stadt.passes.segmenting import has_marks, in_segments, written_groups
-from stadt.runtime.shadows import add_into, snapshot
+from stadt.runtime.marks import release_segment
+from stadt.runtime.shadows import add_into, push, snapshot
 
 
 def _copy_of(value: Value) -> Call:
@@ -42,6 +44,12 @@ def _write(function: Any, *arguments: Value) -> Call:
 
 def _fill(target: Value, value: Value) -> Call:
     return _write(operator.setitem, target, constant(...), value)
+
+
+def _release_for(body: Block) -> list[Call]:
+    pushed = (value for call in calls_in(body.operations) if call.function is push for value in call.arguments)
+    saves_arrays = any(isinstance(value.type, Array) for value in pushed)
+    return [Call((Value(NONE.type),), constant(release_segment), (), (), Effect.MOVE)] * saves_arrays
 
 
 def _loop_with(function: Function, is_wanted: Callable[[Block], bool]) -> Loop | None:
@@ -106,7 +114,7 @@ class _Segment:
         body = save_values(optimise(whole, passes), False).body
         present = [_copy_of(copy.arguments[0]) for copy in self.restored]
         back, forth = ([_fill(c.arguments[0], c.result) for c in copies] for copies in (self.restored, present))
-        operations = (*present, *back, *saved.operations(body.operations), *forth)
+        operations = (*_release_for(body), *present, *back, *saved.operations(body.operations), *forth)
         return replace(mirror, operations=operations, yields=tuple(saved.renamed.get(v, v) for v in body.yields))
 
 

@@ -21,3 +21,7 @@ def checkpoint_this_loop() -> None:
 
 def evaluated(*values: object) -> None:
     """Keeps a result that nothing reads. Its reverse pass alone would miss an error, such as shapes that differ."""
+
+
+def release_segment() -> None:
+    """No kernel spans this call, so the arrays that a segment saved are freed before the next one runs."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.driver.arguments import moves, observes
+from stadt.driver.arguments import location_of, moves, observes
 from stadt.errors import StadtError
 from stadt.ir import types
 from stadt.ir.nodes import Value
@@ -167,6 +167,13 @@ def _require_one_structure(skeletons: list[Skeleton]) -> None:
         raise StadtError("the function's result has different structures for different elements", "Return one.")
 
 
+@observes
+def _require_finite(stacks: list[Any], function: Any) -> None:
+    if not all(np.isfinite(leaf).all() for leaf in flatten(stacks)[1]):
+        remedy = "To find the line that made it, give check_finite=True to grad or jvp of the function."
+        raise StadtError("the batch's result holds a NaN or an infinity", remedy, location_of(function))
+
+
 def _stacked(parts: list[Any], axis: int | None) -> Any:
     if not _are_stacked(parts, axis):
         return parts[0]
@@ -190,7 +197,10 @@ class Mapped(Recipe):
             results.append([_kept(part) for part in parts])
         _require_one_structure(skeletons)
         axes = _for_parts(self.out_axes, skeletons[0], "out_axes")
-        return unflatten(skeletons[0], [_stacked([row[k] for row in results], axes[k]) for k in range(len(axes))])
+        stacks = [_stacked([row[k] for row in results], axes[k]) for k in range(len(axes))]
+        if self.settings.check_finite:
+            _require_finite(stacks, function)
+        return unflatten(skeletons[0], stacks)
 
     def stage(self, s: Specialiser, function: Value, args: Sequence[Value], keywords: NamedValues) -> Value | None:
         values, batches = [*args, *keywords.values()], dict[Value, Value]()

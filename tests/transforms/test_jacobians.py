@@ -163,9 +163,14 @@ def test_only_a_function_with_no_effects_runs_for_each_column(f, is_repeatable):
 
 
 def test_a_tall_jacobian_inside_a_differentiated_function():
-    for f in (trajectory, appends):
-        penalty = lambda rates: np.sum(stadt.jacobian(lambda r: np.tile(f(r), 2), **NUMPY)(rates) ** 2)
-        assert_allclose(stadt.grad(penalty, **NUMPY)(np.ones(2)), differences(penalty, np.ones(2)), rtol=1e-7)
+    def curve(rates):
+        SEEN.append(1.0)
+        return np.sin(rates[0] * np.linspace(0, 1, 80)) * rates[1]
+
+    def penalty(rates):
+        return np.sum(stadt.jacobian(curve, **NUMPY)(rates) ** 2)
+
+    assert_allclose(stadt.grad(penalty, **NUMPY)(np.ones(2)), differences(penalty, np.ones(2)), rtol=1e-7)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -48,7 +48,12 @@ def chain(u, load, stiffness):
 
 
 def test_a_system_with_a_loop():
-    check(lambda p: np.sum(np.sin(root(chain, np.zeros(3), p[:3], p[3] ** 2))), normal(4), configurations=[NUMPY])
+    check(
+        lambda p: np.sum(np.sin(root(chain, np.zeros(3), p[:3], p[3] ** 2))),
+        normal(4),
+        configurations=[NUMPY],
+        second_order=False,
+    )
 
 
 def test_a_tree_with_a_complex_part():

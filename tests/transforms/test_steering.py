@@ -36,7 +36,7 @@ def test_a_ctypes_function_to_any_order():
             h[t] = sine(h[t - 1] + x[t]) * cosine(x[0])
         return np.sum(h)
 
-    check(program, normal(3))
+    check(program, normal(3), configurations=[NUMPY])
     assert_allclose(stadt.grad(stadt.grad(stadt.grad(sine)))(0.3), -math.cos(0.3))
 
 

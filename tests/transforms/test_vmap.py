@@ -169,6 +169,7 @@ def test_nested_in_every_order():
         (np.sin, {"out_axes": 1}, (np.ones(2),), "no place for axis 1"),
         (np.sin, {"out_axes": None}, (np.arange(2.0),), "differs between the elements"),
         (lambda v: v[v > 0], {}, (np.array([[1.0, 2.0], [1.0, -2.0]]),), "different shapes"),
+        (np.sin, {"check_finite": True}, (np.array([0.0, np.nan]),), "holds a NaN"),
         (lambda v: v[v > 0], {}, (np.ones((0, 2)),), "batch is empty"),
     ],
 )
