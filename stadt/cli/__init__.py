@@ -15,7 +15,7 @@ from stadt.runtime.origins import is_library, is_ours
 def _raised_by_user(error: Exception) -> str | None:
     """A report of an exception that the user's own code led to, or None if it is stadt's."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not is_ours(frame.filename) and not is_library(frame.filename)]
+    own = [frame for frame in frames if frame.line and not is_ours(frame.filename) and not is_library(frame.filename)]
     if not own:
         return None
     return (

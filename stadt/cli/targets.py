@@ -9,6 +9,7 @@ import importlib
 import importlib.machinery
 import importlib.util
 import inspect
+import math
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -28,6 +29,7 @@ _SCALARS: dict[str, Any] = {"float": float, "int": int, "bool": bool, "complex":
 _TYPE = re.compile(r"(\w+)(?:\[((?::|\d+)(?:,(?::|\d+))*|)\])?")
 _TARGETS = "Give FILE.py:FUNCTION or MODULE:FUNCTION."
 _LITERAL = re.compile(r"-?(0|[1-9]\d*)(\.\d*)?(e[-+]?\d+)?|True|False|None|'[^'\\]*'|\"[^\"\\]*\"")
+_MOST_ELEMENTS = 10**8
 _SOME_LENGTH = 3  # any length but 1 compiles to the same code
 
 
@@ -97,6 +99,8 @@ def _value_of_type(text: str, rng: np.random.Generator) -> Any:
             f"Use {', '.join([*_SCALARS, *_DTYPES])}, an array of one (f64[:], f32[:,3]), or a literal (10, 0.5).",
         )
     shape = [_SOME_LENGTH if axis == ":" else int(axis) for axis in (match[2] or "").split(",") if axis]
+    if math.prod(shape) > _MOST_ELEMENTS:
+        raise StadtError(f"{text} is too large to make up", "Write : for each length, since the code is the same.")
     kind, (real, imaginary) = np.dtype(cls).kind, rng.uniform(0.2, 0.9, (2, *shape))
     values = np.array(real + 1j * imaginary if kind == "c" else real if kind == "f" else np.ones(shape), cls)
     return cls(values) if match[2] is None else values

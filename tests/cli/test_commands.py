@@ -42,6 +42,7 @@ def test_check_follows_the_decorator(command):
         (["check", "checked.py:leaky"], 1, "--example"),
         (["check", "checked.py:leaky", "--args", "f64[:]", "--rtol", "-1"], 1, "positive"),
         (["check", "checked.py:leaky", "--example", "fit"], 1, "without parameters"),
+        (["check", "checked.py:leaky", "--args", "f64[999999,999999]"], 1, "too large"),
         (["check", "checked.py:np"], 1, "not a function"),
         (["check", "cheked.py:fit"], 1, "Did you mean checked.py?"),
         (["chek"], 2, "Did you mean check?"),
