@@ -58,7 +58,7 @@ CALLS = [
     ),
     lambda x: (np.convolve(x[0], [1, 2], "same"), np.convolve(x[0], x[0, 0]), np.correlate(x[0, :2], x[1], "same")),
     lambda x: (np.trapezoid(x), np.trapezoid(x, x[:, 0], axis=0), np.trapezoid([x[0, 0], 1.0], dx=x[1, 1])),
-    lambda x: np.unwrap(x * 3),
+    lambda x: (np.unwrap(x * 3), np.kron(2, x), np.squeeze(x[:1, :1], (0, 1)), np.polyint(x[0], 0)),
     lambda x: (np.polyval(x[0], 0.5), np.polyval([1, 2], x), np.polyval(x[0], x[1, 0]), np.vander(x[0], 3)),
     lambda x: (
         np.polyadd(x[0], [1]),

@@ -85,6 +85,8 @@ def polyder(p: Array, m: int = 1) -> Any:
 def polyint(p: Array, m: int = 1, k: Array = None) -> Any:
     if _is_polynomial_object(p):
         return NotImplemented
+    if m == 0:
+        return np.asarray(p)
     value = plainly_untyped(np.polyint, p, m, k)
     result, constants = np.asarray(p), np.atleast_1d(0.0 if k is None else k)
     for step in range(int(m)):

@@ -19,7 +19,7 @@ _NEXT, _PREVIOUS = np.array([1, 2, 0]), np.array([2, 0, 1])
 @composite(np.kron, samples=[sample((2, 3), (2, 2)), sample((2,), (2, 1, 3))])
 def kron(a: Array, b: Array) -> Array:
     if np.ndim(a) == 0 or np.ndim(b) == 0:
-        return np.multiply(a, np.asarray(b))
+        return np.multiply(np.asarray(a), np.asarray(b))
     rank = max(np.ndim(a), np.ndim(b))
     outer: tuple[int, ...] = ()
     inner: tuple[int, ...] = ()
