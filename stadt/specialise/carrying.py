@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from stadt.errors import Location
 from stadt.ir import types
-from stadt.ir.nodes import NONE, TRUE, UNDEFINED, Block, Loop, Value
+from stadt.ir.nodes import NONE, TRUE, UNDEFINED, Block, Loop, Value, constant
 from stadt.ir.types import UNKNOWN, Array, Dimension, Record, Type, Unknown
 from stadt.specialise import layouts, regions, sizes
 from stadt.specialise.builder import Contents, Scope
@@ -228,7 +228,14 @@ class _State:
             if isinstance(slot, _Succession):
                 carried[k] = slot.made(self.s, slot.start.values)
 
-    def note_filled(self, steps: Value | None) -> None:
+    def note_lengths(self, steps: Value | None) -> None:
+        """What is known of the packed lists once the loop has ended."""
+        for value, (start, _) in self.objects.items():
+            each = self.reserved.get(value)
+            if each and steps and steps.is_constant and start.parts[0].is_constant:
+                contents = self.s.virtuals[value].contents
+                count = constant(start.parts[0].constant + each * len(steps.constant))
+                self.s.hold(value, contents.with_values([count, *contents.parts[1:]]))
         for value in self.filled:
             contents = self.s.virtuals[value].contents
             if contents.layout and not contents.layout.is_filled and sizes.runs_once(self.s, steps):
@@ -295,5 +302,5 @@ def repeat(
     results: list[tuple[_Slot, Value]] = []
     values = state.enter(results)
     s.append(Loop(tuple(value for _, value in results), iterable, tuple(initial), block, location))
-    state.note_filled(iterable)
+    state.note_lengths(iterable)
     return _known_at_exit(iterable, stop, outputs, values)

@@ -116,14 +116,18 @@ def unpack_into(s: Specialiser, value: Value, contents: Contents, site: Any) -> 
     _for_each(s, s.apply(range, count), add)
 
 
+def _note_length(s: Specialiser, target: Value, grows: bool) -> None:
+    for scope in s.scopes_within(s.virtuals[target].owner):
+        before = scope.appends.get(target, 0)
+        scope.appends[target] = before + 1 if grows and scope is s.scope and before is not None else None
+
+
 @_handles(2, list.append)
 def _append(s: Specialiser, target: Value, item: Value) -> Value | None:
     contents = _pack(s, target, [item]) if is_packed(s, target) or _outlives_iteration(s, target) else None
     if contents is None:
         return None
-    for scope in s.scopes_within(s.virtuals[target].owner):
-        before = scope.appends.get(target, 0)
-        scope.appends[target] = before + 1 if scope is s.scope and before is not None else None
+    _note_length(s, target, grows=True)
     count, *buffers = contents.parts
     buffers = contents.layout.items.append(s, buffers, count, item, layouts.site_of(s, target))
     s.hold(target, layouts.as_filled(contents.with_values([s.apply(operator.add, count, 1), *buffers])))
@@ -278,6 +282,7 @@ def _pop(s: Specialiser, target: Value) -> Value | None:
     _require(s, s.apply(bool, target), IndexError, "pop from empty list")
     if s.scope.raised:
         return NONE
+    _note_length(s, target, grows=False)
     last = s.apply(operator.sub, count, 1)
     item = item_at(s, target, last)
     s.hold(target, layouts.as_filled(contents.with_values([last, *contents.layout.items.cut(s, buffers, last)]), False))
@@ -369,6 +374,13 @@ def as_array(s: Specialiser, value: Value) -> Value | None:
     contents = found.contents
     is_filled = TRUE if has_typed_array(s, value) else s.apply(bool, value)
     return regions.branch(s, is_filled, lambda: [_stacked(s, contents)], lambda: [s.apply(np.zeros, 0)])[0]
+
+
+def as_index(s: Specialiser, value: Value) -> Value | None:
+    """A list of integers is an integer array as an index, even if it is empty."""
+    found = s.made_by(value, PACKED)
+    is_whole = found and isinstance(found.layout.items, Numbers) and found.layout.items.dtype.kind == "i"
+    return _stacked(s, found.contents) if found and is_whole else None
 
 
 def _join(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:

@@ -227,7 +227,8 @@ def filled(s: Specialiser, value: Value, type_: Type) -> Value:
         return constant(min(type_.classes, key=lambda cls: (issubclass(cls, np.generic), str(cls)))(0))
     if value.is_undefined and isinstance(type_, Array):
         shape = s.lift(tuple(n if isinstance(n, int) else 0 for n in type_.shape))
-        return s.emit(np.zeros, [shape, constant(type_.dtype)], Effect.PURE, type_)
+        lengths = tuple(n if isinstance(n, int) else types.new_size(wide=True) for n in type_.shape)
+        return s.emit(np.zeros, [shape, constant(type_.dtype)], Effect.PURE, Array(type_.dtype, lengths))
     return value
 
 

@@ -12,7 +12,7 @@ from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Value, constant
 from stadt.ir.types import UNKNOWN, Array, Dimension, Record, Type, Unknown
 from stadt.rules.kinds import Shape
-from stadt.specialise import containers, enumerations, inference, numeric
+from stadt.specialise import containers, enumerations, inference, numeric, packed_lists
 
 if TYPE_CHECKING:
     from stadt.specialise.specialiser import Specialiser
@@ -45,7 +45,7 @@ def _normalised(s: Specialiser, index: Value) -> tuple[Value, list[Value]]:
 def _index_array(s: Specialiser, part: Value) -> Value:
     if numeric.is_sequence(part) and s.items(part) == []:
         return s.apply(np.zeros, 0, int)
-    return numeric.as_array(s, part)
+    return packed_lists.as_index(s, part) or numeric.as_array(s, part)
 
 
 def _is_typed(parts: list[Value]) -> bool:

@@ -49,7 +49,7 @@ def _copied(s: Specialiser, value: Value) -> Value | None:
     return table
 
 
-def _on_entry(s: Specialiser, value: Value) -> Value | None:
+def on_entry(s: Specialiser, value: Value) -> Value | None:
     if value not in s.witnesses.seen or types.class_of(value.type) not in (list, tuple) or not s.readable(value):
         return None
     if not layouts.may_pack(s, s.location):
@@ -63,11 +63,18 @@ def for_loop(s: Specialiser, value: Value) -> Value | None:
     """The copy of a sequence that is too long to unroll."""
     witness = s.witnesses.seen.get(value)
     is_long = witness and type(witness.value) in (list, tuple) and len(witness.value) > containers.LONGEST
-    return _on_entry(s, value) if is_long else None
+    return on_entry(s, value) if is_long or value in s.tables else None
+
+
+def could_copy(s: Specialiser, value: Value) -> bool:
+    witness = s.readable(value) if value in s.witnesses.seen and types.class_of(value.type) in (list, tuple) else None
+    return (
+        witness is not None and layouts.may_pack(s, s.location) and uniform_items(witness.value, s.ledger) is not None
+    )
 
 
 def if_copied(s: Specialiser, value: Value) -> Value | None:
-    return for_loop(s, value) if value in s.tables else None
+    return for_loop(s, value) if value in s.tables and containers.known_keys(s, value) is None else None
 
 
 def _depends_on_length(s: Specialiser, number: Value, value: Value, depth: int = 3) -> bool:
@@ -110,7 +117,7 @@ def for_subscript(s: Specialiser, value: Value, index: Value) -> Value | None:
         return for_loop(s, value) if is_slice and (is_worth_it or _keeps_most(s.frozen(index))) else None
     if index.is_constant:
         return for_loop(s, value) if is_worth_it else None
-    if is_worth_it and (table := _on_entry(s, value)):
+    if is_worth_it and (table := on_entry(s, value)):
         return table
     items = s.items(value) if any(scope.repeats for scope in s.scopes) else None
     return s.new_list(items) if items and all(map(layouts.classes_of, items)) else None

@@ -1,7 +1,7 @@
 """Unrolls a loop whose types may depend on the position.
 
-A loop over a container is always unrolled. A short one over a range or an array starts so if it uses a
-container, and the rest stays a loop if the body turns out long and never keys a container by position.
+A loop over a container is unrolled, and so is a short one over a range or an array that uses a container.
+If it runs over numbers, and its body turns out long and keys no container by position, the rest stays a loop.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from stadt.ir.nodes import FALSE, TRUE, Loop, Operation, Value, constant
 from stadt.ir.types import Record
 from stadt.runtime import language
 from stadt.runtime.origins import is_ours
-from stadt.specialise import iterators, layouts, loops, parcels
+from stadt.specialise import iterators, layouts, loops, parcels, tables
 from stadt.specialise.builder import Contents
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from stadt.specialise.specialiser import Specialiser
 
 Drain = Callable[[Value, list[Value]], list[Value]]  # runs the loop over an iterator
-_MOST_OPERATIONS, _MOST_ITERATIONS, _MOST_REPEATED, _MOST_WITH_LOOPS = 10_000, 16, 300, 600
+_MOST_OPERATIONS, _MOST_ITERATIONS, _MOST_REPEATED, _MOST_WITH_LOOPS = 10_000, 16, 150, 600
 _KEYING = (operator.getitem, operator.setitem, getattr, setattr, language.is_in)
 
 
@@ -65,25 +65,30 @@ def plan(s: Specialiser, iterable: Value, source: Indexed, purpose: Purpose) -> 
     if s.emitted > _MOST_OPERATIONS:
         return None
     containers = [v for v in source.sources if not iterators.is_counted(v) and not iterators.is_packed(s, v)]
-    if containers:
-        length = source.length if source.length.is_constant else s.apply(len, containers[0])
-        return Plan(
-            iterable,
-            source,
-            length.constant,
-            None,
-            may_dispatch=s.options.outline and not purpose.is_rule and not s.consumers,
-        )
-    if not source.length.is_constant or source.length.constant > _MOST_ITERATIONS:
+    length = s.apply(len, containers[0]) if containers and not source.length.is_constant else source.length
+    if not length.is_constant or (length.constant > _MOST_ITERATIONS and not containers):
         return None
     if purpose.is_rule:
-        return Plan(iterable, source, source.length.constant, None)
-    if not any(_is_container(s, value) for value in purpose.used):
+        return Plan(iterable, source, length.constant, None)
+    if not containers and not any(_is_container(s, value) for value in purpose.used):
         return None
+    can_roll = all(iterators.is_counted(v) or tables.could_copy(s, v) for v in source.sources)
     objects = {v: s.virtuals[v].contents for v in parcels.reachable(s, purpose.used) if v in s.virtuals}
-    return Plan(
-        iterable, source, source.length.constant, objects if all(map(iterators.is_counted, source.sources)) else None
-    )
+    may_dispatch = bool(containers) and s.options.outline and not s.consumers
+    return Plan(iterable, source, length.constant, objects if can_roll else None, may_dispatch)
+
+
+def _rolled(s: Specialiser, plan: Plan, carried: list[Value], body: Body) -> list[Value] | None:
+    """A loop over all but the first item."""
+    if not all(iterators.is_counted(v) or tables.on_entry(s, v) for v in plan.source.sources):
+        return None
+    source = iterators.indexed(s, plan.iterable)
+    return loops.subscripting(s, source, s.apply(range, 1, source.length), carried, body, lambda _: False)
+
+
+def _holds_numbers(s: Specialiser, value: Value) -> bool:
+    """Whether what a position selects from `value` would be typed in a loop too."""
+    return types.is_numeric(value.type) or tables.could_copy(s, value)
 
 
 def follow_positions(s: Specialiser, callee: Value, args: Sequence[Value], result: Value) -> None:
@@ -92,7 +97,7 @@ def follow_positions(s: Specialiser, callee: Value, args: Sequence[Value], resul
     if not plans:
         return
     is_method = callee in s.virtuals and any(_is_container(s, part) for part in s.virtuals[callee].parts[1:2])
-    is_key = any(map(callee.holds, _KEYING)) and not all(types.is_numeric(v.type) for v in args[:1])
+    is_key = any(map(callee.holds, _KEYING)) and not _holds_numbers(s, args[0])
     if (is_key and args[0] not in s.positions) or (is_method and not result.holds(None)):
         for plan in plans:
             plan.is_keyed = True
@@ -136,9 +141,9 @@ def unroll(s: Specialiser, plan: Plan, carried: list[Value], body: Body, by_iter
         if _is_too_long(s, plan, position, latest):
             rest = s.apply(itertools.islice, iterators.made(s, plan.iterable), position, None)
             return [TRUE, *by_iterator(rest, carried)]
-        if position == 1 and not _is_worth_repeating(s, plan, len(latest)):
-            rest = constant(range(1, plan.count))
-            return [TRUE, *(loops.subscripting(s, source, rest, carried, body, lambda _: False) or ())]
+        may_roll = position == 1 and not _is_worth_repeating(s, plan, len(latest))
+        if may_roll and (results := _rolled(s, plan, carried, body)) is not None:
+            return [TRUE, *results]
         is_left = TRUE if source.length.is_constant else s.apply(operator.lt, position, source.length)
         return s.branch(is_left, lambda: body(_item(s, plan, position), carried), lambda: finish(carried))
 
