@@ -56,7 +56,7 @@ class GuardWriter:
     """`named` has the paths that are variables already, and `moved` those that are found by another."""
 
     def __init__(self, named: Mapping[Path, str], moved: Mapping[Path, Path]) -> None:
-        self.scope: dict[str, Any] = {}
+        self.scope: dict[str, Any] = {"ledger": None}  # unless the template has one
         self.locals, self.moved = dict(named), moved
 
     def held(self, value: Any) -> ast.expr:

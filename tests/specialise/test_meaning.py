@@ -265,7 +265,7 @@ def test_items_of_a_list_are_guarded():
         return sum(scale * value * (2 if type(value) is int else 1) for value in data)
 
     gradient = stadt.grad(loss, backend="numpy")
-    for data in [[0.5] * 40, [0.5] * 50 + [3], [3] * 40, [2**60 + 1, -(2**60)] * 20, []]:
+    for data in [[0.5] * 40, [0.25] * 45, [0.25] * 45, [0.5] * 50 + [3], [3] * 40, [2**60 + 1, -(2**60)] * 20, []]:
         assert gradient(1.0, data) == pytest.approx(loss(1.0, data))
     through_the_list = stadt.grad(lambda x: gradient(1.0, [x * x] * 40), backend="numpy")
     assert through_the_list(3.0) == pytest.approx(240.0)
