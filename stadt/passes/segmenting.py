@@ -15,8 +15,8 @@ from stadt.analysis.effects import certain_effect, obstacles
 from stadt.autodiff.sweep import builder_for
 from stadt.errors import Location
 from stadt.ir import types
-from stadt.ir.nodes import FALSE, Block, Call, Effect, Function, Loop, Operation, Value, constant
-from stadt.ir.traverse import calls_in, free_values, rewrite
+from stadt.ir.nodes import FALSE, Block, Call, Effect, Function, If, Loop, Operation, Value, constant
+from stadt.ir.traverse import calls_in, free_values, merges, rewrite
 from stadt.ir.types import BOOL, INT, Array
 from stadt.passes.looping import refuse_if
 from stadt.runtime.language import refuse
@@ -71,8 +71,14 @@ class _Segmenter:
         self.tags: list[int] = []
 
     def _is_marked(self, steps: Value | None) -> bool:
-        source = self.s.definitions.get(steps) if steps else None
-        return source is not None and source.function is checkpointed
+        """Under `enumerate`, `zip` or `reversed`, a loop counts up to the marked range's length."""
+        source = self.aliases.order.definition.get(steps) if steps else None
+        if isinstance(source, If):  # the least of several lengths
+            return any(self._is_marked(v) for merged, arrivals in merges(source) if merged is steps for v in arrivals)
+        if not isinstance(source, Call):
+            return False
+        is_count = (source.function is len or source.function is range) and len(source.arguments) == 1
+        return source.function is checkpointed or (is_count and self._is_marked(source.arguments[0]))
 
     def __call__(self, operation: Operation) -> list[Operation]:
         if isinstance(operation, Call) and isinstance(operation.function, Outlined):

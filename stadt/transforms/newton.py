@@ -18,6 +18,7 @@ from stadt.transforms.vectors import Array
 Equations = Callable[[Array], Array]
 MOST_DENSE = 500
 _MOST_STEPS, _MOST_HALVINGS, _MOST_RESTARTS, _KRYLOV_VECTORS = 200, 40, 300, 40
+_EACH_ROUND = 1e-5  # what a round of Krylov steps leaves
 _CONVERGED, _ACCEPTED = 1e-13, 1e-5  # the next step, relative to the root
 
 
@@ -44,21 +45,30 @@ def require_regular(matrix: Array) -> None:
         )
 
 
-def _krylov(product: Equations, right: Array, tolerance: float) -> tuple[Array, float]:
-    """A solution of `product(x) == right`, and the share of `right` that it leaves."""
+def _krylov(product: Equations, right: Array, rounds: int) -> tuple[Array, float]:
+    """A solution of `product(x) == right`, and the share of `right` that it leaves.
+
+    Each round solves for what is left, since one iteration that asks for more than rounding allows diverges.
+    """
     from scipy.sparse.linalg import LinearOperator, gcrotmk
 
     size = np.linalg.norm(right)
     if not 0 < size < np.inf:
         return right * size, 0.0
     operator = LinearOperator((len(right), len(right)), lambda v: product(np.array(v).ravel()), dtype=float)
-    x, _ = gcrotmk(operator, right, rtol=tolerance, atol=0.0, maxiter=_MOST_RESTARTS, m=_KRYLOV_VECTORS)
-    return x, float(np.linalg.norm(product(x) - right) / size)
+    x, left = np.zeros(len(right)), right
+    for _ in range(rounds):
+        better = x + gcrotmk(operator, left, rtol=_EACH_ROUND, atol=0.0, maxiter=_MOST_RESTARTS, m=_KRYLOV_VECTORS)[0]
+        remaining = right - product(better)
+        if not np.linalg.norm(remaining) < np.linalg.norm(left) / 2:
+            break
+        x, left = better, remaining
+    return x, float(np.linalg.norm(left) / size)
 
 
 def solved_without_matrix(product: Equations, right: Array) -> Array:
-    x, left = _krylov(product, right, 1e-11)
-    if not left <= 1e-8:
+    x, left = _krylov(product, right, rounds=3)
+    if not left <= 1e-7:
         raise StadtError(
             f"the linear solve for the root's derivative did not converge (relative residual {left:.1e})",
             "The Jacobian is singular or ill-conditioned. Scale or precondition the residual.",
@@ -74,7 +84,7 @@ def _step(equations: Equations, x: Array, errors: Array) -> Array:
         matrix = jacobian_of(equations, Settings())(x)
         return np.linalg.solve(matrix, -errors) if _is_regular(matrix) else np.full(len(x), np.nan)
     tangent = tangent_of(equations, Settings())
-    step, left = _krylov(lambda v: tangent((x,), (v,))[1], -errors, 1e-6)
+    step, left = _krylov(lambda v: tangent((x,), (v,))[1], -errors, rounds=1)
     return step if left < 0.5 else np.full(len(x), np.nan)
 
 

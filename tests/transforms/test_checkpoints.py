@@ -171,6 +171,12 @@ def in_blocks(u, steps):
     return np.sum(u)
 
 
+def zipped(u, steps):
+    for k, (t, drive) in enumerate(zip(checkpointed(range(steps)), np.linspace(0, 1, steps))):
+        u = np.sin(u + drive * (t + k))
+    return np.sum(u)
+
+
 def outlined_in_place(u, steps):
     v = np.array([*u[:1]]) * u
     for _ in checkpointed(range(steps)):
@@ -180,7 +186,7 @@ def outlined_in_place(u, steps):
 
 @pytest.mark.parametrize(
     ("program", "options"),
-    [(program, NUMPY) for program in (by_value, swapping, copying, outlined_in_place)]
+    [(program, NUMPY) for program in (by_value, swapping, copying, zipped, outlined_in_place)]
     + [(program, NATIVE) for program in (in_place, in_blocks)],
 )
 def test_memory_grows_as_the_square_root(program, options):

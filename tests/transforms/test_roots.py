@@ -86,6 +86,17 @@ def test_a_large_system_needs_no_matrix():
     assert peak_bytes(stadt.grad(program, **NUMPY), np.array([0.7, 0.4])) < 4e6
 
 
+def test_a_large_ill_conditioned_system():
+    def poisson(u, load):
+        errors = 2 * u - load
+        errors[1:] -= u[:-1]
+        errors[:-1] -= u[1:]
+        return errors
+
+    slope = stadt.grad(lambda a: np.mean(root(poisson, np.zeros(600), a / 601**2)), **NUMPY)(1.0)
+    assert_allclose(slope, 602 / 601 / 12, rtol=1e-8)
+
+
 def test_batches_and_jacobians():
     values = np.array([1.0, 8.0, 27.0])
     roots = stadt.vmap(lambda a: root(cubic, 1.0, a), **NUMPY)
