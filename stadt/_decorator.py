@@ -13,6 +13,7 @@ from stadt.driver.derivative import new_derivative
 from stadt.driver.inspection import stage_text
 from stadt.driver.settings import Settings, settings_from
 from stadt.driver.stack import room
+from stadt.transforms.transformed import name_taken_by
 
 
 class Differentiable:
@@ -50,14 +51,8 @@ class Differentiable:
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name where the decorator has taken the function's name, as a function is pickled."""
-        found: Any = inspect.getmodule(self.py_func)
-        for name in getattr(self, "__qualname__", "?").split("."):
-            found = getattr(found, name, None)
-        return (
-            self.__qualname__
-            if found is self
-            else (Differentiable, (self.py_func, self._wrt, self._has_aux, self._settings))
-        )
+        recipe = self.py_func, self._wrt, self._has_aux, self._settings
+        return name_taken_by(self, self.py_func) or (Differentiable, recipe)
 
     def __repr__(self) -> str:
         return f"<differentiable {self.py_func!r}>"

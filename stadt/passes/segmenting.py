@@ -126,18 +126,20 @@ class _Segmenter:
 
     def _split(self, loop: Loop, steps: Value) -> Loop:
         s, (item, *carried), (stop, *ends) = self.s, loop.body.parameters, loop.body.yields
-        count, start, position = s.apply(len, steps), Value(INT, "start"), Value(INT, "step")
+        count, number, position = s.apply(len, steps), Value(INT, "segment"), Value(INT, "step")
         length = s.apply(operator.add, s.apply(int, s.apply(math.sqrt, count)), 1)
         entering, leaving = ([Value(value.type, value.name) for value in carried] for _ in range(2))
         stops = [] if stop.holds(False) else [Value(BOOL, "stopped")]
         with s.inside(Scope()) as scope:
+            start = s.apply(operator.mul, number, length)
             positions = s.apply(range, start, s.apply(min, s.apply(operator.add, start, length), count))
             first = Call((item,), constant(operator.getitem), (steps, position), (), Effect.PURE, loop.location)
             parameters = (position, *carried, *(Value(BOOL) for _ in stops))
             body = Block(parameters, (first, *loop.body.operations), (stop, *ends, *[stop] * len(stops)), loop.body.tag)
             s.append(Loop((*leaving, *stops), positions, (*entering, *[FALSE] * len(stops)), body, loop.location))
-        segment = Block((start, *entering), tuple(scope.operations), ((*stops, FALSE)[0], *leaving))
-        return replace(loop, iterable=s.apply(range, 0, count, length), body=segment)
+        segment = Block((number, *entering), tuple(scope.operations), ((*stops, FALSE)[0], *leaving))
+        segments = s.apply(operator.floordiv, s.apply(operator.add, count, s.apply(operator.sub, length, 1)), length)
+        return replace(loop, iterable=s.apply(range, segments), body=segment)
 
 
 def in_segments(function: Function) -> tuple[Function, list[int]]:

@@ -143,11 +143,15 @@ class Transformed:
     def __init__(self, function: Any, recipe: Recipe) -> None:
         self.__wrapped__, self._target, self._recipe = function, python_function(function), shared(recipe)
         self._cache = _cache_for(code_of(self._target), self._recipe)
-        self.__name__ = f"{recipe.name}_{getattr(function, '__name__', type(function).__name__)}"
+        name = getattr(function, "__name__", type(function).__name__)
+        self.__name__ = name if recipe.is_plain else f"{recipe.name}_{name}"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name if it has taken the function's name, as a decorator does."""
-        return name_taken_by(self, self.__wrapped__) or (Transformed, (self.__wrapped__, self._recipe))
+        if (name := name_taken_by(self, self.__wrapped__)) is None:
+            return Transformed, (self.__wrapped__, self._recipe)
+        self.__module__ = self.__wrapped__.__module__  # where pickle will look
+        return name
 
     def __repr__(self) -> str:
         return f"<stadt function {self.__name__}>"
@@ -184,10 +188,7 @@ def name_taken_by(wrapper: Any, function: Any) -> str | None:
     found: Any = inspect.getmodule(function)
     for part in name.split("."):
         found = getattr(found, part, None)
-    if found is not wrapper:
-        return None
-    wrapper.__module__ = function.__module__
-    return name
+    return name if found is wrapper else None
 
 
 @composite(Transformed.__call__)

@@ -132,6 +132,20 @@ def test_any_number_of_steps(steps):
     check(lambda u: swapping(u, steps), normal(4), configurations=[NUMPY], second_order=False)
 
 
+def test_in_a_branch_that_is_not_taken():
+    def program(u, gain):
+        total = 0.0
+        for k in range(len(u)):
+            total += u[k] * gain
+        if gain > 0:
+            return total
+        for k in checkpointed(range(len(u) - 1, 0, -2)):
+            total = np.sin(total + u[k])
+        return total
+
+    assert stadt.vjp(program, np.ones(4), 1.0, wrt=1, **NATIVE)[1](1.0) == 4.0
+
+
 def test_with_other_transforms():
     rows, gradient = normal(3, 4), stadt.grad(swapping, **NUMPY)
     assert_allclose(stadt.vmap(gradient, **NUMPY)(rows), [*map(gradient, rows)])
@@ -249,6 +263,7 @@ def decorated(u, power=2):
 
 def test_as_a_decorator():
     assert pickle.loads(pickle.dumps(decorated)) is decorated and decorated(3.0, power=3) == 27.0
+    assert pickle.loads(pickle.dumps(Layer(0.5).apply))(2.0) == np.sin(1.0)
     assert stadt.grad(decorated)(3.0, power=3) == 27.0
     assert_allclose(stadt.grad(lambda layer: layer.apply(2.0))(Layer(0.5)).gain, 2 * np.cos(1.0))
 
