@@ -82,6 +82,7 @@ OBSERVERS: dict[Any, type | None] = {
     **dict.fromkeys([list.__contains__, tuple.__contains__, dict.__contains__], bool),
     **dict.fromkeys([collections.deque.index, collections.deque.count], int),
     language.require_unchanged: type(None),
+    language.require_accepted: type(None),
     language.require_length: type(None),
     contexts.is_passive: bool,
     contexts.enter_context: type(None),

@@ -187,6 +187,12 @@ def iterate_from(items: list[Any], position: int) -> Iterator[Any]:
     return iterator  # type: ignore[no-any-return]
 
 
+def require_accepted(result: Any) -> None:
+    """A rule declines a call by returning NotImplemented, which must never pass for the call's value."""
+    if result is NotImplemented:
+        refuse("the derivative rule for this call does not take these arguments", "Use plain float arrays here.")
+
+
 def require_length(items: list[Any], length: int) -> None:
     if len(items) != length:
         refuse("a list changed its length while zip, enumerate or reversed ran over it", "Loop over a copy.")

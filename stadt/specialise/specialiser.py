@@ -190,7 +190,12 @@ class Specialiser(Builder):
 
     def inline_rule(self, rule: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
         result = inlining.inline(self, constant(rule), args, keywords, is_rule=True)
-        return None if result is None or result.holds(NotImplemented) else result
+        if result is None or result.holds(NotImplemented):
+            return None
+        is_merged = isinstance(result.type, Unknown) and result not in self.definitions and result not in args
+        if is_merged and result not in self.virtuals and "NotImplemented" in rule.__code__.co_names:
+            self.emit(language.require_accepted, [result], Effect.OBSERVE, NONE.type)
+        return result
 
     def resolve(self, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
         """The call's result, or None if too little is known. Nothing observable is emitted in that case."""

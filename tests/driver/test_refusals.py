@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import stadt
+from stadt.rules.kinds import COMPOSITES, SAMPLES, composite
 
 
 def through_bytes(x):
@@ -152,3 +153,17 @@ def test_an_exception_that_crosses_a_finally_keeps_its_line():
     with pytest.raises(IndexError) as caught:
         stadt.grad(outer)(np.ones(2))
     assert "return x[7]" in [frame.line for frame in traceback.extract_tb(caught.tb)]
+
+
+def test_a_rule_that_declines_at_run_time_is_a_refusal():
+    def double(x):
+        return 2 * x
+
+    @composite(double)
+    def _(x):
+        return NotImplemented if x < 0 else 2 * x
+
+    assert stadt.grad(lambda x: double(x))(1.0) == 2.0
+    with pytest.raises(stadt.StadtError, match="does not take these arguments"):
+        stadt.grad(lambda x: [double(x), x][1])(-1.0)
+    del COMPOSITES[double], SAMPLES[double]
