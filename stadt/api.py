@@ -196,6 +196,19 @@ def source(f: Callable[..., Any], *args: Any, wrt: Wrt = 0, stage: str = "python
     return stage_text(new_derivative(f, wrt, False, True, settings_from(options)), args, {}, stage)
 
 
+@entry_point
+def explain(f: Callable[..., Any], *args: Any, wrt: Wrt = 0, **options: Any) -> str:
+    """A report by line: what is native, dispatched, saved or refused, and where a derivative stops.
+
+    If the gradient dispatches any call, `f` is run once, with the side effects of one call.
+    """
+    from stadt.driver.explaining import report
+
+    _require_callable(f)
+    has_aux = options.pop("has_aux", False)
+    return report(new_derivative(f, wrt, has_aux, True, settings_from(options)), args, {})
+
+
 def check_grad(f: Callable[..., Any], *args: Any, wrt: Wrt = 0, rtol: float | None = None) -> None:
     """Compare the gradient with finite differences. A mismatch raises, and names the worst element."""
     _require_callable(f)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from stadt import rules
 from stadt.autodiff.forward import forward_mode
 from stadt.autodiff.reverse import pullback_mode
 from stadt.driver import compiler
+from stadt.driver.compiler import Stages
 from stadt.driver.guards import Guard, make_guard
 from stadt.driver.keeping import call_watching, may_keep
 from stadt.driver.remembered import LOOKUPS_BY_KEY, require_not_remembered, require_own_entry
@@ -186,7 +187,10 @@ class Dispatcher:
         if self.reverse:
             mode = functools.partial(pullback_mode, rewinds=self.settings.rewinds)
         stages = compiler.differentiate(function, lambda typed: mode(typed, active), self.settings, outlives=True)
-        return _Variant(make_guard(s.witnesses.facts), compiler.load(stages.optimised, self.settings))
+        return _Variant(make_guard(s.witnesses.facts), self.load(stages, active))
+
+    def load(self, stages: Stages, active: Sequence[Value]) -> Target:
+        return compiler.load(stages.optimised, self.settings)
 
 
 def _stand_in(function: Any, names: tuple[str, ...]) -> Target:

@@ -92,7 +92,8 @@ def boxed(frame: Frame, found: Any, type_: Type, class_index: Expr | None = None
         case Record(cls, items):
             parts = [boxed(frame, *pair) for pair in zip(found, items)]
             return new_tuple(frame, parts) if cls is tuple else call_python(frame, cls, parts)
-    bounds = found.start, found.start + found.count * found.step, found.step
+    step = frame.let(select(found.step.equals(0), Num(1), found.step))  # 0 comes from a branch that was not taken
+    bounds = found.start, found.start + found.count * step, step
     return call_python(frame, range, [_scalar(frame, bound, types.INT, None) for bound in bounds])
 
 

@@ -69,7 +69,9 @@ def call_out(frame: Frame, run: Sequence[Call]) -> bool:
     frame.location = run[0].location
     given = [Handle(frame.originals[v]) if v in frame.originals else frame.concrete(v) for v in inputs]
     frame.settle(lambda read, _: any(frame.aliases.disturbs(call, read) for call in run))
-    is_observed = any(call.effect is Effect.OBSERVE for call in run)  # a log may keep what it is shown
+    is_observed = not all(
+        call.effect.is_droppable or call.effect is Effect.WRITE for call in run
+    )  # a log may keep what it is shown
     given = [
         copy_as_object(frame, f) if is_observed and isinstance(f, Stored) else as_objects(frame, f, False)
         for f in given

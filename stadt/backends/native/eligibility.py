@@ -16,8 +16,9 @@ from stadt.ir.traverse import blocks_of, calls_in, merges, walk
 from stadt.rules.algebra import IDENTITY_QUERIES, LAYOUT_QUERIES
 from stadt.runtime.contexts import enter_context, leave_context
 from stadt.runtime.ledger import Ledger
+from stadt.runtime.marks import evaluated
 from stadt.runtime.memory import fresh
-from stadt.runtime.shadows import new_stack, pop, push, replay
+from stadt.runtime.shadows import new_stack, pop, push, replay, unbroadcast
 
 MOST_OPERATIONS = 4000  # beyond which compiling takes longer than anybody would wait
 Obstacle = tuple[Operation, str]
@@ -56,15 +57,17 @@ def unmatched_contexts(operations: Sequence[Operation]) -> list[Operation]:
 
 
 class Eligibility:
+    OTHER_PASS = "the other pass over this loop runs in Python"
+
     def __init__(self, function: Function, aliases: Aliases) -> None:
         calls = list(calls_in(function.body.operations))
         self.aliases, self._lowered = aliases, dict[Operation, bool]()
         self.original = {call.result: call.arguments[0] for call in calls if call.function is replay}
         self.stacks = {call.result for call in calls if call.function is new_stack}  # those that are still native
         # A kernel's arrays are in C order, which could change whether a later `reshape` aliases.
-        self.layout_matters = any(
-            is_one_of(call, LAYOUT_QUERIES) or (call.effect is Effect.MAYBE_VIEW and self._is_written_later(call))
-            for call in calls
+        unsure = (call for call in calls if call.effect is Effect.MAYBE_VIEW and call.function is not unbroadcast)
+        self.layout_matters = any(is_one_of(call, LAYOUT_QUERIES) for call in calls) or any(
+            map(self._is_written_later, unsure)
         )
 
     def _is_written_later(self, call: Call) -> bool:
@@ -102,7 +105,7 @@ class Eligibility:
         return self._lowered[operation]
 
     def _can_lower(self, call: Call) -> bool:
-        if is_one_of(call, (new_stack, push, pop, enter_context, leave_context)):
+        if is_one_of(call, (new_stack, push, pop, enter_context, leave_context, evaluated)):
             return True
         if not all(is_representable(v.type) and not v.is_undefined for v in (*call.results, *call.arguments)):
             return False
@@ -118,7 +121,7 @@ class Eligibility:
             if odd := next((value for value in saved if not can_cross(value.type)), None):
                 return f"the reverse pass needs a value of type {describe_type(odd.type)}"
             stack = call.result if call.function is new_stack else self.stack_of(call)
-            return None if stack in self.stacks else "the other pass over this loop runs in Python"
+            return None if stack in self.stacks else self.OTHER_PASS
         if call.function is enter_context and not all(value.is_constant for value in call.arguments):
             return "a context has settings that vary"
         if self.layout_matters and call.effect is Effect.PURE and len(types.shape_of(call.result.type)) > 1:
@@ -127,9 +130,7 @@ class Eligibility:
 
     def _against_calling_out(self, call: Call) -> str | None:
         name = describe_object(call.function)
-        if is_one_of(call, (Ledger.call, Ledger.attempt)) or (
-            call.effect is Effect.UNKNOWN and not call.results[0].is_undefined
-        ):
+        if is_one_of(call, (Ledger.call, Ledger.attempt)) or (call.effect is Effect.UNKNOWN):
             callee = (
                 call.arguments[1 + (call.function is Ledger.attempt)]
                 if call.arguments and call.arguments[0].type == types.Instance(Ledger)
@@ -142,8 +143,7 @@ class Eligibility:
             call.effect in (Effect.MOVE, Effect.LOAD, Effect.LOOKUP, Effect.UNKNOWN)
             and not call.results[0].is_undefined
         ):
-            makes_error = isinstance(call.function, type) and issubclass(call.function, BaseException)
-            return None if makes_error else f"{name} works on Python objects"
+            return f"{name} works on Python objects"
         has_arrays = any(isinstance(v.type, types.Array) for v in call.arguments)
         if is_one_of(call, IDENTITY_QUERIES) and (has_arrays or call.function is fresh):
             return f"{name} depends on the identity of an array"
@@ -169,8 +169,10 @@ class Eligibility:
     def obstacles(self, operation: Operation) -> Iterator[Obstacle]:
         """What keeps it out of a kernel, the innermost first."""
         for block in blocks_of(operation):
+            is_doomed = any(isinstance(inner, Call) and inner.results[0].is_undefined for inner in block.operations)
             for inner in block.operations:
-                yield from self.obstacles(inner)
+                if not (is_doomed and isinstance(inner, Call) and not is_one_of(inner, (new_stack, push, pop))):
+                    yield from self.obstacles(inner)  # Python may do anything on the way to a raise
         if isinstance(operation, Pullback):
             yield operation, "it is a pullback"
         elif (

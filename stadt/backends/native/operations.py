@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from stadt.backends.loops.terms import ONE, ZERO, Expr, product
+from stadt.backends.loops.terms import ONE, ZERO, Expr, Num, product, select
 from stadt.backends.native import creation, gathering, products, views  # noqa: F401
+from stadt.backends.native.crossing import classes_of
 from stadt.backends.native.elementwise import elementwise, is_elementwise
 from stadt.backends.native.frame import Frame
 from stadt.backends.native.ranges import Steps, checked_index, steps_between
@@ -18,6 +19,8 @@ from stadt.ir import types
 from stadt.ir.nodes import Call
 from stadt.rules.kinds import can_have_rule
 from stadt.runtime import language, shadows
+from stadt.runtime.marks import evaluated
+from stadt.runtime.packing import class_code
 
 MEASURES = (len, np.shape, np.size)
 
@@ -80,6 +83,21 @@ def _measure(frame: Frame, call: Call) -> Any:
         return frame.greatest(frame.get(call.arguments[0]).count, ZERO)
     shape = tuple(map(frame.facts.normal, frame.values[call.arguments[0]].shape))
     return shape if call.function is np.shape else shape[0] if call.function is len else product(shape)
+
+
+@lowers(class_code, when=lambda call: isinstance(types.widen(call.arguments[0].type), types.Scalar))
+def _class_code(frame: Frame, call: Call) -> Expr:
+    [value] = call.arguments
+    *others, code = (Num(class_code(cls(0))) for cls in classes_of(types.widen(value.type)))
+    found: Expr = code
+    for position, other in enumerate(others if value in frame.classes else ()):
+        found = select(frame.classes[value].equals(position), other, found)
+    return frame.let(found)
+
+
+@lowers(evaluated)
+def _evaluated(frame: Frame, call: Call) -> None:
+    """The checks that it keeps alive were made where its arguments were defined."""
 
 
 def _raised_by(function: Any, *args: Any) -> BaseException:
