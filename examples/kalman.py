@@ -74,7 +74,7 @@ def main(length, plot, backend):
     truth = Puck(drag=0.1, push=0.3, noise=0.5)
     states, readings = simulate(truth, length)
 
-    fit = minimize(cost, Puck(drag=0.5, push=1.0, noise=1.0), args=(readings,), backend=backend)
+    fit = minimize(cost, Puck(drag=0.5, push=1.0, noise=1.0), args=(readings,), method="L-BFGS-B", backend=backend)
 
     print(f"log-likelihood {-fit.fun:.3f} after {fit.nfev} gradients, and {-cost(truth, readings):.3f} at the truth")
     print(f"{'':10}{'fitted':>9}   {'error':>8}{'true':>9}")

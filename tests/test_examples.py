@@ -117,7 +117,7 @@ def test_distilgpt2_has_pytorchs_loss_and_gradient():
     assert worst < 1e-4
 
 
-PAGES = [ROOT / "README.md", ROOT / "docs" / "usage.md", ROOT / "docs" / "fitting.md"]
+PAGES = [ROOT / "README.md", *(ROOT / "docs" / name for name in ("usage.md", "transforms.md", "fitting.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
