@@ -175,6 +175,8 @@ def compile_gradient(
     changes_containers = s.containers_may_have_changed()
     may_write = aliases.writes_outside or any(map(aliases.is_written, wrt)) or changes_containers
     may_write |= bool(s.remembered) and not s.heap_is_clean
+    fetches = not all(types.is_inert(v.type) or isinstance(v.type, types.Scalar) for v in aliases.fetched)
+    may_write &= fetches or len(wrt) > 1 or bool(s.remembered) or not s.heap_is_clean  # or it has no second name
     facts = tuple(s.witnesses.facts)
     guard = make_guard(facts)
     return Gradient(guard, stages, inputs, tuple(copied), uses_ledger, may_write, changes_containers, facts)

@@ -10,7 +10,7 @@ import dis
 import functools
 import types
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +24,7 @@ _ENDS = frozenset({int, bool, float, complex, np.float64, str, bytes, type(None)
 _READS_EVERY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__", "deepcopy", "asdict", "astuple", "attrgetter"})
 _CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
 _STORES = frozenset({"STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "STORE_DEREF"})
-_MOST_OBJECTS = 2000
+_MOST_OBJECTS, _LONGEST = 2000, 200
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,10 @@ class Mentions:
                 self.found[id(item)] = item
                 self._visit(item)
 
+    @property
+    def _is_spent(self) -> bool:
+        return len(self._pending) > _MOST_OBJECTS
+
     def _visit(self, item: Any) -> None:
         cls: Any = type(item)
         if cls is types.FunctionType:
@@ -82,11 +86,18 @@ class Mentions:
         elif is_plain_class(cls):
             self._offer(attributes_of(item))
             self._offer_class(cls)
-        elif isinstance(item, (list, tuple, dict, set)) and len(item) + len(self._pending) > _MOST_OBJECTS:
-            self.is_complete = False
+        elif isinstance(item, (list, tuple, dict, set)) and (len(item) > _LONGEST or self._is_spent):
+            self._visit_long(item.values() if isinstance(item, dict) else item)
         elif cls is not np.ndarray:
             self._pending += [part for part in neighbours(item) if part is not cls]
             self._offer_class(cls)
+
+    def _visit_long(self, items: Collection[Any]) -> None:
+        """Its arrays are picked out, since they lead no further. Anything else is too much to follow."""
+        classes = set(map(type, items)) - _ENDS
+        if np.ndarray in classes:
+            self.found.update({id(item): item for item in items if type(item) is np.ndarray})
+        self.is_complete &= classes <= {np.ndarray}
 
     def _visit_function(self, function: types.FunctionType) -> None:
         self._pending += filter(None, (function.__closure__, function.__defaults__, function.__kwdefaults__))
@@ -102,7 +113,7 @@ class Mentions:
             self._pending += self._unread.pop(name, ())
 
     def _offer(self, attributes: dict[str, Any]) -> None:
-        if len(self._pending) > _MOST_OBJECTS:
+        if self._is_spent:
             self.is_complete = False
             return
         for name, value in attributes.items():

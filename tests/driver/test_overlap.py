@@ -29,6 +29,14 @@ def writes_the_global(x):
     return np.sum(x * x)
 
 
+LONG = [*[0.0] * 5000, STATE]
+
+
+def reads_from_a_long_list(x):
+    x[0] = 5.0
+    return x @ LONG[-1]
+
+
 def changes_the_argument(table):
     table["rate"] = table["rate"] ** 2
     return TABLE["rate"] * table["rate"]
@@ -44,6 +52,7 @@ def changes_the_global(table):
     "function, argument",
     [
         (writes_the_argument, STATE),
+        (reads_from_a_long_list, STATE),
         (writes_the_global, STATE[:2]),
         (changes_the_argument, TABLE),
         (changes_the_global, TABLE),
