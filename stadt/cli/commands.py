@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import difflib
 import os
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from stadt.cli.targets import example_arguments, load_function, suggestion
 from stadt.driver.arguments import Wrt
 from stadt.driver.checking import compare_with_differences
 from stadt.driver.derivative import Derivative, new_derivative
+from stadt.driver.explaining import report
 from stadt.driver.inspection import stage_text
 from stadt.driver.listing import Listing, highlighted
 from stadt.driver.settings import Settings
@@ -26,10 +28,16 @@ from stadt.errors import StadtError
 from stadt.passes.pipelines import LEVELS, pass_names
 from stadt.rules import catalogue
 
+_NOTE_COLOURS = {"refused": 31, "native": 32, "not native": 33, "dispatched": 33, "derivative stops": 35}
+_NOTE = re.compile(rf"(?<=  )({'|'.join(_NOTE_COLOURS)})(?=:)")
+
+
+def _wants_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
 
 def _print(text: str, language: str = "python") -> None:
-    wants_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    sys.stdout.write(highlighted(text, "terminal", language) if wants_colour else text)
+    sys.stdout.write(highlighted(text, "terminal", language) if _wants_colour() else text)
 
 
 def _write(file: str, text: str, target: str) -> None:
@@ -91,6 +99,19 @@ def show(flags: argparse.Namespace) -> None:
     if flags.html:
         return _write(flags.html, side_by_side(derivative._target, listing, flags.target), flags.target)
     return _print(listing)
+
+
+def _coloured(note: re.Match[str]) -> str:
+    return f"\x1b[{_NOTE_COLOURS[note[0]]}m{note[0]}\x1b[0m"
+
+
+def explain(flags: argparse.Namespace) -> None:
+    """report by line what is native, saved or refused, and where a derivative stops"""
+    derivative, args = _requested(flags)
+    _require_arguments(flags, args)
+    with room, contextlib.redirect_stdout(sys.stderr):
+        text = report(derivative, args, {}).rstrip()
+    print(_NOTE.sub(_coloured, text) if _wants_colour() else text)
 
 
 def check(flags: argparse.Namespace) -> None:

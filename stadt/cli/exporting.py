@@ -55,7 +55,7 @@ def _require_closed(gradient: Gradient) -> None:
     calls = [*calls_in(gradient.stages.specialised.body.operations), *calls_in(function.body.operations)]
     for call in calls:
         if call.function is language.refuse and call in function.body.operations:  # elsewhere it may never run
-            _refuse("this line is refused, as stadt check would explain", call.location)
+            _refuse("this line is refused, and stadt explain says why", call.location)
         if call.function is language.store_global:
             _refuse("this line changes a global variable", call.location)
     if gradient.uses_ledger:

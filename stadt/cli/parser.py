@@ -22,6 +22,7 @@ _EXAMPLES = {
         stadt show model.py:loss --example make_inputs --diff cse
         stadt show model.py:loss --example make_inputs --html loss.html
     """,
+    "explain": "stadt explain model.py:loss --example make_inputs",
     "check": """
         stadt check model.py:loss --example make_inputs --wrt w x
         stadt check model.py:loss --args 'f64[4]' 'f64[4,4]' 10
@@ -62,9 +63,13 @@ def _add_function(parser: _Parser) -> None:
     parser.add_argument("--pipeline", help=f"{', '.join(LEVELS)}, or pass names separated by commas")
 
 
-def _add_show(parser: _Parser) -> None:
+def _add_run(parser: _Parser) -> None:
     _add_function(parser)
     parser.add_argument("--backend", choices=BACKENDS)
+
+
+def _add_show(parser: _Parser) -> None:
+    _add_run(parser)
     parser.add_argument("--stage", choices=STAGES, default="python", help="default: %(default)s")
     form = parser.add_mutually_exclusive_group()
     form.add_argument(
@@ -74,8 +79,7 @@ def _add_show(parser: _Parser) -> None:
 
 
 def _add_check(parser: _Parser) -> None:
-    _add_function(parser)
-    parser.add_argument("--backend", choices=BACKENDS)
+    _add_run(parser)
     parser.add_argument("--rtol", type=float, help="default: 1e-5, or 2e-3 in single precision")
 
 
@@ -95,6 +99,7 @@ def _add_cache(parser: _Parser) -> None:
 
 _COMMANDS: dict[str, tuple[Callable[[argparse.Namespace], None], Callable[[_Parser], None]]] = {
     "show": (commands.show, _add_show),
+    "explain": (commands.explain, _add_run),
     "check": (commands.check, _add_check),
     "export": (commands.export, _add_export),
     "rules": (commands.rules, _add_rules),

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,9 @@ def fit(w, b, steps):
 
 def leaky(x):
     return np.sum(x * stadt.stop_gradient(x)[::-1])
+
+def packed(x):
+    return len(x.tobytes()) * np.sum(x)
 """
 
 
@@ -57,6 +61,15 @@ def test_a_failure_gets_a_message(command, arguments, status, complaint):
     assert (found, out) == (status, "")
     assert complaint in err
     assert "Traceback" not in err
+
+
+def test_explain_lists_a_refusal_in_colour_on_a_terminal(command, monkeypatch):
+    arguments = "explain", "checked.py:packed", "--args", "f64[:]"
+    assert "  refused: there is no derivative rule for numpy.ndarray.tobytes" in command(*arguments)[1]
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert "\x1b[31mrefused\x1b[0m:" in command(*arguments)[1]
 
 
 def test_rules_filters_by_name(command):
