@@ -142,7 +142,7 @@ class Vectoriser:
             return None
         if function in batching.COPYING:
             return self._copy(self.batch[first], batch_dtype(call.result.type))
-        rule = batching.RULES.get(function)
+        rule = batching.rule_for(function)
         return rule and s.inline_rule(rule, [call.callee, *args], call.named)
 
     def _copy(self, batch: Value, dtype: np.dtype[Any]) -> Value | None:

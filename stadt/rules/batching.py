@@ -97,6 +97,13 @@ def _over_axes(function: Any, a: Array, axis: Any = None, *rest: Any, **options:
     return function(a, _shifted(axis, a), *rest, **options)
 
 
+def rule_for(function: Any) -> Callable[..., Any] | None:
+    """SciPy's functions are known by name, so that it need not be imported."""
+    is_scipy = str(getattr(function, "__module__", "")).startswith("scipy.special")
+    reduces = is_scipy and function.__name__ in ("logsumexp", "softmax", "log_softmax")
+    return _over_axes if reduces else RULES.get(function)
+
+
 @batches(np.cumsum, np.ndarray.cumsum, np.argmax, np.ndarray.argmax, np.argmin, np.ndarray.argmin)
 def _along_axis(function: Any, a: Array, axis: Any = None) -> Array:
     return function(_flat(a), 1) if axis is None else function(a, _shifted(axis, a))
@@ -187,6 +194,14 @@ def _matmul(batched: tuple[bool, bool], a: Array, b: Array) -> Array:
     if left == 1:
         return product[..., 0, 0] if right == 1 else product[..., 0, :]
     return product[..., 0] if right == 1 else product
+
+
+@batches(np.take_along_axis, table=JOINT_RULES)
+def _take_along_axis(batched: tuple[bool, ...], arr: Array, indices: Array, axis: Any = -1) -> Any:
+    if axis is None or (len(batched) > 2 and batched[2]):
+        return NotImplemented
+    whole = arr if batched[0] else arr[None]
+    return np.take_along_axis(whole, indices if batched[1] else indices[None], _shifted(axis, whole))
 
 
 @batches(np.linalg.solve, table=JOINT_RULES)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from checking import check, normal
 from numpy.testing import assert_allclose
+from scipy import special
 
 import stadt
 from stadt import StadtError
@@ -45,6 +46,7 @@ VECTORISED = [
     lambda a, v: a[np.argmax(v)] + WEIGHTS[np.argsort(v), 1] + a[PICKS, PICKS] + v[np.argmin(a[0])] * len(v) / a.size,
     lambda a, v: np.linalg.solve(a + WEIGHTS, v) + np.linalg.solve(WEIGHTS, a)[0] + np.linalg.det(a),
     lambda a, v: np.einsum("ij,j->i", a, v) + np.real(np.fft.fft(v)) + np.outer(v, v)[1] + np.triu(a).sum(1),
+    lambda a, v: np.sort(a, 0) * special.softmax(a, 1) + special.logsumexp(v) + np.sort(v),
     writes,
 ]
 
