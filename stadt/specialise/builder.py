@@ -7,6 +7,7 @@ it saves what the object held, and the region merges the contents as it does var
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 import types
@@ -289,6 +290,8 @@ class Builder:
             args = [part for key, item in found.entries.items() for part in (constant(key), item)]
         elif maker is types.MethodType and _is_inherited_from_c(*args):
             maker, args = getattr, [args[1], constant(args[0].constant.__name__)]
+        elif maker is functools.partial:
+            keywords = found.entries
         elif maker is PENDING:
             maker, args, keywords, effect = args[0], args[1:], found.entries, Effect.UNKNOWN
         unfilled += later

@@ -46,6 +46,11 @@ def _is_exact_key(key: Any) -> bool:
     return all(map(_is_exact_key, key)) if type(key) is tuple else is_plain_key(key) and not is_inexact(key)
 
 
+def is_callable(value: Value) -> bool:
+    functions = (python_types.FunctionType, python_types.MethodType)
+    return callable(value.constant) if value.is_constant else types.class_of(value.type) in functions
+
+
 def known_keys(s: Specialiser, value: Value) -> list[Any] | None:
     """The keys of a dict or the positions in a list or tuple, if they are known here."""
     if found := s.made_by(value, make_dict):

@@ -204,6 +204,10 @@ class Specialiser(Builder):
                 return result
         if method := self.made_by(callee, python_types.MethodType):
             return self.call(method.parts[0], [method.parts[1], *args], keywords)
+        if (partial := self.made_by(callee, functools.partial)) and not partial.is_real:
+            return self.call(partial.parts[0], [*partial.parts[1:], *args], {**partial.entries, **keywords})
+        if callee.holds(functools.partial) and args and containers.is_callable(args[0]) and not self.must_resolve:
+            return self.virtual(functools.partial, Instance(functools.partial), args, keywords)
         if callee.is_constant and can_have_rule(callee.constant):
             return self._known_function(callee.constant, args, keywords) or self._python(callee, args, keywords)
         return self._python(callee, args, keywords)

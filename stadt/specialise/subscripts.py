@@ -95,6 +95,20 @@ def _open_mesh(s: Specialiser, *vectors: Value) -> Value | None:
     return s.record([s.apply(operator.getitem, vector, key) for vector, key in zip(vectors, keys)])
 
 
+@containers.handles(np.squeeze, np.ndarray.squeeze)
+def _squeeze(s: Specialiser, array: Value, axis: Value = NONE) -> Value | None:
+    """Its rank is known if each length that matters is known to be 1, or not to be."""
+    shape, chosen = types.shape_of(array.type), s.frozen(axis)
+    if chosen is None and all(length == 1 or types.is_wide(length) for length in shape):
+        dropped = [k for k, length in enumerate(shape) if length == 1]
+    elif type(chosen) is int and -len(shape) <= chosen < len(shape) and shape[chosen] == 1:
+        dropped = [chosen % len(shape)]
+    else:
+        return None
+    key = tuple(0 if k in dropped else slice(None) for k in range(len(shape)))
+    return s.apply(operator.getitem, array, (*key, ...)) if dropped else array if shape else None
+
+
 def read(s: Specialiser, array: Value, index: Value) -> Value | None:
     cls = types.class_of(array.type)
     if cls is range and types.is_integer(index.type):

@@ -1,6 +1,7 @@
 """Ordinary loops that must come out typed."""
 
 import copy
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -210,6 +211,16 @@ def new_object_each_iteration(p):
     while steps < 20:
         table, total, steps = {"x": np.cos(table["x"])}, total + p * table["x"], steps + 1
     return point.x * pair[0] * table["x"] + total.sum()
+
+
+@program(A)
+def partial_functions_and_known_ranks(a):
+    total, rows = 0.0, np.array([0, 2])
+    scaled = functools.partial(lambda scale, v, shift: scale * v + shift, a[0, 0], shift=1.0)
+    for row in a:
+        total += np.squeeze(scaled(row[None, :], shift=total * 0.1))[1] + a[np.ix_(rows, rows)].sum()
+        total += np.linalg.slogdet(np.diag(row) + 9 * np.eye(3))[1]
+    return total
 
 
 def _is_typed(operations):
