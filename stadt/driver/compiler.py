@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stadt.autodiff.saving import save_values
-from stadt.backends.native.partition import with_kernels
+from stadt.backends.native.worth import could_gain
 from stadt.backends.python.emitter import emit
 from stadt.driver.finite_checks import with_notes
 from stadt.driver.settings import Settings
@@ -78,7 +78,16 @@ class WithKernels:
         return emit(self.portable).load()
 
 
+def partitioned(function: Function, everything: bool) -> Function:
+    """`function` with calls of kernels, or itself if nothing in it goes native."""
+    if not could_gain(function.body.operations, everything):
+        return function
+    from stadt.backends.native.partition import with_kernels
+
+    return verify(with_kernels(function, everything))
+
+
 def load(function: Function, settings: Settings) -> Callable[..., Any]:
-    native = function if settings.backend == "numpy" else verify(with_kernels(function, settings.backend == "native"))
+    native = function if settings.backend == "numpy" else partitioned(function, settings.backend == "native")
     loaded = emit(native).load()
     return loaded if native is function else WithKernels(loaded, function)

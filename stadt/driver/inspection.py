@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from stadt.autodiff.reverse import pullback_mode
-from stadt.backends.native.kernel import Kernel
-from stadt.backends.native.partition import with_kernels
 from stadt.backends.python.emitter import emit
 from stadt.driver import compiler
 from stadt.driver.arguments import location_of
@@ -70,7 +68,10 @@ def _values_on_entry(function: Function, arguments: Sequence[Any]) -> dict[Value
 
 
 def _native(function: Function, settings: Settings, arguments: Sequence[Any]) -> str:
-    partitioned, known = with_kernels(function, settings.backend == "native"), _values_on_entry(function, arguments)
+    from stadt.backends.native.kernel import Kernel
+
+    partitioned = compiler.partitioned(function, settings.backend == "native")
+    known = _values_on_entry(function, arguments)
     kernels = [call.function for call in calls_in(partitioned.body.operations) if isinstance(call.function, Kernel)]
     variants = (kernel.variant_for([known.get(value) for value in kernel.task.inputs]) for kernel in kernels)
     return "\n\n".join([emit(partitioned).text, *(v.listing(kernel.name) for kernel, v in zip(kernels, variants))])

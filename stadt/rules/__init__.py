@@ -30,13 +30,13 @@ from stadt.rules.kinds import has_rule as has_rule
 
 _FOR_ANY_OBJECT = tuple(f"{__name__}.{name}" for name in ("iteration", "objects", "questions", "standard"))
 
-# Each module of SciPy rules, and the package that it waits for, so that stadt never imports SciPy first.
+# Each module of rules for a library, and the package that it waits for, so that stadt never imports one first.
 _WAITING: dict[str, str] = {
     f"scipy.{module.name}": f"scipy.{module.name.replace('_', '.')}"
     for module in pkgutil.iter_modules(scipy.__path__)
     if not module.name.startswith("_")
 }
-_WAITING["standard.series"] = "pandas"
+_WAITING |= {"standard.series": "pandas", "standard.assertions": "numpy.testing"}
 
 
 def load_library_rules() -> None:

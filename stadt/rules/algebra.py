@@ -26,6 +26,7 @@ IDENTITIES: dict[Any, tuple[tuple[int, int], ...]] = {
 OPERATOR_FORMS: dict[Any, Any] = {np.divide: operator.truediv, np.power: operator.pow}
 # These turn a zero into an infinity.
 SINGULAR = (operator.truediv, np.divide, operator.pow, np.power, np.log)
+MEASURES = (len, np.shape, np.size)  # these read no element
 LAYOUT_QUERIES = (memory_order, np.isfortran, is_laid_out)
 # These can tell an array from a copy or a view of it.
 IDENTITY_QUERIES = (

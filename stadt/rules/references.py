@@ -59,7 +59,6 @@ OBSERVERS: dict[Any, type | None] = {
             packing.require_at_least,
             packing.require_equal_lengths,
             traps.spring,
-            np.testing.assert_allclose,
         ],
         type(None),
     ),

@@ -19,7 +19,7 @@ from stadt.frontend.synthesised import dataclass_init, is_dataclass_init
 from stadt.ir import types
 from stadt.ir.nodes import FALSE, NONE, TRUE, Effect, Value, constant
 from stadt.ir.types import Array, Instance, Record, Scalar
-from stadt.rules import composite_for, objects, references
+from stadt.rules import composite_for, load_library_rules, objects, references
 from stadt.runtime import generators, language, structure
 from stadt.runtime.language import MISSING
 from stadt.specialise import containers
@@ -120,7 +120,10 @@ def _constant_attribute(s: Specialiser, holder: Value, name: str) -> Value | Non
     if isinstance(found, (python_types.ModuleType, language.Namespace)):
         if name in vars(found):
             return _module_variable(s, holder, name)
-        return constant(getattr(found, name)) if is_fixed_module(vars(found)) and hasattr(found, name) else None
+        if not (is_fixed_module(vars(found)) and hasattr(found, name)):
+            return None
+        load_library_rules()  # asking may have imported a submodule
+        return constant(getattr(found, name))
     if isinstance(found, enum.EnumType) and name in found.__members__:  # which cannot be rebound
         return s.witnesses.attribute(holder, name, s.location)
     if isinstance(found, type):

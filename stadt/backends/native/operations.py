@@ -17,12 +17,11 @@ from stadt.backends.native.ranges import Steps, checked_index, steps_between
 from stadt.backends.native.registry import LOWERINGS, Lowering, as_integer, lowers, takes_array
 from stadt.ir import types
 from stadt.ir.nodes import Call
+from stadt.rules.algebra import MEASURES
 from stadt.rules.kinds import can_have_rule
 from stadt.runtime import language, shadows
 from stadt.runtime.marks import evaluated
 from stadt.runtime.packing import class_code
-
-MEASURES = (len, np.shape, np.size)
 
 
 def _takes_range(call: Call) -> bool:

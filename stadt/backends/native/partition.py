@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from stadt.analysis.aliases import Aliases
@@ -13,24 +13,16 @@ from stadt.backends.native.context import Context
 from stadt.backends.native.crossing import is_representable
 from stadt.backends.native.eligibility import MOST_OPERATIONS, Eligibility, is_one_of, unmatched_contexts
 from stadt.backends.native.kernel import Kernel
-from stadt.backends.native.operations import MEASURES
 from stadt.backends.native.stacks import new_memory, new_shared_stack
 from stadt.backends.native.variants import Task
+from stadt.backends.native.worth import FEW_PASSES, FEW_TRIPS, MOST_PASSES, is_pass
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, If, Loop, Operation, Value, constant
 from stadt.ir.traverse import blocks_of, calls_in, free_values, use_counts, walk, with_blocks
-from stadt.rules.algebra import IDENTITY_QUERIES
+from stadt.rules.algebra import IDENTITY_QUERIES, MEASURES
 from stadt.runtime.shadows import new_stack, pop, push
 
-_FEW_TRIPS = 16  # under "auto", loops on scalars that are this short are not worth loading a compiler for
-_FEW_PASSES = {False: 7, True: 3}  # over arrays, which NumPy makes about as fast; fewer with backend="native"
-_MOST_PASSES = 600  # outside loops, beyond which compiling would seldom be repaid
 Run = tuple[Operation, ...]
-
-
-def _is_pass(call: Call) -> bool:
-    has_axes = any(types.shape_of(value.type) for value in (*call.results, *call.arguments[-1:]))
-    return has_axes and call.effect in (Effect.PURE, Effect.WRITE) and not is_one_of(call, MEASURES)
 
 
 class Partition:
@@ -48,16 +40,16 @@ class Partition:
         source = self.aliases.order.definition.get(loop.iterable) if loop.iterable else None
         steps = source.arguments[0] if isinstance(source, Call) and len(source.arguments) == 1 else loop.iterable
         is_short = bool(
-            steps and steps.is_constant and isinstance(steps.constant, range) and len(steps.constant) <= _FEW_TRIPS
+            steps and steps.is_constant and isinstance(steps.constant, range) and len(steps.constant) <= FEW_TRIPS
         )
         return is_short and not any(isinstance(inner, Loop) for inner in walk(loop.body.operations))
 
     def _is_worthwhile(self, run: Run) -> bool:
         loops = [operation for operation in walk(run) if isinstance(operation, Loop)]
-        passes = Counter(self.eligibility.is_lowered(call) for call in calls_in(run) if _is_pass(call))
+        passes = Counter(self.eligibility.is_lowered(call) for call in calls_in(run) if is_pass(call))
         if any(self.everything or not self._is_brief(loop) for loop in loops):
             return True
-        return _FEW_PASSES[self.everything] + 3 * passes[False] < passes[True] <= _MOST_PASSES
+        return FEW_PASSES[self.everything] + 3 * passes[False] < passes[True] <= MOST_PASSES
 
     def _can_stand_in_run(self, operation: Operation) -> bool:
         """Objects do not leave a kernel, and a raise outside any branch is left to Python."""
@@ -206,16 +198,9 @@ class _Rewriter:
         return replace(block, operations=tuple(operations))
 
 
-def could_gain(operations: Sequence[Operation], everything: bool) -> bool:
-    """A quick test, which spares small functions the analysis."""
-    found = list(walk(operations))
-    passes = sum(isinstance(operation, Call) and _is_pass(operation) for operation in found)
-    return passes > _FEW_PASSES[everything] or any(isinstance(operation, Loop) for operation in found)
-
-
 def with_kernels(function: Function, everything: bool) -> Function:
     """`function` itself if nothing in it goes native."""
-    if not could_gain(function.body.operations, everything) or not (partition := Partition(function, everything)).runs:
+    if not (partition := Partition(function, everything)).runs:
         return function
     rewriter = _Rewriter(partition)
     body = rewriter.block(function.body)
