@@ -6,12 +6,11 @@ astor cannot print `match` or, on Python 3.14, f-strings. Neither survives the f
 from __future__ import annotations
 
 import ast
-import os
 import warnings
 from collections.abc import Iterator, Mapping
 
 from stadt.errors import Location
-from stadt.runtime.origins import users_lines
+from stadt.runtime.origins import label_of, users_lines
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", DeprecationWarning)  # it names node classes that are deprecated from 3.12
@@ -41,7 +40,6 @@ def to_source(body: list[ast.stmt], origins: Mapping[ast.stmt, Location | None])
         by_line[printed.lineno] = location
         for line in users_lines(location)[:1]:
             if (line.file, line.line) != previous:
-                name = "".join(filter(str.isprintable, os.path.basename(line.file)))
-                lines[printed.lineno - 1] += f"  # {name}:{line.line}"
+                lines[printed.lineno - 1] += label_of(line)
             previous = line.file, line.line
     return "\n".join(lines), by_line

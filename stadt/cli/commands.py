@@ -15,7 +15,7 @@ from typing import Any
 from stadt.backends.llvm.cache import LARGEST_SIZE, cache_folder, entries, shrink_to
 from stadt.cli.exporting import standalone_module
 from stadt.cli.page import side_by_side
-from stadt.cli.targets import example_arguments, load_function, suggestion
+from stadt.cli.targets import LONG, SHORT, example_arguments, load_function, suggestion
 from stadt.driver.arguments import Wrt
 from stadt.driver.checking import compare_with_differences
 from stadt.driver.derivative import Derivative, new_derivative
@@ -28,7 +28,9 @@ from stadt.errors import StadtError
 from stadt.passes.pipelines import LEVELS, pass_names
 from stadt.rules import catalogue
 
-_NOTE_COLOURS = {"refused": 31, "native": 32, "not native": 33, "dispatched": 33, "derivative stops": 35}
+_NOTE_COLOURS = {
+    "refused": 31, "refused if reached": 31, "native": 32, "not native": 33, "dispatched": 33, "derivative stops": 35,
+}  # fmt: skip
 _NOTE = re.compile(rf"(?<=  )({'|'.join(_NOTE_COLOURS)})(?=:)")
 
 
@@ -54,7 +56,7 @@ def _write(file: str, text: str, target: str) -> None:
 def _requested(flags: argparse.Namespace) -> tuple[Derivative, tuple[Any, ...]]:
     """The gradient and the arguments that the flags describe. A decorator's choices are the defaults."""
     function, module = load_function(flags.target)
-    args = example_arguments(function, module, flags.args, flags.example)
+    args = example_arguments(function, module, flags.args, flags.example, LONG if flags.run is show else SHORT)
     names = [part for group in flags.wrt or () for part in group.split(",") if part]
     parts = tuple(int(name) if name.lstrip("-").isdigit() else name for name in names)
     declared: Wrt = getattr(function, "_wrt", 0)

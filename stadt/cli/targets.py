@@ -9,6 +9,7 @@ import importlib
 import importlib.machinery
 import importlib.util
 import inspect
+import itertools
 import math
 import re
 import sys
@@ -29,8 +30,8 @@ _SCALARS: dict[str, Any] = {"float": float, "int": int, "bool": bool, "complex":
 _TYPE = re.compile(r"(\w+)(?:\[((?::|\d+)(?:,(?::|\d+))*|)\])?")
 _TARGETS = "Give FILE.py:FUNCTION or MODULE:FUNCTION."
 _LITERAL = re.compile(r"-?(0|[1-9]\d*)(\.\d*)?(e[-+]?\d+)?|True|False|None|'[^'\\]*'|\"[^\"\\]*\"")
-_MOST_ELEMENTS = 10**8
-_SOME_LENGTH = 3  # any length but 1 compiles to the same code
+_MOST_ELEMENTS, _MOST_LONG_AXES = 10**8, 4
+SHORT, LONG = 3, 17  # for an axis of any length: quick to run, or too long for native code to unroll
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -42,7 +43,12 @@ def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         close = suggestion(str(path), map(str, path.parent.glob("*.py")))
         raise StadtError(f"there is no file {path}", close or _TARGETS)
+    packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), path.resolve().parents))
     sys.path.insert(0, str(path.resolve().parent))
+    if packages and path.suffix == ".py":  # it may import its neighbours relatively
+        sys.path.insert(0, str(packages[-1].parent))
+        parts = [*(package.name for package in reversed(packages)), path.stem]
+        return importlib.import_module(".".join(parts).removesuffix(".__init__"))
     name = path.stem if path.stem not in sys.modules else f"{path.stem}_"
     loader = importlib.machinery.SourceFileLoader(name, str(path))
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
@@ -87,7 +93,7 @@ def load_function(target: str) -> tuple[Any, ModuleType]:
     return function, module
 
 
-def _value_of_type(text: str, rng: np.random.Generator) -> Any:
+def _value_of_type(text: str, rng: np.random.Generator, length: int) -> Any:
     """Floats are random, to keep clear of ties and kinks, and between 0 and 1, where most functions are defined."""
     if _LITERAL.fullmatch(text):
         return ast.literal_eval(text)
@@ -98,7 +104,8 @@ def _value_of_type(text: str, rng: np.random.Generator) -> Any:
             f"{text!r} is not a type",
             f"Use {', '.join([*_SCALARS, *_DTYPES])}, an array of one (f64[:], f32[:,3]), or a literal (10, 0.5).",
         )
-    shape = [_SOME_LENGTH if axis == ":" else int(axis) for axis in (match[2] or "").split(",") if axis]
+    axes = [axis for axis in (match[2] or "").split(",") if axis]
+    shape = [(length if len(axes) <= _MOST_LONG_AXES else SHORT) if axis == ":" else int(axis) for axis in axes]
     if math.prod(shape) > _MOST_ELEMENTS:
         raise StadtError(f"{text} is too large to make up", "Write : for each length, since the code is the same.")
     kind, (real, imaginary) = np.dtype(cls).kind, rng.uniform(0.2, 0.9, (2, *shape))
@@ -106,19 +113,19 @@ def _value_of_type(text: str, rng: np.random.Generator) -> Any:
     return cls(values) if match[2] is None else values
 
 
-def _value_for_annotation(annotation: Any, rng: np.random.Generator) -> Any:
+def _value_for_annotation(annotation: Any, rng: np.random.Generator, length: int) -> Any:
     """None if it does not say enough. A bare array is taken to be a vector of float64."""
     text = annotation if isinstance(annotation, str) else getattr(annotation, "__name__", "")
     text = text.strip("'\"").removeprefix("np.").removeprefix("numpy.").removeprefix("npt.")
     if text.startswith(("ndarray", "NDArray")):
         named = (name for name, cls in _DTYPES.items() if f".{cls.__name__}" in str(annotation).replace("[", "."))
-        return _value_of_type(f"{next(named, 'f64')}[:]", rng)
+        return _value_of_type(f"{next(named, 'f64')}[:]", rng, length)
     match = _TYPE.fullmatch(text.replace(" ", ""))
-    return _value_of_type(text, rng) if match and match[1] in {*_SCALARS, *_DTYPES} else None
+    return _value_of_type(text, rng, length) if match and match[1] in {*_SCALARS, *_DTYPES} else None
 
 
 def example_arguments(
-    function: Any, module: ModuleType, types: Sequence[str] | None, example: str | None
+    function: Any, module: ModuleType, types: Sequence[str] | None, example: str | None, length: int
 ) -> tuple[Any, ...]:
     """Empty if nothing says what the types are."""
     rng = np.random.default_rng(0)
@@ -131,10 +138,10 @@ def example_arguments(
         if not isinstance(args, tuple):
             raise StadtError(f"{example} returned a {type(args).__name__}", "It must return a tuple of arguments.")
     elif types:
-        args = tuple(_value_of_type(text, rng) for text in types)
+        args = tuple(_value_of_type(text, rng, length) for text in types)
     else:
         parameters = inspect.signature(function).parameters.values() if callable(function) else ()
-        values = [_value_for_annotation(p.annotation, rng) for p in parameters if p.default is p.empty]
+        values = [_value_for_annotation(p.annotation, rng, length) for p in parameters if p.default is p.empty]
         return () if any(value is None for value in values) else tuple(values)
     try:
         inspect.signature(function).bind(*args)

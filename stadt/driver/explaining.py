@@ -7,27 +7,34 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from stadt import rules
-from stadt.analysis.activity import Activity
-from stadt.analysis.aliases import Aliases
 from stadt.backends.native.partition import Partition
 from stadt.driver import compiler
 from stadt.driver.derivative import Derivative, prepare
+from stadt.driver.listing import Text
 from stadt.driver.settings import Settings
-from stadt.driver.surveying import Piece, survey_gradient
+from stadt.driver.surveying import Piece, Survey, survey_gradient
 from stadt.errors import Location, StadtError
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Loop, Operation, Value
 from stadt.ir.printer import describe_object
 from stadt.ir.traverse import blocks_of, calls_in, walk
-from stadt.rules.kinds import Constant
-from stadt.runtime.language import refuse
+from stadt.runtime.ledger import Ledger
 from stadt.runtime.origins import is_library, is_ours, users_lines
 from stadt.runtime.shadows import push
 
 Line = tuple[str, int]
-_STOPPERS = ("stop_gradient", "sign")  # rules that mean to give a constant
-_ORDER = ("refused", "native", "not native", "calls NumPy", "dispatched", "saves", "derivative stops")
+_ORDER = (
+    "refused",
+    "refused if reached",
+    "native",
+    "not native",
+    "calls NumPy",
+    "dispatched",
+    "saves",
+    "derivative stops",
+)
+_ONLY_NUMPY = 'backend="numpy" was asked for'
+_REST = "Other lines run in NumPy or Python: outside a loop, only a long run of array arithmetic repays compiling."
 
 
 def _line(location: Location | None) -> Line | None:
@@ -65,6 +72,12 @@ def _saved_by(operation: Operation) -> Iterator[Value]:
             yield from _saved_by(inner)
 
 
+def _is_over_segments(loop: Loop) -> bool:
+    """A checkpointed loop has become one over its segments, around itself."""
+    inner = (other for other in loop.body.operations if isinstance(other, Loop))
+    return loop.body.parameters[0].name == "segment" and any(other.location == loop.location for other in inner)
+
+
 class _Report:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -74,114 +87,119 @@ class _Report:
     def note(self, line: Line | None, kind: str, text: str) -> None:
         self.notes[line][kind, text] = None
 
-    def refusal(self, error: StadtError) -> None:
+    def refusal(self, error: StadtError, kind: str) -> None:
         cause, remedy, location = error.args
-        self.note(_line(location), "refused", f"{cause}. {remedy}".strip())
+        text, line = f"{cause}.\n{remedy}".strip(), _line(location)
+        if ("refused", text) not in self.notes[line]:
+            self.note(line, kind, text)
 
     def _why_not(self, loop: Loop, partition: Partition | None) -> str:
         if partition is None:
-            return 'backend="numpy" was asked for'
-        obstacles = list(partition.eligibility.obstacles(loop))
-        found, reason = min(obstacles, key=lambda pair: pair[1] == partition.eligibility.OTHER_PASS, default=(loop, ""))
+            return _ONLY_NUMPY
+        calls = list(calls_in([loop]))
+        obstacles = [(call, "it has a try or a with") for call in calls if call.function is Ledger.attempt]
+        obstacles += partition.eligibility.obstacles(loop)  # type: ignore[arg-type]
+
+        def is_consequence(obstacle: tuple[Operation, str]) -> tuple[bool, bool]:
+            is_dispatch = isinstance(obstacle[0], Call) and obstacle[0].function in (Ledger.attempt, Ledger.call)
+            return obstacle[1] == partition.eligibility.OTHER_PASS, not is_dispatch
+
+        found, reason = min(obstacles, key=is_consequence, default=(loop, "it is too short to gain"))
         line = _line(found.location)
-        return (
-            f"{reason} (line {line[1]})"
-            if line and line != _line(loop.location)
-            else reason or "it is too short to gain"
-        )
+        return f"{reason} (line {line[1]})" if line and line != _line(loop.location) else reason
 
     def _loops(self, function: Function, partition: Partition | None) -> None:
         loops = [loop for loop in walk(function.body.operations) if isinstance(loop, Loop)]
+        segmented = {inner for loop in filter(_is_over_segments, loops) for inner in walk(loop.body.operations)}
         for loop in (loop for loop in loops if loop.location and not is_ours(loop.location.file)):
             if (line := _line(loop.location)) is None or line[0] != loop.location.file:  # type: ignore[union-attr]
+                continue
+            saved = _describe_saved(list(_saved_by(loop))) or "nothing"
+            if _is_over_segments(loop):
+                if loop.body.mirrors is None:
+                    self.note(line, "saves", f"{saved} for each segment, which the reverse pass runs again")
                 continue
             is_native = partition is not None and loop in partition.run_of
             if not is_native and self.loops.get(line, True):
                 self.note(line, "not native", self._why_not(loop, partition))
             self.loops[line] = is_native and self.loops.get(line, True)
-            if loop.body.mirrors is None:
-                self.note(line, "saves", f"{_describe_saved(list(_saved_by(loop))) or 'nothing'} in each iteration")
+            if loop.body.mirrors is None and loop not in segmented:
+                self.note(line, "saves", f"{saved} in each iteration")
 
-    def _kernels(self, function: Function, partition: Partition, caller: Line | None) -> None:
-        looped = {
-            call for loop in walk(function.body.operations) if isinstance(loop, Loop) for call in calls_in([loop])
-        }
-        for call in calls_in(function.body.operations):
-            line = _line(call.location) or caller
-            if call in partition.run_of and not partition.eligibility.is_lowered(call):
-                if call.effect in (Effect.PURE, Effect.WRITE) and types.is_numeric(call.arguments[0].type):
-                    self.note(
-                        line,
-                        "calls NumPy",
-                        f"for {describe_object(call.function).rpartition('.')[2]}, from native code",
-                    )
-            elif call in partition.run_of and call not in looped and types.shape_of(call.results[0].type):
-                self.note(line, "native", "its array operations, fused with those around them")
-
-    def _stops(self, piece: Piece, caller: Line | None) -> None:
-        function = piece.stages.specialised
-        activity = Activity(
-            function, Aliases(function, () if piece.caller else piece.active), piece.active, bool(piece.caller)
-        )
-        for call in calls_in(function.body.operations):
-            line, rule = _line(call.location) or caller, rules.primitive_for(call.function)
-            if call.function is refuse and all(value.is_constant for value in call.arguments):
-                self.note(line, "refused", ". ".join(value.constant for value in call.arguments))
-            is_number = bool(types.kinds_of(call.results[0].type) - {"b"})
-            is_lost = isinstance(rule, Constant) and rule.reads_values and is_number
-            if is_lost and _is_users_own(call) and any(activity.is_active(value, call) for value in call.arguments):
-                self.note(line, "derivative stops", f"at {_title(call)}, whose result counts as constant")
+    def _kernels(self, piece: Piece, partition: Partition) -> None:
+        function, arithmetic = piece.stages.optimised, _lines_of_array_arithmetic(piece.stages.specialised)
+        for call in filter(partition.run_of.__contains__, calls_in(function.body.operations)):
+            line = _line(call.location) or _line(piece.caller)
+            if partition.eligibility.is_lowered(call):
+                if line in arithmetic and types.shape_of(call.results[0].type):
+                    self.note(line, "native", "its array operations, fused with those around them")
+            elif call.effect in (Effect.PURE, Effect.WRITE) and types.is_numeric(call.arguments[0].type):
+                name = describe_object(call.function).rpartition(".")[2]
+                self.note(line, "calls NumPy", name)
 
     def add(self, piece: Piece) -> None:
-        function, caller = piece.stages.optimised, _line(piece.caller)
+        function = piece.stages.optimised
         partition = None if self.settings.backend == "numpy" else Partition(function, self.settings.backend == "native")
         self._loops(function, partition)
-        self._stops(piece, caller)
         if partition is not None:
-            self._kernels(function, partition, caller)
+            self._kernels(piece, partition)
+
+    def _summary(self, name: str) -> str:
+        counts = Counter(kind.removesuffix(" if reached") for notes in self.notes.values() for kind, _ in notes)
+        native = f"{sum(self.loops.values())} of {_counted(len(self.loops), 'loop')} native"
+        dispatched = f"{_counted(counts['dispatched'], 'line')} dispatched"
+        return f"{name}: {native if self.loops else 'no loops'}, {_counted(counts['refused'], 'refusal')}, {dispatched}"
 
     def text(self, name: str, is_complete: bool) -> str:
         for loop in (loop for loop, is_native in self.loops.items() if is_native):
             self.note(loop, "native", "this loop, forward and backward")
-        counts = Counter(kind for notes in self.notes.values() for kind, _ in notes)
-        totals = [_counted(counts["refused"], "refusal"), f"{_counted(counts['dispatched'], 'line')} dispatched"]
-        parts = [
-            f"{name}: {sum(self.loops.values())} of {_counted(len(self.loops), 'loop')} native, {', '.join(totals)}"
-        ]
-        parts += [] if is_complete else ["A refusal ended the run, so callees after it were not looked into."]
-        for line in sorted(self.notes, key=lambda line: line or ("", 0)):
+        parts = [self._summary(name)]
+        parts += [] if is_complete else ["A refusal ended the run, so later calls were judged by their types alone."]
+        for line in sorted(filter(self.notes.get, self.notes), key=lambda line: line or ("", 0)):
             parts += ["", f"{line[0]}:{line[1]}: {linecache.getline(*line).strip()}" if line else "elsewhere:"]
-            parts += [
-                f"    {kind}: {text}" for kind, text in sorted(self.notes[line], key=lambda n: _ORDER.index(n[0]))
-            ]
-        return "\n".join(parts) + "\n"
+            for kind, text in _in_order(list(self.notes[line])):
+                parts.append(f"    {kind}: {text}".replace("\n", "\n        "))
+        rest = f"Nothing is native: {_ONLY_NUMPY}." if self.settings.backend == "numpy" else _REST
+        return "\n".join([*parts, "", rest]) + "\n"
 
 
-def _is_users_own(call: Call) -> bool:
-    """Rules use constant functions for indices and masks, which lose no derivative."""
-    return (
-        call.location is None
-        or not is_ours(call.location.file)
-        or any(link.function in _STOPPERS for link in call.location.chain())
-    )
+def _in_order(notes: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    called = [text for kind, text in notes if kind == "calls NumPy"]
+    notes = [note for note in notes if note[0] != "calls NumPy"]
+    notes += [("calls NumPy", f"for {', '.join(called)}, from native code")] if called else []
+    return sorted(notes, key=lambda note: _ORDER.index(note[0]))
 
 
-def _title(call: Call) -> str:
-    links = [link.function for link in call.location.chain() if link.function in _STOPPERS] if call.location else []
-    return links[0] if links else describe_object(call.function).rpartition(".")[2]
+def _lines_of_array_arithmetic(function: Function) -> set[Line | None]:
+    """Those outside loops, as the user wrote them: the transform adds allocations to many other lines."""
+    looped = set(calls_in([loop for loop in walk(function.body.operations) if isinstance(loop, Loop)]))
+    return {
+        _line(call.location)
+        for call in calls_in(function.body.operations)
+        if call not in looped and call.effect is Effect.PURE and types.shape_of(call.results[0].type)
+        if any(types.shape_of(value.type) for value in call.arguments)
+    }
 
 
-def report(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, Any]) -> str:
+def _written_up(survey: Survey, settings: Settings, name: str) -> str:
+    found = _Report(settings)
+    for refusal in survey.refusals:
+        found.refusal(refusal, "refused")
+    for refusal in survey.foreseen:
+        found.refusal(refusal, "refused if reached")
+    for piece in survey.pieces:
+        found.add(piece)
+    for stop in survey.stops:
+        found.note(_line(stop.location), "derivative stops", f"at {stop.title}, whose result counts as constant")
+    for location, how in survey.dispatched.items():
+        if not is_library(location.file):
+            found.note(_line(location), "dispatched", how)
+    return found.text(name, survey.is_complete)
+
+
+def report(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, Any]) -> Text:
     function, settings = derivative._target, derivative._settings
     _, values, names, trees = prepare(derivative, args, keywords)
     with compiler.compiling:
         survey = survey_gradient(function, trees, values, names, derivative._has_aux, settings)
-    found = _Report(settings)
-    for refusal in survey.refusals:
-        found.refusal(refusal)
-    for piece in survey.pieces:
-        found.add(piece)
-    for file, number in survey.dispatched:
-        if not is_library(file):
-            found.note((file, number), "dispatched", "compiled when it is reached, for the types that it has then")
-    return found.text(getattr(function, "__name__", type(function).__name__), survey.is_complete)
+    return Text(_written_up(survey, settings, getattr(function, "__name__", type(function).__name__)))

@@ -17,8 +17,15 @@ def highlighted(text: str, formatter: str, language: str = "python", **options: 
     return str(pygments.highlight(text, lexer, get_formatter_by_name(formatter, **options)))
 
 
-class Listing(str):
-    """A string like any other. `origins` gives the line that each of its own came from, where that is known."""
+class Text(str):
+    """A string like any other, which IPython shows as its lines."""
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        printer.text(str(self))
+
+
+class Listing(Text):
+    """Code. `origins` gives the line that each of its own came from, where that is known."""
 
     origins: Mapping[int, Location]
 
@@ -29,6 +36,3 @@ class Listing(str):
 
     def _repr_html_(self) -> str:
         return highlighted(self, "html", noclasses=True, prestyles="color: black; padding: 0.5em")
-
-    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
-        printer.text(str(self))

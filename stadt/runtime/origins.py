@@ -36,12 +36,35 @@ def is_library(file: str) -> bool:
     return not is_ours(file) and (installed or file.startswith((_STANDARD_LIBRARY, "<frozen ")))
 
 
+def label_of(line: Location) -> str:
+    """A comment for the end of a generated line."""
+    return _printable(f"  # {os.path.basename(line.file)}:{line.line}")
+
+
+def _printable(text: str) -> str:
+    """Nothing in it can end a comment."""
+    return text if text.isprintable() else "".join(filter(str.isprintable, text))
+
+
+def _beside_origin(line: str, origin: Location | None) -> str:
+    """A traceback shows a line alone, so each has its label, and the user's own words."""
+    for own in users_lines(origin)[:1]:
+        return f"{line.removesuffix(label_of(own))}{label_of(own)}: {_printable(own.text())}"
+    return line
+
+
 def register_source(name: str, text: str, origins: dict[int, Location]) -> str:
     """Make generated source visible to tracebacks, debuggers and the front end. Returns its file name."""
     file = f"{_GENERATED}{name} {next(_serial)}>"
-    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+    numbered = enumerate(text.removesuffix("\n").split("\n"), 1)
+    lines = [f"{_beside_origin(line, origins.get(number))}\n" for number, line in numbered]
+    linecache.cache[file] = (len(text), None, lines, file)
     _line_origins[file] = origins
     return file
+
+
+def origin_of(generated: Location) -> Location | None:
+    return _line_origins.get(generated.file, {}).get(generated.line)
 
 
 def users_lines(location: Location | None) -> list[Location]:
@@ -49,7 +72,7 @@ def users_lines(location: Location | None) -> list[Location]:
     lines: list[Location] = []
     for link in location.chain() if location else ():
         if is_generated(link.file):
-            lines += users_lines(_line_origins.get(link.file, {}).get(link.line))
+            lines += users_lines(origin_of(link))
         elif not is_ours(link.file):
             lines.append(Location(link.file, link.line, link.function, None, link.columns))
     return lines
@@ -76,16 +99,31 @@ def _location(entry: types.TracebackType) -> Location:
 def attribute_to_user(error: BaseException, fallback: Location | None) -> None:
     """Put the user's lines into a refusal's message, or into any other exception's traceback."""
     entries = list(_entries(error.__traceback__))
+    _hide_driver(entries, everywhere=isinstance(error, StadtError))
     if isinstance(error, StadtError):
         lines = [line for entry in reversed(entries) for line in users_lines(_location(entry))]
         own = list(itertools.dropwhile(lambda line: is_library(line.file), lines)) or lines
         inside = lines[0] if len(own) < len(lines) else None
         locate(error, chain_of(own[:_LONGEST_CHAIN]) or fallback, inside)
         return
-    for entry in entries:
+    for entry in list(_entries(error.__traceback__)):
         if is_generated(entry.tb_frame.f_code.co_filename) and not _is_stand_in(entry.tb_next):
             for line in users_lines(_location(entry)):
                 entry.tb_next = _stand_in(line, entry.tb_next)
+
+
+def _hide_driver(entries: list[types.TracebackType], everywhere: bool) -> None:
+    """Unlink stadt's frames on the way to the user's code. Any after that stay, since they may be at fault."""
+    is_own = [entry.tb_frame.f_code.co_filename.startswith(_PACKAGE) for entry in entries]
+    last = len(entries) if everywhere else max((k for k, entry in enumerate(entries) if _is_users(entry)), default=0)
+    kept = [entry for k, entry in enumerate(entries) if not (is_own[k] and 0 < k < last)]
+    for entry, following in itertools.zip_longest(kept, kept[1:]):
+        entry.tb_next = following
+
+
+def _is_users(entry: types.TracebackType) -> bool:
+    file = entry.tb_frame.f_code.co_filename
+    return is_generated(file) or not (is_ours(file) or is_library(file))
 
 
 def with_users_line(error: BaseException, location: Location | None) -> BaseException:

@@ -19,7 +19,7 @@ FAILED = object()
 _OTHER_SAMPLE = {"b": 0, "i": 2, "u": 2}
 
 
-def _samples(type_: Type, lengths: Sequence[int] | None = None, other: bool = False) -> list[Any]:
+def samples_of(type_: Type, lengths: Sequence[int] | None = None, other: bool = False) -> list[Any]:
     """One value for each class that `type_` allows; none if it cannot be sampled.
 
     With `other`, flags and integers take a second value, and large constants their own.
@@ -34,7 +34,7 @@ def _samples(type_: Type, lengths: Sequence[int] | None = None, other: bool = Fa
             return [np.zeros(lengths or (1,) * len(shape), dtype) + dtype.type(dtype.kind not in "iu")]
         case Record(cls, items):
             choices = itertools.islice(
-                itertools.product(*(_samples(t, None, other) for t in items)), _MOST_COMBINATIONS + 1
+                itertools.product(*(samples_of(t, None, other) for t in items)), _MOST_COMBINATIONS + 1
             )
             return [slice(*parts) if cls is slice else tuple.__new__(cls, parts) for parts in choices]
         case Instance(cls) if cls is range:
@@ -59,7 +59,7 @@ def sample_results(
     first_lengths: Sequence[int] | None = None,
     other: bool = False,
 ) -> list[Any]:
-    choices = [_samples(type_, first_lengths if k == 0 else None, other) for k, type_ in enumerate(args)]
+    choices = [samples_of(type_, first_lengths if k == 0 else None, other) for k, type_ in enumerate(args)]
     calls = list(itertools.islice(itertools.product(*choices), _MOST_COMBINATIONS + 1))
     split = len(args) - len(names)
     results = [run_quietly(function, call[:split], dict(zip(names, call[split:]))) for call in calls]
@@ -100,7 +100,7 @@ def _sampled_type(function: Any, args: tuple[Type, ...], names: tuple[str, ...])
 def _is_small(type_: Type) -> bool:
     if isinstance(type_, Record):
         return all(map(_is_small, type_.items))
-    return not isinstance(type_, Const) or _samples(type_)[0] is type_.value
+    return not isinstance(type_, Const) or samples_of(type_)[0] is type_.value
 
 
 def _exact_shape(type_: Type, results: list[Any]) -> Type:
@@ -110,7 +110,7 @@ def _exact_shape(type_: Type, results: list[Any]) -> Type:
 def _is_small_constant(type_: Type) -> bool:
     if isinstance(type_, Record):
         return all(map(_is_small_constant, type_.items))
-    return isinstance(type_, Const) and _samples(type_)[0] is type_.value
+    return isinstance(type_, Const) and samples_of(type_)[0] is type_.value
 
 
 def _unit_lengths(type_: Type) -> Type:

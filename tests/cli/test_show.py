@@ -109,3 +109,20 @@ def test_the_page_links_lines_and_keeps_source_as_text(show, tmp_path):
 
 def test_as_a_module():
     assert run_python("-m", "stadt", "--version").startswith("stadt ")
+
+
+@pytest.mark.parametrize("target", ["kit/parts/top.py:f", "kit.parts.top:f"])
+def test_a_module_in_a_package_imports_its_neighbours(show, tmp_path, monkeypatch, target):
+    monkeypatch.setattr(sys, "path_importer_cache", {})
+    for name in [name for name in sys.modules if name.partition(".")[0] == "kit"]:
+        del sys.modules[name]
+    (tmp_path / "kit" / "parts").mkdir(parents=True)
+    (tmp_path / "kit" / "__init__.py").write_text("def cube(x): return x**3")
+    (tmp_path / "kit" / "parts" / "__init__.py").touch()
+    (tmp_path / "kit" / "parts" / "top.py").write_text("from .. import cube\ndef f(x: float): return cube(x)")
+    assert "x ** 3" in show(target)[1]
+
+
+def test_an_axis_of_any_length_is_not_shown_as_a_small_fixed_one(show):
+    assert "shape0 == 3" not in show("shown.py:loss", *TYPES, "--stage", "native")[1]
+    assert "shape0 == 3" in show("shown.py:loss", "--args", "f64[3]", "f64[3,3]", "int", "--stage", "native")[1]
