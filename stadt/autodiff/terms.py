@@ -6,17 +6,22 @@ elementwise adjoints is computed plainly, and masked once at its end by the cota
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from stadt.ir import types
-from stadt.ir.nodes import Value
-from stadt.runtime.shadows import if_used, unbroadcast
+from stadt.ir.nodes import Call, Value
+from stadt.runtime.shadows import if_used, spread, unbroadcast
 from stadt.specialise.specialiser import Specialiser
+
+_RECENT = 32  # operations
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,44 @@ def added(s: Specialiser, terms: list[Term]) -> Term:
     return Term(total, all(term.has_holes for term in terms), terms[0].mask)
 
 
+def _just_made(s: Specialiser, value: Value) -> Call | None:
+    """The call that made `value`, if nothing has been written since."""
+    for operation in itertools.islice(reversed(s.scope.operations), _RECENT):
+        if not isinstance(operation, Call) or not operation.effect.is_droppable:
+            break
+        if operation.result is value:
+            return operation
+    return None
+
+
+def _unspread(s: Specialiser, value: Value) -> Value:
+    call = _just_made(s, value)
+    is_spread = call is not None and call.function is spread and types.is_inexact(call.arguments[0].type)
+    return call.arguments[0] if call and is_spread else value
+
+
+def _summed(s: Specialiser, g: Value, axes: Sequence[int], **options: Any) -> Value:
+    """A sign, and a factor that is the same along `axes`, wait until after the sum. That may be one that is known."""
+    call, shape = _just_made(s, g), types.shape_of(g.type)
+    if call is None or not shape or call.function not in (operator.neg, operator.mul):
+        return s.apply(np.sum, g, **options)
+    if call.function is operator.neg:
+        return s.apply(operator.neg, _summed(s, call.arguments[0], axes, **options))
+    for factor, terms in (call.arguments, call.arguments[::-1]):
+        factor = _unspread(s, factor)
+        own = types.shape_of(factor.type)
+        is_uniform = not own or (len(own) == len(shape) and all(own[axis] == 1 for axis in axes))
+        if is_uniform and terms.type == g.type:
+            is_aligned = not own or options.get("keepdims")
+            factor = (
+                factor if is_aligned else s.apply(operator.getitem, factor, 0 if len(axes) == 1 else (0,) * len(axes))
+            )
+            product = s.apply(operator.mul, factor, _summed(s, terms, axes, **options))
+            if types.is_numeric(product.type) and types.dtype_of(product.type) == types.dtype_of(g.type):
+                return product
+    return s.apply(np.sum, g, **options)
+
+
 def summed_to(s: Specialiser, term: Term, operand: Value, whole: types.Type) -> Term:
     """Undo the broadcasting of `operand` to the shape of `whole`."""
     part, shape = types.shape_of(operand.type), types.shape_of(whole)
@@ -63,15 +106,19 @@ def summed_to(s: Specialiser, term: Term, operand: Value, whole: types.Type) -> 
     g = masked(s, term).value
     extra = len(shape) - len(part)
     if not part:
-        g = s.apply(np.sum, g)
+        g = _summed(s, g, range(len(shape)))
     elif (
         extra >= 0
         and types.is_numeric(whole)
         and all(p == 1 or types.fills([p], [w]) for p, w in zip(part, shape[extra:]))
     ):
         stretched = tuple(axis for axis, (p, w) in enumerate(zip(part, shape[extra:])) if p == 1 and w != 1)
-        g = s.apply(np.sum, g, axis=0 if extra == 1 else tuple(range(extra))) if extra else g
-        g = s.apply(np.sum, g, axis=stretched, keepdims=True) if stretched else g
+        g = _summed(s, g, range(extra), axis=0 if extra == 1 else tuple(range(extra))) if extra else g
+        g = (
+            _summed(s, g, stretched, axis=stretched[0] if len(stretched) == 1 else stretched, keepdims=True)
+            if stretched
+            else g
+        )
     else:
         g = s.apply(unbroadcast, g, s.apply(np.shape, operand))
     return Term(g, term.has_holes)

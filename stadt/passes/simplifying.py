@@ -12,7 +12,7 @@ from stadt import rules
 from stadt.analysis.aliases import Aliases
 from stadt.autodiff.sweep import builder_for
 from stadt.ir import types
-from stadt.ir.nodes import Call, Effect, Function, Operation, Value, constant
+from stadt.ir.nodes import Call, Effect, Function, Operation, Pullback, Value, constant
 from stadt.ir.traverse import rewrite
 from stadt.ir.types import Array, Scalar
 from stadt.rules.algebra import IDENTITIES, OPERATOR_FORMS
@@ -26,6 +26,10 @@ def _is_numpy(value: Value) -> bool:
     return isinstance(type_, Array) or (
         isinstance(type_, Scalar) and all(issubclass(c, np.generic) for c in type_.classes)
     )
+
+
+def _is_real_number(value: Value) -> bool:
+    return isinstance(types.widen(value.type), Scalar) and types.kinds_of(value.type) == {"f"}
 
 
 def _equals(value: Value, number: float) -> bool:
@@ -43,13 +47,60 @@ class _Simplifier:
     def __init__(self, function: Function) -> None:
         self.aliases = Aliases(function)
         self.s = builder_for(function)
+        self.has_pullback = any(isinstance(operation, Pullback) for operation in function.body.operations)
         self.renamed: dict[Value, Value] = {}
+
+    def _may_change_after(self, value: Value, made: Value) -> bool:
+        """Whether `value` may be written once `made` has been."""
+        if self.has_pullback and self.aliases.outlives(value):  # by the caller, before the pullback runs
+            return True
+        source = self.aliases.order.definition.get(made)
+        return self.aliases.may_change_after(value, source) if source else self.aliases.may_change(value)
 
     def _made_by(self, value: Value, function: Any) -> Call | None:
         """The call that made `value`, if its arguments still hold what they held then."""
         call = self.s.definitions.get(value)
-        stable = call is not None and not any(map(self.aliases.may_change, (value, *call.arguments)))
-        return call if stable and call and call.function is function else None
+        if call is None or call.function is not function:
+            return None
+        return None if any(self._may_change_after(part, value) for part in (value, *call.arguments)) else call
+
+    def _negated(self, value: Value) -> Value | None:
+        """What `value` is the negative of, if it is real. Moving the sign of a complex number could change a zero's."""
+        call = self._made_by(value, operator.neg)
+        is_real = call and types.kinds_of(call.arguments[0].type) == {"f"} and types.kinds_of(value.type) == {"f"}
+        return call.arguments[0] if call and is_real else None
+
+    def _signs_absorbed(self, call: Call) -> Value | None:
+        s, function = self.s, call.function
+        if function is operator.neg:
+            return self._negated(call.arguments[0])
+        if function not in (operator.add, operator.sub) or len(call.arguments) != 2:
+            return None
+        left, right = call.arguments
+        if positive := self._negated(right):
+            return s.apply(operator.sub if function is operator.add else operator.add, left, positive)
+        positive = self._negated(left) if function is operator.add else None
+        return s.apply(operator.sub, right, positive) if positive else None
+
+    def _signs_moved(self, call: Call) -> Value | None:
+        """Out of a product, towards a sum that can absorb it, or else on to a constant."""
+        s, function, arguments = self.s, call.function, call.arguments
+        if function not in (operator.mul, operator.truediv, if_used) or types.kinds_of(call.result.type) != {"f"}:
+            return None
+        rank = len(types.shape_of(call.result.type))
+        positives = [self._negated(v) if len(types.shape_of(v.type)) == rank else None for v in arguments]
+        if len(arguments) != 2 or not any(positives):
+            return None
+        plain = [positive or value for positive, value in zip(positives, arguments)]
+        if not (positives[0] if function is if_used else not all(positives)):
+            return s.apply(function, *plain)
+        for position, value in enumerate(plain):
+            is_literal = value.is_constant and type(value.constant) in (int, float) and value.constant != 0
+            if function is not if_used and (is_literal or (rank and _is_real_number(value))):
+                plain[position] = s.apply(operator.neg, value)
+                return s.apply(function, *plain)
+        is_whole = all(_can_stand_for(positive, call.result) for positive in positives if positive) or not rank
+        return s.apply(operator.neg, s.apply(function, *plain)) if is_whole else None
 
     def _identity(self, call: Call) -> Value | None:
         for position, neutral in IDENTITIES.get(call.function, ()):
@@ -65,13 +116,7 @@ class _Simplifier:
         s, arguments = self.s, call.arguments
         if call.function in OPERATOR_FORMS and any(map(_is_numpy, arguments)):
             return s.apply(OPERATOR_FORMS[call.function], *arguments)
-        if (
-            call.function is operator.add
-            and (negated := self._made_by(arguments[1], operator.neg))
-            and types.is_inexact(negated.result.type)
-        ):
-            return s.apply(operator.sub, arguments[0], negated.arguments[0])
-        return None
+        return self._signs_absorbed(call) or self._signs_moved(call)
 
     def _unspread(self, call: Call) -> Value | None:
         """Let the operation do the broadcasting, or do it afterwards on less work."""
@@ -104,12 +149,10 @@ class _Simplifier:
         s.definitions.update(dict.fromkeys(operation.results, operation))
         s.location = operation.location
         with s.inside(Scope()) as scope:
-            if (
-                operation.function is add_into
-                and (negated := self._made_by(operation.arguments[1], operator.neg))
-                and types.is_inexact(negated.result.type)
-            ):
-                s.emit(subtract_from, [operation.arguments[0], *negated.arguments], Effect.WRITE, operation.result.type)
+            adds = operation.function is add_into
+            if (adds or operation.function is subtract_from) and (positive := self._negated(operation.arguments[1])):
+                opposite = subtract_from if adds else add_into
+                s.emit(opposite, [operation.arguments[0], positive], Effect.WRITE, operation.result.type)
                 return scope.operations
             if operation.effect is not Effect.PURE or not types.is_numeric(operation.result.type):
                 return [operation]
@@ -118,7 +161,7 @@ class _Simplifier:
         if new is None or not _can_stand_for(new, old):
             return [operation]
         is_new = any(new in made.results for made in scope.operations)
-        if not is_new and (self.aliases.has_identity(old) or self.aliases.may_change(new)):
+        if not is_new and (self.aliases.has_identity(old) or self._may_change_after(new, old)):
             return [operation]
         if not is_new:
             self.renamed[old] = new

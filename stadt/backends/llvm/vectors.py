@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 from stadt.backends.llvm.instructions import Instructions, constant_text, type_of
 from stadt.backends.loops import statements as st
+from stadt.backends.loops.elementary import ELEMENTARY
 from stadt.backends.loops.nesting import neutral, places_in
 from stadt.backends.loops.terms import BOOLEAN, BYTE, INTEGER, Dtype, Expr, Load, Num, Op, Var, binary, select, slope
 
@@ -173,9 +174,12 @@ class Vectors(Instructions):
             self.set(total, self.value(Op(operation, total.dtype, total, found)))
 
     def _lanes_for(self, loop: st.For, has_totals: bool) -> int:
-        """Twice a register's worth hides the latency of a total."""
+        """Twice a register's worth hides the latency of a total, or of a polynomial."""
         widest = max([4, *(place.dtype.itemsize for place in places_in(loop.body))])
-        lanes = self.module.vector_bytes // widest * (2 if has_totals and len(loop.body) < _SHORT_BODY else 1)
+        values = (getattr(statement, "value", None) for statement in loop.body)
+        has_polynomial = any(isinstance(value, Op) and value.name in ELEMENTARY for value in values)
+        waits = (has_totals and len(loop.body) < _SHORT_BODY) or (has_polynomial and self.module.vector_bytes < 64)
+        lanes = self.module.vector_bytes // widest * (2 if waits else 1)
         while loop.count.is_at_most(lanes // 2) and lanes > 8:
             lanes //= 2
         return int(lanes)

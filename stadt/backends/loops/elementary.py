@@ -27,7 +27,7 @@ class _Format:
 
 
 _FORMATS = {
-    FLOAT: _Format(INTEGER, 52, 1023, 0.6931471803691238, 1.9082149292705877e-10, 13, 10),
+    FLOAT: _Format(INTEGER, 52, 1023, 0.6931471803691238, 1.9082149292705877e-10, 12, 10),
     SINGLE: _Format(INT32, 23, 127, 0.693145751953125, 1.4286068203094173e-06, 7, 4),
 }
 
@@ -41,6 +41,22 @@ def _horner(w: Writer, x: Expr, coefficients: Sequence[float]) -> Expr:
     for coefficient in coefficients[-2::-1]:
         total = w.let(_multiply_add(total, x, coefficient))
     return total
+
+
+def _polynomial(w: Writer, x: Expr, coefficients: Sequence[float]) -> Expr:
+    """As two chains, of the even and of the odd powers, which the processor runs side by side."""
+    square = w.let(x * x)
+    return w.let(_multiply_add(_horner(w, square, coefficients[1::2]), x, _horner(w, square, coefficients[::2])))
+
+
+def _exp_series(degree: int) -> list[float]:
+    """`(exp(r) - 1 - r) / r**2` where `|r| <= ln(2) / 2`: its Taylor series, economised by Chebyshev polynomials."""
+    reach, series = 0.35, [1 / math.factorial(n + 2) for n in range(degree + 6)]
+    while (n := len(series) - 1) > degree:
+        top = series.pop()
+        for k in range(1, n // 2 + 1):
+            series[n - 2 * k] -= top * (-reach * reach / 4) ** k * math.comb(n - k, k) * n / (n - k)
+    return series
 
 
 def _bits(x: Expr, dtype: Dtype) -> Expr:
@@ -59,7 +75,8 @@ def _reduced(w: Writer, x: Expr) -> tuple[Expr, Expr]:
     shifted = w.let(_multiply_add(x, 1 / math.log(2), rounder))
     whole = w.let(shifted - rounder)
     r = w.let(_multiply_add(whole, -form.ln2_low, w.let(_multiply_add(whole, -form.ln2_high, x))))
-    series = _horner(w, r, [1 / math.factorial(n) for n in range(2, form.exp_degree + 1)])
+    first, *rest = _exp_series(form.exp_degree - 2)
+    series = w.let(_multiply_add(_polynomial(w, r, rest), r, first))  # the largest term is rounded once
     k = binary("sub", _bits(shifted, form.integer), _bits(rounder, form.integer))
     return w.let(k), w.let(_multiply_add(w.let(r * r), series, r))
 
@@ -94,7 +111,7 @@ def _log(w: Writer, x: Expr) -> Expr:
     k = w.let(Op("convert", dtype, narrow) - select(is_subnormal, Num(form.fraction_bits, dtype), 0))
     s = w.let(f / (f + 2))
     square, half = w.let(s * s), w.let(f * f * 0.5)
-    rest = square * _horner(w, square, [2 / (2 * n + 3) for n in range(form.log_terms)])
+    rest = square * _polynomial(w, square, [2 / (2 * n + 3) for n in range(form.log_terms)])
     small = w.let(_multiply_add(s, half + rest, k * form.ln2_low))
     found = w.let(_multiply_add(k, form.ln2_high, f - (half - small)))
     edge = select(x.equals(0), x.like(-math.inf), select(x < 0, x.like(math.nan), x))

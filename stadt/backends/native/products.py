@@ -16,6 +16,7 @@ from stadt.backends.native.broadcasting import axes_of, common_axes, stretched, 
 from stadt.backends.native.frame import Frame
 from stadt.backends.native.reductions import total_of
 from stadt.backends.native.registry import gives_array, lowers, rank_of
+from stadt.backends.native.thin_products import multiply_thin
 from stadt.backends.native.ufuncs import has_loop, run_loop
 from stadt.ir import types
 from stadt.ir.nodes import Call, Value
@@ -98,7 +99,7 @@ def _matmul(frame: Frame, call: Call) -> Any:
     core = [length.number or _FEW_PRODUCTS + 1 for length in over[-3:]]
     is_narrow_vector = sorted(core)[0] == 1 and sorted(core)[1] <= arrays.SMALL  # a row or two of vector registers
     if max(core) > SHORT and np.prod(core) > _FEW_PRODUCTS and not is_narrow_vector:
-        return _with_blas(frame, a, b, result)
+        return None if multiply_thin(frame, a, b, result) else _with_blas(frame, a, b, result)
     rows = a.permuted([*range(len(a.shape) - 1), None, len(a.shape) - 1])
     columns = b.permuted([*range(len(b.shape) - 2), None, len(b.shape) - 1, len(b.shape) - 2])
     arrays.fill(frame, result, ZERO)
