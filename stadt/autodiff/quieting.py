@@ -20,7 +20,7 @@ def quieted(gradient: Function, forward: Collection[Value]) -> Function:
     ours = [k for k, operation in enumerate(operations) for call in calls_in([operation]) if call.results[0] in forward]
     start = max(ours, default=-1) + 1
     calls = list(calls_in(operations[start:]))
-    masks = any(call.function is if_used for call in calls)
+    masks = any(call.function is if_used or call.function is np.where for call in calls)
     is_singular = any(call.callee.holds(function) for call in calls for function in SINGULAR)
     was_quieted = any(call.function is enter_context for call in calls_in(operations[:start]))
     if not (masks and (is_singular or was_quieted)) and not any(call.effect is Effect.UNKNOWN for call in calls):

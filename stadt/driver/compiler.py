@@ -18,7 +18,8 @@ from stadt.ir.nodes import Block, Function, Value
 from stadt.ir.pruning import prune
 from stadt.ir.traverse import defined_in, use_counts
 from stadt.ir.verifier import verify
-from stadt.passes.pipelines import optimise
+from stadt.passes.idioms import with_idioms
+from stadt.passes.pipelines import IDIOMS, optimise
 from stadt.passes.recomputing import with_checkpoints
 from stadt.runtime.contexts import numpy_must_see_errors
 from stadt.specialise.exits import copy_at_exits
@@ -63,7 +64,7 @@ def without_unused_parameters(stages: Stages, keep: Sequence[Value]) -> Stages:
 
 
 class WithKernels:
-    """A function that calls native code. An outer derivative reads `py_func`, which does the same in NumPy."""
+    """A function that calls kernels or idioms. An outer derivative reads `py_func`, the same in plain NumPy."""
 
     _holds_only_code = True
 
@@ -78,16 +79,21 @@ class WithKernels:
         return emit(self.portable).load()
 
 
-def partitioned(function: Function, everything: bool) -> Function:
+def partitioned(function: Function, settings: Settings) -> Function:
     """`function` with calls of kernels, or itself if nothing in it goes native."""
-    if not could_gain(function.body.operations, everything):
+    everything = settings.backend == "native"
+    if settings.backend == "numpy" or not could_gain(function.body.operations, everything):
         return function
     from stadt.backends.native.partition import with_kernels
 
     return verify(with_kernels(function, everything))
 
 
+def for_numpy(function: Function, settings: Settings) -> Function:
+    return with_idioms(function) if IDIOMS in settings.passes and not settings.check_finite else function
+
+
 def load(function: Function, settings: Settings) -> Callable[..., Any]:
-    native = function if settings.backend == "numpy" else partitioned(function, settings.backend == "native")
-    loaded = emit(native).load()
-    return loaded if native is function else WithKernels(loaded, function)
+    tuned = for_numpy(partitioned(function, settings), settings)
+    loaded = emit(tuned).load()
+    return loaded if tuned is function else WithKernels(loaded, function)

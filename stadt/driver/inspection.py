@@ -70,11 +70,12 @@ def _values_on_entry(function: Function, arguments: Sequence[Any]) -> dict[Value
 def _native(function: Function, settings: Settings, arguments: Sequence[Any]) -> str:
     from stadt.backends.native.kernel import Kernel
 
-    partitioned = compiler.partitioned(function, settings.backend == "native")
+    partitioned = compiler.partitioned(function, settings)
     known = _values_on_entry(function, arguments)
     kernels = [call.function for call in calls_in(partitioned.body.operations) if isinstance(call.function, Kernel)]
     variants = (kernel.variant_for([known.get(value) for value in kernel.task.inputs]) for kernel in kernels)
-    return "\n\n".join([emit(partitioned).text, *(v.listing(kernel.name) for kernel, v in zip(kernels, variants))])
+    caller = emit(compiler.for_numpy(partitioned, settings)).text
+    return "\n\n".join([caller, *(v.listing(kernel.name) for kernel, v in zip(kernels, variants))])
 
 
 def stage_text(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, Any], stage: str) -> Listing:

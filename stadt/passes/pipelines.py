@@ -16,7 +16,8 @@ from stadt.passes.snapshots import share_snapshots
 
 INLINE = "inline"  # done by the specialiser, since a callee's types come from its call
 RECOMPUTE, REWIND = "recompute", "rewind"  # these change what reverse mode saves
-_ELSEWHERE = (INLINE, RECOMPUTE, REWIND)
+IDIOMS = "idioms"  # done last, on what is left to NumPy
+_ELSEWHERE = (INLINE, RECOMPUTE, REWIND, IDIOMS)
 PASSES: dict[str, Callable[[Function], Function]] = {
     "fold": fold_constants,
     "simplify": simplify,
@@ -28,7 +29,7 @@ PASSES: dict[str, Callable[[Function], Function]] = {
 LEVELS: dict[str, tuple[str, ...]] = {
     "O0": (),
     "O1": (INLINE, "fold", "dce"),
-    "O2": (INLINE, "fold", "simplify", "dce", "cse", "copies", "snapshots", "dce", REWIND, RECOMPUTE),
+    "O2": (INLINE, "fold", "simplify", "dce", "cse", "copies", "snapshots", "dce", REWIND, RECOMPUTE, IDIOMS),
 }
 
 

@@ -10,6 +10,7 @@ import sys
 import threading
 import traceback
 import warnings
+from contextvars import Token
 from types import FrameType
 from typing import Any
 
@@ -22,6 +23,10 @@ class _Entered(threading.local):
 
 
 _entered = _Entered()
+_error_state = getattr(sys.modules["numpy._core.umath"], "_extobj_contextvar", None)
+_SILENCE = {"all": "ignore"}
+_last_silenced: list[tuple[object, object]] = [(None, None)]
+_harmless_state: list[object] = [None]
 
 
 def is_passive(factory: Any, **settings: Any) -> bool:
@@ -30,23 +35,30 @@ def is_passive(factory: Any, **settings: Any) -> bool:
 
 
 def enter_context(factory: Any, **settings: Any) -> None:
-    manager = factory(**settings)
-    manager.__enter__()
-    _entered.contexts.append((manager, sys._getframe(1)))
+    """Silencing NumPy is on the path of many a small gradient, so the state that it leads to is remembered."""
+    if factory is np.errstate and settings == _SILENCE and _error_state:
+        before, silent = _last_silenced[0]
+        if (state := _error_state.get()) is not before:
+            with np.errstate(all="ignore"):
+                _last_silenced[0] = state, (silent := _error_state.get())
+        undoing = _error_state.set(silent)
+    else:
+        (undoing := factory(**settings)).__enter__()
+    _entered.contexts.append((undoing, sys._getframe(1)))
 
 
 def leave_context() -> None:
-    _entered.contexts.pop()[0].__exit__(None, None, None)
+    undoing = _entered.contexts.pop()[0]
+    if type(undoing) is Token:
+        undoing.var.reset(undoing)
+    else:
+        undoing.__exit__(None, None, None)
 
 
 def leave_contexts_of(error: BaseException) -> None:
     dead = {frame for frame, _ in traceback.walk_tb(error.__traceback__)}
     while _entered.contexts and _entered.contexts[-1][1] in dead:
         leave_context()
-
-
-_error_state = getattr(sys.modules["numpy._core.umath"], "_extobj_contextvar", None)
-_harmless_state: list[object] = [None]
 
 
 def numpy_must_see_errors() -> bool:

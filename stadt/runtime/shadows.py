@@ -45,7 +45,7 @@ def snapshot(value: Array) -> Array:
 
 def unbroadcast(cotangent: Array, shape: tuple[int, ...]) -> Array:
     """Sum over the axes along which a value of `shape` was stretched."""
-    have = np.shape(cotangent)
+    have = cotangent.shape if type(cotangent) is np.ndarray else np.shape(cotangent)
     if have == shape:
         return cotangent
     extra = len(have) - len(shape)

@@ -35,6 +35,7 @@ _COMPARISONS: dict[Any, type[ast.cmpop]] = {
 }  # fmt: skip
 _AS_ATTRIBUTES = {function: name for name, function in ARRAY_ATTRIBUTES.items()}
 _AS_METHODS = (np.sum, np.mean, np.max, np.min)  # the same result, without the cost of dispatch
+_AS_PLAIN_METHODS = (np.reshape, np.transpose, np.swapaxes)  # likewise, but their keywords differ
 
 
 def is_identifier(name: Any) -> bool:
@@ -90,6 +91,8 @@ class Expressions:
         )
         if cls is np.ndarray and any(function is reduction for reduction in _AS_METHODS):
             return True
+        if cls is np.ndarray and not call.keywords and any(map(call.callee.holds, _AS_PLAIN_METHODS)):
+            return function is not np.reshape or len(call.arguments) == 2
         may_be_method = cls is Ledger or isinstance(function, python_types.MethodDescriptorType)
         return (
             may_be_method
@@ -131,7 +134,16 @@ class Expressions:
             return attribute(self.of(args[0]), args[1].constant)
         if function in _AS_ATTRIBUTES and len(args) == 1 and isinstance(args[0].type, types.Array):
             return attribute(self.of(args[0]), _AS_ATTRIBUTES[function])
+        if function is np.expand_dims and len(args) == 2 and isinstance(args[0].type, types.Array):
+            return self._with_new_axis(*args)
         return self._display(function, args)
+
+    def _with_new_axis(self, array: Value, axis: Value) -> ast.expr | None:
+        rank = len(types.shape_of(array.type)) + 1
+        if not (axis.is_constant and type(axis.constant) is int and -rank <= axis.constant < rank):
+            return None
+        index: list[ast.expr] = [*(ast.Slice() for _ in range(axis.constant % rank)), ast.Constant(None)]
+        return ast.Subscript(self.of(array), ast.Tuple(index, ast.Load()) if index[1:] else index[0], ast.Load())
 
     def _display(self, function: Any, args: tuple[Value, ...]) -> ast.expr | None:
         if function not in _DISPLAYS:
