@@ -15,6 +15,7 @@ import numpy as np
 
 from stadt.errors import Location, StadtError
 from stadt.rules.references import LOOKUPS, MOVERS
+from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.structure import FIXED, LEAF, Skeleton, flatten, leaf_count, unflatten
 
 Wrt = int | str | tuple[int | str, ...]
@@ -90,7 +91,7 @@ def _as_typed(value: Any) -> Any:
     """People write 3 for 3.0."""
     if _is_integer(value):
         return float(value) if isinstance(value, int) else np.float64(value)
-    if type(value) is np.ndarray and value.dtype.kind in "iu":
+    if (type(value) is np.ndarray or is_on_gpu(value)) and value.dtype.kind in "iu":
         return value.astype(np.float64)
     if type(value) in (list, tuple) and all(
         _is_integer(item) or isinstance(item, (float, complex, np.inexact)) for item in value
@@ -122,7 +123,7 @@ def take_apart(values: Sequence[Any], positions: tuple[int, ...], chosen: bool =
             continue
         skeleton, more_leaves, more_fixed = flatten(_as_typed(value) if reads_ints else value)
         if chosen and skeleton == FIXED:
-            kind = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
+            kind = f"an array of {value.dtype}" if is_array(value) else f"a {type(value).__name__}"
             raise StadtError(
                 f"argument {position} is {kind}, which has no derivative",
                 "Pass floats, arrays or containers of them, or choose another argument with wrt=.",
@@ -136,9 +137,9 @@ def take_apart(values: Sequence[Any], positions: tuple[int, ...], chosen: bool =
 @moves
 def with_own_integers(trees: Trees) -> Trees:
     """Integer and boolean arrays in a differentiated argument must be left as they were, too."""
-    if not any(isinstance(part, np.ndarray) for part in trees.fixed):
+    if not any(map(is_array, trees.fixed)):
         return trees
-    return replace(trees, fixed=[part.copy("K") if isinstance(part, np.ndarray) else part for part in trees.fixed])
+    return replace(trees, fixed=[part.copy("K") if is_array(part) else part for part in trees.fixed])
 
 
 @moves

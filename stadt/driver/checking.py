@@ -12,6 +12,7 @@ from stadt.driver.arguments import location_of, put_together
 from stadt.driver.derivative import Derivative, new_derivative, prepare
 from stadt.driver.gradient import argument_names
 from stadt.errors import StadtError
+from stadt.runtime.devices import beside, is_array, to_host
 from stadt.runtime.structure import Leaf, Node, Skeleton, flatten
 
 Vector = np.ndarray[Any, np.dtype[np.float64]]
@@ -28,7 +29,7 @@ def _paths(skeleton: Skeleton, prefix: str) -> Iterator[str]:
 
 
 def _in_double(leaf: Any) -> Any:
-    return np.array(leaf, complex if np.iscomplexobj(leaf) else float, order="C")
+    return np.array(to_host(leaf), complex if np.iscomplexobj(leaf) else float, order="C")
 
 
 def _as_vector(leaves: Sequence[Any]) -> Vector:
@@ -43,10 +44,9 @@ def _like(leaves: Sequence[Any], vector: Vector) -> list[Any]:
         flat = wide.ravel().view(float)
         flat[:] = vector[start : start + flat.size]
         start += flat.size
-        is_array = isinstance(leaf, np.ndarray)
         result.append(
-            np.array(wide, order="F" if np.isfortran(leaf) else "C")
-            if is_array
+            beside(np.array(wide, order="F" if leaf.flags.fnc else "C"), leaf)
+            if is_array(leaf)
             else wide[()]
             if isinstance(leaf, np.generic)
             else wide.item()

@@ -10,6 +10,7 @@ import numpy as np
 
 from stadt.ir import types
 from stadt.ir.types import Array, Const, Record, Type
+from stadt.runtime.devices import cp
 from stadt.runtime.memory import are_apart
 from stadt.runtime.packing import uniform_items
 from stadt.specialise.facts import (
@@ -85,7 +86,8 @@ class GuardWriter:
         if isinstance(type_, Const) and not is_literal(type_.value):
             yield _compare(self.path(path), ast.Is(), self.held(type_.value))
             return
-        yield _compare(_call(self.held(type), self.path(path)), ast.Is(), self.held(types.class_of(type_)))
+        cls = cp.ndarray if isinstance(type_, Array) and type_.on_gpu else types.class_of(type_)
+        yield _compare(_call(self.held(type), self.path(path)), ast.Is(), self.held(cls))
         if isinstance(type_, Const):
             yield _compare(self.path(path), ast.Eq(), self.held(type_.value))
         elif isinstance(type_, Array):

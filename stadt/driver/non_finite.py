@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from stadt.errors import Location, StadtError
+from stadt.runtime.devices import is_array, to_host
 from stadt.runtime.ledger import is_inexact
 from stadt.runtime.memory import owner
 from stadt.runtime.origins import chain_of, is_generated, is_library, users_lines
@@ -34,7 +35,7 @@ class Kind(enum.Enum):
     INFINITY = "an infinity"
 
     def find(self, value: Any) -> Any:
-        return np.isnan(value) if self is Kind.NAN else np.isinf(value)
+        return to_host(np.isnan(value) if self is Kind.NAN else np.isinf(value))
 
 
 @dataclass(frozen=True)
@@ -71,16 +72,16 @@ class _Tracked(threading.local):
         self.entries: dict[int, tuple[Any, Origins]] = {}
 
     def get(self, value: Any) -> Origins:
-        key = owner(value) if isinstance(value, np.ndarray) else value
+        key = owner(value) if is_array(value) else value
         held, origins = self.entries.get(id(key), (None, {}))
         return origins if (held() if isinstance(held, weakref.ref) else held) is key else {}
 
     def set(self, value: Any, origins: Origins) -> None:
         if len(self.entries) > _MOST_TRACKED:
             self.entries = dict(list(self.entries.items())[_MOST_TRACKED // 2 :])
-        key = owner(value) if isinstance(value, np.ndarray) else value
+        key = owner(value) if is_array(value) else value
         self.entries.pop(id(key), None)
-        self.entries[id(key)] = weakref.ref(key) if isinstance(key, np.ndarray) else key, origins
+        self.entries[id(key)] = weakref.ref(key) if is_array(key) else key, origins
 
 
 _tracked = _Tracked()
@@ -108,7 +109,7 @@ def _origin(site: Site, kind: Kind, where: Any, arguments: Sequence[Any]) -> Ori
     infinity = _inherited(site, Kind.INFINITY, where, arguments) if kind is Kind.NAN else None
     if infinity and infinity.is_computed:
         return replace(infinity, spoilt_at=site.as_reached())
-    return Origin(site.as_reached(), kind, any(isinstance(argument, _NUMBERS) for argument in arguments))
+    return Origin(site.as_reached(), kind, any(isinstance(a, _NUMBERS) or is_array(a) for a in arguments))
 
 
 def note_result(site: Site, result: Any, *arguments: Any) -> None:

@@ -16,6 +16,7 @@ import numpy as np
 
 from stadt.driver.arguments import Trees, observes
 from stadt.errors import StadtError
+from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.memory import owner
 from stadt.runtime.mentions import Mentions
 from stadt.runtime.structure import Node, Skeleton, attributes_of, leaf_count, store_attribute
@@ -59,18 +60,21 @@ def keep_ties(trees: Trees, values: Sequence[Any], copies: Sequence[Any], rebuil
     """Tell `stadt.tree` which copies are of one part of one argument. `rebuilt` is empty if containers dissolve."""
     pairs = zip(trees.leaves, copies)
     for k, skeleton in zip(trees.positions, trees.skeletons):
-        note_twins([pair for pair in itertools.islice(pairs, leaf_count(skeleton)) if isinstance(pair[0], np.ndarray)])
+        note_twins([pair for pair in itertools.islice(pairs, leaf_count(skeleton)) if is_array(pair[0])])
         if rebuilt:
             note_twins(zip(_containers(skeleton, values[k]), _containers(skeleton, rebuilt[k])), keeper)
+
+
+def _share(a: Any, b: Any) -> bool:
+    """On a GPU the exact answer would take a wait."""
+    return np.may_share_memory(a, b) if is_on_gpu(a) else np.shares_memory(a, b)
 
 
 def _shared_arrays(arrays: list[Any], others: list[Any]) -> set[int]:
     by_owner = collections.defaultdict(list)
     for array in (*arrays, *others):
         by_owner[id(owner(array))].append(array)
-    return {
-        id(array) for array in arrays if sum(np.shares_memory(array, other) for other in by_owner[id(owner(array))]) > 1
-    }
+    return {id(array) for array in arrays if sum(_share(array, other) for other in by_owner[id(owner(array))]) > 1}
 
 
 @observes
@@ -79,13 +83,13 @@ def watch(
 ) -> Watch | None:
     """`copies` stand for the leaves and then the fixed parts. `rebuilt` are the arguments that hold them."""
     parts, containers = [*trees.leaves, *trees.fixed], containers_in(trees, values)
-    arrays = [(part, copy) for part, copy in zip(parts, copies) if isinstance(part, np.ndarray)]
+    arrays = [(part, copy) for part, copy in zip(parts, copies) if is_array(part)]
     if not arrays and not containers:
         return None
     others = [value for position, value in enumerate(values) if position not in trees.positions]
-    others += [part for part in trees.fixed if not isinstance(part, np.ndarray)]
+    others += [part for part in trees.fixed if not is_array(part)]
     mentions = Mentions([function, *others], map(type, containers))
-    named = [item for item in mentions.found.values() if isinstance(item, np.ndarray)]
+    named = [item for item in mentions.found.values() if is_array(item)]
     shared = _shared_arrays([array for array, _ in arrays], named)
     counts = collections.Counter(id(container) for container in containers if not isinstance(container, tuple))
     shared |= {key for key, count in counts.items() if count > 1 or key in mentions.found}

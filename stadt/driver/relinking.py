@@ -16,6 +16,7 @@ import numpy as np
 from stadt.driver.arguments import Trees, moves
 from stadt.driver.overlap import containers_in, contents_of, refill
 from stadt.errors import StadtError
+from stadt.runtime.devices import is_array
 
 _LINKING = (types.MethodType, types.FunctionType, functools.partial, np.vectorize)
 
@@ -66,7 +67,7 @@ def _callables(trees: Trees) -> list[Any]:
 
 
 def _copies(trees: Trees, leaves: Sequence[Any], originals: list[Any], rebuilt: list[Any]) -> dict[int, Any]:
-    arrays = [(leaf, copy) for leaf, copy in zip(trees.leaves, leaves) if isinstance(leaf, np.ndarray)]
+    arrays = [(leaf, copy) for leaf, copy in zip(trees.leaves, leaves) if is_array(leaf)]
     return {id(original): copy for original, copy in (*arrays, *zip(originals, rebuilt))}
 
 

@@ -16,6 +16,7 @@ from stadt.driver.relinking import relink
 from stadt.driver.settings import Settings
 from stadt.driver.steering import Steering, steering_of
 from stadt.errors import StadtError
+from stadt.runtime.devices import beside, is_array, is_on_gpu, outline
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import fresh
 from stadt.runtime.shadows import accumulate
@@ -32,12 +33,16 @@ def new_ledger(reverse: bool, settings: Settings, stands_in_for_forward: bool = 
 
 @observes
 def require_fit(derivative: Any, shadow: Any, what: str) -> None:
-    given = np.asarray(derivative)
+    given = np.asarray(outline(derivative))
     if given.shape != shadow.shape or given.dtype.kind not in ("biufc" if shadow.dtype.kind == "c" else "biuf"):
         raise StadtError(
             f"the {what} is {given.dtype} of shape {given.shape}, "
             f"but its value is {shadow.dtype} of shape {shadow.shape}",
             f"Give each {what} the shape of its value, or None for zero.",
+        )
+    if given.ndim and is_on_gpu(derivative) != is_on_gpu(shadow):
+        raise StadtError(
+            f"the {what} and its value are on different devices", "Move one, with stadt.tree.to_gpu or to_cpu."
         )
 
 
@@ -51,11 +56,11 @@ def add_to(shadows: Sequence[Any], derivatives: Sequence[Any], what: str) -> Non
     for shadow, derivative in zip(shadows, derivatives):
         if derivative is not None:
             require_fit(derivative, shadow, what)
-            accumulate(shadow, np.asarray(derivative))
+            accumulate(shadow, beside(derivative if is_array(derivative) else np.asarray(derivative), shadow))
 
 
 def read_shadow(shadow: Any, like: Any) -> Any:
-    return np.array(shadow) if isinstance(like, np.ndarray) else type(like)(shadow[()])
+    return np.copy(shadow) if is_array(like) else type(like)(shadow[()])
 
 
 def _call(

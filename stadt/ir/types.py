@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+from stadt.runtime.devices import is_on_gpu
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,8 +100,11 @@ class Scalar:
 
 @dataclass(frozen=True, slots=True)
 class Array:
+    """A CuPy array is typed as its NumPy twin. `on_gpu` is exact for inputs alone: the back end follows the rest."""
+
     dtype: np.dtype[Any]
     shape: tuple[Dimension, ...]
+    on_gpu: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,8 +141,9 @@ def type_of(value: Any) -> Type:
         return Const(value)
     if cls in NUMBER_CLASSES:
         return scalar(cls)
-    if cls is np.ndarray and value.dtype.kind in "biufc":
-        return Array(value.dtype, tuple(1 if n == 1 else new_size(wide=True) for n in value.shape))
+    if (cls is np.ndarray or is_on_gpu(value)) and value.dtype.kind in "biufc":
+        shape = tuple(1 if n == 1 else new_size(wide=True) for n in value.shape)
+        return Array(value.dtype, shape, cls is not np.ndarray)
     if cls is slice:
         return Record(slice, tuple(map(type_of, (value.start, value.stop, value.step))))
     if is_record(value):

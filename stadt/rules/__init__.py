@@ -14,6 +14,7 @@ from stadt.rules import (  # noqa: F401
     arrays,
     constants,
     conversions,
+    devices,
     elementwise,
     indexing,
     iteration,

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from stadt.errors import StadtError
+from stadt.runtime.devices import cp, is_on_gpu
 from stadt.runtime.language import apply
 from stadt.runtime.memory import address, extent, holder, view_like
 from stadt.runtime.traps import Trap, spring, sprung
@@ -19,6 +20,8 @@ from stadt.runtime.traps import Trap, spring, sprung
 Array = Any
 Target = Callable[..., Any]
 Dispatcher = Callable[["Ledger", Any, tuple[Any, ...], dict[str, Any], bool], Target]
+
+_INEXACT = (float, complex, np.inexact)
 
 
 def no_pullback() -> None:
@@ -36,6 +39,7 @@ class Ledger:
         self.active: set[int] = set()
         self.cached: dict[int, tuple[Any, dict[Any, Any]]] = {}  # each `lru_cache`, and what stands in for its table
         self.keeping: dict[Any, bool] = {}  # what the dispatcher has found out about classes during this call
+        self.on_device = False  # it has met a CuPy array, so the arrays that this call creates belong on the GPU
 
     def shadow(self, value: Any) -> Array:
         return (self.shadows.get(id(value)) or self.enter(value))[1]
@@ -54,11 +58,16 @@ class Ledger:
     def is_active(self, value: Any) -> bool:
         if isinstance(value, np.ndarray) and value.base is not None:
             value = holder(value)
+        elif self.on_device and is_on_gpu(value):
+            value = value.data.mem
         return id(value) in self.active
 
     def enter(self, value: Any) -> tuple[Any, Array, int]:
         if not is_inexact(value):
+            if is_on_gpu(value):
+                return value, cp.zeros(value.shape), 0
             return value, np.zeros(value.shape if isinstance(value, np.ndarray) else ()), 0
+        entry: tuple[Any, Array, int]
         if isinstance(value, np.ndarray):
             root = value if value.base is None else holder(value)
             if id(root) not in self.buffers:
@@ -69,10 +78,22 @@ class Ledger:
             if value is not whole:
                 offset += address(value) - address(whole)
             entry = value, view_like(value, memory, offset), id(root)
-        else:
+        elif isinstance(value, _INEXACT):
             entry = value, np.zeros((), type(value)), id(value)
+        else:
+            entry = self._enter_on_device(value)
         self.shadows[id(value)] = entry
         return entry
+
+    def _enter_on_device(self, array: Array) -> tuple[Any, Array, int]:
+        """CuPy keeps one object for each allocation, which all its views share."""
+        self.on_device, root = True, array.data.mem
+        offset, (before, size) = address(array) - root.ptr, extent(array)
+        if size and not before <= offset <= root.size - size + before:
+            raise StadtError("this CuPy array borrows memory whose size is not known", "Pass a copy of it.")
+        if id(root) not in self.buffers:
+            self.buffers[id(root)] = root, cp.zeros(root.size, np.uint8), 0
+        return array, view_like(array, self.buffers[id(root)][1], offset), id(root)
 
     def results_of(self, cached: Any) -> dict[Any, Any]:
         return self.cached.setdefault(id(cached), (cached, {}))[1]
@@ -105,4 +126,4 @@ class Ledger:
 def is_inexact(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype.kind in "fc"
-    return isinstance(value, (float, complex, np.inexact))
+    return isinstance(value, _INEXACT) or (is_on_gpu(value) and value.dtype.kind in "fc")

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from stadt.runtime.devices import beside, cp, is_on_gpu
+
 Array = Any
 EXPORTERS = (bytearray, PythonArray, mmap.mmap, ctypes.Array)  # memory that separate arrays may each wrap
 
@@ -16,6 +18,8 @@ EXPORTERS = (bytearray, PythonArray, mmap.mmap, ctypes.Array)  # memory that sep
 def owner(array: Array) -> Array:
     """The outermost array whose memory `array` views."""
     found, base = array, array.base
+    if base is not None and is_on_gpu(array):
+        return base
     while base is not None:
         if isinstance(base, np.ndarray):
             found = base
@@ -31,7 +35,7 @@ def holder(array: Array) -> Any:
 
 
 def address(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
+    return int(array.data.ptr if is_on_gpu(array) else array.__array_interface__["data"][0])
 
 
 def extent(array: Array) -> tuple[int, int]:
@@ -44,7 +48,9 @@ def extent(array: Array) -> tuple[int, int]:
 
 def view_like(array: Array, memory: Array, offset: int) -> Array:
     if not array.size:
-        return np.zeros(array.shape, array.dtype)
+        return (cp if is_on_gpu(array) else np).zeros(array.shape, array.dtype)
+    if is_on_gpu(array):
+        return cp.ndarray(array.shape, array.dtype, memory.data + offset, array.strides)
     return np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
 
 
@@ -63,28 +69,37 @@ def overlaps_itself(array: Array) -> bool:
 def distinct_elements(array: Array) -> tuple[Array, Array]:
     """A flat view of the memory under `array`, and where in it each element lies."""
     before, size = extent(array)
-    memory = owner(array)
-    flat = np.ndarray(size // array.itemsize, array.dtype, memory, address(array) - before - address(memory))
+    if is_on_gpu(array):
+        flat = cp.ndarray((size // array.itemsize,), array.dtype, array.data + -before)
+    else:
+        memory = owner(array)
+        flat = np.ndarray(size // array.itemsize, array.dtype, memory, address(array) - before - address(memory))
     grid = np.indices(array.shape, sparse=True)
-    return flat, (before + sum(i * stride for i, stride in zip(grid, array.strides))) // array.itemsize
+    return flat, beside((before + sum(i * stride for i, stride in zip(grid, array.strides))) // array.itemsize, array)
 
 
 def fresh(value: Any) -> Any:
     """An equal value with an identity of its own. Strides are kept: they decide whether `reshape` aliases."""
-    if not isinstance(value, np.ndarray):
-        return type(value)(np.array(value).item()) if type(value) in (float, complex) else value.copy()
+    if type(value) in (float, complex):
+        return type(value)(np.array(value).item())
+    if not isinstance(value, np.ndarray) and not is_on_gpu(value):
+        return value.copy()
     if value.flags.forc or overlaps_itself(value):
         return value.copy(order="K")
     before, size = extent(value)
-    copy = view_like(value, np.empty(size, np.uint8), before)
+    copy = view_like(value, (cp if is_on_gpu(value) else np).empty(size, np.uint8), before)
     copy[...] = value
     return copy
+
+
+def may_share_memory(a: Array, b: Array) -> bool:
+    return is_on_gpu(a) == is_on_gpu(b) and np.may_share_memory(a, b)
 
 
 def are_apart(written: int, *arrays: Array) -> bool:
     """Whether each of the first `written` arrays has its elements to itself."""
     for position, array in enumerate(arrays[:written]):
         others = (b for b in arrays[position + 1 :] if b is array or b.base is not None or array.base is not None)
-        if overlaps_itself(array) or any(np.may_share_memory(array, other) for other in others):
+        if overlaps_itself(array) or any(may_share_memory(array, other) for other in others):
             return False
     return True

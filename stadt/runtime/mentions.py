@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.runtime.devices import is_device_class
 from stadt.runtime.origins import is_library, is_ours
 from stadt.runtime.reach import is_users, neighbours
 from stadt.runtime.structure import attributes_of, is_plain_class
@@ -95,9 +96,10 @@ class Mentions:
     def _visit_long(self, items: Collection[Any]) -> None:
         """Its arrays are picked out, since they lead no further. Anything else is too much to follow."""
         classes = set(map(type, items)) - _ENDS
-        if np.ndarray in classes:
-            self.found.update({id(item): item for item in items if type(item) is np.ndarray})
-        self.is_complete &= classes <= {np.ndarray}
+        arrays = {cls for cls in classes if cls is np.ndarray or is_device_class(cls)}
+        if arrays:
+            self.found.update({id(item): item for item in items if type(item) in arrays})
+        self.is_complete &= classes <= arrays
 
     def _visit_function(self, function: types.FunctionType) -> None:
         self._pending += filter(None, (function.__closure__, function.__defaults__, function.__kwdefaults__))

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.runtime.devices import is_on_gpu
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import EXPORTERS
 from stadt.runtime.origins import is_generated, is_library, is_ours
@@ -33,7 +34,7 @@ def reaches_active(ledger: Ledger, roots: Iterable[Any], budget: float = float("
             if ledger.is_active(item):
                 return True
             continue
-        if isinstance(item, (np.ndarray, *EXPORTERS)) and ledger.is_active(item):
+        if (isinstance(item, (np.ndarray, *EXPORTERS)) or ledger.on_device) and ledger.is_active(item):
             return True
         if id(item) in ledger.cached and ledger.results_of(item):
             return True
@@ -69,7 +70,7 @@ def neighbours(item: Any) -> Iterable[Any]:
         return item.operands
     if isinstance(item, np.broadcast):
         return item.iters
-    if isinstance(item, types.FrameType) or getattr(type(item), "_holds_only_code", False):
+    if isinstance(item, types.FrameType) or getattr(type(item), "_holds_only_code", False) or is_on_gpu(item):
         return ()
     return gc.get_referents(item)
 

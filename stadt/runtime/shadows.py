@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from stadt.errors import StadtError
+from stadt.runtime.devices import is_on_gpu, outline
 from stadt.runtime.memory import distinct_elements, overlaps_itself
 
 Array = Any
@@ -40,7 +41,7 @@ def subtract_from(target: Array, value: Array) -> None:
 
 def snapshot(value: Array) -> Array:
     """A copy that the reverse pass can read after `value` has been overwritten."""
-    return value.copy(order="K") if isinstance(value, np.ndarray) else value
+    return value.copy(order="K") if isinstance(value, np.ndarray) or is_on_gpu(value) else value
 
 
 def unbroadcast(cotangent: Array, shape: tuple[int, ...]) -> Array:
@@ -112,6 +113,7 @@ def cast(value: Array, dtype: Any) -> Array:
 
 
 def require_real_scalar(value: Any) -> None:
+    value = outline(value)
     is_number = isinstance(value, (int, float, np.number, np.bool_, np.ndarray))
     if is_number and np.ndim(value) == 0 and np.asarray(value).dtype.kind in "biuf":
         return

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from stadt.errors import StadtError
+from stadt.runtime.devices import is_on_gpu
 from stadt.runtime.ledger import is_inexact
 
 _HEAP_TYPE = 1 << 9
@@ -145,7 +146,8 @@ def flatten(tree: Any) -> tuple[Skeleton, list[Any], list[Any]]:
 
 def _flatten(value: Any, leaves: list[Any], fixed: list[Any], path: list[int], seen: dict[int, list[int]]) -> Skeleton:
     if is_inexact(value):
-        if type(value) not in (np.ndarray, float, complex) and type(value) is not np.asarray(value).dtype.type:
+        is_plain = type(value) in (np.ndarray, float, complex) or is_on_gpu(value)
+        if not is_plain and type(value) is not np.asarray(value).dtype.type:
             raise StadtError(
                 f"a {type(value).__name__} cannot be differentiated, since it changes what operators mean",
                 "Pass np.asarray(...) or float(...) of it.",

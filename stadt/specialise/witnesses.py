@@ -45,7 +45,7 @@ _CODE_CLASSES = (
     type, types.ModuleType, types.CodeType, types.MethodDescriptorType, types.WrapperDescriptorType,
     np.ufunc, type(np.sum), np.dtype, Namespace, Marker, property,
 )  # fmt: skip
-_FIXED_PACKAGES = frozenset({"numpy", "scipy", "stadt", *sys.stdlib_module_names}) - {"__main__"}
+_FIXED_PACKAGES = frozenset({"numpy", "scipy", "cupy", "cupyx", "stadt", *sys.stdlib_module_names}) - {"__main__"}
 _namespaces: dict[int, Namespace] = {}
 
 
@@ -71,6 +71,8 @@ def is_code(value: Any) -> bool:
     if isinstance(value, types.BuiltinFunctionType):
         return isinstance(value.__self__, (types.ModuleType, type, type(None)))
     if isinstance(value, _CODE_CLASSES) or value is None or value is ... or value is NotImplemented:
+        return True
+    if type(value).__name__ in ("ufunc", "_GUFunc") and type(value).__module__.startswith("cupy"):
         return True
     return getattr(type(value), "_is_code", False) or has_rule(value) or (can_have_rule(value) and value in METHODS)
 

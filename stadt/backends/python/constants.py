@@ -5,13 +5,15 @@ from __future__ import annotations
 import ast
 import builtins
 import cmath
+import functools
 import math
 import operator
 import sys
 from collections import defaultdict
 from collections.abc import Hashable
+from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,6 +23,15 @@ from stadt.ir.types import Const
 from stadt.runtime.language import Namespace
 
 MODULES: dict[str, ModuleType] = {"np": np, "math": math, "cmath": cmath, "operator": operator}
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A member of a module that only the generated code imports."""
+
+    module: str
+    alias: str
+    path: str
 
 
 def load(name: str) -> ast.Name:
@@ -48,6 +59,7 @@ class Constants:
     def __init__(self, names: Names) -> None:
         self.names = names
         self.modules: set[str] = set()
+        self.aliases: dict[str, str] = {}  # of the other modules
         self.imports: defaultdict[str, list[ast.alias]] = defaultdict(list)
         self.assignments: list[ast.stmt] = []
         self.namespace: dict[str, Any] = {}
@@ -58,6 +70,10 @@ class Constants:
         return load(alias)
 
     def expression(self, value: Any) -> ast.expr:
+        if type(value) is Imported:
+            if value.module not in self.aliases:
+                self.aliases[value.module] = self.names.new(value.alias)
+            return functools.reduce(attribute, value.path.split("."), cast(ast.expr, load(self.aliases[value.module])))
         if found := _literal(value) or self._public(value):
             return found
         if type(value) is range:
@@ -113,7 +129,7 @@ class Constants:
         return name
 
     def header(self) -> list[ast.stmt]:
-        modules = [(MODULES[alias].__name__, alias) for alias in sorted(self.modules)]
+        modules = [(MODULES[alias].__name__, alias) for alias in sorted(self.modules)] + [*self.aliases.items()]
         return [
             *(ast.Import([ast.alias(name, None if name == alias else alias)]) for name, alias in modules),
             *(ast.ImportFrom(home, aliases, 0) for home, aliases in sorted(self.imports.items())),
