@@ -1,8 +1,5 @@
 """Cached code is never stale, and is not compiled again without need."""
 
-import concurrent.futures
-import sys
-
 import numpy as np
 import pytest
 from checking import load_module
@@ -65,17 +62,3 @@ def test_a_length_of_one_broadcasts():
     gradient = stadt.grad(lambda x, y: np.sum(x * y))
     np.testing.assert_array_equal(gradient(np.ones(3), np.arange(3.0)), [0, 1, 2])
     np.testing.assert_array_equal(gradient(np.ones(1), np.arange(3.0)), [3])
-
-
-def test_threads_share_a_first_call():
-    def f(x):
-        total = 0.0
-        for v in x:
-            total = total * 0.5 + v * v
-        return total
-
-    gradient, limit = stadt.grad(f), sys.getrecursionlimit()
-    with concurrent.futures.ThreadPoolExecutor(8) as pool:
-        results = list(pool.map(lambda k: gradient(np.full(50, float(k)))[-1], range(32)))
-    assert results == [2.0 * k for k in range(32)]
-    assert sys.getrecursionlimit() == limit

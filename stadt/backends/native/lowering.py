@@ -16,9 +16,10 @@ from stadt.backends.native.merging import Carried, Doubts, choose, merge_branche
 from stadt.backends.native.operations import lowering_for
 from stadt.backends.native.ranges import Steps
 from stadt.backends.native.stacks import Stack
+from stadt.backends.native.worth import is_pass
 from stadt.ir import types
 from stadt.ir.nodes import UNDEFINED, Block, Call, Effect, If, Loop, Operation, Value
-from stadt.ir.traverse import free_values, walk
+from stadt.ir.traverse import calls_in, free_values, walk
 from stadt.runtime.contexts import enter_context, leave_context
 from stadt.runtime.shadows import new_stack, pop, push, reversed_range
 
@@ -115,10 +116,7 @@ class Lowering(Frame):
             self.facts.bound(index, steps.bounds[:1], steps.bounds[1:])
         if body.mirrors in self.items and self._retraces(loop):
             self.mirrored[self.items[body.mirrors]] = index
-        has_inner = any(isinstance(operation, Loop) for operation in walk(body.operations))
-        ticks = (
-            self.evaluate(ZERO, "ticks", is_mutable=True) if steps is None or (has_inner and not self.depth) else None
-        )
+        ticks = self.evaluate(ZERO, "ticks", is_mutable=True) if self._may_last(body, steps) else None
         self.carried += carried.pointers
         self.depth += 1
         with self.inside() as scope:
@@ -135,6 +133,15 @@ class Lowering(Frame):
             else st.While(scope.statements)
         )
         carried.bind(loop.results)
+
+    def _may_last(self, body: Block, steps: Steps | None) -> bool:
+        """A loop over single elements ends with its arrays, and is left free to be vectorised."""
+        if steps is None or steps.count.is_at_most(_BETWEEN_POLLS):
+            return steps is None
+        calls = list(calls_in(body.operations))
+        has_inner = any(isinstance(operation, Loop) for operation in walk(body.operations))
+        has_arrays = any(isinstance(value.type, types.Array) for call in calls for value in call.arguments)
+        return has_inner or any(map(is_pass, calls)) or not (self.depth or has_arrays)
 
     def _poll(self, ticks: Var) -> None:
         """A loop that may run for long lets Ctrl-C in."""
