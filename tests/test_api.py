@@ -254,10 +254,10 @@ def test_check_grad_names_the_worst_element(size):
         stadt.check_grad(leaky, p)
 
 
-def test_a_scalar_gradient_loads_neither_numba_nor_scipy_and_does_not_warn(tmp_path):
+def test_a_scalar_gradient_loads_neither_llvm_nor_scipy_and_does_not_warn(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
         "import sys, stadt\n"
-        "print(stadt.grad(lambda x: x * x if f'{x}' else x)(2.0), {'numba', 'scipy'} & set(sys.modules))"
+        "print(stadt.grad(lambda x: x * x if f'{x}' else x)(2.0), {'llvmlite', 'scipy'} & set(sys.modules))"
     )
     assert run_python("-W", "error", script).split() == ["4.0", "set()"]

@@ -1,6 +1,8 @@
 """The disk cache, with real processes."""
 
 import os
+import shutil
+import stat
 import subprocess
 import sys
 
@@ -56,6 +58,48 @@ def test_a_second_process_loads_and_a_damaged_entry_is_rebuilt(script, folder):
     assert not compiles(script)
 
 
+def test_another_compilers_entries_are_not_loaded(script, folder):
+    assert compiles(script)
+    script.write_text(f"import llvmlite\nllvmlite.__version__ += '.other'\n{SCRIPT}")
+    assert compiles(script)
+
+
+def test_a_process_that_is_killed_while_it_writes_does_no_harm(script, folder, tmp_path):
+    doomed = tmp_path / "doomed.py"
+    doomed.write_text(f"import os\nos.replace = lambda *paths: os._exit(9)\n{SCRIPT}")
+    assert subprocess.run([sys.executable, doomed], capture_output=True).returncode == 9
+    [left] = folder.iterdir()
+    assert compiles(script)
+    cache.shrink_to(0)
+    assert not left.exists()
+
+
+def test_a_folder_that_is_deleted_is_made_again(folder):
+    cache.write(KEY, b"machine code")
+    shutil.rmtree(folder.parent)
+    assert cache.read(KEY) is None
+    cache.write(KEY, b"machine code")
+    assert cache.read(KEY) == b"machine code"
+    assert os.name != "posix" or stat.S_IMODE(folder.stat().st_mode) == 0o700
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it limits the size of files")
+def test_a_disk_that_takes_no_more_costs_only_time(script, folder):
+    script.write_text(f"import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))\n{SCRIPT}")
+    assert "[0. 2. 4.]" in run_python("-B", script)
+    assert not list(folder.iterdir())
+
+
+@pytest.mark.skipif(os.name != "posix" or os.getuid() == 0, reason="permissions do not bind this user")
+def test_a_read_only_folder_is_read_and_costs_only_time(script, folder):
+    assert compiles(script)
+    folder.chmod(0o500)
+    assert not compiles(script)
+    script.write_text(SCRIPT.replace("v * v", "v * v + 1"))
+    assert compiles(script)
+    folder.chmod(0o700)
+
+
 def test_processes_that_start_together_on_a_cold_cache_agree(script, folder):
     processes = [subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE, text=True) for _ in range(8)]
     assert all("[0. 2. 4.]" in process.communicate()[0] for process in processes)
@@ -97,21 +141,12 @@ def test_a_folder_that_cannot_be_made_costs_only_time(folder):
     assert folder.parent.read_text() == "a file"
 
 
-def test_a_full_disk_leaves_nothing_behind(folder, monkeypatch):
-    def full(*args):
-        raise OSError("No space left on device")
-
-    monkeypatch.setattr(os, "replace", full)
-    cache.write(KEY, b"machine code")
-    assert not list(folder.iterdir())
-
-
 def test_the_least_recently_used_entries_go_and_so_do_those_of_earlier_versions(folder, monkeypatch):
     monkeypatch.setattr(cache, "LARGEST_SIZE", 2500)
     for age, key in enumerate([KEY, OTHER_KEY]):
         cache.write(key, bytes(1000))
         os.utime(folder / key, (age, age))
-    (folder / "earlier" / "__pycache__").mkdir(parents=True)
+    (folder / ("e" * 32) / "__pycache__").mkdir(parents=True)
     cache.read(KEY)
     cache.write("c" * 40, bytes(1000))
     assert sorted(path.name[0] for path in folder.iterdir()) == ["a", "c"]

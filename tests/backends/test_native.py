@@ -1,4 +1,4 @@
-"""Where Numba differs from Python and NumPy, kernels must not."""
+"""Where machine code differs from Python and NumPy, kernels must not."""
 
 import math
 import traceback

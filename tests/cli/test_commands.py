@@ -78,12 +78,15 @@ def test_rules_filters_by_name(command):
 
 
 def test_cache_counts_and_clears_only_kernels(command, tmp_path):
-    cache.write("key", b"code")
-    (tmp_path / "notes").write_text("mine")
+    cache.write("a" * 40, b"code")
+    (tmp_path / "kernels" / "cuda").mkdir()
+    mine = [tmp_path / "notes", tmp_path / "kernels" / "blur.cu", tmp_path / "kernels" / "cuda" / "edge.cu"]
+    for path in mine:
+        path.write_text("mine")
     assert f"folder   {tmp_path / 'kernels'}\nkernels  1\n" in command("cache")[1]
     assert "kernels  0\nsize     0.00 MiB" in command("cache", "clear")[1]
-    assert cache.read("key") is None
-    assert (tmp_path / "notes").exists()
+    assert cache.read("a" * 40) is None
+    assert all(path.exists() for path in mine)
 
 
 def test_the_commands_in_the_manual_and_the_help_run(command, tmp_path):

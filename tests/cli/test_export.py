@@ -67,7 +67,7 @@ def big(x):
 """
 RUNNER = """
 import pickle, sys
-sys.modules["stadt"] = sys.modules["numba"] = None
+sys.modules["stadt"] = sys.modules["llvmlite"] = None
 sys.path.insert(0, sys.argv[1])
 import exported
 args = pickle.load(open(sys.argv[1] + "/arguments", "rb"))

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -17,6 +18,7 @@ from pathlib import Path
 
 LARGEST_SIZE = 1 << 27
 _CHECKSUM_LENGTH = 32
+_OUR_NAME = re.compile(r"[0-9a-f]{32,40}|unfinished-\w{8}")
 
 
 def cache_folder() -> Path:
@@ -66,10 +68,10 @@ def write(key: str, code: bytes) -> None:
 
 
 def entries() -> dict[Path, os.stat_result]:
-    """From the most recently used to the least."""
+    """From the most recently used to the least. The folder may be one in which the user keeps other things."""
     found = {}
     with contextlib.suppress(OSError):
-        for path in cache_folder().iterdir():
+        for path in (path for path in cache_folder().iterdir() if _OUR_NAME.fullmatch(path.name)):
             with contextlib.suppress(OSError):  # another process may be removing it
                 found[path] = path.lstat()
     return dict(sorted(found.items(), key=lambda item: -item[1].st_mtime))
