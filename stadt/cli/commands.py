@@ -21,10 +21,10 @@ from stadt.driver.checking import compare_with_differences
 from stadt.driver.derivative import Derivative, new_derivative
 from stadt.driver.explaining import report
 from stadt.driver.inspection import stage_text
-from stadt.driver.listing import Listing, highlighted
 from stadt.driver.settings import Settings
 from stadt.driver.stack import room
 from stadt.errors import StadtError
+from stadt.ir.listing import Listing, highlighted
 from stadt.passes.pipelines import LEVELS, pass_names
 from stadt.rules import catalogue
 
@@ -99,7 +99,8 @@ def show(flags: argparse.Namespace) -> None:
         return _print(_difference(derivative, args, flags.stage, name), "diff")
     listing = _listing(derivative, args, flags.stage, derivative._settings.passes)
     if flags.html:
-        return _write(flags.html, side_by_side(derivative._target, listing, flags.target), flags.target)
+        heading = "adjoint" if flags.stage == "python" else f"stage: {flags.stage}"
+        return _write(flags.html, side_by_side(derivative._target, listing, flags.target, heading), flags.target)
     return _print(listing)
 
 

@@ -12,8 +12,8 @@ from importlib import resources
 from typing import Any
 
 from stadt.driver.arguments import location_of
-from stadt.driver.listing import Listing, highlighted
 from stadt.errors import Location
+from stadt.ir.listing import Listing, highlighted
 from stadt.runtime.origins import users_lines
 
 Place = tuple[str, int]
@@ -49,13 +49,16 @@ def _excerpts(locations: Sequence[Location]) -> Iterator[tuple[str, range]]:
 
 
 def _source_pane(locations: Sequence[Location], keys: dict[Place, str]) -> Iterator[str]:
+    previous = None
     for file, lines in _excerpts(locations):
         text = "".join(linecache.getline(file, number) for number in lines)
         linked = [[keys[file, number]] if (file, number) in keys else [] for number in lines]
-        yield f"<h3>{html.escape(os.path.basename(file))}</h3>\n{_rows(text, lines.start, linked)}"
+        yield f"<h2>{html.escape(os.path.basename(file))}</h2>" if file != previous else "<br>"
+        yield _rows(text, lines.start, linked)
+        previous = file
 
 
-def side_by_side(function: Any, listing: Listing, title: str) -> str:
+def side_by_side(function: Any, listing: Listing, title: str, heading: str) -> str:
     """A line of the adjoint is linked to the user's line that it came from, and to the calls that led there."""
     chains = [users_lines(listing.origins.get(number)) for number in range(1, listing.count("\n") + 1)]
     locations = [line for line in (location_of(function), *(line for chain in chains for line in chain)) if line]
@@ -64,6 +67,7 @@ def side_by_side(function: Any, listing: Listing, title: str) -> str:
     template = string.Template(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     return template.substitute(
         title=html.escape(title),
+        heading=html.escape(heading),
         source="\n".join(_source_pane(locations, keys)),
         adjoint=_rows(listing, 1, [[keys[line.file, line.line] for line in chain] for chain in chains]),
     )

@@ -10,11 +10,11 @@ from typing import Any
 from stadt.backends.native.partition import Partition
 from stadt.driver import compiler
 from stadt.driver.derivative import Derivative, prepare
-from stadt.driver.listing import Text
 from stadt.driver.settings import Settings
 from stadt.driver.surveying import Piece, Survey, survey_gradient
 from stadt.errors import Location, StadtError
 from stadt.ir import types
+from stadt.ir.listing import Text
 from stadt.ir.nodes import Call, Effect, Function, Loop, Operation, Value
 from stadt.ir.printer import describe_object
 from stadt.ir.traverse import blocks_of, calls_in, walk

@@ -13,10 +13,10 @@ from stadt.driver.arguments import location_of
 from stadt.driver.compiler import Stages
 from stadt.driver.derivative import Derivative, prepare
 from stadt.driver.gradient import can_compile, compile_gradient, inputs_of
-from stadt.driver.listing import Listing
 from stadt.driver.settings import Settings
 from stadt.errors import StadtError
 from stadt.frontend.lowering import lower
+from stadt.ir.listing import Listing, joined
 from stadt.ir.nodes import Call, Effect, Function, Value
 from stadt.ir.printer import format_function
 from stadt.ir.traverse import calls_in
@@ -67,15 +67,20 @@ def _values_on_entry(function: Function, arguments: Sequence[Any]) -> dict[Value
     return known
 
 
-def _native(function: Function, settings: Settings, arguments: Sequence[Any]) -> str:
+def _python(function: Function) -> Listing:
+    emitted = emit(function)
+    return Listing(emitted.text, emitted.origins)
+
+
+def _native(function: Function, settings: Settings, arguments: Sequence[Any]) -> Listing:
     from stadt.backends.native.kernel import Kernel
 
     partitioned = compiler.partitioned(function, settings)
     known = _values_on_entry(function, arguments)
     kernels = [call.function for call in calls_in(partitioned.body.operations) if isinstance(call.function, Kernel)]
     variants = (kernel.variant_for([known.get(value) for value in kernel.task.inputs]) for kernel in kernels)
-    caller = emit(compiler.for_numpy(partitioned, settings)).text
-    return "\n\n".join([caller, *(v.listing(kernel.name) for kernel, v in zip(kernels, variants))])
+    caller = _python(compiler.for_numpy(partitioned, settings))
+    return joined([caller, *(v.listing(kernel.name) for kernel, v in zip(kernels, variants))])
 
 
 def stage_text(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, Any], stage: str) -> Listing:
@@ -83,7 +88,7 @@ def stage_text(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str
     if stage not in STAGES:
         raise StadtError(f"there is no stage {stage!r}", f"Use one of {', '.join(STAGES)}.")
     if stage == "ssa":
-        return Listing(format_function(_ssa(function)))
+        return format_function(_ssa(function))
     with compiler.compiling:
         _, values, names, trees = prepare(derivative, args, keywords) if args or keywords else (None, (), (), None)
         if trees is not None and can_compile(trees):
@@ -93,8 +98,5 @@ def stage_text(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str
         else:
             stages, arguments = _generic(function, settings), []
     if stage == "native" or (stage == "python" and settings.backend == "native"):
-        return Listing(_native(stages.optimised, settings, arguments))
-    if stage != "python":
-        return Listing(format_function(getattr(stages, stage)))
-    emitted = emit(stages.optimised)
-    return Listing(emitted.text, emitted.origins)
+        return _native(stages.optimised, settings, arguments)
+    return _python(stages.optimised) if stage == "python" else format_function(getattr(stages, stage))

@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from stadt.errors import Location
 from stadt.ir import types
+from stadt.ir.listing import Listing
 from stadt.ir.nodes import Block, Call, Effect, Function, If, Loop, Operation, Value
+
+Line = tuple[str, Location | None]
 
 
 def describe_object(value: Any) -> str:
@@ -47,36 +51,38 @@ class _Printer:
             self.use(v) + ("" if isinstance(v.type, bare) else f": {describe_type(v.type)}") for v in values
         )
 
-    def block(self, block: Block, ending: str = "yield") -> Iterator[str]:
+    def block(self, block: Block, ending: str = "yield") -> Iterator[Line]:
         for operation in block.operations:
-            yield from (f"    {line}" for line in self.operation(operation))
-        yield f"    {ending} {self.uses(block.yields)}".rstrip()
+            yield from ((f"    {text}", location) for text, location in self.operation(operation))
+        yield f"    {ending} {self.uses(block.yields)}".rstrip(), None
 
-    def operation(self, operation: Operation) -> Iterator[str]:
+    def operation(self, operation: Operation) -> Iterator[Line]:
         shown = [result for result in operation.results if not (result.is_constant or result.is_undefined)]
         targets = f"{self.declare(shown)} = " if shown else ""
         if isinstance(operation, Call):
             named = [f"{name}={self.use(value)}" for name, value in operation.named.items()]
             arguments = ", ".join([*map(self.use, operation.positional), *named])
             effect = "call" if operation.effect is Effect.UNKNOWN else operation.effect.value
-            yield f"{targets}{effect} {self.use(operation.callee)}({arguments})"
+            yield f"{targets}{effect} {self.use(operation.callee)}({arguments})", operation.location
         elif isinstance(operation, If):
-            yield f"{targets}if {self.use(operation.condition)}:"
+            yield f"{targets}if {self.use(operation.condition)}:", operation.location
             yield from self.block(operation.then)
-            yield "else:"
+            yield "else:", operation.location
             yield from self.block(operation.otherwise)
         elif isinstance(operation, Loop):
             item, *carried = operation.body.parameters
             over = f" {self.declare([item])} in {self.use(operation.iterable)}" if operation.iterable else ""
             starts = ", ".join(f"{self.declare([p])} = {self.use(v)}" for p, v in zip(carried, operation.initial))
-            yield f"{targets}loop{over}{f' carrying {starts}' if starts else ''}:"
+            yield f"{targets}loop{over}{f' carrying {starts}' if starts else ''}:", operation.location
             yield from self.block(operation.body, "stop, carry")
         else:
-            yield f"{targets}pullback({self.declare(operation.body.parameters)}):"
+            yield f"{targets}pullback({self.declare(operation.body.parameters)}):", None
             yield from self.block(operation.body, "return")
 
 
-def format_function(function: Function) -> str:
+def format_function(function: Function) -> Listing:
     printer = _Printer()
     header = f"function {function.name}({printer.declare(function.body.parameters)}):"
-    return "\n".join([header, *printer.block(function.body, "return")]) + "\n"
+    lines = [(header, function.location), *printer.block(function.body, "return")]
+    origins = {number: location for number, (_, location) in enumerate(lines, 1) if location}
+    return Listing("".join(f"{text}\n" for text, _ in lines), origins)

@@ -97,12 +97,14 @@ class Page(html.parser.HTMLParser):
             self.panes[-1][key] = self.panes[-1].get(key, "") + data
 
 
-def test_the_page_links_lines_and_keeps_source_as_text(show, tmp_path):
-    assert show("shown.py:loss", *TYPES, "--html", "loss.html")[0] == 0
+@pytest.mark.parametrize("stage", ["python", "ssa", "optimised", "native"])
+def test_the_page_links_lines_and_keeps_source_as_text(show, tmp_path, stage):
+    assert show("shown.py:loss", *TYPES, "--stage", stage, "--html", "loss.html")[0] == 0
     page = Page((tmp_path / "loss.html").read_text("utf-8"))
     source, adjoint = page.panes
     [key] = [key for key, text in source.items() if "# </script><img src=x>" in text]
-    assert "np.tanh(" in adjoint[key]
+    assert "tanh" in adjoint[key]
+    assert "tanh" not in "".join(text for other, text in adjoint.items() if "tanh" not in source[other])
     assert source.keys() == adjoint.keys()
     assert not page.tags & {"img", "link"}
 

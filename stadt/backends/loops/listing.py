@@ -13,6 +13,7 @@ from stadt.backends.printing import to_source
 from stadt.backends.python.constants import load
 from stadt.backends.python.variables import Names
 from stadt.errors import Location
+from stadt.ir.listing import Listing
 
 _BINARY: dict[str, type[ast.operator]] = {
     "add": ast.Add, "sub": ast.Sub, "mul": ast.Mult, "div": ast.Div, "floordiv": ast.FloorDiv, "mod": ast.Mod,
@@ -114,10 +115,10 @@ class _Listing:
         return ast.Break()
 
 
-def listing(name: str, inputs: Sequence[Var], assumed: Iterable[Expr], body: st.Body) -> str:
+def listing(name: str, inputs: Sequence[Var], assumed: Iterable[Expr], body: st.Body) -> Listing:
     writer = _Listing()
     [definition] = ast.parse(f"def {name}(): pass").body
     assert isinstance(definition, ast.FunctionDef)
     definition.args.args = [ast.arg(writer.label(variable)) for variable in inputs]
     definition.body = [*(ast.Expr(writer.call("assume", [condition])) for condition in assumed), *writer.block(body)]
-    return to_source([definition], writer.origins)[0]
+    return Listing(*to_source([definition], writer.origins))

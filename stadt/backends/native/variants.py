@@ -27,6 +27,7 @@ from stadt.backends.native.stacks import Stack
 from stadt.backends.native.support.interpreter import FIRST_SLOT, TUPLE_ITEMS
 from stadt.backends.native.unboxing import Inputs
 from stadt.ir import types
+from stadt.ir.listing import Listing
 from stadt.ir.nodes import Effect, Operation, Value
 from stadt.ir.traverse import calls_in
 from stadt.runtime.shadows import pop
@@ -104,7 +105,7 @@ class Variant:
     def links(self) -> Links:
         return self.frame.links
 
-    def listing(self, name: str) -> str:
+    def listing(self, name: str) -> Listing:
         """It leaves out how inputs are read and results are made objects."""
         frame, facts = self.frame, self.frame.facts
         last = max((k for k, s in enumerate(self.body) if getattr(s, "function", None) == "stadt.hold"), default=None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from stadt.errors import Location
@@ -36,3 +36,14 @@ class Listing(Text):
 
     def _repr_html_(self) -> str:
         return highlighted(self, "html", noclasses=True, prestyles="color: black; padding: 0.5em")
+
+
+def joined(parts: Iterable[Listing]) -> Listing:
+    """One after another, with two blank lines between."""
+    text, origins = "", dict[int, Location]()
+    for part in parts:
+        text += "\n\n" if text else ""
+        before = text.count("\n")
+        origins.update({before + number: location for number, location in part.origins.items()})
+        text += part
+    return Listing(text, origins)
