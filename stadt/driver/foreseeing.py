@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from stadt import rules
 from stadt.analysis.activity import ALWAYS, Activity
 from stadt.analysis.aliases import Aliases
@@ -76,6 +78,13 @@ def written_refusals(block: Block, is_checked_by_rule: bool = False) -> Iterator
             yield from written_refusals(inner, operation.location is None or is_ours(operation.location.file))
 
 
+def _unshared(sample: Any) -> Any:
+    """The ledger knows numbers by identity, and samples are reused."""
+    if type(sample) is tuple:
+        return tuple(map(_unshared, sample))
+    return fresh(sample) if isinstance(sample, (float, complex, np.inexact, np.ndarray)) else sample
+
+
 class Foresight:
     def __init__(self, function: Function, active: Collection[Value], is_dispatched: bool) -> None:
         self.calls = list(calls_in(function.body.operations))
@@ -103,7 +112,7 @@ class Foresight:
             samples = [samples_of(value.type) for value in call.arguments]
             if call.effect is not Effect.UNKNOWN or not call.callee.is_constant or not all(samples):
                 continue
-            args = [found[0] if v.is_constant else fresh(found[0]) for v, found in zip(call.arguments, samples)]
+            args = [found[0] if v.is_constant else _unshared(found[0]) for v, found in zip(call.arguments, samples)]
             for value, sample in zip(call.arguments, args):
                 if self._is_active(value, call):
                     ledger.activate(sample)

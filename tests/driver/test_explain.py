@@ -6,6 +6,7 @@ import math
 import re
 
 import numpy as np
+import scipy.sparse
 import scipy.special
 import scipy.stats
 from IPython.core.formatters import DisplayFormatter
@@ -146,3 +147,11 @@ def test_the_differentiated_argument_is_left_as_it_was():
 def test_ipython_shows_the_report_as_lines():
     text = stadt.explain(np.sum, X)
     assert DisplayFormatter().format(text)[0] == {"text/plain": text}
+
+
+def test_a_dispatched_call_may_take_tuples_and_ints():
+    def f(x):
+        n = len(x)
+        return scipy.sparse.coo_matrix((x, (np.arange(n), np.arange(n))), shape=(n, n)).sum()
+
+    assert "0 refusals" in notes(f)[0]
