@@ -31,7 +31,7 @@ def summed(axes: tuple[int, ...], keepdims: bool, a: Array, b: Array = None) -> 
     """The sum of `a`, or of `a * b`. A reduction pays for each short row that it starts, and `einsum` does not."""
     is_large = a.size >= _LARGE and (b is None or b.shape == a.shape)
     if not is_large or ((b is None or a.itemsize < 8) and _needs_pairwise(axes, a)):
-        return np.add.reduce(a if b is None else a * b, axes, keepdims=keepdims)
+        return (a if b is None else a * b).sum(axes, keepdims=keepdims)
     every = list(range(a.ndim))
     total = np.einsum(*((a, every) if b is None else (a, every, b, every)), [k for k in every if k not in axes])
     return np.expand_dims(total, axes).copy("K") if keepdims else total

@@ -91,6 +91,8 @@ class _Settler:
         source, *options = call.arguments
         if contiguity.reshapes(call.function) and self.aliases.is_written(source) and self.is_contiguous(source):
             return [replace(call, effect=Effect.VIEW)]
+        if call.function is np.imag and types.kinds_of(source.type) == {"c"}:
+            return [replace(call, effect=Effect.VIEW)]
         if self.takes_last_reference(call):
             shaped = replace(call, results=(Value(call.result.type),))
             return [shaped, _copy(call.result, [shaped.result], call)]

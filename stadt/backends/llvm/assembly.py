@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from stadt.backends.llvm.instructions import RARELY, Module, type_of
 from stadt.backends.llvm.vectors import Vectors, can_vectorise
 from stadt.backends.loops import statements as st
-from stadt.backends.loops.terms import ADDRESS, Expr, Load, Op, Pointer, table
+from stadt.backends.loops.terms import ADDRESS, Expr, Load, Op, Pointer, table, word_positions
 
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512"'
 _ATOMICS = {"atomic.add": "add", "atomic.swap": "xchg"}
@@ -113,7 +113,7 @@ class _Function(Vectors):
         context = Pointer(ADDRESS, "context")
         loads = [
             st.Assign(v, Load(context, region.index.like(8 * k // v.dtype.itemsize), v.dtype))
-            for k, v in enumerate(captured)
+            for k, v in zip(word_positions(v.dtype for v in captured), captured)
         ]
         piece = st.Procedure(f"piece.{len(self.module.definitions)}", (context, region.index), [*loads, *region.body])
         self.module.definitions.append(_Function(self.module, piece).text("internal"))

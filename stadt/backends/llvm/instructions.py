@@ -7,8 +7,23 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from stadt.backends.loops.complexes import in_parts, is_complex_arithmetic
 from stadt.backends.loops.elementary import ELEMENTARY, expanded
-from stadt.backends.loops.terms import ADDRESS, BOOLEAN, BYTE, Dtype, Expr, Load, Op, Sum, Var
+from stadt.backends.loops.terms import (
+    ADDRESS,
+    BOOLEAN,
+    BYTE,
+    COMPLEX,
+    FLOAT,
+    Dtype,
+    Expr,
+    Load,
+    Num,
+    Op,
+    Sum,
+    Var,
+    word_positions,
+)
 
 _ARITHMETIC = {"add": "add", "sub": "sub", "mul": "mul", "and": "and", "or": "or", "xor": "xor", "shl": "shl"}
 _INTRINSICS = {
@@ -24,12 +39,17 @@ RARELY = '!prof !{!"branch_weights", i32 1, i32 100000}'
 
 
 def type_of(dtype: Dtype) -> str:
+    if dtype == COMPLEX:
+        return "{double, double}"
     if dtype.kind == "f":
         return "double" if dtype.itemsize == 8 else "float"
     return "ptr" if dtype == ADDRESS else "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
 
 def constant_text(value: Expr) -> str:
+    if value.dtype == COMPLEX:
+        x, y = (constant_text(Num(part, FLOAT)) for part in (value.number.real, value.number.imag))
+        return f"{{double {x}, double {y}}}"
     if value.dtype.kind == "f":
         return f"0x{struct.pack('>d', value.number).hex()}"
     half = 1 << (8 * value.dtype.itemsize - 1)
@@ -181,6 +201,8 @@ class Instructions:
             return self.local(f"[{args[0].number} x i8]", 64 if args[0].number >= 64 else 8)
         if name == "table":
             return self._table(args)
+        if is_complex_arithmetic(value):
+            return self.value(in_parts(Op(name, value.dtype, *map(self._as_variable, args))))
         if name == "convert":
             return self._conversion(args[0], value.dtype)
         if name in ("floordiv", "mod"):
@@ -204,6 +226,10 @@ class Instructions:
         if name in ("select", "rarely"):
             note = f", {RARELY}" if name == "rarely" and not self.lanes else ""
             return f"select {own}, {kind} {rest[0]}, {kind} {rest[1]}{note}"
+        if name == "complex":
+            return f"insertvalue {kind} {self.emit(f'insertvalue {kind} poison, {own}, 0')}, double {rest[0]}, 1"
+        if name in ("real", "imag"):
+            return f"extractvalue {own}, {int(name == 'imag')}"
         if name == "abs":
             return self.call_with(f"llvm.abs.{self.suffix(args[0].dtype)}", kind, [own, "i1 false"])
         others = {
@@ -215,6 +241,10 @@ class Instructions:
         }
         return others[name]
 
+    def _as_variable(self, value: Expr) -> Expr:
+        self.set(variable := Var(value.dtype), self.value(value))
+        return variable
+
     def _elementary(self, name: str, argument: Expr) -> str:
         parameter, steps, result = expanded(name, argument.dtype)
         for target, value in ((parameter, argument), *steps):
@@ -222,8 +252,9 @@ class Instructions:
         return self.value(result)
 
     def _table(self, items: Sequence[Expr]) -> str:
-        found = self.local(f"[{len(items) + 1} x i64]")
-        for position, item in enumerate(items):
+        *positions, size = word_positions(item.dtype for item in items)
+        found = self.local(f"[{size + 1} x i64]")
+        for position, item in zip(positions, items):
             stored = f"i8 {self.emit(f'zext {self.typed(item)} to i8')}" if item.dtype == BOOLEAN else self.typed(item)
             self.lines.append(f"store {stored}, ptr {self.emit(f'getelementptr i64, ptr {found}, i64 {position}')}")
         return found

@@ -13,12 +13,28 @@ from stadt.backends.llvm.instructions import Instructions, constant_text, type_o
 from stadt.backends.loops import statements as st
 from stadt.backends.loops.elementary import ELEMENTARY
 from stadt.backends.loops.nesting import neutral, places_in
-from stadt.backends.loops.terms import BOOLEAN, BYTE, INTEGER, Dtype, Expr, Load, Num, Op, Var, binary, select, slope
+from stadt.backends.loops.terms import (
+    BOOLEAN,
+    BYTE,
+    COMPLEX,
+    INTEGER,
+    Dtype,
+    Expr,
+    Load,
+    Num,
+    Op,
+    Var,
+    binary,
+    select,
+    slope,
+)
 
 _SHORT_BODY, _LONG_BODY, _MOST_COPIES = 12, 40, 4
 
 
 def _is_lanewise(value: Expr) -> bool:
+    if value.dtype == COMPLEX:
+        return False
     if not isinstance(value, Op):
         return all(_is_lanewise(atom) for atoms in getattr(value, "terms", ()) for atom in atoms)
     return not value.name.startswith(("libm_", "floordiv", "mod")) and all(map(_is_lanewise, value.args))

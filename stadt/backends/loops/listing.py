@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 
 from stadt.backends.loops import statements as st
+from stadt.backends.loops.complexes import imag, real
 from stadt.backends.loops.terms import AXES, ONE, ZERO, Expr, Load, Op, Sum, Var, product
 from stadt.backends.printing import to_source
 from stadt.backends.python.constants import load
@@ -48,6 +49,8 @@ class _Listing:
             return self.polynomial(value)
         if isinstance(value, Op):
             return self.operation(value)
+        if value.dtype.kind == "c":
+            return self.call("complex", (real(value), imag(value)))
         size = value.number if value.dtype.kind == "b" else abs(value.number)
         node = ast.Constant(size) if math.isfinite(size) else load(repr(size))
         return ast.UnaryOp(ast.USub(), node) if value.number < 0 else node

@@ -159,7 +159,7 @@ def _shared(axes: list[Axis], body: Body, work: Expr) -> Body:
         if isinstance(statement, Accumulate) and isinstance(total := statement.target, Var):
             own, found = Var(total.dtype, total.hint, is_mutable=True), Var(total.dtype)
             totals = Pointer(total.dtype, "totals")
-            before.append(Assign(totals, Op("local", ADDRESS, Num(8 * _MOST_PIECES)), location=at))
+            before.append(Assign(totals, Op("local", ADDRESS, Num(total.dtype.itemsize * _MOST_PIECES)), location=at))
             opening.append(Assign(own, neutral(statement.operation, own), location=at))
             closing.append(Store(totals[piece], own, location=at))
             after += [Assign(found, totals[done], location=at), replace(statement, value=found)]

@@ -10,7 +10,7 @@ import numpy as np
 
 Dtype = np.dtype[Any]
 FLOAT, INTEGER, BOOLEAN = np.dtype(np.float64), np.dtype(np.int64), np.dtype(bool)
-SINGLE, INT32, BYTE = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.uint8)
+SINGLE, INT32, BYTE, COMPLEX = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.uint8), np.dtype(np.complex128)
 ADDRESS = np.dtype(np.uint64)  # no array of this dtype is lowered, so it can stand for pointers
 _serials = itertools.count()
 
@@ -97,9 +97,9 @@ class Num(Expr):
     def __init__(self, number: Any, dtype: Dtype = INTEGER) -> None:
         if dtype.kind == "f":
             with np.errstate(over="ignore"):
-                number = float(dtype.type(number))
+                number = float(dtype.type(number.real))
         else:
-            number = bool(number) if dtype.kind == "b" else int(number)
+            number = bool(number) if dtype.kind == "b" else complex(number) if dtype.kind == "c" else int(number)
         super().__init__(f"{number!r}{dtype.char}", dtype, (), number)
 
 
@@ -270,7 +270,7 @@ def select(condition: Expr, then: Expr, otherwise: Operand) -> Expr:
 def converted(value: Expr, dtype: Dtype) -> Expr:
     if value.dtype == dtype:
         return value
-    if value.number is not None and (dtype.kind in "fb" or (dtype == INTEGER and value.dtype.kind != "f")):
+    if value.number is not None and (dtype.kind in "fbc" or (dtype == INTEGER and value.dtype.kind not in "fc")):
         return Num(value.number, dtype)
     return value.differs(0) if dtype == BOOLEAN else Op("convert", dtype, value)
 
@@ -279,6 +279,15 @@ def address_of(pointer: Expr, byte: Operand) -> Expr:
     return pointer if ZERO.like(byte) == ZERO else Op("offset", ADDRESS, pointer, ZERO.like(byte))
 
 
+def word_positions(dtypes: Iterable[Dtype]) -> list[int]:
+    """Where each field of a record starts, in words of 8 bytes, and then its size. A complex one has an even place."""
+    positions = [0]
+    for dtype in dtypes:
+        positions[-1] += positions[-1] % 2 if dtype == COMPLEX else 0
+        positions.append(positions[-1] + (2 if dtype == COMPLEX else 1))
+    return positions
+
+
 def table(*items: Expr) -> Expr:
-    """The address of these numbers, 8 bytes apart, for a function that takes an array of them."""
+    """The address of a record of these numbers, for a function that takes an array of them."""
     return Op("table", ADDRESS, *items)

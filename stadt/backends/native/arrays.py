@@ -150,7 +150,7 @@ def combine(
     """Combine `source` into `target`. With `over`, a larger shape that is swept instead, this reduces."""
     repeats |= target.pointer.is_tangled or (over is not None and over != target.shape)
     meets = over is not None or any(target.pointer.may_meet(array.pointer) for array in arrays_in(source))
-    is_term = operation in ("add", "sub") and target.dtype.kind == "f" and not (repeats or meets)
+    is_term = operation in ("add", "sub") and target.dtype.kind in "fc" and not (repeats or meets)
     slice_of = (target.slice_of or (target, (0,) * len(target.shape))) if is_term else None
     with sweep(writer, over or target.shape, slice_of) as point:
         value = writer.let(converted(point.read(source), target.dtype))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.backends.loops.complexes import imag, real
 from stadt.backends.loops.statements import Fail
 from stadt.backends.loops.terms import (
     ADDRESS,
@@ -43,6 +44,8 @@ def new_tuple(frame: Frame, items: Sequence[Expr]) -> Expr:
 
 def _number(frame: Frame, value: Expr, cls: type) -> Expr:
     value = converted(value, np.dtype(cls))
+    if cls is complex:
+        return frame.call("PyComplex_FromDoubles", real(value), imag(value))
     if cls in _MAKERS:
         return frame.call(_MAKERS[cls], converted(value, INTEGER) if cls is bool else value)
     return frame.call("numpy.scalar", table(value), frame.held(np.dtype(cls)), NULL)

@@ -7,7 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from stadt.backends.loops.terms import ADDRESS, BOOLEAN, INTEGER, NULL, Dtype, Expr, Num, Pointer, converted, select
+from stadt.backends.loops.terms import (
+    ADDRESS,
+    BOOLEAN,
+    COMPLEX,
+    INTEGER,
+    NULL,
+    Dtype,
+    Expr,
+    Num,
+    Pointer,
+    converted,
+    select,
+)
 from stadt.backends.native.arrays import Stored
 from stadt.backends.native.frame import Frame, known_as
 from stadt.backends.native.ranges import Steps
@@ -17,7 +29,7 @@ from stadt.ir.types import Array, Const, Record, Scalar, Type
 
 LARGEST_INTEGER = 1 << 56  # sums of a few of these cannot overflow, so only products and carried values are checked
 COMPUTED = tuple(map(np.dtype, (np.float64, np.float32, np.int64, bool)))
-STORED = (*COMPUTED, *map(np.dtype, (np.int32, np.int16, np.int8, np.uint32, np.uint16, np.uint8)))
+STORED = (*COMPUTED, COMPLEX, *map(np.dtype, (np.int32, np.int16, np.int8, np.uint32, np.uint16, np.uint8)))
 OWNER, SHAPE = (
     2,
     4,
@@ -45,7 +57,9 @@ def is_representable(type_: Type) -> bool:
             )
         case Scalar(classes):
             widest = types.dtype_of(type_)
-            is_mixable = widest == BOOLEAN or (widest.itemsize == 8 and (widest.kind == "f" or np.bool_ not in classes))
+            is_mixable = widest in (BOOLEAN, COMPLEX) or (
+                widest.itemsize == 8 and (widest.kind == "f" or np.bool_ not in classes)
+            )
             return all(np.dtype(cls) in STORED for cls in classes) and (len(classes) == 1 or is_mixable)
         case Array(dtype):
             return dtype in STORED
@@ -60,7 +74,7 @@ def classes_of(type_: Type) -> list[type]:
     return sorted(
         type_.classes,
         key=lambda cls: (
-            "buif".index(np.dtype(cls).kind),
+            "buifc".index(np.dtype(cls).kind),
             issubclass(cls, np.generic),
             np.dtype(cls).itemsize,
             str(cls),

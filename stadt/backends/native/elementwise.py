@@ -11,7 +11,7 @@ import numpy as np
 from stadt import rules
 from stadt.backends.loops.nesting import SHORT
 from stadt.backends.loops.terms import ONE, ZERO, Expr, product
-from stadt.backends.native import arrays, scalars
+from stadt.backends.native import arrays, complexes, scalars
 from stadt.backends.native.arrays import Point, Shape, Source, Stored
 from stadt.backends.native.broadcasting import axes_of, common_axes, fitted
 from stadt.backends.native.frame import Frame
@@ -23,6 +23,7 @@ from stadt.rules.kinds import Elementwise
 
 _SLOW = (operator.truediv, np.divide, np.sqrt, np.reciprocal)
 _FORMS: dict[Any, np.ufunc] = {operator.pow: np.power, operator.mod: np.remainder, operator.floordiv: np.floor_divide}
+_FORMS |= complexes.UFUNCS
 _EXPENSIVE = 8
 
 
@@ -32,12 +33,16 @@ def _ufunc_of(call: Call) -> np.ufunc | None:
     if not isinstance(ufunc, np.ufunc) or call.keywords or not all(types.is_numeric(v.type) for v in values):
         return None
     dtype = types.dtype_of(call.result.type)
+    if any(map(complexes.may_be_real, values)) or (complexes.is_involved(call) and dtype.kind != "c"):
+        return None
     return ufunc if len(call.arguments) == ufunc.nin and not ufunc.signature and has_loop(ufunc, dtype) else None
 
 
 def is_elementwise(call: Call) -> bool:
     if scalars.is_supported(call):
         return True
+    if complexes.is_involved(call) and call.function in _FORMS:
+        return _ufunc_of(call) is not None and (call.function in complexes.UFUNCS or gives_array(call))
     is_plain_ufunc = isinstance(call.function, np.ufunc) and isinstance(rules.primitive_for(call.function), Elementwise)
     takes_floats = all(scalars.is_python(v.type) or types.is_inexact(v.type) for v in call.arguments)
     return is_plain_ufunc and takes_floats and _ufunc_of(call) is not None and not _has_integer_loop(call.function)
@@ -83,7 +88,10 @@ def elementwise(frame: Frame, call: Call) -> Any:
     is_long = not product(shape).is_at_most(SHORT)
     is_slow = is_long and _calls_library(call) and call.function not in scalars.VECTORISED
     if (is_slow or not scalars.is_supported(call)) and (ufunc := _ufunc_of(call)):
-        return _through_ufunc(frame, call, ufunc, sources, shape)
+        found = _through_ufunc(frame, call, ufunc, sources, shape)
+        if call.function in complexes.UFUNCS:
+            scalars.check_after(frame, call, [Point(frame, ()).read(sources[0])], found)
+        return found
     if gives_array(call):
         inner = arrays.best_inner_axis(shape, [source for source in sources if not isinstance(source, Expr)])
         sources = [_along(frame, source, inner) for source in sources]

@@ -210,5 +210,5 @@ def known_as(constant: Any) -> Any:
     """What a constant is inside a kernel."""
     if isinstance(constant, range):
         return steps_of(constant)
-    is_number = type(constant) in types.NUMBER_CLASSES and np.dtype(type(constant)).kind != "c"
+    is_number = type(constant) in types.NUMBER_CLASSES and np.dtype(type(constant)).char not in "FG"
     return Num(constant, np.dtype(type(constant))) if is_number else constant

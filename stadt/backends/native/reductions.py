@@ -11,6 +11,7 @@ from stadt.backends.loops.nesting import neutral
 from stadt.backends.loops.statements import Accumulate, If, Store
 from stadt.backends.loops.terms import (
     BOOLEAN,
+    COMPLEX,
     FLOAT,
     ONE,
     TRUE,
@@ -90,7 +91,8 @@ def _is_reduction(call: Call) -> bool:
     if len(call.positional) > most or not call.named.keys() <= _OPTIONS:
         return False
     dtypes = [BOOLEAN] if operation in ("or", "and") else COMPUTED[: 3 if call.function in with_method(np.sum) else 2]
-    return result in dtypes and (
+    is_complex = result == COMPLEX and operation in ("add", "mul")
+    return (result in dtypes or is_complex) and (
         result == BOOLEAN or np.can_cast(types.dtype_of(call.arguments[0].type), result, "same_kind")
     )
 
@@ -176,7 +178,9 @@ def _is_along_one_axis(call: Call) -> bool:
 @lowers(
     *with_method(np.cumsum),
     when=lambda call: (
-        _is_along_one_axis(call) and rank_of(call.arguments[0]) > 0 and types.dtype_of(call.result.type) in COMPUTED
+        _is_along_one_axis(call)
+        and rank_of(call.arguments[0]) > 0
+        and types.dtype_of(call.result.type) in (*COMPUTED, COMPLEX)
     ),
 )
 def _cumsum(frame: Frame, call: Call) -> None:
@@ -195,7 +199,7 @@ def _cumsum(frame: Frame, call: Call) -> None:
         _is_along_one_axis(call)
         and rank_of(call.arguments[0]) == 1
         and not gives_array(call)
-        and types.is_inexact(call.arguments[0].type)
+        and types.kinds_of(call.arguments[0].type) == {"f"}
     ),
 )
 def _place_of_extreme(frame: Frame, call: Call) -> Expr:

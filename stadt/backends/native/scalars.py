@@ -16,6 +16,7 @@ import numpy as np
 
 from stadt.backends.loops.terms import (
     BOOLEAN,
+    COMPLEX,
     FLOAT,
     INTEGER,
     ONE,
@@ -29,6 +30,7 @@ from stadt.backends.loops.terms import (
     select,
     unary,
 )
+from stadt.backends.native import complexes
 from stadt.backends.native.crossing import COMPUTED, LARGEST_INTEGER
 from stadt.backends.native.frame import Frame
 from stadt.errors import StadtError
@@ -101,6 +103,7 @@ _CASTS = (
     bool,
     np.float64,
     np.float32,
+    np.complex128,
     operator.index,
     cast,
     snapshot,
@@ -121,14 +124,39 @@ def operands(call: Call) -> Sequence[Value]:
 
 def small_power(call: Call) -> float | None:
     exponent = call.arguments[1]
+    if "c" in types.kinds_of(exponent.type):
+        return None
     is_root = exponent.is_constant and exponent.constant == 0.5 and isinstance(call.result.type, types.Array)
     return exponent.constant if is_root or (exponent.is_constant and exponent.constant in range(-16, 17)) else None
+
+
+def _is_supported_with_complex(call: Call) -> bool:
+    function, values = call.function, operands(call)
+    if complexes.may_be_real(call.result):
+        return False
+    if function in _CASTS:
+        keeps_axes = isinstance(call.result.type, types.Array) or not types.shape_of(values[0].type)
+        is_plain = len(call.arguments) <= 2 - (function in COPIES[1:]) and call.arguments[-1].is_constant
+        is_kept = function in (cast, bool) or dtype_of(call.result.type) == COMPLEX
+        return keeps_axes and is_kept and (is_plain or len(call.arguments) == 1)
+    if function in POWERS:
+        is_whole = types.is_integer(values[1].type) and small_power(call) is not None
+        return is_whole and types.kinds_of(values[0].type) == {"c"}
+    if function in complexes.OF_ONE:
+        is_view = function in (np.real, np.imag) and isinstance(values[0].type, types.Array)
+        return len(values) == 1 and not is_view and not complexes.may_be_real(values[0])
+    is_unsure = complexes.keeps_operand_real(call) and not all(
+        is_python(value.type) and not complexes.may_be_real(value) for value in values
+    )
+    return function in complexes.AS_FOR_REALS and not is_unsure
 
 
 def is_supported(call: Call) -> bool:
     function, values = call.function, operands(call)
     if call.keywords or not values or not all(types.is_numeric(value.type) for value in (call.result, *values)):
         return False
+    if complexes.is_involved(call):
+        return _is_supported_with_complex(call)
     result, has_axes = dtype_of(call.result.type), bool(types.shape_of(values[0].type))
     if result not in COMPUTED:
         return function in (snapshot, *COPIES) and result == dtype_of(values[0].type) and len(call.arguments) == 1
@@ -214,9 +242,13 @@ def formula(frame: Frame, call: Call, given: Sequence[Expr], is_long: bool = Fal
 
     if function in _CASTS:
         return cast_to(result)[0]
+    if function in complexes.OF_ONE and given[0].dtype == COMPLEX:
+        return complexes.OF_ONE[function](given[0])
+    if result == COMPLEX and complexes.keeps_operand_real(call):
+        return complexes.with_real_operand(function, *given)
     if function in _COMPARISONS:
         common = _common_dtype(values)
-        return compare(_COMPARISONS[function], *cast_to(common if common.kind == "f" else INTEGER))
+        return compare(_COMPARISONS[function], *cast_to(common if common.kind in "fc" else INTEGER))
     if function in _TESTS:
         return _TESTS[function](*cast_to(given[0].dtype if given[0].dtype.kind == "f" else FLOAT))
     if function in _NEGATIONS:
@@ -248,6 +280,10 @@ def _rerun(function: Any, *numbers: Any) -> BaseException:
 
 def check_before(frame: Frame, call: Call, given: Sequence[Expr]) -> None:
     function, values, explain = call.function, operands(call), partial(_rerun, call.function)
+    if complexes.is_involved(call):
+        if function is operator.truediv and all(is_python(value.type) for value in values):
+            complexes.check_division(frame, given[1])
+        return
     as_floats = [converted(x, FLOAT) for x in given]
     if function in _ROUNDINGS and types.is_inexact(values[0].type):
         frame.fail_if(~(unary("abs", as_floats[0]) < LARGEST_INTEGER), explain, *given)
@@ -269,6 +305,11 @@ def check_before(frame: Frame, call: Call, given: Sequence[Expr]) -> None:
 def check_after(frame: Frame, call: Call, given: Sequence[Expr], result: Expr) -> None:
     """`math` and Python's `**` raise where NumPy gives NaN or infinity."""
     function, is_finite = call.function, _TESTS[np.isfinite]
+    if complexes.is_involved(call):
+        can_raise = function in (abs, operator.abs, operator.pow) and all(is_python(v.type) for v in call.arguments)
+        if can_raise or function in complexes.UFUNCS:
+            complexes.check_range(frame, call, given, result, _rerun)
+        return
     is_total = function in (math.hypot, math.tanh, math.atan, math.atan2, math.asinh, math.erf, math.erfc)
     is_math = (function in LIBRARY or function is math.sqrt) and not isinstance(function, np.ufunc) and not is_total
     is_power = function is operator.pow and all(is_python(v.type) for v in call.arguments) and result.dtype.kind == "f"

@@ -6,7 +6,7 @@ other way to know. A stack that is shared between kernels holds every part, and 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from stadt.backends.loops.statements import Invoke
@@ -23,6 +23,7 @@ from stadt.backends.loops.terms import (
     address_of,
     product,
     substituted,
+    word_positions,
 )
 from stadt.backends.native import arrays
 from stadt.backends.native.arrays import Shape, Stored
@@ -51,9 +52,12 @@ class _Layout:
     values: list[list[Expr] | Shape]
     fields: list[Var]
 
+    def placed(self) -> Iterator[tuple[int, Var]]:
+        return zip(word_positions(field.dtype for field in self.fields), self.fields)
+
     def starts(self, saved: Sequence[Value]) -> list[int]:
         """In words: where each small array begins, and then the record's size."""
-        found = [len(self.fields)]
+        found = word_positions(field.dtype for field in self.fields)[-1:]
         for value, entry in zip(saved, self.values):
             size = product(entry).number * types.dtype_of(value.type).itemsize if isinstance(entry, tuple) else 0
             found.append(found[-1] + -(-size // 8))
@@ -114,7 +118,7 @@ class Stack:
         *starts, size = layout.starts(saved)
         self._make_room(8 * size)
         record = self._record(0, ADDRESS)
-        for position, field in enumerate(layout.fields):
+        for position, field in layout.placed():
             frame.assign(word(record, position, field.dtype), given[field])
         for value, entry, start in zip(saved, layout.values, starts):
             if isinstance(entry, tuple):
@@ -138,7 +142,7 @@ class Stack:
         frame.assign(self.top, self.top - 8 * size)
         record, found = self._record(0, ADDRESS), dict(known)
         arrays_at = {e[0]: v for v, e in zip(saved, layout.values) if isinstance(v.type, Array) and isinstance(e, list)}
-        for position, field in enumerate(layout.fields):
+        for position, field in layout.placed():
             found[field] = copy = (
                 self._pointer(arrays_at[field], field) if field in arrays_at else Var(field.dtype, field.hint)
             )

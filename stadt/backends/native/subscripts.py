@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.backends.loops.terms import ONE, ZERO, Expr
+from stadt.backends.loops.terms import COMPLEX, ONE, ZERO, Expr
 from stadt.backends.native import arrays
 from stadt.backends.native.arrays import Computed, Shape, Source, Stored
 from stadt.backends.native.broadcasting import axes_of, fitted
@@ -91,7 +91,7 @@ def can_store(call: Call) -> bool:
         return False
     if call.function is operator.setitem and target.dtype == types.dtype_of(value):
         return True
-    is_arithmetic = target.dtype in COMPUTED[: 4 if call.function is operator.setitem else 3]
+    is_arithmetic = target.dtype in (COMPLEX, *COMPUTED[: 4 if call.function is operator.setitem else 3])
     return is_arithmetic and bool(np.can_cast(types.dtype_of(value), target.dtype, "same_kind"))
 
 

@@ -19,8 +19,8 @@ def _signature(ufunc: np.ufunc, dtype: Dtype) -> str:
 
 
 def has_loop(ufunc: np.ufunc, dtype: Dtype) -> bool:
-    """Whether it has a loop in which every operand has this float dtype."""
-    return dtype.kind == "f" and inner_loop(ufunc, _signature(ufunc, dtype)) is not None
+    """Whether it has a loop in which every operand has this float or complex dtype."""
+    return dtype.kind in "fc" and inner_loop(ufunc, _signature(ufunc, dtype)) is not None
 
 
 def run_loop(

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.backends.loops.complexes import from_parts
 from stadt.backends.loops.statements import Fail
 from stadt.backends.loops.terms import (
     ADDRESS,
@@ -125,8 +126,12 @@ class _Reader:
     def _scalar(self, found: Pointer, type_: Scalar, hint: str | None, example: Any) -> Expr:
         frame, dtype = self.frame, types.dtype_of(type_)
         self._require_class(found, classes_of(type_))
-        if dtype.kind == "f":
-            number = frame.call("PyFloat_AsDouble", found, returns=FLOAT, hint=hint)
+        if dtype.kind in "fc":
+            readers = (
+                ["PyFloat_AsDouble"] if dtype.kind == "f" else ["PyComplex_RealAsDouble", "PyComplex_ImagAsDouble"]
+            )
+            parts = [frame.call(reader, found, returns=FLOAT, hint=hint) for reader in readers]
+            number = from_parts(*parts) if dtype.kind == "c" else parts[0]
             if int in type_.classes:
                 self.require(frame.call("PyErr_Occurred").equals(0))
             return frame.let(converted(number, dtype), hint)
@@ -150,6 +155,8 @@ class _Reader:
         for position, name in ((api.SHAPE, "shape"), (api.STRIDES, "strides")):
             numbers, known = frame.pointer(word(found, position)), getattr(example, name, [None] * rank)
             rows.append([self.integer(numbers[k], f"{hint or 'input'}_{name}{k}", known[k]) for k in range(rank)])
+        for stride in rows[1] if type_.dtype.alignment < type_.dtype.itemsize else ():
+            self.require((stride & (type_.dtype.itemsize - 1)).equals(0))
         for length in rows[0]:
             frame.facts.bound(length, [ZERO])
         return rows[0], rows[1]

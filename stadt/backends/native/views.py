@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from stadt.backends.loops.terms import FALSE, ONE, ZERO, Expr, product, select
+from stadt.backends.loops.terms import FALSE, FLOAT, ONE, ZERO, Expr, Pointer, product, select
 from stadt.backends.native import arrays
 from stadt.backends.native.arrays import Shape, Stored
 from stadt.backends.native.broadcasting import axes_of, stretched, stretching
+from stadt.backends.native.complexes import is_involved
 from stadt.backends.native.frame import Frame
 from stadt.backends.native.registry import (
     checked_shape,
@@ -43,15 +44,27 @@ def _is_plain_view(call: Call) -> bool:
     np.ndarray.swapaxes,
     np.moveaxis,
     np.expand_dims,
-    np.real,
     when=_is_plain_view,
 )
+@lowers(np.real, when=lambda call: _is_plain_view(call) and not is_involved(call))
 def _reorder(frame: Frame, call: Call) -> Stored:
     array = frame.stored(call.arguments[0])
     probe = np.broadcast_to(0, range(2, len(array.shape) + 2))  # each axis is known by its length
     options = [constant_of(value.type) for value in call.positional[1:]]
     moved = call.function(probe, *options, **{name: constant_of(value.type) for name, value in call.named.items()})
     return array.permuted([length - 2 if length > 1 else None for length in moved.shape])
+
+
+@lowers(np.real, np.imag, when=lambda call: _is_plain_view(call) and is_involved(call))
+def _part(frame: Frame, call: Call) -> Stored:
+    """The same memory, as floats."""
+    array = frame.stored(call.arguments[0])
+    whole, pointer = array.pointer, Pointer(FLOAT, call.result.name, array.pointer.region)
+    pointer.arrivals, pointer.is_tangled, pointer.is_transient = [whole], whole.is_tangled, whole.is_transient
+    frame.assign(pointer, whole)
+    frame.arrived.add(whole)
+    offset = array.offset * 2 + int(call.function is np.imag)
+    return replace(array.view(array.shape, [stride * 2 for stride in array.strides], offset), pointer=pointer)
 
 
 @lowers(np.flip, when=_is_plain_view)

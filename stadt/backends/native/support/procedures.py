@@ -42,7 +42,9 @@ def symbol(name: str) -> Expr:
 
 
 def word(record: Pointer, position: Operand, dtype: Dtype = ADDRESS) -> Load:
-    """A field of a record whose fields are 8 bytes apart."""
+    """The field of a record that starts so many words of 8 bytes in."""
+    if isinstance(position, int):
+        return Load(record, Num(8 * position // dtype.itemsize), dtype)
     return Load(record, Num(8 // dtype.itemsize) * position, dtype)
 
 
