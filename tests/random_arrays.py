@@ -4,6 +4,7 @@ python tests/random_arrays.py FIRST COUNT
 """
 
 import random
+import re
 import sys
 import tempfile
 import traceback
@@ -141,14 +142,40 @@ class Writer:
         return START + "\n".join(self.block(2, self.random.randint(2, 4))) + "\n" + END
 
 
+def is_complex(seed):
+    return seed % 5 == 4
+
+
+def for_complex(text):
+    """Without the operations that need an order."""
+    changes = {
+        r"np\.(zeros|ones)\((\(n, m\)|m)\)": r"np.\1(\2, complex)",
+        r"\.(max|min)\(": ".mean(",
+        r"np\.maximum": "np.subtract",
+        r"np\.sort": "np.flip",
+        r"np\.arctan": "np.conj",
+        r" > ": ".real > ",
+        r"(np\.std\(|np\.linalg\.norm\()": r"1j * \1",
+        r"return (.*)": r"return np.abs(\1) + np.sum(u.imag * v.real)",
+    }
+    for pattern, replacement in changes.items():
+        text = re.sub(pattern, replacement, text)
+    return text
+
+
 def arguments(seed, shape, layout):
     rng = np.random.default_rng(seed)
-    x, data = (layout(0.5 * rng.normal(size=shape)) for _ in range(2))
-    return x, 0.5 * rng.normal(size=shape[1]), rng.normal(), data, rng.integers(-shape[1], shape[1], shape[1])
+
+    def draw(size):
+        return 0.5 * rng.normal(size=size) + (0.05j * rng.normal(size=size) if is_complex(seed) else 0)
+
+    x, data = layout(draw(shape)), layout(draw(shape))
+    return x, draw(shape[1]), 2 * draw(None), data, rng.integers(-shape[1], shape[1], shape[1])
 
 
 def check_random_arrays(seed, folder):
-    program, choice = load_module(folder, Writer(seed).text(), f"random_arrays_{seed}").program, random.Random(seed)
+    text = for_complex(Writer(seed).text()) if is_complex(seed) else Writer(seed).text()
+    program, choice = load_module(folder, text, f"random_arrays_{seed}").program, random.Random(seed)
     layouts = [np.array, np.array, np.asfortranarray, lambda a: np.repeat(a, 2, 1)[::-1, ::2]]
     for _ in range(2):
         shape = choice.choice([(3, 3), (2, 5), (4, 19), (18, 3), (21, 17), (17, 17), (35, 40)])
