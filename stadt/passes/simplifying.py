@@ -110,7 +110,8 @@ class _Simplifier:
             product, factor = call.arguments
             if product is factor or (factor.is_constant and factor.constant != 0):
                 return product
-        return None
+        inner = self._made_by(call.arguments[0], np.conjugate) if call.function is np.conjugate else None
+        return inner.arguments[0] if inner else None
 
     def _cheaper(self, call: Call) -> Value | None:
         s, arguments = self.s, call.arguments

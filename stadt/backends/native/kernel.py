@@ -77,9 +77,8 @@ def _fits(found: Any, type_: Type) -> bool:
                 not isinstance(found, (int, np.integer)) or abs(int(found)) < LARGEST_INTEGER
             )
         case Array(dtype, shape):
-            return (
-                type(found) is np.ndarray and (found.dtype, found.ndim) == (dtype, len(shape)) and found.flags.aligned
-            )
+            is_such = type(found) is np.ndarray and (found.dtype, found.ndim) == (dtype, len(shape))
+            return is_such and found.flags.aligned and not any(stride % dtype.itemsize for stride in found.strides)
         case Record(cls, items):
             parts = (found.start, found.stop, found.step) if type(found) is slice else found
             return type(found) is cls and len(parts) == len(items) and all(map(_fits, parts, items))

@@ -45,7 +45,7 @@ from stadt.ir.nodes import Value
 from stadt.ir.types import Array, Const, Record, Scalar, Type
 from stadt.runtime.memory import address
 
-_KIND, _ITEM_SIZE = 8 * api.HEAD + 8, api.HEAD + 3  # in a dtype: a byte, and a word
+_KIND = 8 * api.HEAD + 8  # the position of this byte in a dtype
 
 
 def _range_parts(items: range) -> tuple[int, int, int]:
@@ -147,7 +147,7 @@ class _Reader:
         """The lengths, and the strides in bytes."""
         frame, dtype, rank = self.frame, self.frame.pointer(word(found, api.DESCRIPTOR), BYTE), len(type_.shape)
         is_aligned = (word(found, api.FLAGS, INT32) & api.ALIGNED).differs(0)
-        has_dtype = dtype[_KIND].equals(ord(type_.dtype.kind)) & word(dtype, _ITEM_SIZE, INTEGER).equals(
+        has_dtype = dtype[_KIND].equals(ord(type_.dtype.kind)) & word(dtype, api.ITEM_SIZE, INTEGER).equals(
             type_.dtype.itemsize
         )
         self.require(word(found, api.RANK, INT32).equals(rank) & is_aligned & has_dtype)

@@ -22,6 +22,7 @@ _THREAD, _SECOND, FIRST_SLOT = range(3)
 HEAD = object.__basicsize__ // 8  # positions are in words
 TUPLE_ITEMS = tuple.__basicsize__ // 8
 DATA, RANK, SHAPE, STRIDES, _BASE, DESCRIPTOR, FLAGS = range(HEAD, HEAD + 7)
+ITEM_SIZE = HEAD + 3  # in a dtype
 ALIGNED, WRITEABLE = 0x100, 0x400
 _NUMPY_FUNCTIONS = {"scalar": 60, "new_from_descr": 94, "set_base": 282}  # places in NumPy's C API, which never move
 
@@ -159,6 +160,7 @@ def view(
     """An array over memory that `owner` keeps alive: `owner` itself, if that is the very same array."""
     with w.when(word(owner, HEAD - 1).equals(symbol("numpy.ndarray"))), w.when(word(owner, DATA).equals(data)):
         is_same = _has_numbers(w, owner, SHAPE, rank, shape) & _has_numbers(w, owner, STRIDES, rank, strides)
+        is_same &= word(w.pointer(word(owner, DESCRIPTOR)), ITEM_SIZE, INTEGER).equals(word(dtype, ITEM_SIZE, INTEGER))
         with w.when(is_same & (converted(word(owner, FLAGS, INT32), INTEGER) & WRITEABLE).equals(flags)):
             w.do("Py_IncRef", owner)
             return_if(w, is_same, owner)
