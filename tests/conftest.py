@@ -1,6 +1,9 @@
+import gc
 import os
 
 import pytest
+
+gc.set_threshold(50_000, 20, 100)  # compiled code piles up here, and each full collection would walk all of it
 
 
 @pytest.fixture(scope="session", autouse=True)

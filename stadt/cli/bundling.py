@@ -18,13 +18,14 @@ import numpy as np
 from stadt.cli import standalone
 from stadt.errors import StadtError
 from stadt.rules.catalogue import public_name
-from stadt.runtime import contexts
+from stadt.runtime import contexts, devices
 from stadt.runtime.origins import is_ours
 
 _MOST_ELEMENTS = 100_000
 _STAND_INS: dict[Any, Any] = {
     contexts.enter_context: standalone.enter_context,
     contexts.leave_context: standalone.leave_context,
+    devices.is_on_gpu: standalone.is_on_gpu,
 }
 _LITERALS = (type(None), type(...), bool, int, str, bytes)
 
@@ -98,7 +99,10 @@ class Bundle:
         used = {
             key: function.__globals__[key] for key in _global_names(function.__code__) if key in function.__globals__
         }
-        renamed = {key: "np" if value is np else self.named(key, value) for key, value in (*used.items(), *cells)}
+        renamed = {
+            key: "np" if value is np or value is devices.cp else self.named(key, value)
+            for key, value in (*used.items(), *cells)
+        }
         for node in ast.walk(definition):
             if isinstance(node, ast.Name):
                 node.id = renamed.get(node.id, node.id)

@@ -32,6 +32,10 @@ def run(function: Callable[..., Any], *args: Any) -> Any:
         entered.reset(token)
 
 
+def is_on_gpu(value: Any) -> bool:
+    return False
+
+
 def as_float(value: Any) -> Any:
     is_array = isinstance(value, np.ndarray) and value.dtype.kind in "iu"
     return value.astype(float) if is_array else float(value) if isinstance(value, (int, np.integer)) else value

@@ -27,6 +27,7 @@ from stadt.frontend.source import _text
 from stadt.runtime.origins import is_library, is_ours
 from stadt.transforms.user_rules import _UserRule
 
+_UNPICKLABLE = (TypeError, ValueError, pickle.PicklingError)
 _registry_lock = threading.Lock()
 
 
@@ -51,6 +52,15 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         return marshal.loads, (_marshalled(obj, obj.co_filename),)  # cloudpickle would drop the file's name
 
 
+def _can_be_named(callee: Any) -> bool:
+    """A ctypes function cannot. A worker that meets one has no rule for it, and refuses."""
+    try:
+        cloudpickle.dumps(callee)
+    except _UNPICKLABLE:
+        return False
+    return True
+
+
 def _rules_to_send(packer: _Packer) -> list[tuple[Any, Rule]]:
     """The user's rules for what has been packed, and for installed functions, which any code may reach."""
 
@@ -59,7 +69,8 @@ def _rules_to_send(packer: _Packer) -> list[tuple[Any, Rule]]:
         if id(function) in packer.met or id(callee) in packer.met:
             return instance is None or id(instance) in packer.met
         where = location_of(function)
-        return bool(packer.sources) and instance is None and (where is None or is_library(where.file))
+        is_installed = instance is None and (where is None or is_library(where.file))
+        return bool(packer.sources) and is_installed and _can_be_named(callee)
 
     written = [(callee, rule) for callee, rule in list(_rules.values()) if isinstance(rule, _UserRule)]
     return [(callee, rule) for callee, rule in written if id(rule) not in packer.met and is_needed(callee)]
@@ -92,7 +103,7 @@ def packed(value: Any, what: str) -> bytes:
             packer.dump(value)
             while rules := _rules_to_send(packer):  # a rule may use a function that has a rule
                 packer.dump(rules)
-    except (TypeError, pickle.PicklingError) as error:
+    except _UNPICKLABLE as error:
         raise StadtError(
             f"{what} cannot be sent to the workers: {error}",
             "Keep open files, locks and clients out of it, and out of the globals that it uses.",

@@ -29,7 +29,7 @@ from stadt.driver.gradient import Gradient, can_compile, compile_gradient, input
 from stadt.driver.relinking import has_links
 from stadt.driver.settings import Settings
 from stadt.driver.shortcuts import Request, Shortcut, can_shorten, make_shortcut
-from stadt.driver.stack import room
+from stadt.driver.stack import in_one_block, room
 from stadt.driver.sweeps import new_ledger, reverse_sweep
 from stadt.rules.kinds import composite
 from stadt.runtime.contexts import leave_contexts_of
@@ -181,10 +181,10 @@ def _find_or_compile(
         known, settings = variants.get(key, []), derivative._settings
         if found := next((compiled for compiled in known if compiled[0].guard(inputs, None)), None):
             return found  # another thread was compiling it
-        gradient = compile_gradient(
-            function, trees, values, names, derivative._has_aux, settings, len(known) < _MOST_CURIOUS
+        gradient = in_one_block(
+            compile_gradient, function, trees, values, names, derivative._has_aux, settings, len(known) < _MOST_CURIOUS
         )
-        compiled = gradient, compiler.load(gradient.stages.optimised, settings)
+        compiled = gradient, in_one_block(compiler.load, gradient.stages.optimised, settings)
         variants[key] = [compiled, *known[:_MOST_VARIANTS]]
     return compiled
 

@@ -17,6 +17,7 @@ from stadt.driver.guards import Guard, make_guard
 from stadt.driver.keeping import call_watching, may_keep
 from stadt.driver.remembered import LOOKUPS_BY_KEY, require_not_remembered, require_own_entry
 from stadt.driver.settings import Settings
+from stadt.driver.stack import in_one_block
 from stadt.driver.triage import (
     is_operator,
     ledgers_results,
@@ -144,7 +145,7 @@ class Dispatcher:
     ) -> Target | _Refusal:
         with compiler.compiling:
             known = self.variants.get(key, [])
-            variant = self._compile(values, names, ledger, trapped, curious=len(known) < _MOST_CURIOUS)
+            variant = in_one_block(self._compile, values, names, ledger, trapped, len(known) < _MOST_CURIOUS)
             if len(self.variants) > _MOST_CALLS:  # classes made anew by each call would otherwise pile up
                 del self.variants[next(iter(self.variants))]
             self.variants[key] = [*known[-8 * _MOST_CURIOUS :], variant]

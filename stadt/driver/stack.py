@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+_Result = TypeVar("_Result")
 _FACTOR = 12  # a dispatched call takes several frames where the user's took one
 
 
@@ -30,3 +33,15 @@ class _Room:
 
 
 room = _Room()
+
+
+def in_one_block(function: Callable[..., _Result], *args: Any) -> _Result:
+    """Call `function` with a single large block of memory for its frames.
+
+    CPython maps and unmaps a small block whenever the stack crosses the end of one, which costs the compiler a tenth
+    of its time. A frame that claims a large block leaves about half of it to the frames above.
+    """
+    return function(*args)
+
+
+in_one_block.__code__ = in_one_block.__code__.replace(co_stacksize=1 << 16)

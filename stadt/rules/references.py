@@ -72,7 +72,7 @@ OBSERVERS: dict[Any, type | None] = {
     **dict.fromkeys([json.dumps, pprint.pformat, str.format_map, np.array_str, np.array_repr], str),
     **dict.fromkeys([_CsvWriter.writerow, _CsvWriter.writerows, sys.getsizeof], None),
     **dict.fromkeys([np.float64.is_integer, np.float32.is_integer], bool),
-    **dict.fromkeys([float.hex, float.as_integer_ratio, np.float64.as_integer_ratio], None),
+    float.hex: str,
     traps.is_handled: bool,
     traps.is_refusal: bool,
     patterns.is_sequence: bool,

@@ -1,5 +1,6 @@
 """Every cluster here is a local one of processes, which the tests start."""
 
+import ctypes
 import gc
 import os
 import sys
@@ -126,6 +127,14 @@ def test_rules_travel_with_their_functions(total):
     stadt.vjp_rule(rounded)(lambda x: (np.round(x), lambda g: (g,)))
     function = distributed.value_and_grad(lambda x, k: k * rounded(x), [1, 2], total.client, **NUMPY)
     assert function(1.2) == (3.0, 3.0)
+
+
+def test_a_rule_for_a_function_that_cannot_travel_matters_only_where_it_is_used(total):
+    double = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(lambda x: 2 * x)
+    stadt.vjp_rule(double)(lambda x: (double(x), lambda g: (2 * g,)))
+    assert distributed.value_and_grad(lambda x, k: k * x, [1, 2], total.client, **NUMPY)(2.0) == (6.0, 3.0)
+    with pytest.raises(StadtError, match="cannot be sent to the workers"):
+        distributed.value_and_grad(lambda x, k: double(x), [1, 2], total.client, **NUMPY)
 
 
 def test_a_function_from_a_notebook_cell(total):

@@ -1,6 +1,7 @@
 """`yield` in every position, delegation, and generators that are dropped part-way."""
 
 import contextlib
+import gc
 import itertools
 
 import numpy as np
@@ -138,6 +139,7 @@ def test_a_cleanup_that_would_run_late_is_refused():
     assert stadt.grad(closed)(np.ones(4)).tolist() == [2.25] * 4
 
 
+@pytest.mark.filterwarnings("ignore::ResourceWarning")  # its own finaliser closes it
 def test_a_file_may_be_left_open(tmp_path):
     def numbers():
         with open(tmp_path / "data.txt") as file:
@@ -150,3 +152,4 @@ def test_a_file_may_be_left_open(tmp_path):
 
     (tmp_path / "data.txt").write_text("2\n3\n")
     assert stadt.grad(f)(1.0) == 2.0
+    gc.collect()

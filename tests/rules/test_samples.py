@@ -110,8 +110,9 @@ def test_sample(function, arrays, sample, is_alias):
     if is_alias:
         return check(program, arrays, configurations=[NUMPY], second_order=False)
     direction, expected = check_in_double(program, arrays)
-    pullback = stadt.vjp(stadt.value_and_grad(program, **NUMPY), arrays, **NUMPY)[1]
-    assert dot(pullback((None, direction))[0], direction) == pytest.approx(expected[1], rel=1e-6, abs=1e-7)
+    if function in PRIMITIVES:  # reverse over reverse of any other is made of theirs
+        pullback = stadt.vjp(stadt.value_and_grad(program, **NUMPY), arrays, **NUMPY)[1]
+        assert dot(pullback((None, direction))[0], direction) == pytest.approx(expected[1], rel=1e-6, abs=1e-7)
     single, plane = converted(arrays, in_single), converted(arrays, in_complex)
     if np.isclose(plain_value(program, single), program(copy.deepcopy(arrays)), 1e-3, 1e-3):  # LAPACK may flip a sign
         check_modes(program, single, converted(direction, in_single), expected, 5e-3)

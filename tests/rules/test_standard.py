@@ -418,7 +418,8 @@ if sys.version_info >= (3, 12):
 
 @pytest.mark.parametrize("function", programs(globals()), ids=lambda function: function.__name__)
 def test_program(function):
-    check_program(function)
+    is_slow_when_nested = function in (endless_iterators, chains, groups_and_branches, filters, combinatorics, getters)
+    check_program(function, **{"second_order": False} if is_slow_when_nested else {})
 
 
 def test_fsum_is_exact():

@@ -67,7 +67,7 @@ def square_root(g: Array, out: Array, A: Array) -> Products:
 def fractional_power(A: Array, t: Any) -> Array:
     if not is_active(t) and t == int(t):  # the logarithm need not exist
         return np.linalg.matrix_power(A, int(t))
-    return scipy.linalg.expm(t * scipy.linalg.logm(A))
+    return scipy.linalg.expm(t * scipy.linalg.logm(A * np.float64(1)))  # in float32 it warns of its own rounding
 
 
 def nearest_orthonormal(a: Array, u: Array) -> Array:
