@@ -111,7 +111,7 @@ def _is_worth_inlining(s: Specialiser, code: python_types.CodeType, values: Sequ
     if s.trusted:
         return True
     if (
-        not s.options.inline
+        not (s.options.inline or is_ours(file))  # the compiler relies on the types of the rules that it calls
         or (is_library(file) and not _is_accessor(code))
         or (is_generated(file) and code.co_name != "__init__")
     ):

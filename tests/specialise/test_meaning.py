@@ -198,6 +198,17 @@ def test_program(function):
     check_program(function, configurations=CONFIGURATIONS[:1])
 
 
+def test_a_packed_list_widens_without_inlining():
+    def f(x):
+        items = [0.5]
+        for k in range(len(x)):
+            items.append(items[-1])
+            items.append(x[k])
+        return sum(items)
+
+    assert stadt.grad(f, backend="numpy", pipeline="O0")(np.ones(3)).tolist() == [2, 2, 1]
+
+
 def reads_past_the_end(x):
     items = [value * 2 for value in x]
     return items[len(x)]
