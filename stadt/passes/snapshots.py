@@ -9,7 +9,7 @@ from dataclasses import replace
 from stadt.analysis.aliases import Aliases
 from stadt.ir import types
 from stadt.ir.nodes import Block, Call, Effect, Function, Loop, Operation, Value, constant
-from stadt.ir.traverse import calls_in, defined_in, rewrite, walk, with_blocks
+from stadt.ir.traverse import blocks_of, calls_in, defined_in, rewrite, walk, with_blocks
 from stadt.ir.types import Array, Size
 from stadt.passes.copies import is_copy
 from stadt.runtime.shadows import snapshot
@@ -44,12 +44,20 @@ class _Sharer:
     def base(self, copy: Call) -> Value:
         return (self.slices[copy] or copy).arguments[0]
 
+    def _varying_in(self, operation: Operation, copies: list[Call]) -> set[Value]:
+        """The bases that it defines, or that a reverse block in it takes from the forward block which it mirrors."""
+        if not copies:
+            return set()
+        mirrored = {block.mirrors for inner in walk([operation]) for block in blocks_of(inner)} - {None}
+        taken = {base for base in map(self.base, copies) if self.aliases.order.home.get(base) in mirrored}
+        return defined_in([operation]) | taken
+
     def _groups(self, block: Block) -> list[list[tuple[Operation, Call]]]:
         """Copies of one array with no write to it between them, each with the operation of `block` that holds it."""
         groups, open_groups = [], defaultdict[Value, list[tuple[Operation, Call]]](list)
         for operation in block.operations:
             copies = [call for call in calls_in([operation]) if call in self.slices]
-            inner = defined_in([operation]) if copies else set()
+            inner = self._varying_in(operation, copies)
             spoiled = {b for b in {*open_groups, *map(self.base, copies)} if self.aliases.disturbs(operation, b)}
             groups += [open_groups.pop(base) for base in list(open_groups) if base in spoiled]
             for copy in copies:

@@ -35,6 +35,15 @@ def operand_is_overwritten_after_use(x):
 
 
 @program(X)
+def carried_view_is_only_added_to(x):
+    b = np.ones(6)
+    for _ in range(3):
+        b[:0:-1] += x[1:]
+        b = b[::-1]
+    return np.sum(b * b * x)
+
+
+@program(X)
 def buffers_swap(x):
     now, then = x.copy(), np.zeros(6)
     for _ in range(5):
