@@ -28,17 +28,18 @@ class Listing(Text):
     """Code. `origins` gives the line that each of its own came from, where that is known."""
 
     origins: Mapping[int, Location]
+    language: str
 
-    def __new__(cls, text: str, origins: Mapping[int, Location] | None = None) -> Listing:
+    def __new__(cls, text: str, origins: Mapping[int, Location] | None = None, language: str = "python") -> Listing:
         listing = super().__new__(cls, text)
-        listing.origins = origins or {}
+        listing.origins, listing.language = origins or {}, language
         return listing
 
     def _repr_html_(self) -> str:
-        return highlighted(self, "html", noclasses=True, prestyles="color: black; padding: 0.5em")
+        return highlighted(self, "html", self.language, noclasses=True, prestyles="color: black; padding: 0.5em")
 
 
-def joined(parts: Iterable[Listing]) -> Listing:
+def joined(parts: Iterable[Listing], language: str = "python") -> Listing:
     """One after another, with two blank lines between."""
     text, origins = "", dict[int, Location]()
     for part in parts:
@@ -46,4 +47,4 @@ def joined(parts: Iterable[Listing]) -> Listing:
         before = text.count("\n")
         origins.update({before + number: location for number, location in part.origins.items()})
         text += part
-    return Listing(text, origins)
+    return Listing(text, origins, language)

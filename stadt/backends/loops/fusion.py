@@ -5,6 +5,7 @@ Each sweep sinks as far as it can, with the scalars that are computed from it, a
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from stadt.backends.loops.statements import (
@@ -21,6 +22,7 @@ from stadt.backends.loops.statements import (
 from stadt.backends.loops.terms import AXES, Expr, Load, Op, Var, slope
 
 _MOST_STATEMENTS, _MOST_WAITING = 300, 48
+Permission = Callable[[Sweep, Sweep], bool]
 
 
 @dataclass(eq=False)
@@ -40,7 +42,7 @@ def is_scatter(statement: Statement) -> bool:
     return isinstance(statement, Store) or place.pointer.is_tangled or None in strides
 
 
-def _can_join(first: _Waiting, second: _Waiting) -> bool:
+def _can_join(first: _Waiting, second: _Waiting, allows: Permission) -> bool:
     a, b, earlier, later = first.footprint, second.footprint, first.statement, second.statement
     return (
         isinstance(earlier, Sweep)
@@ -51,11 +53,13 @@ def _can_join(first: _Waiting, second: _Waiting) -> bool:
         and len(earlier.body) + len(later.body) <= _MOST_STATEMENTS
         and a.can_interleave_with(b)
         and not (a.may_fail or b.may_fail or any(map(is_scatter, (*earlier.body, *later.body))))
+        and allows(earlier, later)
     )
 
 
 class _Scheduler:
-    def __init__(self) -> None:
+    def __init__(self, allows: Permission) -> None:
+        self.allows = allows
         self.done: Body = []
         self.waiting: list[_Waiting] = []
 
@@ -82,7 +86,7 @@ class _Scheduler:
             return
         new = _Waiting(statement, footprint, set(direct).union(*[item.after for item in direct]))
         for item in self.waiting[::-1]:
-            if new not in item.after and _can_join(item, new):
+            if new not in item.after and _can_join(item, new, self.allows):
                 self._join(item, new)
         self.waiting.append(new)
         if len(self.waiting) > _MOST_WAITING:
@@ -124,10 +128,10 @@ def _forwarded(sweep: Sweep) -> Sweep:
     return Sweep(sweep.shape, body, location=sweep.location)
 
 
-def fuse(body: Body) -> None:
+def fuse(body: Body, allows: Permission = lambda first, second: True) -> None:
     for block in [body, *(inner for s in walk(body) if not isinstance(s, Sweep) for inner in bodies_of(s))]:
         if any(isinstance(statement, Sweep) for statement in block):
-            scheduler = _Scheduler()
+            scheduler = _Scheduler(allows)
             for statement in block:
                 scheduler.add(statement)
             while scheduler.waiting:

@@ -68,6 +68,21 @@ def is_representable(type_: Type) -> bool:
     return type_ == types.NEVER or types.class_of(type_) is range
 
 
+def fits(found: Any, type_: Type) -> bool:
+    match type_:
+        case Scalar(classes):
+            return type(found) in classes and (
+                not isinstance(found, (int, np.integer)) or abs(int(found)) < LARGEST_INTEGER
+            )
+        case Array(dtype, shape):
+            is_such = type(found) is np.ndarray and (found.dtype, found.ndim) == (dtype, len(shape))
+            return is_such and found.flags.aligned and not any(stride % dtype.itemsize for stride in found.strides)
+        case Record(cls, items):
+            parts = (found.start, found.stop, found.step) if type(found) is slice else found
+            return type(found) is cls and len(parts) == len(items) and all(map(fits, parts, items))
+    return not isinstance(found, range) or is_representable(Const(found))
+
+
 def classes_of(type_: Type) -> list[type]:
     """The classes that a scalar may have, narrowest first."""
     assert isinstance(type_, Scalar)

@@ -86,7 +86,7 @@ def elementwise(frame: Frame, call: Call) -> Any:
     whole = common_axes(frame, [axes_of(s.shape, v.type) for v, s in zip(values, sources) if not isinstance(s, Expr)])
     sources, shape = [fitted(frame, *pair, whole) for pair in zip(values, sources)], tuple(n for n, _ in whole)
     is_long = not product(shape).is_at_most(SHORT)
-    is_slow = is_long and _calls_library(call) and call.function not in scalars.VECTORISED
+    is_slow = frame.has_ufunc_loops and is_long and _calls_library(call) and call.function not in scalars.VECTORISED
     if (is_slow or not scalars.is_supported(call)) and (ufunc := _ufunc_of(call)):
         found = _through_ufunc(frame, call, ufunc, sources, shape)
         if call.function in complexes.UFUNCS:

@@ -65,6 +65,8 @@ class Links:
 
 
 class Frame(Writer):
+    has_ufunc_loops = True  # whether its code can call NumPy's
+
     def __init__(self, context: Context) -> None:
         super().__init__()
         self.context, self.aliases, self.links = context, context.aliases, Links()

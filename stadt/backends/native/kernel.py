@@ -13,7 +13,7 @@ import numpy as np
 from stadt.backends.llvm import jit
 from stadt.backends.llvm.assembly import assembly
 from stadt.backends.native.callouts import in_python
-from stadt.backends.native.crossing import LARGEST_INTEGER, classes_of, is_representable
+from stadt.backends.native.crossing import classes_of, fits, is_representable
 from stadt.backends.native.frame import Failure
 from stadt.backends.native.support import load_support
 from stadt.backends.native.unboxing import unfit
@@ -70,21 +70,6 @@ def _stand_in(type_: Type) -> Any:
     return range(0) if types.class_of(type_) is range else None
 
 
-def _fits(found: Any, type_: Type) -> bool:
-    match type_:
-        case Scalar(classes):
-            return type(found) in classes and (
-                not isinstance(found, (int, np.integer)) or abs(int(found)) < LARGEST_INTEGER
-            )
-        case Array(dtype, shape):
-            is_such = type(found) is np.ndarray and (found.dtype, found.ndim) == (dtype, len(shape))
-            return is_such and found.flags.aligned and not any(stride % dtype.itemsize for stride in found.strides)
-        case Record(cls, items):
-            parts = (found.start, found.stop, found.step) if type(found) is slice else found
-            return type(found) is cls and len(parts) == len(items) and all(map(_fits, parts, items))
-    return not isinstance(found, range) or is_representable(Const(found))
-
-
 class Kernel:
     _holds_only_code = True
 
@@ -110,7 +95,7 @@ class Kernel:
         task = self.task
         memory, given = args[: task.has_shared_stacks], args[task.has_shared_stacks :]
         inputs = [_stand_in(value.type) if found is None else found for value, found in zip(task.inputs, given)]
-        fit = all(_fits(found, v.type) for v, found in zip(task.inputs, inputs) if is_representable(v.type))
+        fit = all(fits(found, v.type) for v, found in zip(task.inputs, inputs) if is_representable(v.type))
         tried = 0
         while fit and tried <= _MOST_WITH_ASSUMPTIONS:
             with _compiling:

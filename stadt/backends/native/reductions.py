@@ -45,7 +45,7 @@ from stadt.ir.nodes import Call, Value
 from stadt.rules.kinds import with_method
 from stadt.runtime import shadows
 
-_OPERATIONS: dict[Any, str] = {
+OPERATIONS: dict[Any, str] = {
     **dict.fromkeys((*with_method(np.sum), *with_method(np.mean), np.linalg.norm), "add"),
     **dict.fromkeys((*with_method(np.max), np.amax), "maximum"),
     **dict.fromkeys((*with_method(np.min), np.amin), "minimum"),
@@ -86,7 +86,7 @@ def _axes(call: Call) -> list[int]:
 def _is_reduction(call: Call) -> bool:
     if not (has_constant_options(call) and rank_of(call.arguments[0]) and types.is_numeric(call.result.type)):
         return False
-    operation, result = _OPERATIONS[call.function], types.dtype_of(call.result.type)
+    operation, result = OPERATIONS[call.function], types.dtype_of(call.result.type)
     most = 1 if call.function is np.linalg.norm else 3 if operation == "add" else 2
     if len(call.positional) > most or not call.named.keys() <= _OPTIONS:
         return False
@@ -104,11 +104,11 @@ def _require_elements(frame: Frame, count: Expr) -> None:
         )
 
 
-@lowers(*_OPERATIONS, when=_is_reduction)
+@lowers(*OPERATIONS, when=_is_reduction)
 def _reduce(frame: Frame, call: Call) -> Any:
     source, result, axes = frame.get(call.arguments[0]), call.result, _axes(call)
     operation, dtype, count = (
-        _OPERATIONS[call.function],
+        OPERATIONS[call.function],
         types.dtype_of(result.type),
         product(source.shape[k] for k in axes),
     )

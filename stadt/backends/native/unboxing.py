@@ -183,8 +183,13 @@ def receive_result(frame: Frame, value: Value, reference: Expr) -> None:
     _Reader(frame).bind(value, reference)
 
 
+def conditions_for_distinct_elements(shape: Shape, strides: Shape) -> list[Expr]:
+    spans = [(unary("abs", stride), length) for length, stride in zip(shape, strides) if length != ONE]
+    return [outer >= inner * length for (outer, _), (inner, length) in itertools.pairwise([*spans, (ONE, ONE)])]
+
+
 @dataclass(frozen=True)
-class _Input:
+class Input:
     value: Value
     array: Stored
     start: Expr  # its address, as an invariant
@@ -196,7 +201,7 @@ class Inputs(_Reader):
     def __init__(self, frame: Frame, fixes_sizes: bool, written: set[Value]) -> None:
         super().__init__(frame)
         self.fixes_sizes, self.written = fixes_sizes, written
-        self.arrays: list[_Input] = []
+        self.arrays: list[Input] = []
         self.seen: dict[types.Dimension, Expr] = {}
 
     def require(self, condition: Expr) -> None:
@@ -231,9 +236,7 @@ class Inputs(_Reader):
             if self._assume_all([in_bytes[k].equals(dense[k] * size) for k in long]):
                 return dense, False
         strides = tuple(ONE if self._assume_all([s.equals(size)]) else self._in_elements(s, type_) for s in in_bytes)
-        spans = [(unary("abs", strides[k]), shape[k]) for k in long]
-        apart = [outer >= inner * length for (outer, _), (inner, length) in itertools.pairwise([*spans, (ONE, ONE)])]
-        return strides, not self._assume_all(apart)
+        return strides, not self._assume_all(conditions_for_distinct_elements(shape, strides))
 
     def array(self, found: Pointer, type_: Array, value: Value, example: Any) -> Stored:
         frame = self.frame
@@ -251,10 +254,10 @@ class Inputs(_Reader):
         start = self.integer(
             converted(pointer, INTEGER), f"{value.name or 'input'}_at", None if example is None else address(example)
         )
-        self.arrays.append(_Input(value, array, start))
+        self.arrays.append(Input(value, array, start))
         return array
 
-    def _extent(self, found: _Input) -> tuple[Expr, Expr]:
+    def _extent(self, found: Input) -> tuple[Expr, Expr]:
         low, high, size = found.start, found.start, found.array.dtype.itemsize
         for length, stride in zip(found.array.shape, found.array.strides):
             reach = (length - 1) * stride * size

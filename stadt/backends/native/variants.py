@@ -9,6 +9,7 @@ from typing import Any
 
 from stadt.backends.llvm.jit import ENTRY
 from stadt.backends.loops import statements as st
+from stadt.backends.loops.facts import Facts
 from stadt.backends.loops.fusion import fuse
 from stadt.backends.loops.listing import listing
 from stadt.backends.loops.nesting import write_loops
@@ -47,6 +48,16 @@ class Task:
         return any(value in self.context.stacks for value in self.inputs)
 
 
+def name_equal_lengths_alike(body: st.Body, facts: Facts) -> None:
+    for statement in list(st.walk(body)) if facts.equal else ():
+        if isinstance(statement, (st.Sweep, st.Allocate)):
+            statement.shape = tuple(map(facts.normal, statement.shape))
+        if isinstance(statement, st.Sweep):
+            statement.body = st.with_replaced(statement.body, facts.equal)
+            if corner := statement.corner:
+                statement.corner = facts.normal(corner[0]), tuple(map(facts.normal, corner[1])), corner[2]  # type: ignore[assignment]
+
+
 class Variant:
     """With `examples` of the inputs it assumes what it can about them, and with `fixes_sizes` their small lengths."""
 
@@ -60,7 +71,7 @@ class Variant:
             if len(doubts) == known:
                 break
         self.body = self.frame.root.statements
-        self._normalise()
+        name_equal_lengths_alike(self.body, self.frame.facts)
         gather_stencils(self.body)
         fuse(self.body)
         prune(self.body, [self.result])
@@ -89,17 +100,6 @@ class Variant:
             for value, top in tops.items():
                 frame.assign(top[0], frame.stacks[value].top)
             frame.assign(self.result, results_tuple(frame, task.outputs))
-
-    def _normalise(self) -> None:
-        """Lengths that were found to be equal along the way get one name."""
-        facts = self.frame.facts
-        for statement in list(st.walk(self.body)) if facts.equal else ():
-            if isinstance(statement, (st.Sweep, st.Allocate)):
-                statement.shape = tuple(map(facts.normal, statement.shape))
-            if isinstance(statement, st.Sweep):
-                statement.body = st.with_replaced(statement.body, facts.equal)
-                if corner := statement.corner:
-                    statement.corner = facts.normal(corner[0]), tuple(map(facts.normal, corner[1])), corner[2]  # type: ignore[assignment]
 
     @property
     def links(self) -> Links:
