@@ -218,6 +218,7 @@ def check_random_program(seed, folder, configurations, second_order=False):
     np.testing.assert_allclose(slopes, tangent, rtol=1e-7, atol=1e-9)
     coarse, fine = slope(along, 1e-4), slope(along, 3e-5)
     is_smooth = np.isclose(coarse, fine, rtol=1e-6, atol=1e-7) and abs(fine) < 1e6  # or a step spans many waves
+    is_smooth &= abs(value) < 1e10  # or rounding swallows every difference
     if is_smooth:
         np.testing.assert_allclose(tangent, fine, rtol=1e-5, atol=1e-6)
     if second_order:

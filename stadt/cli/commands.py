@@ -30,6 +30,7 @@ from stadt.rules import catalogue
 
 _NOTE_COLOURS = {
     "refused": 31, "refused if reached": 31, "native": 32, "not native": 33, "dispatched": 33, "derivative stops": 35,
+    "fused": 32, "transfer": 33, "waits": 33,
 }  # fmt: skip
 _NOTE = re.compile(rf"(?<=  )({'|'.join(_NOTE_COLOURS)})(?=:)")
 
@@ -101,7 +102,7 @@ def show(flags: argparse.Namespace) -> None:
     if flags.html:
         heading = "adjoint" if flags.stage == "python" else f"stage: {flags.stage}"
         return _write(flags.html, side_by_side(derivative._target, listing, flags.target, heading), flags.target)
-    return _print(listing)
+    return _print(listing, listing.language)
 
 
 def _coloured(note: re.Match[str]) -> str:

@@ -22,8 +22,9 @@ from stadt.driver.settings import settings_from
 from stadt.driver.steering import steer
 from stadt.errors import StadtError
 from stadt.optimize._refusal import Refusal
+from stadt.runtime.devices import is_array
 from stadt.runtime.structure import CHOSEN_FIELDS, Node, Skeleton, unflatten
-from stadt.tree._layout import BadInput, Layout, is_array, layout_of, rebuilt, shaped_like
+from stadt.tree._layout import BadInput, Layout, layout_of, rebuilt, shaped_like
 from stadt.tree._vectors import typed_layout
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from stadt.autodiff.saving import save_values
 from stadt.backends.native.worth import could_gain
 from stadt.backends.python.emitter import emit
+from stadt.driver import on_gpu
 from stadt.driver.finite_checks import with_notes
 from stadt.driver.settings import Settings
 from stadt.errors import Location
@@ -43,7 +44,7 @@ def finish_specialising(
     if results[0] not in parameters and not (results[0].is_constant or results[0].is_undefined):
         results[0].name = results[0].name or "value"
     body = Block(tuple(parameters), (*s.witnesses.loads, *s.scope.operations), tuple(results))
-    return verify(copy_at_exits(settle_views(prune(Function(name, body, where)))))
+    return verify(on_gpu.marked(copy_at_exits(settle_views(prune(Function(name, body, where)))), s))
 
 
 def differentiate(
@@ -94,6 +95,8 @@ def for_numpy(function: Function, settings: Settings) -> Function:
 
 
 def load(function: Function, settings: Settings) -> Callable[..., Any]:
+    if on_gpu.is_for_gpu(function, settings):
+        return on_gpu.load(function, settings)
     tuned = for_numpy(partitioned(function, settings), settings)
     loaded = emit(tuned).load()
     return loaded if tuned is function else WithKernels(loaded, function)

@@ -15,6 +15,7 @@ from stadt.driver import compiler
 from stadt.driver.compiler import Stages
 from stadt.driver.guards import Guard, make_guard
 from stadt.driver.keeping import call_watching, may_keep
+from stadt.driver.on_gpu import needs_placing
 from stadt.driver.remembered import LOOKUPS_BY_KEY, require_not_remembered, require_own_entry
 from stadt.driver.settings import Settings
 from stadt.driver.stack import in_one_block
@@ -91,6 +92,10 @@ class Dispatcher:
         values = (function, *args, *keywords.values())
         unbound = unbound_method(function)
         callee, operands = (unbound, (function.__self__, *args)) if unbound else (function, args)
+        if ledger.on_device and needs_placing(callee, operands):
+            target = through_class(names) if unbound else self._compiled(ledger, values, names, trapped)
+            if not isinstance(target, _Refusal):
+                return target
         if can_have_rule(callee) and (direct := self._without_compiling(ledger, callee, operands, keywords)):
             return through_class(names) if unbound and direct is not untouched(names, self.reverse) else direct
         if reports(function):
@@ -102,11 +107,7 @@ class Dispatcher:
                 return untouched(names, self.reverse)
         if unbound:
             return through_class(names)
-        attribute = (
-            args[1] if function is getattr or function is setattr or function is object.__getattribute__ else None
-        )
-        key = (_key(function), trapped, names, attribute, *map(type, values[1:]))
-        target = self._find(key, values, ledger) or self._add(key, values, names, ledger, trapped)
+        target = self._compiled(ledger, values, names, trapped)
         if not isinstance(target, _Refusal):
             return target
         if not callable(function) or not reaches_active(ledger, values):
@@ -114,6 +115,14 @@ class Dispatcher:
         if is_operator(function):
             function(*args, **keywords)  # if Python rejects these operands, that is the error to give
         raise StadtError(*target.obstacle.args) if target.obstacle else _no_rule(values, names)
+
+    def _compiled(
+        self, ledger: Ledger, values: tuple[Any, ...], names: tuple[str, ...], trapped: bool
+    ) -> Target | _Refusal:
+        function = values[0]
+        is_access = function is getattr or function is setattr or function is object.__getattribute__
+        key = (_key(function), trapped, names, is_access and values[2], ledger.on_device, *map(type, values[1:]))
+        return self._find(key, values, ledger) or self._add(key, values, names, ledger, trapped)
 
     def _without_compiling(
         self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from stadt.backends.native.partition import Partition
-from stadt.driver import compiler
+from stadt.backends.native.worth import is_pass
+from stadt.driver import compiler, on_gpu
 from stadt.driver.derivative import Derivative, prepare
 from stadt.driver.settings import Settings
 from stadt.driver.surveying import Piece, Survey, survey_gradient
@@ -29,12 +30,16 @@ _ORDER = (
     "native",
     "not native",
     "calls NumPy",
+    "fused",
+    "transfer",
+    "waits",
     "dispatched",
     "saves",
     "derivative stops",
 )
 _ONLY_NUMPY = 'backend="numpy" was asked for'
 _REST = "Other lines run in NumPy or Python: outside a loop, only a long run of array arithmetic repays compiling."
+_ON_GPU = "Other array operations are separate calls of CuPy."
 
 
 def _line(location: Location | None) -> Line | None:
@@ -80,7 +85,7 @@ def _is_over_segments(loop: Loop) -> bool:
 
 class _Report:
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings, self.is_for_gpu = settings, False
         self.notes: defaultdict[Line | None, dict[tuple[str, str], None]] = defaultdict(dict)
         self.loops: dict[Line, bool] = {}  # whether every pass over it is native
 
@@ -95,7 +100,7 @@ class _Report:
 
     def _why_not(self, loop: Loop, partition: Partition | None) -> str:
         if partition is None:
-            return _ONLY_NUMPY
+            return "Python launches each iteration's work on the GPU" if self.is_for_gpu else _ONLY_NUMPY
         calls = list(calls_in([loop]))
         obstacles = [(call, "it has a try or a with") for call in calls if call.function is Ledger.attempt]
         obstacles += partition.eligibility.obstacles(loop)  # type: ignore[arg-type]
@@ -139,10 +144,22 @@ class _Report:
 
     def add(self, piece: Piece) -> None:
         function = piece.stages.optimised
+        if on_gpu.is_for_gpu(function, self.settings):
+            return self._for_gpu(piece)
         partition = None if self.settings.backend == "numpy" else Partition(function, self.settings.backend == "native")
         self._loops(function, partition)
         if partition is not None:
             self._kernels(piece, partition)
+        return None
+
+    def _for_gpu(self, piece: Piece) -> None:
+        self.is_for_gpu, program = True, on_gpu.program_for(piece.stages.optimised, self.settings)
+        self._loops(piece.stages.optimised, None)
+        for call in filter(is_pass, calls_in([call for fused in program.fused for call in fused.task.run])):
+            if line := _line(call.location) or _line(piece.caller):
+                self.note(line, "fused", "in CUDA kernels, with the operations around it")
+        for crossing in program.crossings:
+            self.note(_line(crossing.location) or _line(piece.caller), crossing.kind, crossing.text)
 
     def _summary(self, name: str) -> str:
         counts = Counter(kind.removesuffix(" if reached") for notes in self.notes.values() for kind, _ in notes)
@@ -160,7 +177,7 @@ class _Report:
             for kind, text in _in_order(list(self.notes[line])):
                 parts.append(f"    {kind}: {text}".replace("\n", "\n        "))
         rest = f"Nothing is native: {_ONLY_NUMPY}." if self.settings.backend == "numpy" else _REST
-        return "\n".join([*parts, "", rest]) + "\n"
+        return "\n".join([*parts, "", _ON_GPU if self.is_for_gpu else rest]) + "\n"
 
 
 def _in_order(notes: list[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -21,6 +21,7 @@ from stadt.driver.arguments import Trees, location_of
 from stadt.driver.compiler import Stages
 from stadt.driver.finite_checks import with_verdict
 from stadt.driver.guards import Guard, make_guard
+from stadt.driver.on_gpu import with_gradients_beside
 from stadt.driver.separating import with_inputs_apart
 from stadt.driver.settings import Settings
 from stadt.driver.steering import may_be_steered
@@ -177,6 +178,7 @@ def compile_gradient(
     may_write |= bool(s.remembered) and not s.heap_is_clean
     fetches = not all(types.is_inert(v.type) or isinstance(v.type, types.Scalar) for v in aliases.fetched)
     may_write &= fetches or len(wrt) > 1 or bool(s.remembered) or not s.heap_is_clean  # or it has no second name
+    stages = replace(stages, optimised=with_gradients_beside(stages.optimised, wrt))
     facts = tuple(s.witnesses.facts)
     guard = make_guard(facts)
     return Gradient(guard, stages, inputs, tuple(copied), uses_ledger, may_write, changes_containers, facts)

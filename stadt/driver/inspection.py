@@ -8,7 +8,7 @@ from typing import Any
 
 from stadt.autodiff.reverse import pullback_mode
 from stadt.backends.python.emitter import emit
-from stadt.driver import compiler
+from stadt.driver import compiler, on_gpu
 from stadt.driver.arguments import location_of
 from stadt.driver.compiler import Stages
 from stadt.driver.derivative import Derivative, prepare
@@ -23,7 +23,7 @@ from stadt.ir.traverse import calls_in
 from stadt.specialise import inlining
 from stadt.specialise.specialiser import Specialiser
 
-STAGES = ("ssa", "specialised", "adjoint", "optimised", "python", "native")
+STAGES = ("ssa", "specialised", "adjoint", "optimised", "python", "native", "cuda")
 
 
 def _ssa(function: Any) -> Function:
@@ -83,6 +83,14 @@ def _native(function: Function, settings: Settings, arguments: Sequence[Any]) ->
     return joined([caller, *(v.listing(kernel.name) for kernel, v in zip(kernels, variants))])
 
 
+def _for_gpu(function: Function, settings: Settings, stage: str) -> Listing:
+    program = on_gpu.program_for(function, settings)
+    if stage == "cuda":
+        kernels = [fused.listings()[1] for fused in program.fused]
+        return joined(kernels or [Listing("// Nothing is fused: each operation is a call of CuPy.\n")], "cuda")
+    return joined([_python(program.function), *(fused.listings()[0] for fused in program.fused if stage == "native")])
+
+
 def stage_text(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, Any], stage: str) -> Listing:
     function, settings = derivative._target, derivative._settings
     if stage not in STAGES:
@@ -97,6 +105,8 @@ def stage_text(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str
             stages, arguments = gradient.stages, [inputs[position] for position in gradient.inputs]
         else:
             stages, arguments = _generic(function, settings), []
+    if stage == "cuda" or (stage in ("python", "native") and on_gpu.is_for_gpu(stages.optimised, settings)):
+        return _for_gpu(stages.optimised, settings, stage)
     if stage == "native" or (stage == "python" and settings.backend == "native"):
         return _native(stages.optimised, settings, arguments)
     return _python(stages.optimised) if stage == "python" else format_function(getattr(stages, stage))

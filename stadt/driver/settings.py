@@ -9,7 +9,7 @@ from stadt.errors import StadtError
 from stadt.passes.pipelines import INLINE, LEVELS, RECOMPUTE, REWIND, pass_names
 from stadt.specialise.specialiser import Options
 
-BACKENDS = ("auto", "numpy", "native")
+BACKENDS = ("auto", "numpy", "native", "cupy")
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,7 @@ def settings_from(options: dict[str, Any]) -> Settings:
         raise TypeError(f"unexpected option {min(unknown)!r}; the options are backend, pipeline and check_finite")
     backend = options.get("backend", "auto")
     if backend not in BACKENDS:
-        cause = "this version has no CuPy back end" if backend == "cupy" else f"there is no back end {backend!r}"
-        raise StadtError(cause, f"Use one of {', '.join(BACKENDS)}.")
+        raise StadtError(f"there is no back end {backend!r}", f"Use one of {', '.join(BACKENDS)}.")
     check_finite = bool(options.get("check_finite"))
     backend = "numpy" if check_finite else backend  # a kernel would hide its operations
     return Settings(backend, pass_names(options.get("pipeline", "O2")), options.get("_infer", True), check_finite)

@@ -16,6 +16,7 @@ from stadt.rules import questions, references
 from stadt.rules.iteration import LAZY
 from stadt.rules.kinds import Constant, Static, can_have_rule
 from stadt.rules.objects import BINARY_METHODS, SPECIAL_METHODS
+from stadt.runtime.devices import is_on_gpu
 from stadt.runtime.generators import Generator
 from stadt.runtime.ledger import Ledger, Target, no_pullback
 from stadt.runtime.origins import is_library
@@ -148,6 +149,7 @@ def must_compile(function: Any, args: tuple[Any, ...]) -> bool:
     if can_have_rule(function) and function in LAZY:
         return any(
             isinstance(value, (np.ndarray, Generator, types.FunctionType))
+            or is_on_gpu(value)
             or type(value).__module__.startswith("stadt.")
             for value in args
         )

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from stadt.driver.arguments import moves
+from stadt.runtime.devices import is_array
 from stadt.runtime.structure import LEFT_OUT, contents_of
-from stadt.tree._layout import BadInput, Layout, Path, Place, describe, is_array, layout_of, name_of
+from stadt.tree._layout import BadInput, Layout, Path, Place, describe, layout_of, name_of
 
 _MOST_NAMES_SHOWN = 12
 _HOW = "Give names such as 'layers[0].w', '*.b' or 'w[2]', or a tree of True and False."

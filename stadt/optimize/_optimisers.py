@@ -15,7 +15,8 @@ from stadt.driver.arguments import moves, observes
 from stadt.optimize._freezing import frozen_masks, rereadable
 from stadt.optimize._schedules import Schedule, rate_at, require_number
 from stadt.optimize._starts import check_start
-from stadt.tree._layout import BadInput, Layout, is_array, parts_in, rebuilt, shaped_like, summed
+from stadt.runtime.devices import is_array
+from stadt.tree._layout import BadInput, Layout, parts_in, rebuilt, shaped_like, summed
 from stadt.tree._vectors import typed_layout
 
 _T = TypeVar("_T")

@@ -41,6 +41,10 @@ def require_gpu(needer: str) -> None:
         raise StadtError(f"{needer} needs a GPU, and CuPy finds none", remedy)
 
 
+def runs_on_gpu() -> None:
+    """Marks generated code whose arrays belong on the GPU."""
+
+
 def is_device_class(cls: type) -> bool:
     return cls.__module__ == "cupy" and cls.__name__ == "ndarray"
 

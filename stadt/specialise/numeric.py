@@ -20,7 +20,7 @@ from stadt.rules.kinds import Constant, Elementwise, General, Linear, Memory, Pr
 from stadt.rules.objects import AUGMENTED
 from stadt.runtime.memory import fresh
 from stadt.runtime.shadows import add_into, subtract_from
-from stadt.specialise import enumerations, inference, packed_lists, subscripts
+from stadt.specialise import devices, enumerations, inference, packed_lists, subscripts
 from stadt.specialise.builder import Keywords
 
 if TYPE_CHECKING:
@@ -318,7 +318,7 @@ def _can_store(value: Value, target: Value) -> bool:
 
 def _augmented(s: Specialiser, function: Any, target: Value, value: Value) -> Value | None:
     plain = AUGMENTED[function][1]
-    if not isinstance(target.type, Array):
+    if not isinstance(target.type, Array) or devices.stands_for_number(s, target):
         return s.resolve(constant(plain), [target, value], {})
     value = as_array(s, value)
     if isinstance(value.type, Unknown) and s.must_resolve:

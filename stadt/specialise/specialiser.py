@@ -28,6 +28,7 @@ from stadt.runtime.origins import is_library, is_ours
 from stadt.runtime.reach import is_users
 from stadt.specialise import (
     containers,
+    devices,
     draws,
     enumerations,
     inlining,
@@ -202,6 +203,8 @@ class Specialiser(Builder):
         for intercept in INTERCEPTORS:
             if (result := intercept(self, callee, args, keywords)) is not None:
                 return result
+        if (result := devices.resolve(self, callee, args, keywords)) is not None:
+            return result
         if method := self.made_by(callee, python_types.MethodType):
             return self.call(method.parts[0], [method.parts[1], *args], keywords)
         if (partial := self.made_by(callee, functools.partial)) and not partial.is_real:
@@ -441,7 +444,7 @@ def _is_foreign(function: Any) -> bool:
     if isinstance(function, python_types.FunctionType):
         return is_library(function.__code__.co_filename)
     module = getattr(function, "__module__", None) or getattr(getattr(function, "__objclass__", None), "__module__", "")
-    return isinstance(function, np.ufunc) or str(module).partition(".")[0] in ("numpy", "scipy", "math", "time")
+    return isinstance(function, np.ufunc) or str(module).partition(".")[0] in ("numpy", "scipy", "cupy", "math", "time")
 
 
 def _is_foreign_state(type_: Type) -> bool:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
 import numpy as np
 
-from stadt.errors import StadtError
-from stadt.tree._layout import is_array, is_on_gpu, layout_of, rebuilt
-
-_INSTALL = "Run pip install 'stadt[cuda12]' for CUDA 12 (cupy-cuda12x), or 'stadt[cuda13]' for CUDA 13 (cupy-cuda13x)."
+from stadt.runtime.devices import cp, is_array, is_on_gpu, require_gpu
+from stadt.tree._layout import layout_of, rebuilt
 
 
 def f32(tree: Any) -> Any:
@@ -34,17 +31,9 @@ def _cast(tree: Any, real: Any, complex_: Any) -> Any:
 
 def to_gpu(tree: Any) -> Any:
     """A new tree with CuPy arrays in place of numeric NumPy arrays."""
-    try:
-        cupy = importlib.import_module("cupy")
-    except ImportError as error:
-        raise StadtError(f"to_gpu needs CuPy, which cannot be imported: {error}", _INSTALL) from error
+    require_gpu("to_gpu")
     layout = layout_of(tree, lambda leaf: is_array(leaf) and leaf.dtype.kind in "biufc")
-    try:
-        return rebuilt(layout, [cupy.asarray(leaf) for leaf in layout.values])
-    except cupy.cuda.runtime.CUDARuntimeError as error:
-        raise StadtError(
-            f"to_gpu needs a GPU that CuPy can use: {error}", "Check that nvidia-smi lists one, with a recent driver."
-        ) from error
+    return rebuilt(layout, [cp.asarray(leaf) for leaf in layout.values])
 
 
 def to_cpu(tree: Any) -> Any:

@@ -16,6 +16,7 @@ import numpy as np
 from stadt.driver.arguments import Trees, moves
 from stadt.driver.relinking import relink
 from stadt.errors import StadtError
+from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.ledger import is_inexact
 from stadt.runtime.structure import (
     LEAF,
@@ -72,14 +73,6 @@ def describe(path: Path) -> str:
 def steps_of(node: Node) -> Path:
     """What each child is called."""
     return (*getattr(node.cls, "_fields", node.keys), *node.attributes) if node.keys else node.attributes
-
-
-def is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or is_on_gpu(value)
-
-
-def is_on_gpu(value: Any) -> bool:
-    return type(value).__name__ == "ndarray" and type(value).__module__.partition(".")[0] == "cupy"
 
 
 def is_float(value: Any) -> bool:

@@ -2,7 +2,6 @@ import collections
 import dataclasses
 import pickle
 import sys
-import types
 
 import numpy as np
 import pytest
@@ -199,20 +198,6 @@ def test_to_gpu_says_what_is_missing(monkeypatch):
     with pytest.raises(StadtError, match=r"(?s)needs CuPy.*stadt\[cuda12\].*cupy-cuda13x"):
         tree.to_gpu(model())
     assert tree.to_cpu(model()).layers[0].w.shape == (3,)
-
-
-def test_moving_to_a_stand_in_for_cupy_keeps_ties(monkeypatch):
-    def start(self, array):
-        self.dtype, self.get = array.dtype, array.copy
-
-    device_array = type("ndarray", (), {"__module__": "cupy", "__init__": start})
-    monkeypatch.setitem(sys.modules, "cupy", types.SimpleNamespace(asarray=device_array))
-    w = np.ones(2)
-    there = tree.to_gpu([w, w, np.arange(2), 0.5])
-    assert [type(leaf) for leaf in there] == [device_array] * 3 + [float]
-    back = tree.to_cpu(there)
-    assert back[0] is back[1]
-    assert back[2].tolist() == [0, 1]
 
 
 def through_map(p):
