@@ -146,7 +146,7 @@ def generate(model, ids, length, context, rng):
     return ids
 
 
-def main(pretrained, text, steps, context):
+def main(pretrained, text, steps, context, gpu):
     rng = np.random.default_rng(0)
     text = Path(text).read_text("utf-8") if text else "\n".join(topics.values())
     ids, decode = pretrained_tokens(text) if pretrained else character_tokens(text)
@@ -159,7 +159,10 @@ def main(pretrained, text, steps, context):
     print(f"{sum(p.size for p in tree.params(model)):,} parameters; held-out loss before: {loss(model, test):.3f}")
 
     schedule = warmup(cosine_decay(rate, steps), steps // 10)
-    model = fit(loss, model, windows(train, batch, context, rng), AdamW(schedule, clip_norm=1.0), steps=steps).params
+    batches = windows(train, batch, context, rng)
+    if gpu:
+        model, batches = tree.to_gpu(model), map(tree.to_gpu, batches)
+    model = tree.to_cpu(fit(loss, model, batches, AdamW(schedule, clip_norm=1.0), steps=steps).params)
 
     print(f"held-out loss after {steps} steps: {loss(model, test):.3f}\n")
     print(decode(generate(model, held_out[:8], 30 if pretrained else 200, context, rng)))
@@ -171,4 +174,5 @@ if __name__ == "__main__":
     parser.add_argument("--text", metavar="FILE")
     parser.add_argument("--steps", type=int, help="default: 1000, or 20 with --pretrained")
     parser.add_argument("--context", type=int, default=64, help="tokens that the model sees at once")
+    parser.add_argument("--gpu", action="store_true", help="train on a GPU, with CuPy")
     main(**vars(parser.parse_args()))

@@ -67,7 +67,7 @@ def jax_loss(alpha: Any, means: Any, log_diag: Any, lower: Any, x: Any) -> Any:
 def torch_loss(alpha: Any, means: Any, log_diag: Any, lower: Any, x: Any) -> Any:
     import torch
 
-    q = (lower @ torch.from_numpy(PLACES)).view(-1, DIM, DIM) + log_diag.exp().diag_embed()
+    q = (lower @ torch.as_tensor(PLACES)).view(-1, DIM, DIM) + log_diag.exp().diag_embed()
     shift = (q @ means[:, :, None]).view(-1, 1)
     z = torch.addmm(shift, q.view(-1, DIM), x.T, beta=-1.0).view(COMPONENTS, DIM, -1)
     scores = (alpha + log_diag.sum(1))[:, None] - 0.5 * (z * z).sum(1)
