@@ -117,7 +117,8 @@ def test_distilgpt2_has_pytorchs_loss_and_gradient():
     assert worst < 1e-4
 
 
-PAGES = [ROOT / "README.md", *(ROOT / "docs" / name for name in ("usage.md", "transforms.md", "fitting.md"))]
+NAMES = "tutorial", "api", "transforms", "fitting", "rules", "from-jax", "cli", "architecture", "contributing"
+PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in NAMES)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.special
-from checking import normal
+from checking import load_module, normal
 from gpu_checking import assert_same, check_on_gpu, on_both
 
 import stadt
@@ -99,6 +99,13 @@ def test_the_gpt_example(cupy, monkeypatch, capsys):
     runpy.run_path(str(ROOT / "examples" / "gpt2.py"), run_name="__main__")
     before, after = map(float, re.findall(r"held-out loss.*: ([\d.]+)", capsys.readouterr().out))
     assert after < before - 0.5
+
+
+def test_the_example_in_the_manual(cupy, tmp_path, capsys):
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "gpu.md").read_text("utf-8"), re.DOTALL)
+    page = load_module(tmp_path, code)
+    np.testing.assert_allclose(page.gradient, stadt.grad(page.loss, backend="numpy")(to_cpu(page.u), 0.1), atol=1e-12)
+    assert "fused" in capsys.readouterr().out
 
 
 def waits_for_a_branch(x):
