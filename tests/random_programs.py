@@ -222,15 +222,15 @@ def check_random_program(seed, folder, configurations, second_order=False):
     if is_smooth:
         np.testing.assert_allclose(tangent, fine, rtol=1e-5, atol=1e-6)
     if second_order:
-        check_second_order(program, (x, s, data), direction, is_smooth)
+        check_second_order(program, (x, s, data), direction, is_smooth, configurations[-1].get("backend"))
     return is_smooth
 
 
-def check_second_order(program, arguments, direction, is_smooth):
+def check_second_order(program, arguments, direction, is_smooth, backend):
     """Forward over reverse, reverse over reverse, and differences of the gradient."""
-    (x, s, data), gradient = arguments, stadt.grad(program, (0, 1), backend="numpy")
-    forward = stadt.jvp(gradient, (x, s, data.copy()), (*direction, None), backend="numpy")[1]
-    reverse = stadt.vjp(gradient, x, s, data.copy(), wrt=(0, 1), backend="numpy")[1](direction)
+    (x, s, data), gradient = arguments, stadt.grad(program, (0, 1), backend=backend)
+    forward = stadt.jvp(gradient, (x, s, data.copy()), (*direction, None), backend=backend)[1]
+    reverse = stadt.vjp(gradient, x, s, data.copy(), wrt=(0, 1), backend=backend)[1](direction)
     np.testing.assert_allclose(np.hstack(reverse), np.hstack(forward), rtol=1e-7, atol=1e-9)
     if is_smooth:
         differences = slope(
@@ -245,7 +245,7 @@ def main(first, count, native_every=0):
         for seed in range(first, first + count):
             try:
                 native = bool(native_every) and seed % native_every == 0
-                judged += check_random_program(seed, folder, some_configurations(seed, native))
+                judged += check_random_program(seed, folder, some_configurations(seed, native), second_order=native)
             except Exception:
                 failed += 1
                 print(f"seed {seed}: {traceback.format_exc(limit=-2)}", flush=True)

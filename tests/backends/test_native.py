@@ -203,6 +203,19 @@ def periodic_plate(u, neighbours):
     return total
 
 
+@pytest.mark.parametrize("steps", [3, 20])
+def test_a_saved_tangent_whose_type_is_narrower_than_its_place(steps):
+    def f(x):
+        index, mask, total = np.array([0, 1]), x > 0, 0.0
+        for _ in range(steps):
+            total = total + np.prod(x[index % 5]) + np.sum(np.where(mask, x * x, x)) ** 2
+            index += 1
+            np.logical_not(mask, out=mask)
+        return total
+
+    check(f, normal(5), configurations=[{}])
+
+
 def test_rolls_and_index_arrays():
     u, neighbours = normal(3, 4), np.array([1, 1, -3])
     assert "for step" not in stadt.source(periodic_plate, u, neighbours, stage="native").split("def kernel_1")[0]

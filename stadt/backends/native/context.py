@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,7 @@ class Context:
     stacks: dict[Value, int]  # the number of each native stack, and of its replays
     shared_stacks: set[int]  # those that outlive a kernel
     is_lowered: Callable[[Operation], bool]  # any other operation in a kernel is done by Python
+    records: dict[int, Sequence[Value]] = field(default_factory=dict)  # for each stack, values that fit all it holds
     callouts: dict[Operation, Callable[..., Any]] = field(default_factory=dict)
 
     def is_value(self, value: Value) -> bool:

@@ -128,7 +128,14 @@ class Partition:
             numbers,
             {numbers[s] for s in shared},
             self.eligibility.is_lowered,
+            {number: self._record_of(stack) for number, stack in enumerate(stacks)},
         )
+
+    def _record_of(self, stack: Value) -> tuple[Value, ...]:
+        """What is popped, since a pushed value may have a narrower type."""
+        accesses = [call for call in self.accesses if self.eligibility.stack_of(call) is stack]
+        popped = [call.results for call in accesses if call.function is pop]
+        return [*popped, *(call.arguments[1:] for call in accesses), ()][0]
 
     def _is_native(self, call: Call) -> bool:
         """Whether it is in the kernel that makes its argument."""

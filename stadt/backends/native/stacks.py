@@ -68,6 +68,7 @@ class Stack:
     def __init__(self, frame: Frame, number: int, top: Expr) -> None:
         self.frame, self.region, self.is_shared = frame, ("stack", number), number in frame.context.shared_stacks
         self.layout: _Layout | None = None
+        self.likes = frame.context.records[number]
         with frame.inside(frame.setup):
             self.node = frame.pointer(frame.call("stadt.stack", frame.memory, number))
             frame.fail_if(self.node.equals(0), MemoryError)
@@ -81,17 +82,18 @@ class Stack:
         self.frame.assign(record, address_of(self.base, self.top + 8 * start))
         return record
 
-    def _layout_by_type(self, saved: Sequence[Value]) -> _Layout:
-        layout = _Layout([], [])
-        for value in saved:
+    def _layout_by_type(self) -> _Layout:
+        """The same in every kernel that uses this stack."""
+        layout, context = _Layout([], []), self.frame.context
+        for value in self.likes:
             static = types.shape_of(value.type)
             shape = tuple(Num(n) if isinstance(n, int) else Var(INTEGER) for n in static)
-            if isinstance(value.type, Array) and self.frame.context.is_value(value) and arrays.is_small(shape):
+            if isinstance(value.type, Array) and context.is_value(value) and arrays.is_small(shape):
                 layout.values.append(shape)
                 continue
             parts: list[Expr] = [Var(d) for d in [*part_dtypes(value.type), *[INTEGER] * has_varying_class(value.type)]]
             if isinstance(value.type, Array):
-                is_exposed = self.frame.aliases.group(value) in self.frame.context.exposed
+                is_exposed = context.aliases.group(value) in context.exposed
                 parts[OWNER], parts[SHAPE : SHAPE + len(shape)] = parts[OWNER] if is_exposed else NULL, shape
             layout.values.append(parts)
             layout.fields += [part for part in parts if isinstance(part, Var)]
@@ -99,10 +101,10 @@ class Stack:
 
     def _layout_of(self, saved: Sequence[Value], known: set[Var]) -> _Layout:
         frame, layout = self.frame, _Layout([], [])
-        for value in saved:
+        for value, like in zip(saved, self.likes):
             shape = tuple(map(frame.facts.normal, frame.values[value].shape)) if isinstance(value.type, Array) else None
             is_copied = shape is not None and frame.context.is_value(value) and arrays.is_small(shape)
-            layout.values.append(shape if shape is not None and is_copied else parts_of(frame, value, value))
+            layout.values.append(shape if shape is not None and is_copied else parts_of(frame, value, like))
         needed = {v for parts in layout.values for part in parts for v in part.variables} - frame.outermost - known
         layout.fields = sorted(needed, key=repr)
         return layout
@@ -110,10 +112,10 @@ class Stack:
     def push(self, saved: Sequence[Value], known: set[Var]) -> None:
         """The reverse pass will have its own copy of each `known` variable."""
         frame = self.frame
-        layout = self.layout = self._layout_by_type(saved) if self.is_shared else self._layout_of(saved, known)
+        layout = self.layout = self._layout_by_type() if self.is_shared else self._layout_of(saved, known)
         given: dict[Expr, Expr] = {field: field for field in layout.fields}
-        for value, parts in zip(saved, layout.values) if self.is_shared else ():
-            given.update(zip(parts, parts_of(frame, value, value)) if isinstance(parts, list) else ())
+        for value, like, parts in zip(saved, self.likes, layout.values) if self.is_shared else ():
+            given.update(zip(parts, parts_of(frame, value, like)) if isinstance(parts, list) else ())
         frame.lasting.update(part for part in given.values() if isinstance(part, Pointer))
         *starts, size = layout.starts(saved)
         self._make_room(8 * size)
@@ -137,7 +139,7 @@ class Stack:
 
     def pop(self, saved: Sequence[Value], known: dict[Var, Expr]) -> None:
         frame = self.frame
-        layout = self.layout if self.layout and not self.is_shared else self._layout_by_type(saved)
+        layout = self.layout if self.layout and not self.is_shared else self._layout_by_type()
         *starts, size = layout.starts(saved)
         frame.assign(self.top, self.top - 8 * size)
         record, found = self._record(0, ADDRESS), dict(known)
