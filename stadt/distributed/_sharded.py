@@ -63,25 +63,37 @@ class ShardedSum:
         self._stop = weakref.finalize(self, self._local.close if self._local else lambda: None)
         self.client = self._local.client if self._local else client
         self._job: tuple[bytes, Any] = b"", None
-        self._shards = [self._placed(k, shard) for k, shard in enumerate(shards)]
+        self._shards = self._spread(shards)
 
-    def _placed(self, k: int, shard: Any) -> Any:
+    def _spread(self, shards: list[Any]) -> list[Any]:
+        """Workers take the shards in turn. Left to Dask, one that is slow to start may get none."""
         from dask.delayed import Delayed
-        from distributed import Future
+        from distributed import Future, wait
 
         from stadt.distributed._shipping import packed
 
-        if isinstance(shard, (Future, Delayed)):
-            return shard if isinstance(shard, Future) else self.client.compute(shard)
-        # No worker is named: Dask would wait for that one for ever if all died at once.
-        return self._sent(packed(shard, f"shard {k}"))
+        threads = self.client.nthreads()
+        workers = [worker for k in range(max(threads.values(), default=0)) for worker in threads if k < threads[worker]]
+        futures, dealt = list[Any](), list[Any]()
+        for k, shard in enumerate(shards):
+            if isinstance(shard, (Future, Delayed)):
+                futures.append(shard if isinstance(shard, Future) else self.client.compute(shard))
+            else:
+                place = {"workers": workers[k % len(workers)], "allow_other_workers": True} if workers else {}
+                futures.append(self._sent(packed(shard, f"shard {k}"), **place))
+                dealt += futures[-1:] if workers else []
+        if dealt:  # the names are then dropped: if all workers died at once, Dask would wait for those for ever
+            with self.client.as_current():
+                (self._local.wait_for if self._local else wait)(dealt)
+            self.client.sync(self.client.scheduler.set_restrictions, worker={future.key: None for future in dealt})
+        return futures
 
-    def _sent(self, parcel: bytes) -> Any:
+    def _sent(self, parcel: bytes, **place: Any) -> Any:
         from stadt.distributed._shipping import Parcel
 
         with warnings.catch_warnings():  # scattering, as the warning advises, would lose the data with its worker
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.submit(Parcel, parcel, pure=False)
+            return self.client.submit(Parcel, parcel, pure=False, **place)
 
     def __call__(self, params: Any) -> tuple[Any, Any]:
         layout = typed_layout(params)

@@ -53,6 +53,15 @@ def test_it_is_the_sum_over_shards_in_their_order(total):
     assert os.getpid() not in total.client.run(os.getpid).values()
 
 
+def test_shards_are_spread_evenly_though_a_worker_is_busy(total):
+    workers = list(total.client.nthreads())
+    busy = total.client.submit(time.sleep, 0.5, workers=workers[:1], pure=False)
+    function = distributed.value_and_grad(misfit, SHARDS[:1] * (2 * len(workers)), total.client, **NUMPY)
+    holders = total.client.who_has(function._shards).values()
+    assert sorted(worker for found in holders for worker in found) == sorted(workers * 2)
+    busy.result()
+
+
 def test_the_order_holds_when_the_first_shard_finishes_last(total):
     def slow(x, shard):
         time.sleep(shard[0])
