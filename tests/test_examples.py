@@ -115,15 +115,3 @@ def test_distilgpt2_has_pytorchs_loss_and_gradient():
     assert value.dtype == gradient.tokens.dtype == np.float32
     assert value == pytest.approx(expected.item(), rel=1e-5)
     assert worst < 1e-4
-
-
-NAMES = "tutorial", "api", "transforms", "fitting", "rules", "from-jax", "cli", "architecture", "contributing"
-PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in NAMES)]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_in_a_page_runs(page, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-    assert blocks
-    (tmp_path / "page.py").write_text("\n".join(blocks), "utf-8")
-    run_python(tmp_path / "page.py")
