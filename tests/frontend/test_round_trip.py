@@ -77,3 +77,23 @@ def test_unbound_local():
     assert emitted([1, 2]) == 2
     with pytest.raises(UnboundLocalError, match="item"):
         emitted([])
+
+
+def misuses_constants(case):
+    nothing, word, pair, key = None, "ab", (1, 2), "k"
+    if case == 0:
+        return nothing[0]
+    if case == 1:
+        return word[key]
+    if case == 2:
+        return [case][nothing]
+    if case == 3:
+        return pair(1)
+    return nothing()
+
+
+@pytest.mark.parametrize("case", range(5))
+def test_a_misused_constant_fails_when_it_is_reached_and_draws_no_warning(case):
+    emitted = round_trip(misuses_constants, 1).load()
+    with pytest.raises(TypeError):
+        emitted(case)

@@ -42,6 +42,21 @@ def is_identifier(name: Any) -> bool:
     return isinstance(name, str) and name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
 
 
+def _is_literal(node: ast.expr) -> bool:
+    inner = node.operand if isinstance(node, ast.UnaryOp) else node
+    return isinstance(inner, (ast.Constant, ast.Tuple, ast.List, ast.Dict, ast.Set))
+
+
+def _draws_warning(node: ast.Subscript) -> bool:
+    """Whether Python's compiler can see that it fails. Such code stands in a branch that a constant never takes."""
+    if not _is_literal(node.value) or isinstance(node.value, ast.Dict):
+        return False
+    is_text = isinstance(node.value, ast.Constant) and isinstance(node.value.value, (str, bytes))
+    index = node.slice.operand if isinstance(node.slice, ast.UnaryOp) else node.slice
+    is_int = isinstance(index, ast.Constant) and isinstance(index.value, int)
+    return not (is_text or isinstance(node.value, (ast.Tuple, ast.List))) or (_is_literal(index) and not is_int)
+
+
 class Expressions:
     def __init__(self, nested: Mapping[Value, Call], variables: Variables, constants: Constants) -> None:
         self.nested, self.variables, self.constants = nested, variables, constants
@@ -77,6 +92,8 @@ class Expressions:
             callee: ast.expr = attribute(self.of(args.pop(0)), call.function.__name__)
         else:
             callee = self.of(call.callee)
+            if _is_literal(callee):  # calling one draws a warning
+                callee, args = self.constants.expression(operator.call), [call.callee, *args]
         named = {name: self.of(value) for name, value in call.named.items()}
         if all(map(is_identifier, named)):
             keywords = [ast.keyword(name, value) for name, value in named.items()]
@@ -123,7 +140,7 @@ class Expressions:
             and not (args[0].is_constant and types.is_numeric(args[0].type))
             and not args[0].is_undefined
         ):
-            return self.subscript(*args)
+            return None if _draws_warning(subscript := self.subscript(*args)) else subscript
         if (
             function is getattr
             and len(args) == 2
