@@ -53,7 +53,9 @@ def test_it_is_the_sum_over_shards_in_their_order(total):
     assert os.getpid() not in total.client.run(os.getpid).values()
 
 
-def test_shards_are_spread_evenly_though_a_worker_is_busy(total):
+def test_shards_are_dealt_evenly_though_a_worker_is_busy(total, monkeypatch):
+    stealing = total.client.cluster.scheduler.extensions["stealing"]
+    monkeypatch.setattr(stealing, "move_task_request", lambda *_: None)  # Dask may relieve a busy worker afterwards
     workers = list(total.client.nthreads())
     busy = total.client.submit(time.sleep, 0.5, workers=workers[:1], pure=False)
     function = distributed.value_and_grad(misfit, SHARDS[:1] * (2 * len(workers)), total.client, **NUMPY)

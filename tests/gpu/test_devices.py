@@ -151,7 +151,7 @@ def test_every_name_that_can_be_emitted_is_in_the_installed_cupy(installed_cupy)
 
 def test_without_cupy_the_code_can_be_read_but_not_run(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    assert "cp.ones" in stadt.source(repeated_indices, X, backend="cupy")
+    assert "cp.arange" in stadt.source(repeated_indices, X, backend="cupy")
     assert "__global__" in stadt.source(created_arrays, X, stage="cuda")
     with pytest.raises(StadtError, match=r'(?s)backend="cupy" needs CuPy.*stadt\[cuda12\]'):
         stadt.grad(created_arrays, backend="cupy")(X)
