@@ -3,6 +3,7 @@
 import cmath
 import itertools
 import operator
+import sys
 
 import numpy as np
 import pytest
@@ -56,7 +57,10 @@ def written_through_parts(z, x):
 @pytest.mark.parametrize("function", [schroedinger, ladder, layers, written_through_parts])
 def test_complex_loops_are_native_and_right(function):
     x = RNG.uniform(0.5, 1.5, len(Z))
-    assert_all_native(function, 0.3 * Z, x)
+    if function is ladder and sys.version_info >= (3, 14):  # where Python and NumPy divide a real number differently
+        assert "1 of 1 loop native" in str(stadt.explain(function, 0.3 * Z, x))
+    else:
+        assert_all_native(function, 0.3 * Z, x)
     value, gradients = stadt.value_and_grad(function, (0, 1))(0.3 * Z, x)
     assert value == pytest.approx(function(0.3 * Z, x), rel=1e-12)
     for found, expected in zip(gradients, stadt.grad(function, (0, 1), backend="numpy")(0.3 * Z, x)):

@@ -1,15 +1,16 @@
 """What cannot be differentiated is refused at its line, and only if a derivative is at stake."""
 
 import concurrent.futures
-import contextlib
 import pickle
 import struct
 import threading
 import traceback
 import types
+import warnings
 
 import numpy as np
 import pytest
+from checking import load_module
 
 import stadt
 from stadt.rules.kinds import COMPOSITES, SAMPLES, composite
@@ -124,19 +125,25 @@ def test_work_handed_to_a_running_pool_is_refused():
             stadt.grad(lambda x: pool.submit(abs, x).result())(1.0)
 
 
-def test_a_refusal_unwinds_and_cannot_be_swallowed():
+GUARDED = """
+from contextlib import suppress
+
+def guarded(x, function, lock, log):
+    with suppress(Exception), lock:
+        try:
+            return function(x)
+        finally:
+            log.append("left")
+            return 0.0
+"""
+
+
+def test_a_refusal_unwinds_and_cannot_be_swallowed(tmp_path):
     lock, log = threading.Lock(), []
-
-    def guarded(x):
-        with contextlib.suppress(Exception), lock:
-            try:
-                return through_bytes(x)
-            finally:
-                log.append("left")
-                return 0.0  # noqa: B012
-
+    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):  # Python 3.14's, of that last return
+        guarded = load_module(tmp_path, GUARDED).guarded
     with pytest.raises(stadt.StadtError, match=r"return struct.unpack.*\n +\^+\n.*called from .*in guarded"):
-        stadt.grad(guarded)(np.ones(2))
+        stadt.grad(guarded)(np.ones(2), through_bytes, lock, log)
     assert log == ["left"] and not lock.locked()
 
 

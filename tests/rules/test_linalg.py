@@ -105,9 +105,11 @@ def rules_with_branches_inside_a_loop(a):
     return score(a)
 
 
-@program(normal(2, 2), normal(3, seed=1), wrt=(0, 1), **ONE)
-def planar_cross_products(a, b):
-    return score([np.cross(a[0], a[1]), np.cross(a, b[:2]), np.cross(a, b, axisc=0)])
+if np.lib.NumpyVersion(np.__version__) < "2.5.0":  # which has none
+
+    @program(normal(2, 2), normal(3, seed=1), wrt=(0, 1), **ONE)
+    def planar_cross_products(a, b):
+        return score([np.cross(a[0], a[1]), np.cross(a, b[:2]), np.cross(a, b, axisc=0)])
 
 
 @program(normal(3, 3), **ONE)
@@ -152,7 +154,7 @@ def _logarithm(a):
         (lambda a: np.sum(_logarithm(a)), np.diag([1.0, 1.0, 2.0])),
         (lambda a: _logarithm(a)[1, 0], np.eye(3)),
         (_square_root, TIED),
-        (lambda a: np.sum(la.eigvals(a) ** 2), np.array([[2.0, 1.0], [0.0, 2.0]])),
+        (lambda a: np.sum(la.eigvals(a).real ** 2), np.array([[2.0, 1.0], [0.0, 2.0]])),
         (lambda a: np.sum(la.svd(a)[0]), TIED),
         (lambda a: np.sum(la.svd(a)[0]), normal(5, 2)),
     ],

@@ -115,7 +115,7 @@ constant(simplicity)
 
 def _general_values_tangent(d: Array, out: Array, a: Array, w: Array, v: Array) -> Array:
     vectors = general_vectors(a, w, v)
-    change = np.sum(np.linalg.inv(vectors).mT * (d @ vectors), -2) / simplicity(v)
+    change = np.sum(np.linalg.inv(vectors).mT * (d @ vectors), -2) * (1 / simplicity(v))  # complex / NaN warns
     return change + np.zeros_like(out)  # SciPy's values are complex even when its vectors are real
 
 

@@ -176,7 +176,8 @@ def qr(a: Array, *, mode: str = "full", pivoting: bool = False, check_finite: bo
     matrix = np.asarray(a)
     if has_integer_type(matrix) or matrix.ndim != 2 or mode not in ("full", "economic", "r"):
         return NotImplemented
-    found = plainly(scipy.linalg.qr, matrix, False, None, "full" if mode == "r" else mode, pivoting, check_finite)
+    with_q = "full" if mode == "r" else mode
+    found = plainly(scipy.linalg.qr, matrix, mode=with_q, pivoting=pivoting, check_finite=check_finite)
     q, r = linked_qr(matrix[:, found[2]] if pivoting else matrix, found[0], found[1], mode != "economic")
     return ((r,) if mode == "r" else (q, r)) + found[2:]
 

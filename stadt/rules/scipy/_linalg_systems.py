@@ -17,6 +17,7 @@ from stadt.rules.references import OBSERVERS
 from stadt.rules.samples import COMPLEX, SQUARE
 
 _BANDS = np.array([[0.9, 0.3, -0.5, 0.4], [3.0, 4.0, 5.0, 3.5], [0.2, -0.7, 0.6, 0.1], [0.5, 0.3, 0.8, 0.9]])
+_KEEPS_OTHER_TRIANGLE = bool(scipy.linalg.cho_factor(1 + np.eye(2))[0][1, 0])  # SciPy clears it from 1.18 on
 
 
 def _as_assumed(a: Array, assume_a: str | None, lower: bool) -> Array:
@@ -155,12 +156,11 @@ def cholesky(g: Array, out: Array, a: Array, lower: bool = False, *, check_finit
 
 @composite(scipy.linalg.cho_factor, samples=sample(SQUARE, lower=True))
 def cho_factor(a: Array, lower: bool = False, *, check_finite: bool = True) -> Any:
-    """LAPACK leaves the other triangle as it was."""
     matrix = np.asarray(a)
     if has_integer_type(matrix) or matrix.ndim != 2:
         return NotImplemented
     factor = scipy.linalg.cholesky(matrix, lower, check_finite=check_finite)
-    return factor + _read_part(matrix, not lower, True), lower
+    return (factor + _read_part(matrix, not lower, True) if _KEEPS_OTHER_TRIANGLE else factor), lower
 
 
 @composite(scipy.linalg.cho_solve)

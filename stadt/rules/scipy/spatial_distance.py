@@ -9,11 +9,13 @@ import numpy as np
 from scipy.spatial import distance
 
 from stadt.rules.kinds import Array, sample
+from stadt.rules.products import conjugated
 from stadt.rules.reductions import root_with_flat_zero, squared_size
 from stadt.rules.standard.deferred import derivative_of, plainly
 from stadt.runtime.language import refuse
 
 _POINTS = sample((3, 2), (4, 2))
+_SQUARES_MODULUS = bool(distance.sqeuclidean(np.array([1j]), np.array([0j])) == 1)  # from SciPy 1.18 on
 
 # Each metric works along the last axis, and broadcasts over the others.
 
@@ -24,7 +26,7 @@ def _total(terms: Array, w: Array) -> Array:
 
 def sqeuclidean(u: Array, v: Array, w: Array = None) -> Array:
     gap = u - v
-    return _total(gap * gap, w)
+    return _total((conjugated(gap) if _SQUARES_MODULUS else gap) * gap, w)
 
 
 def euclidean(u: Array, v: Array, w: Array = None) -> Array:
