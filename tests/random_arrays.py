@@ -189,7 +189,8 @@ def check_random_arrays(seed, folder):
                 gradients = pullback(1.0)
             results.append(np.concatenate([np.ravel(part) for part in (value, *gradients, *given)]))
         np.testing.assert_allclose(results[0][0], program(*arguments(seed, shape, layout)), rtol=1e-7)
-        np.testing.assert_allclose(results[1], results[0], rtol=1e-6, atol=1e-8 * np.abs(results[0]).max())
+        largest = np.abs(results[0][np.isfinite(results[0])]).max()
+        np.testing.assert_allclose(results[1], results[0], rtol=1e-6, atol=1e-8 * largest)
 
 
 def main(first, count):
