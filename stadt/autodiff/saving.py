@@ -1,14 +1,14 @@
 """Gives the reverse pass the forward values that it still uses.
 
-A cheap value is computed again. Any other goes on the stack of its block if that is inside a loop,
-and otherwise is yielded out of its branch.
+A cheap value is computed again. Inside a loop, any other goes on the stack of its block, or of the one
+branch that needs it. Outside loops it is yielded out of its branch.
 """
 
 from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,8 +33,8 @@ from stadt.ir.nodes import (
     constant,
 )
 from stadt.ir.pruning import prune
-from stadt.ir.traverse import blocks_of, definitions, operands_of, rename, substitute, walk, with_blocks
-from stadt.ir.types import Instance, Record, Scalar
+from stadt.ir.traverse import blocks_of, definitions, operands_of, rename, substitute, uses_in, walk, with_blocks
+from stadt.ir.types import Array, Instance, Record, Scalar
 from stadt.rules.kinds import Constant
 from stadt.runtime.shadows import new_stack, pop, push, replay, reversed_range
 
@@ -53,6 +53,7 @@ class _Saver:
         self.home: dict[Value, int] = {}  # for forward values inside regions
         self.parent: dict[int, int | None] = {}
         self.repeated: set[int] = set()
+        self.branches: dict[int, If] = {}  # by the tags of their arms
         self.replacement: dict[Value, Value] = {}
         self.recomputed: defaultdict[int, list[Operation]] = defaultdict(list)
         self.saved: defaultdict[int, list[Value]] = defaultdict(list)
@@ -84,6 +85,8 @@ class _Saver:
                     self.home.update(dict.fromkeys(inner.parameters, inner.tag))
                     if isinstance(operation, Loop):
                         self.items[inner.tag] = inner.parameters[0]
+                    elif isinstance(operation, If):
+                        self.branches[inner.tag] = operation
                     if repeated or isinstance(operation, Loop):
                         self.repeated.add(inner.tag)
                     self._index(inner, inner.tag, inner.tag in self.repeated)
@@ -162,12 +165,48 @@ class _Saver:
                 v for value in made[tag] if value in chosen for v in self.definitions[value].arguments
             )
 
+    def _path_down(self, tag: int, inner: int | None) -> list[int]:
+        """The blocks below `tag` that lead to `inner`."""
+        return [] if inner is None or inner == tag else [*self._path_down(tag, self.parent.get(inner)), inner]
+
+    def _narrowest_branch(self, value: Value, users: Iterable[int | None]) -> int:
+        tag, order = self.home[value], self.aliases.order
+        made = order.definition.get(value)
+        for arm, *others in zip(*(self._path_down(tag, user) for user in users)):
+            branch = self.branches.get(arm)
+            if branch is None or any(other != arm for other in others):
+                break
+            if made is not None and (made in self.moved or order.position[made] >= order.position[branch]):
+                break
+            tag = arm
+        return tag
+
+    def _save_in_branches(self) -> None:
+        """A value that one arm alone needs is saved only when that arm is taken."""
+        users: defaultdict[Value, set[int | None]] = defaultdict(set)
+        for _, block in self.mirrors:
+            for value in self._used_by(block):
+                users[self.replacement.get(value, value)].add(block.mirrors)
+        for tag, operations in self.recomputed.items():
+            for value in uses_in(operations):
+                users[value].add(tag)
+        values, stacked = [value for saved in self.saved.values() for value in saved], set(self.saved)
+        self.saved.clear()
+        for value in values:
+            arm = self._narrowest_branch(value, users[self.replacement[value]])
+            if isinstance(value.type, Array):
+                moves = not self.aliases.may_change(value)
+            else:  # a number is not worth another stack
+                moves = isinstance(value.type, Scalar) and arm in stacked
+            self.saved[arm if moves else self.home[value]].append(value)
+
     def plan(self, price: float | None) -> None:
         self.moved = {op for _, block in self.mirrors for op in block.operations if self._measure_early(op)}
         if price is not None:
             self._choose_recomputed(price)
         for value in (value for _, block in self.mirrors for value in self._used_by(block)):
             self.obtain(value)
+        self._save_in_branches()
         for tag in self.saved:
             stack = Value(Instance(list), "saved")
             self.stacks[tag] = stack, Value(Instance(list), "unread") if self.outlives else stack

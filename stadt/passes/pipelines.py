@@ -12,6 +12,7 @@ from stadt.passes.copies import drop_copies
 from stadt.passes.folding import fold_constants
 from stadt.passes.sharing import share_subexpressions
 from stadt.passes.simplifying import simplify
+from stadt.passes.sinking import sink_into_branches
 from stadt.passes.snapshots import share_snapshots
 
 INLINE = "inline"  # done by the specialiser, since a callee's types come from its call
@@ -24,12 +25,13 @@ PASSES: dict[str, Callable[[Function], Function]] = {
     "cse": share_subexpressions,
     "copies": drop_copies,
     "snapshots": share_snapshots,
+    "sink": sink_into_branches,
     "dce": prune,
 }
 LEVELS: dict[str, tuple[str, ...]] = {
     "O0": (),
     "O1": (INLINE, "fold", "dce"),
-    "O2": (INLINE, "fold", "simplify", "dce", "cse", "copies", "snapshots", "dce", REWIND, RECOMPUTE, IDIOMS),
+    "O2": (INLINE, "fold", "simplify", "dce", "cse", "copies", "snapshots", "sink", "dce", REWIND, RECOMPUTE, IDIOMS),
 }
 
 
