@@ -130,6 +130,12 @@ def note_taken(result: Any, shadow: Any) -> None:
         _tracked.set(result, _tracked.get(shadow))
 
 
+def _has_cancelled(target: Any, value: Any) -> bool:
+    """Whether adding `value` in place met an infinity of the other sign."""
+    is_aligned = np.shape(value) in ((), np.shape(target))
+    return is_aligned and bool(np.any(Kind.NAN.find(target) & Kind.INFINITY.find(value)))
+
+
 def note_write(site: Site, target: Any, value: Any) -> None:
     if _is_spoilt(value) and is_inexact(target):
         origins = dict(_tracked.get(target))
@@ -137,6 +143,8 @@ def note_write(site: Site, target: Any, value: Any) -> None:
             origin = _inherited(site, kind, True, [value])
             if origin and (origin.is_computed or kind not in origins):
                 origins[kind] = origin
+        if Kind.NAN not in origins and Kind.INFINITY in origins and _has_cancelled(target, value):
+            origins[Kind.NAN] = replace(origins[Kind.INFINITY], spoilt_at=site.as_reached())
         _tracked.set(target, origins)
 
 

@@ -31,6 +31,14 @@ def overflow_that_becomes_a_nan(x):
     return np.sum(e / np.sum(e))
 
 
+def infinities_that_cancel_in_place(x):
+    e = np.exp(500 * x)  # here
+    total = np.zeros(3)
+    total += e
+    total -= e
+    return np.sum(np.sin(total))
+
+
 def after_a_mask(x):
     scores = np.where(x > 0, x, -np.inf)
     weights = np.exp(scores - logsumexp(scores))
@@ -81,6 +89,7 @@ def marked_line(function):
         (logarithm, "value holds a NaN: this line first made a NaN"),
         (slope_of_a_root, "gradient holds .*: the derivative of this line"),
         (overflow_that_becomes_a_nan, "made an infinity, which became a NaN at"),
+        (infinities_that_cancel_in_place, "made an infinity, which became a NaN at"),
         (after_a_mask, "first made a NaN"),
         (after_a_discarded_nan, "first made a NaN"),
         (in_a_loop, "first made a NaN"),
