@@ -18,7 +18,7 @@ print(time.perf_counter() - began)
 
 
 def seconds(script, cache=""):
-    environment = os.environ | {"STADT_CACHE_DIR": cache}
+    environment = os.environ | {"STADT_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}  # an installation has bytecode
     return float(subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent, env=environment))
 
 
