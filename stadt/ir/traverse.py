@@ -43,6 +43,10 @@ def calls_in(operations: Iterable[Operation]) -> Iterator[Call]:
     return (operation for operation in walk(operations) if isinstance(operation, Call))
 
 
+def is_one_of(call: Call, functions: Iterable[object]) -> bool:
+    return any(map(call.callee.holds, functions))
+
+
 def definitions(block: Block) -> dict[Value, Call]:
     return {result: call for call in calls_in(block.operations) for result in call.results}
 

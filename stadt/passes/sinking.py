@@ -13,7 +13,7 @@ import numpy as np
 
 from stadt.ir import types
 from stadt.ir.nodes import Block, Call, Effect, Function, If, Loop, Operation, Value, constant
-from stadt.ir.traverse import defined_in, rewrite, substitute, uses_in, with_blocks
+from stadt.ir.traverse import defined_in, is_one_of, rewrite, substitute, uses_in, with_blocks
 from stadt.runtime.shadows import add_into, if_used, spread, subtract_from, unbroadcast
 
 _PRODUCTS = (operator.mul, np.multiply, operator.matmul, np.matmul)
@@ -24,12 +24,8 @@ _LINEAR_IN_FIRST = (
 )  # fmt: skip
 
 
-def _is_one_of(call: Call, functions: Sequence[object]) -> bool:
-    return not call.keywords and any(map(call.callee.holds, functions))
-
-
 def _makes_zeros(operation: Operation) -> bool:
-    return isinstance(operation, Call) and (operation.function is np.zeros or operation.function is np.zeros_like)
+    return isinstance(operation, Call) and is_one_of(operation, (np.zeros, np.zeros_like))
 
 
 class _IdlePath:
@@ -47,18 +43,18 @@ class _IdlePath:
         """Whether it changes nothing on this path."""
         if not isinstance(operation, Call):
             return False
+        if _makes_zeros(operation):
+            self.zeros.add(operation.result)
+        if operation.keywords:  # such as `initial`, with which a sum of zeros is not zero
+            return operation.effect.computes
         zero = [self.is_zero(value) for value in operation.arguments]
         if operation.effect is Effect.WRITE:
-            return _is_one_of(operation, (add_into, subtract_from)) and zero[1]
-        is_sum = _is_one_of(operation, _SUMS)
+            return is_one_of(operation, (add_into, subtract_from)) and zero[1]
+        is_sum = is_one_of(operation, _SUMS)
         if is_sum and (zero[1] or (zero[0] and operation.function is operator.add)):
             kept = operation.arguments[0 if zero[1] else 1]
             self.equals[operation.result] = self.equals.get(kept, kept)
-        elif (
-            _makes_zeros(operation)
-            or (_is_one_of(operation, _PRODUCTS) and any(zero))
-            or (_is_one_of(operation, _LINEAR_IN_FIRST) and zero[0])
-        ):
+        elif (is_one_of(operation, _PRODUCTS) and any(zero)) or (is_one_of(operation, _LINEAR_IN_FIRST) and zero[0]):
             self.zeros.add(operation.result)
         return operation.effect.computes
 

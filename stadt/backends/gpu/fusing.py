@@ -17,14 +17,14 @@ from stadt.backends.native.callouts import in_python, outputs_of
 from stadt.backends.native.context import Context
 from stadt.backends.native.creation import FILLS
 from stadt.backends.native.crossing import COMPUTED
-from stadt.backends.native.eligibility import Eligibility, is_one_of
+from stadt.backends.native.eligibility import Eligibility
 from stadt.backends.native.operations import is_item_of_tuple
 from stadt.backends.native.reductions import OPERATIONS
 from stadt.backends.native.subscripts import ADDITIONS
 from stadt.backends.native.worth import is_pass
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Call, Effect, Function, Operation, Value, constant
-from stadt.ir.traverse import free_values, use_counts, uses_in
+from stadt.ir.traverse import free_values, is_one_of, use_counts, uses_in
 from stadt.ir.types import Array, Const, Record, Type
 from stadt.rules.algebra import MEASURES
 from stadt.rules.shapes import blank_join

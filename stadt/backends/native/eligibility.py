@@ -12,7 +12,7 @@ from stadt.backends.native.views import REGROUPINGS
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, If, Loop, Operation, Pullback, Value
 from stadt.ir.printer import describe_object, describe_type
-from stadt.ir.traverse import blocks_of, calls_in, merges, walk
+from stadt.ir.traverse import blocks_of, calls_in, is_one_of, merges, walk
 from stadt.rules.algebra import IDENTITY_QUERIES, LAYOUT_QUERIES
 from stadt.runtime.contexts import enter_context, leave_context
 from stadt.runtime.ledger import Ledger
@@ -22,10 +22,6 @@ from stadt.runtime.shadows import new_stack, pop, push, replay, unbroadcast
 
 MOST_OPERATIONS = 4000  # beyond which compiling takes longer than anybody would wait
 Obstacle = tuple[Operation, str]
-
-
-def is_one_of(call: Call, functions: Sequence[object]) -> bool:
-    return any(map(call.callee.holds, functions))
 
 
 def _outgrows_machine_integers(loop: Loop) -> bool:

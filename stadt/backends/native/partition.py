@@ -11,14 +11,14 @@ from stadt.analysis.aliases import Aliases
 from stadt.backends.native.callouts import outputs_of
 from stadt.backends.native.context import Context
 from stadt.backends.native.crossing import is_representable
-from stadt.backends.native.eligibility import MOST_OPERATIONS, Eligibility, is_one_of, unmatched_contexts
+from stadt.backends.native.eligibility import MOST_OPERATIONS, Eligibility, unmatched_contexts
 from stadt.backends.native.kernel import Kernel
 from stadt.backends.native.stacks import new_memory, new_shared_stack
 from stadt.backends.native.variants import Task
 from stadt.backends.native.worth import FEW_PASSES, FEW_TRIPS, MOST_PASSES, is_pass
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, If, Loop, Operation, Value, constant
-from stadt.ir.traverse import blocks_of, calls_in, free_values, use_counts, walk, with_blocks
+from stadt.ir.traverse import blocks_of, calls_in, free_values, is_one_of, use_counts, walk, with_blocks
 from stadt.rules.algebra import IDENTITY_QUERIES, MEASURES
 from stadt.runtime.shadows import new_stack, pop, push
 

@@ -134,12 +134,7 @@ class Expressions:
             ):
                 return None  # `is` with a literal draws a warning
             return ast.Compare(self.of(args[0]), [_COMPARISONS[function]()], [self.of(args[1])])
-        if (
-            function is operator.getitem
-            and len(args) == 2
-            and not (args[0].is_constant and types.is_numeric(args[0].type))
-            and not args[0].is_undefined
-        ):
+        if function is operator.getitem and len(args) == 2:
             return None if _draws_warning(subscript := self.subscript(*args)) else subscript
         if (
             function is getattr
