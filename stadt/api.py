@@ -13,6 +13,7 @@ from stadt.driver.non_finite import require_finite
 from stadt.driver.settings import Settings, settings_from
 from stadt.driver.steering import announces_rule
 from stadt.driver.sweeps import reverse_sweep
+from stadt.driver.turns import Turns, in_turn
 from stadt.errors import StadtError
 from stadt.rules import borrowed
 from stadt.transforms.checkpoints import Recomputed
@@ -72,17 +73,18 @@ def _vjp(
     value, pull = reverse_sweep(f, trees, values, (*keywords, *placement.defaults), settings)
     if settings.check_finite:
         require_finite(value, "value")
+    turns = Turns()
 
     def pullback(cotangent: Any) -> Any:
-        cotangents = _pull_back(f, pull, cotangent)
+        cotangents = _pull_back(f, turns, pull, cotangent)
         return mirrored(trees, cotangents, placement.positions, isinstance(selection, tuple))
 
     return value, pullback
 
 
 @entry_point
-def _pull_back(f: Any, pull: Callable[[Any], Any], cotangent: Any) -> Any:
-    return pull(cotangent)
+def _pull_back(f: Any, turns: Turns, pull: Callable[[Any], Any], cotangent: Any) -> Any:
+    return in_turn(turns, pull, cotangent)
 
 
 @moves

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from stadt.autodiff.saving import save_values
+from stadt.backends.llvm import jit
 from stadt.backends.native.worth import could_gain
 from stadt.backends.python.emitter import emit
 from stadt.driver import on_gpu
@@ -23,11 +22,11 @@ from stadt.passes.idioms import with_idioms
 from stadt.passes.pipelines import IDIOMS, optimise
 from stadt.passes.recomputing import with_checkpoints
 from stadt.runtime.contexts import numpy_must_see_errors
+from stadt.runtime.process import compiled_property
+from stadt.runtime.process import compiling as compiling
 from stadt.specialise.exits import copy_at_exits
 from stadt.specialise.specialiser import Specialiser
 from stadt.specialise.views import settle_views
-
-compiling = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,11 @@ class WithKernels:
     def __call__(self, *args: Any) -> Any:
         return self.py_func(*args) if numpy_must_see_errors() else self.native(*args)
 
-    @functools.cached_property
+    @property
+    def plain_function(self) -> Callable[..., Any]:
+        return self.py_func if numpy_must_see_errors() else self.native
+
+    @compiled_property
     def py_func(self) -> Callable[..., Any]:
         return emit(self.portable).load()
 
@@ -94,9 +97,19 @@ def for_numpy(function: Function, settings: Settings) -> Function:
     return with_idioms(function) if IDIOMS in settings.passes and not settings.check_finite else function
 
 
+def _runnable(function: Function, settings: Settings) -> Function:
+    """With kernels, if this process can run them."""
+    with_kernels = partitioned(function, settings)
+    if with_kernels is function or not (obstacle := jit.obstacle()):
+        return with_kernels
+    if settings.backend == "native":
+        raise jit.refusal(obstacle)
+    return function
+
+
 def load(function: Function, settings: Settings) -> Callable[..., Any]:
     if on_gpu.is_for_gpu(function, settings):
         return on_gpu.load(function, settings)
-    tuned = for_numpy(partitioned(function, settings), settings)
+    tuned = for_numpy(_runnable(function, settings), settings)
     loaded = emit(tuned).load()
     return loaded if tuned is function else WithKernels(loaded, function)

@@ -37,9 +37,9 @@ from stadt.ir.nodes import Value
 from stadt.ir.printer import describe_object
 from stadt.rules.asking import ASKING, watching
 from stadt.rules.catalogue import missing_attribute, missing_rule
-from stadt.rules.kinds import can_have_rule
+from stadt.rules.kinds import can_have_rule, composite
 from stadt.runtime.language import cached_results, compared_with_stored
-from stadt.runtime.ledger import Ledger, Target, no_pullback
+from stadt.runtime.ledger import Ledger, Target, no_pullback, run_target
 from stadt.runtime.reach import reaches_active
 from stadt.specialise.facts import IsActive
 from stadt.specialise.loops import Outlined
@@ -201,6 +201,11 @@ class Dispatcher:
 
     def load(self, stages: Stages, active: Sequence[Value]) -> Target:
         return compiler.load(stages.optimised, self.settings)
+
+
+@composite(run_target)
+def _run_inside_another(target: Target, ledger: Ledger, trap: Any, function: Any, values: tuple[Any, ...]) -> Any:
+    return target(ledger, trap, function, *values)
 
 
 def _stand_in(function: Any, names: tuple[str, ...]) -> Target:

@@ -7,9 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from stadt.backends.llvm import jit
 from stadt.backends.native.partition import Partition
 from stadt.backends.native.worth import is_pass
-from stadt.driver import compiler, on_gpu
+from stadt.driver import on_gpu
 from stadt.driver.derivative import Derivative, prepare
 from stadt.driver.settings import Settings
 from stadt.driver.surveying import Piece, Survey, survey_gradient
@@ -86,6 +87,7 @@ def _is_over_segments(loop: Loop) -> bool:
 class _Report:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.is_for_gpu = settings, False
+        self.obstacle = _ONLY_NUMPY if settings.backend == "numpy" else jit.obstacle()  # to all native code
         self.notes: defaultdict[Line | None, dict[tuple[str, str], None]] = defaultdict(dict)
         self.loops: dict[Line, bool] = {}  # whether every pass over it is native
 
@@ -100,7 +102,7 @@ class _Report:
 
     def _why_not(self, loop: Loop, partition: Partition | None) -> str:
         if partition is None:
-            return "Python launches each iteration's work on the GPU" if self.is_for_gpu else _ONLY_NUMPY
+            return "Python launches each iteration's work on the GPU" if self.is_for_gpu else str(self.obstacle)
         calls = list(calls_in([loop]))
         obstacles = [(call, "it has a try or a with") for call in calls if call.function is Ledger.attempt]
         obstacles += partition.eligibility.obstacles(loop)  # type: ignore[arg-type]
@@ -146,7 +148,10 @@ class _Report:
         function = piece.stages.optimised
         if on_gpu.is_for_gpu(function, self.settings):
             return self._for_gpu(piece)
-        partition = None if self.settings.backend == "numpy" else Partition(function, self.settings.backend == "native")
+        insists = self.settings.backend == "native"
+        if self.obstacle and insists and Partition(function, insists).runs:
+            self.refusal(jit.refusal(self.obstacle), "refused")
+        partition = None if self.obstacle else Partition(function, insists)
         self._loops(function, partition)
         if partition is not None:
             self._kernels(piece, partition)
@@ -176,7 +181,7 @@ class _Report:
             parts += ["", f"{line[0]}:{line[1]}: {linecache.getline(*line).strip()}" if line else "elsewhere:"]
             for kind, text in _in_order(list(self.notes[line])):
                 parts.append(f"    {kind}: {text}".replace("\n", "\n        "))
-        rest = f"Nothing is native: {_ONLY_NUMPY}." if self.settings.backend == "numpy" else _REST
+        rest = f"Nothing is native: {self.obstacle}." if self.obstacle else _REST
         return "\n".join([*parts, "", _ON_GPU if self.is_for_gpu else rest]) + "\n"
 
 
@@ -217,6 +222,5 @@ def _written_up(survey: Survey, settings: Settings, name: str) -> str:
 def report(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, Any]) -> Text:
     function, settings = derivative._target, derivative._settings
     _, values, names, trees = prepare(derivative, args, keywords)
-    with compiler.compiling:
-        survey = survey_gradient(function, trees, values, names, derivative._has_aux, settings)
+    survey = survey_gradient(function, trees, values, names, derivative._has_aux, settings)
     return Text(_written_up(survey, settings, getattr(function, "__name__", type(function).__name__)))

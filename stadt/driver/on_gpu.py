@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -21,6 +20,7 @@ from stadt.rules.kinds import Static, can_have_rule
 from stadt.rules.objects import AUGMENTED
 from stadt.runtime.devices import beside, is_on_gpu, new_on_device, require_gpu, runs_on_gpu, to_device
 from stadt.runtime.origins import is_ours
+from stadt.runtime.process import compiled_property
 from stadt.specialise.devices import has_seen_gpu
 from stadt.specialise.specialiser import Specialiser
 
@@ -88,7 +88,7 @@ class OnGpu:
     def __call__(self, *args: Any) -> Any:
         return self.run(*args)
 
-    @functools.cached_property
+    @compiled_property
     def py_func(self) -> Callable[..., Any]:
         return emit(self.portable).load()
 

@@ -172,6 +172,10 @@ def survey_gradient(
     ledger = dispatcher.ledger_with(_Surveyor(dispatcher, survey))
     trees = replace(trees, fixed=[copy.copy(part) if hasattr(part, "dtype") else part for part in trees.fixed])
 
+    def compile_with(chosen: Settings) -> Gradient:
+        with compiler.compiling:  # not around the run, which may wait for threads that compile or fork
+            return compile_gradient(function, trees, values, names, has_aux, chosen)
+
     def through_ledger() -> None:
         for leaf in leaves:
             ledger.activate(leaf)
@@ -182,10 +186,10 @@ def survey_gradient(
     if not can_compile(trees):
         _run(function, through_ledger, survey)
     else:
-        gradient = compile_gradient(function, trees, values, names, has_aux, settings)
+        gradient = compile_with(settings)
         survey.pieces.append(_entry(gradient, trees))
         if any(written_refusals(gradient.stages.specialised.body)):
-            whole = compile_gradient(function, trees, values, names, has_aux, SettingsPastRefusals(**vars(settings)))
+            whole = compile_with(SettingsPastRefusals(**vars(settings)))
             _foresee(_entry(whole, trees), settings, survey)
         if gradient.uses_ledger:
             inputs = inputs_of(function, trees, leaves, values)
@@ -193,6 +197,7 @@ def survey_gradient(
             _run(function, lambda: adjoint(ledger, *(inputs[position] for position in gradient.inputs)), survey)
         else:
             _check_result(gradient, location_of(function), survey)
-    for piece in survey.pieces:
-        _foresee(piece, settings, survey)
+    with compiler.compiling:
+        for piece in survey.pieces:
+            _foresee(piece, settings, survey)
     return survey

@@ -28,6 +28,7 @@ from stadt.rules import (  # noqa: F401
 )
 from stadt.rules.kinds import COMPOSITES, PRIMITIVES, Primitive, can_have_rule
 from stadt.rules.kinds import has_rule as has_rule
+from stadt.runtime.process import uninterrupted
 
 _FOR_ANY_OBJECT = tuple(f"{__name__}.{name}" for name in ("iteration", "objects", "questions", "standard"))
 
@@ -42,7 +43,7 @@ _WAITING |= {"standard.series": "pandas", "standard.assertions": "numpy.testing"
 
 def load_library_rules() -> None:
     for module in [module for module, library in _WAITING.items() if library in sys.modules]:
-        importlib.import_module(f"{__name__}.{module}")
+        uninterrupted(importlib.import_module, f"{__name__}.{module}")
         _WAITING.pop(module, None)
 
 

@@ -108,7 +108,8 @@ class Ledger:
         """Run the derivative of `function`, compiled for the types that the arguments have now."""
         if function is apply:
             return self.call(args[0], *args[1], **args[2])
-        return self.target(function, args, keywords, False)(self, None, function, *args, *keywords.values())
+        target = self.target(function, args, keywords, False)
+        return run_target(target, self, None, function, (*args, *keywords.values()))
 
     def attempt(self, trap: Trap, function: Any, /, *args: Any, **keywords: Any) -> Any:
         """`call` under a `try`. A callee that fails part-way still hands back its pullback."""
@@ -117,10 +118,36 @@ class Ledger:
         if function is apply:
             return self.attempt(trap, args[0], *args[1], **args[2])
         try:
-            return self.target(function, args, keywords, True)(self, trap, function, *args, *keywords.values())
+            target = self.target(function, args, keywords, True)
+            return run_target(target, self, trap, function, (*args, *keywords.values()))
         except BaseException as error:
             spring(trap, error)
             return self.idle
+
+
+def run_target(target: Target, ledger: Ledger, trap: Trap | None, function: Any, values: tuple[Any, ...]) -> Any:
+    """Call `target` without using the C stack, as Python 3.11 does only for a plain function and no `*`."""
+    run, count = getattr(target, "plain_function", target), len(values)
+    if count < 4:
+        if count == 2:
+            return run(ledger, trap, function, values[0], values[1])
+        if count == 1:
+            return run(ledger, trap, function, values[0])
+        if count == 3:
+            return run(ledger, trap, function, values[0], values[1], values[2])
+        return run(ledger, trap, function)
+    match values:
+        case a, b, c, d:
+            return run(ledger, trap, function, a, b, c, d)
+        case a, b, c, d, e:
+            return run(ledger, trap, function, a, b, c, d, e)
+        case a, b, c, d, e, f:
+            return run(ledger, trap, function, a, b, c, d, e, f)
+        case a, b, c, d, e, f, g:
+            return run(ledger, trap, function, a, b, c, d, e, f, g)
+        case a, b, c, d, e, f, g, h:
+            return run(ledger, trap, function, a, b, c, d, e, f, g, h)
+    return run(ledger, trap, function, *values)
 
 
 def is_inexact(value: Any) -> bool:

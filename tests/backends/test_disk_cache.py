@@ -23,8 +23,8 @@ def f(x):
         total += v * v
     return total
 
-optimised = jit._Toolchain.optimised
-jit._Toolchain.optimised = lambda *args: print("compiled") or optimised(*args)
+compiled = jit._Toolchain.compiled
+jit._Toolchain.compiled = lambda *args: print("compiled") or compiled(*args)
 print(stadt.grad(f)(np.arange(3.0)))
 """
 KEY, OTHER_KEY = "a" * 40, "b" * 40

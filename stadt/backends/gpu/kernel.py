@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,12 +14,12 @@ from stadt.ir import types
 from stadt.ir.listing import Listing
 from stadt.ir.types import Array
 from stadt.runtime.devices import cp, is_on_gpu
+from stadt.runtime.process import compiling
 
 _MOST_VARIANTS = 8
 _BLOCK, _MOST_BLOCKS, _WARP = 256, 1024, 32
 _FEWEST_STEPS, _MOST_PARTS = 8, 512  # of a reduction along axes: for one thread, and for one result
 OPTIONS = ("--fmad=false",)  # a value that two kernels compute must be the same in both, or ties would be missed
-_compiling = threading.Lock()
 
 
 def count_threads(items: int) -> int:
@@ -77,7 +76,7 @@ class Fused:
 
     def _added(self, args: Sequence[Any]) -> Callable[..., Any]:
         examples = [Example(a.shape, a.strides, a.data.ptr) if is_on_gpu(a) else a for a in args]
-        with _compiling:
+        with compiling:
             self.variants += (_loaded(Plan(self.name, self.task, examples), self.unfused),)
             return self.variants[-1]
 

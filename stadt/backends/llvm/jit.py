@@ -1,20 +1,24 @@
-"""Compiles LLVM modules for this processor, and links them into the process, where they stay."""
+"""Compiles LLVM modules for this processor, and links them into the process, where they stay.
+
+Every call into llvmlite is uninterrupted: an exception there would free LLVM's objects twice, or out of order.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import hashlib
+import os
 import re
-import threading
 from collections.abc import Mapping
 from typing import Any
 
 from stadt.backends.llvm import cache
+from stadt.errors import StadtError
+from stadt.runtime.process import uninterrupted
 
 ENTRY = "stadt.entry"
 _EXTERNAL = re.compile(r'^(?:declare \w+ )?@"(Py\w+)"', re.MULTILINE)
-_lock = threading.RLock()
 
 
 class _Toolchain:
@@ -33,15 +37,18 @@ class _Toolchain:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # idle threads run its code until the process ends
         self.addresses: dict[str, int] = {}
 
-    def optimised(self, text: str) -> Any:
-        module = self.llvm.parse_assembly(text, self.llvm.create_context())
-        module.triple, module.data_layout = self.triple, str(self.machine.target_data)
-        module.verify()
+    def compiled(self, text: str) -> bytes:
+        with self.llvm.create_context() as context, self.llvm.parse_assembly(text, context) as module:
+            module.triple, module.data_layout = self.triple, str(self.machine.target_data)
+            module.verify()
+            self._optimise(module)
+            return bytes(self.machine.emit_object(module))
+
+    def _optimise(self, module: Any) -> None:
         options = self.llvm.create_pipeline_tuning_options(speed_level=2)
         options.slp_vectorization = False
         passes = self.llvm.create_pass_builder(self.machine, options)
         passes.getModulePassManager().run(module, passes)
-        return module
 
     def link(self, code: bytes, name: str) -> int:
         self.engine.add_object_file(self.llvm.ObjectFileRef.from_data(code))
@@ -50,13 +57,41 @@ class _Toolchain:
 
 
 @functools.cache
-def _toolchain() -> _Toolchain:
-    return _Toolchain()
+def _toolchain() -> _Toolchain | str:
+    """Or why there is none."""
+    try:
+        return _Toolchain()
+    except Exception as error:  # a broken library raises OSError, and one that may not make callbacks MemoryError
+        return f"llvmlite cannot be loaded ({type(error).__name__}: {error})"
+
+
+def _tools() -> _Toolchain:
+    tools = _toolchain()
+    assert isinstance(tools, _Toolchain), tools
+    return tools
+
+
+def _obstacle() -> str | None:
+    if isinstance(tools := _toolchain(), str):
+        return tools
+    try:
+        tools.llvm.check_jit_execution()
+    except OSError as error:
+        return f"the system grants no executable memory ({os.strerror(error.errno or 0)})"
+    return None
+
+
+def obstacle() -> str | None:
+    """Why no machine code can be loaded now, or None. A process may give up executable memory at any time."""
+    return uninterrupted(_obstacle)
+
+
+def refusal(obstacle: str) -> StadtError:
+    return StadtError(f"native code cannot run here: {obstacle}", 'Use backend="numpy".')
 
 
 def vector_bytes() -> int:
-    with _lock:
-        return _toolchain().vector_bytes
+    return _tools().vector_bytes
 
 
 def address_of(function: Any) -> int:
@@ -65,16 +100,19 @@ def address_of(function: Any) -> int:
 
 def load(text: str, symbols: Mapping[str, int]) -> int:
     """The address of the module's ENTRY. Python's own functions are found without being named in `symbols`."""
-    with _lock:
-        tools = _toolchain()
-        key = hashlib.sha256((tools.identity + text).encode()).hexdigest()[:40]
-        if key not in tools.addresses:
-            pythons = {name: address_of(ctypes.pythonapi[name]) for name in _EXTERNAL.findall(text)}
-            for name, address in {**pythons, **symbols}.items():
-                tools.llvm.add_symbol(name, address)
-            name = f"{ENTRY}.{key}"
-            if (code := cache.read(key)) is None:
-                code = tools.machine.emit_object(tools.optimised(text.replace(ENTRY, name)))
-                cache.write(key, code)
-            tools.addresses[key] = tools.link(code, name)
-        return tools.addresses[key]
+    return uninterrupted(_load, text, symbols)
+
+
+def _load(text: str, symbols: Mapping[str, int]) -> int:
+    tools = _tools()
+    key = hashlib.sha256((tools.identity + text).encode()).hexdigest()[:40]
+    if key not in tools.addresses:
+        pythons = {name: address_of(ctypes.pythonapi[name]) for name in _EXTERNAL.findall(text)}
+        for name, address in {**pythons, **symbols}.items():
+            tools.llvm.add_symbol(name, address)
+        name = f"{ENTRY}.{key}"
+        if (code := cache.read(key)) is None:
+            code = tools.compiled(text.replace(ENTRY, name))
+            cache.write(key, code)
+        tools.addresses[key] = tools.link(code, name)
+    return tools.addresses[key]

@@ -5,7 +5,6 @@ So one such line does not cost a loop its native code.
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +22,7 @@ from stadt.backends.python.emitter import emit
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, Operation, Value, constant
 from stadt.ir.traverse import free_values, uses_in
 from stadt.runtime.contexts import leave_context
+from stadt.runtime.process import compiled_property
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class InPython:
 
     function: Function
 
-    @functools.cached_property
+    @compiled_property
     def _loaded(self) -> Callable[..., Any]:
         return emit(self.function).load()
 

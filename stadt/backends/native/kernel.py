@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import struct
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -22,10 +21,10 @@ from stadt.errors import StadtError, locate
 from stadt.ir import types
 from stadt.ir.types import Array, Const, Record, Scalar, Type
 from stadt.runtime.origins import chain_of, users_lines, with_users_line
+from stadt.runtime.process import compiling, uninterrupted
 
 _MOST_WITH_SIZES, _MOST_WITH_ASSUMPTIONS = 3, 8  # variants, after which the next is more general
 _FAST_CALL = 0x80
-_compiling = threading.RLock()
 _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
@@ -48,7 +47,7 @@ def _handler(failures: Sequence[Failure]) -> Callable[..., NoReturn]:
 
 
 def _loaded(variant: Variant) -> Callable[..., Any]:
-    load_support()
+    uninterrupted(load_support)
     text, links = assembly([variant.procedure()], jit.vector_bytes()), variant.links
     definition = _MethodDef(b"kernel", jit.load(text, links.symbols), _FAST_CALL, None)
     objects = (_handler(links.failures), *links.objects[1:], definition)
@@ -96,14 +95,16 @@ class Kernel:
         memory, given = args[: task.has_shared_stacks], args[task.has_shared_stacks :]
         inputs = [_stand_in(value.type) if found is None else found for value, found in zip(task.inputs, given)]
         fit = all(fits(found, v.type) for v, found in zip(task.inputs, inputs) if is_representable(v.type))
-        tried = 0
+        tried, obstacle = 0, None
         while fit and tried <= _MOST_WITH_ASSUMPTIONS:
-            with _compiling:
+            with compiling:
                 is_new = tried == len(self.variants)
+                if is_new and (obstacle := jit.obstacle()):  # it has arisen since the kernel was chosen
+                    break
                 self.variants += (_loaded(self.variant_for(given)),) if is_new else ()
             if (result := self.variants[tried](*memory, *inputs)) is not NotImplemented:
                 return result
             fit, tried = not is_new, tried + 1
         if task.has_shared_stacks:
-            raise unfit()
+            raise jit.refusal(obstacle) if obstacle else unfit()
         return self._in_python(*given)
