@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from stadt.ir.nodes import Call, Effect, Operation, Value
-from stadt.ir.traverse import calls_in, merges, walk
+from stadt.ir.nodes import Block, Call, Effect, Loop, Operation, Value
+from stadt.ir.traverse import blocks_of, calls_in, is_one_of, merges, walk
 from stadt.runtime.shadows import pop, push
 
 
@@ -43,3 +44,25 @@ def written_values(operations: Sequence[Operation]) -> set[Value]:
             written.add(value)
             pending += sources.get(value, ())
     return written
+
+
+def is_running_total(loop: Loop, slot: int) -> bool:
+    """Whether every iteration hands on what it was given in this slot, with something added or as it is."""
+    totals = {loop.body.parameters[slot + 1]}
+    _follow_totals(loop.body, totals)
+    return loop.body.yields[slot + 1] in totals
+
+
+def _follow_totals(block: Block, totals: set[Value]) -> None:
+    for operation in block.operations:
+        if isinstance(operation, Call):
+            terms = operation.arguments[:1] if operation.function is operator.sub else operation.arguments
+            if is_one_of(operation, (operator.add, operator.sub)) and not totals.isdisjoint(terms):
+                totals.add(operation.result)
+        elif isinstance(operation, Loop):
+            slots = (slot for slot, start in enumerate(operation.initial) if start in totals)
+            totals.update([operation.results[slot] for slot in slots if is_running_total(operation, slot)])
+        else:
+            for inner in blocks_of(operation):
+                _follow_totals(inner, totals)
+            totals.update([value for value, arrivals in merges(operation) if totals.issuperset(arrivals)])

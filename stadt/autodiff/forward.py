@@ -11,6 +11,7 @@ import numpy as np
 from stadt import rules
 from stadt.analysis.activity import operands
 from stadt.analysis.aliases import may_be_array
+from stadt.autodiff.limits import passed_forward, saturated, summed_forward
 from stadt.autodiff.sweep import Sweep, derivative_type, named_after
 from stadt.autodiff.terms import may_make_nan
 from stadt.ir import types
@@ -18,7 +19,7 @@ from stadt.ir.nodes import NONE, Block, Call, Effect, Function, Value, constant
 from stadt.ir.pruning import prune
 from stadt.ir.types import Array
 from stadt.rules.kinds import Elementwise, General, Linear, Write
-from stadt.runtime.shadows import if_used, spread
+from stadt.runtime.shadows import spread
 from stadt.specialise.containers import entry
 
 
@@ -69,7 +70,7 @@ class _Forward(Sweep):
         inputs = operands(call)
         active = [k for k, value in enumerate(inputs) if self.activity.is_active(value, call)]
         if isinstance(rule, Elementwise):
-            total = self._sum([self._product(rule, call, k) for k in active])
+            total = saturated(self, call, active, self._sum([self._product(rule, call, k) for k in active]))
             fills = types.is_numeric(total.type) and types.fills(types.shape_of(total.type), types.shape_of(out.type))
             return total if fills else s.apply(spread, total, s.apply(np.shape, out), s.apply(np.result_type, out))
         tangents = [self.shadow_of(v) if k in active else self.zeros_like(v) for k, v in enumerate(inputs)]
@@ -79,7 +80,8 @@ class _Forward(Sweep):
         if not isinstance(rule, Linear) or rule.operands is None:
             return s.call(call.callee, [*tangents, *rest], call.named)
         replaced = ([tangents[k] if j == k else value for j, value in enumerate(inputs)] for k in active)
-        return self._sum([s.call(call.callee, [*values, *rest], call.named) for values in replaced])
+        total = self._sum([s.call(call.callee, [*values, *rest], call.named) for values in replaced])
+        return summed_forward(self, call, total)
 
     def _product(self, rule: Elementwise, call: Call, position: int) -> Value:
         tangent = self.shadow_of(call.arguments[position])
@@ -88,8 +90,7 @@ class _Forward(Sweep):
             return constant(0.0)
         if may_be_array(product) and product is tangent and self.activity.is_memory(call.arguments[position]):
             return self.s.apply(np.copy, product)
-        # An element that does not vary must not turn an infinite slope into NaN.
-        return self.s.apply(if_used, product, tangent) if may_make_nan(self.s, product, tangent) else product
+        return passed_forward(self, call, position, product) if may_make_nan(self.s, product, tangent) else product
 
     def _sum(self, terms: list[Value]) -> Value:
         return reduce(lambda a, b: self.s.apply(operator.add, a, b), terms)

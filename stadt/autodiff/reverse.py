@@ -9,12 +9,15 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 
 from stadt import rules
 from stadt.analysis.activity import operands
+from stadt.analysis.flow import is_running_total
+from stadt.autodiff.limits import passed_back, with_new_zeros, zeros_prevailing
 from stadt.autodiff.primal import Primal
 from stadt.autodiff.rewinding import worth_rewinding
 from stadt.autodiff.sweep import derivative_type, is_complex, named_after
@@ -178,20 +181,22 @@ class _Reverse(Primal):
         if isinstance(rule, Elementwise):
             self._undo_elementwise(call, rule, term, active)
             return
-        g = masked(s, term).value
+        g, may_be_unused = masked(s, term).value, term.has_holes or term.may_saturate or bool(term.masks)
         if isinstance(rule, Linear):
-            parts, has_holes = (
-                self.rule(rule.transposes, [g, *read.positional], read.named),
-                (term.has_holes or rule.shape is Shape.RANK) and not rule.mixes,
-            )
+            with zeros_prevailing(self, call, g, may_be_unused) if rule.mixes else nullcontext():
+                parts = self.rule(rule.transposes, [g, *read.positional], read.named)
+            has_holes = (term.has_holes or rule.shape is Shape.RANK) and not rule.mixes
         elif isinstance(rule, General):
-            parts, has_holes = (self.rule(rule.pullback, [g, read.result, *read.positional], read.named), rule.selects)
+            with zeros_prevailing(self, call, g, may_be_unused) if rule.shape is Shape.AXES else nullcontext():
+                parts = self.rule(rule.pullback, [g, read.result, *read.positional], read.named)
+            has_holes = rule.selects
         else:
             array, index = call.arguments[0], read.arguments[1]
             s.emit(add_at, [self.shadow_of(array), index, self.real_if_needed(g, array)], Effect.WRITE, NONE.type)
             return
         for position, value in active:
-            self.contribute(value, Term(s.apply(operator.getitem, parts, position), has_holes))
+            part = Term(s.apply(operator.getitem, parts, position), has_holes, (), term.may_saturate)
+            self.contribute(value, with_new_zeros(self, part, value) if may_be_unused and not has_holes else part)
 
     def _undo_elementwise(self, call: Call, rule: Elementwise, term: Term, active: list[tuple[int, Value]]) -> None:
         s, read = self.s, self.as_read[call]
@@ -204,9 +209,12 @@ class _Reverse(Primal):
             product = entry(s, products, position)
             if product.holds(None):
                 continue
-            mask = term.mask or (term.value if term.has_holes and may_make_nan(s, product, g) else None)
-            product = s.apply(np.conjugate, product) if conjugates else product
-            part = masked(s, Term(product, True, mask)) if rule.selects else Term(product, term.has_holes, mask)
+            part = replace(term, value=s.apply(np.conjugate, product) if conjugates else product)
+            if may_make_nan(s, product, g):
+                if term.has_holes and not term.awaits_mask:
+                    part = replace(part, masks=(term.value, *term.masks), awaits_mask=True)
+                part = passed_back(self, call, read, position, term, part)
+            part = masked(s, replace(part, has_holes=True)) if rule.selects else part
             self.contribute(value, summed_to(s, part, value, call.result.type))
 
     def _feeds_from_chain(self, active: list[tuple[int, Value]]) -> bool:
@@ -268,13 +276,18 @@ class _Reverse(Primal):
     def _undo_loop(self, loop: Loop) -> None:
         s, body = self.s, loop.body
         slots = [k for k, result in enumerate(loop.results) if self._by_value(result)]
-        initial = [self.settled(self.collect(loop.results[k]), loop.results[k]) for k in slots]
+        last = [self.collect(loop.results[k]) for k in slots]
+        initial = [self.settled(term, loop.results[k]) for k, term in zip(slots, last)]
         outer = self._outer_scalars(loop)
         initial += [self.settled(term, value) for value, term in outer.items()]
         carried = [*(body.parameters[k + 1] for k in slots), *outer]
         parameters, results = ([named_after(Value(derivative_type(v.type)), v) for v in carried] for _ in range(2))
         ends = [*(body.yields[k + 1] for k in slots), *outer]
-        scope, yields = self._undo_block(body, [(end, Term(p, True)) for end, p in zip(ends, parameters)], carried)
+        arriving = [Term(parameter, True) for parameter in parameters]
+        for position, (k, term) in enumerate(zip(slots, last)):
+            if term and is_running_total(loop, k):  # no iteration is discarded
+                arriving[position] = term.settled_as(parameters[position])
+        scope, yields = self._undo_block(body, list(zip(ends, arriving)), carried)
         s.location = loop.location
         if body.tag in self.trip_counts:
             steps, item = s.apply(range, self.trip_counts[body.tag]), Value(INT)

@@ -17,6 +17,7 @@ import numpy as np
 from stadt.analysis.activity import ALWAYS, Activity, Sources, operands
 from stadt.analysis.aliases import Aliases, may_be_array
 from stadt.analysis.lineage import Lineage
+from stadt.analysis.singularities import Singularities
 from stadt.ir import types
 from stadt.ir.nodes import Block, Call, Effect, Function, If, Loop, Operation, Value, constant
 from stadt.ir.traverse import calls_in, definitions, merges
@@ -77,6 +78,10 @@ class Sweep:
         self.scope_of = {function.body.tag: self.s.scope}  # the blocks that are open
         self.defined: set[Value] = set()
         self.marked_groups: set[Value] | None = None  # inside a loop whose writes were announced before it
+
+    @functools.cached_property
+    def singularities(self) -> Singularities:
+        return Singularities(self._function, self.activity, self.dispatched)
 
     def escapes(self, value: Value) -> bool:
         return value in self.aliases.escaping or (self.dispatched and value in self.aliases.returned)

@@ -10,7 +10,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -28,7 +28,13 @@ _RECENT = 32  # operations
 class Term:
     value: Value
     has_holes: bool = False  # its zeros may mark discarded elements
-    mask: Value | None = None  # it may be NaN where this is zero
+    masks: tuple[Value, ...] = ()  # it may be NaN where one of these is zero
+    may_saturate: bool = False  # its zeros may belong to infinite elements, and those may lie at a pole
+    awaits_mask: bool = False  # the first of `masks` marks its holes
+
+    def settled_as(self, value: Value) -> Term:
+        """The same cotangent, once it has been masked and become `value`."""
+        return Term(value, self.has_holes or bool(self.masks), (), self.may_saturate)
 
 
 def may_make_nan(s: Specialiser, product: Value, factor: Value) -> bool:
@@ -50,14 +56,16 @@ def may_make_nan(s: Specialiser, product: Value, factor: Value) -> bool:
 
 
 def masked(s: Specialiser, term: Term) -> Term:
-    return term if term.mask is None else Term(s.apply(if_used, term.value, term.mask), term.has_holes)
+    value = reduce(lambda product, mask: s.apply(if_used, product, mask), term.masks, term.value)
+    return Term(value, term.has_holes, (), term.may_saturate)
 
 
 def added(s: Specialiser, terms: list[Term]) -> Term:
-    if len({term.mask for term in terms}) > 1:
+    if len({term.masks for term in terms}) > 1:
         terms = [masked(s, term) for term in terms]
     total = reduce(lambda a, b: s.apply(operator.add, a, b), (term.value for term in terms))
-    return Term(total, all(term.has_holes for term in terms), terms[0].mask)
+    has_holes, may_saturate = all(term.has_holes for term in terms), any(term.may_saturate for term in terms)
+    return replace(terms[0], value=total, has_holes=has_holes, may_saturate=may_saturate)
 
 
 def _just_made(s: Specialiser, value: Value) -> Call | None:
@@ -121,4 +129,4 @@ def summed_to(s: Specialiser, term: Term, operand: Value, whole: types.Type) -> 
         )
     else:
         g = s.apply(unbroadcast, g, s.apply(np.shape, operand))
-    return Term(g, term.has_holes)
+    return Term(g, term.has_holes, (), term.may_saturate)

@@ -15,8 +15,9 @@ from stadt.ir import types
 from stadt.ir.nodes import Block, Call, Effect, Function, If, Loop, Operation, Value, constant
 from stadt.ir.traverse import defined_in, is_one_of, rewrite, substitute, uses_in, with_blocks
 from stadt.runtime.shadows import add_into, if_used, spread, subtract_from, unbroadcast
+from stadt.runtime.slopes import matmul_if_used
 
-_PRODUCTS = (operator.mul, np.multiply, operator.matmul, np.matmul)
+_PRODUCTS = (operator.mul, np.multiply, operator.matmul, np.matmul, matmul_if_used)
 _SUMS = (operator.add, operator.sub)
 _LINEAR_IN_FIRST = (
     operator.neg, operator.truediv, np.divide, operator.getitem, np.conjugate, np.expand_dims, if_used, spread,

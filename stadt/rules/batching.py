@@ -19,6 +19,7 @@ from stadt.rules.linalg.einsum import contract
 from stadt.rules.standard.deferred import pinned
 from stadt.runtime.memory import fresh
 from stadt.runtime.shadows import cast, if_used, snapshot, spread, unbroadcast
+from stadt.runtime.slopes import matmul_if_used, product_if_used, tanh_slope
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -36,7 +37,7 @@ BROADCASTING = {
     operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv, operator.mod, operator.pow,
     operator.neg, operator.pos, operator.abs, abs, operator.lt, operator.le, operator.gt, operator.ge, operator.eq,
     operator.ne, operator.and_, operator.or_, operator.xor, operator.invert, np.where, np.angle, np.isclose,
-    if_used, with_value, pinned,
+    if_used, tanh_slope, with_value, pinned,
 }  # fmt: skip
 # The operand of each that must have the whole shape of the result already.
 WHOLE_OPERAND = {if_used: 0, with_value: 1, pinned: 1}
@@ -181,19 +182,30 @@ def _unbroadcast(function: Any, a: Array, shape: Any) -> Array:
     return function(np.sum(whole, tuple(range(1, extra + 1))) if extra else whole, (len(a), *shape))
 
 
-@batches(operator.matmul, np.matmul, table=JOINT_RULES)
-def _matmul(batched: tuple[bool, bool], a: Array, b: Array) -> Array:
+def _multiplied(multiply: Any, batched: tuple[bool, bool], a: Array, b: Array) -> Array:
     left, right = a.ndim - (1 if batched[0] else 0), b.ndim - (1 if batched[1] else 0)
     if not batched[1] and right <= 2:
-        return a @ b
+        return multiply(a, b)
     if not batched[0] and right == 1 and left <= 2:
-        return b @ a.T
+        return multiply(b, a.T)
     rows, columns = a[..., None, :] if left == 1 else a, b[..., None] if right == 1 else b
     rank = max(left, right, 2)
-    product = (with_rank(rows, rank) if batched[0] else rows) @ (with_rank(columns, rank) if batched[1] else columns)
+    product = multiply(
+        with_rank(rows, rank) if batched[0] else rows, with_rank(columns, rank) if batched[1] else columns
+    )
     if left == 1:
         return product[..., 0, 0] if right == 1 else product[..., 0, :]
     return product[..., 0] if right == 1 else product
+
+
+@batches(operator.matmul, np.matmul, table=JOINT_RULES)
+def _matmul(batched: tuple[bool, bool], a: Array, b: Array) -> Array:
+    return _multiplied(operator.matmul, batched, a, b)
+
+
+@batches(matmul_if_used, table=JOINT_RULES)
+def _matmul_if_used(batched: tuple[bool, bool], a: Array, b: Array) -> Array:
+    return _multiplied(matmul_if_used, batched, a, b)
 
 
 @batches(np.take_along_axis, table=JOINT_RULES)
@@ -230,6 +242,13 @@ static(_with_batch_label)
 @batches(contract, table=JOINT_RULES)
 def _contract(batched: tuple[bool, bool], a: Array, b: Array, subscripts: str) -> Array:
     return contract(a, b, _with_batch_label(subscripts, batched[0], batched[1]))
+
+
+@batches(product_if_used, table=JOINT_RULES)
+def _product_if_used(batched: tuple[bool, ...], a: Array, b: Array, multiply: Any, *options: Any) -> Any:
+    if multiply is not contract:
+        return NotImplemented
+    return product_if_used(a, b, contract, _with_batch_label(options[0], batched[0], batched[1]))
 
 
 @batches(pack, table=JOINT_RULES)

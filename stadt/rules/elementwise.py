@@ -16,6 +16,7 @@ import numpy as np
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, elementwise, sample, static, with_method
 from stadt.rules.references import OBSERVERS
 from stadt.runtime.shadows import if_used
+from stadt.runtime.slopes import tanh_slope
 
 _LN2, _LN10 = math.log(2.0), math.log(10.0)
 
@@ -116,7 +117,10 @@ def power(d: Array, out: Array, x: Array, y: Array) -> Products:
         lowered = np.power(base, exponent - 1 + (exponent == 0))
     else:  # away from x = 0, the slope at y = 0 still has a derivative in y
         lowered = np.power(base + ((exponent == 0) & (x == 0)), exponent - 1)
-    return d * exponent * lowered, d * out * np.log(base + 1.0 * (x == 0))
+    in_exponent = d * if_used(out * np.log(base + 1.0 * (x == 0)), out)  # an infinite base may give 0
+    if _is_ordinary_exponent(y) or has_integer_type(y):
+        return d * exponent * lowered, in_exponent
+    return d * if_used(exponent * lowered, lowered), in_exponent
 
 
 @composite(pow, samples=sample(0.7, 2.5))
@@ -229,8 +233,8 @@ def arctan(d: Array, out: Array, x: Array) -> Products:
 
 @elementwise(np.arctan2, math.atan2, at=(0.3, -0.8))
 def arctan2(d: Array, out: Array, y: Array, x: Array) -> Products:
-    length = np.hypot(x, y)
-    return d * (x / length) / length, -d * (y / length) / length
+    nearness = 1 / np.hypot(x, y)
+    return d * if_used(x * nearness * nearness, nearness), -d * if_used(y * nearness * nearness, nearness)
 
 
 @elementwise(np.sinh, math.sinh, cmath.sinh, at=(0.3,))
@@ -245,7 +249,16 @@ def cosh(d: Array, out: Array, x: Array) -> Products:
 
 @elementwise(np.tanh, math.tanh, cmath.tanh, at=(0.3,))
 def tanh(d: Array, out: Array, x: Array) -> Products:
-    return (d * (1 - out * out),)
+    """`1 - out**2` would round to 0 in the tails."""
+    if np.iscomplexobj(x):
+        decay = np.exp(np.where(np.real(x) < 0, 2 * x, -2 * x))
+        return (d * (4 * decay / ((1 + decay) * (1 + decay))),)
+    return (d * tanh_slope(x),)
+
+
+@elementwise(tanh_slope, at=None)
+def tanh_curvature(d: Array, out: Array, x: Array) -> Products:
+    return (d * (-2 * out * np.tanh(x)),)
 
 
 @elementwise(np.arcsinh, math.asinh, cmath.asinh, at=(0.3,))

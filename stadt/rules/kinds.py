@@ -73,7 +73,12 @@ class Linear:
     operands: int | None  # None: all of them, jointly
     shape: Shape
     memory: Memory
-    mixes: bool  # elements are weighted and summed, so a zero cotangent marks no discarded element
+    mixes: bool  # elements are weighted and summed, so a zero cotangent may be mere cancellation
+
+    @property
+    def is_product(self) -> bool:
+        """Whether it sums products of its two operands' elements, with no signs."""
+        return self.mixes and self.operands == 2 and self.shape is not Shape.BROADCAST
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.kinds import Array, Products, Shape, composite, linear, sample
+from stadt.rules.kinds import PRIMITIVES, Array, Products, Shape, composite, linear, sample, static
 from stadt.runtime.shadows import unbroadcast
+from stadt.runtime.slopes import matmul_if_used, product_if_used
 
 _RANKS = [
     sample((3,), (3,)), sample((2, 3), (3,)), sample((3,), (3, 2)), sample((2, 3), (3, 4)),
@@ -20,6 +21,7 @@ def conjugated(a: Array) -> Array:
     return np.conjugate(a) if np.iscomplexobj(a) else a
 
 
+@linear(matmul_if_used, samples=_RANKS[3], operands=2, shape=Shape.MATMUL, mixes=True)
 @linear(operator.matmul, np.matmul, samples=_RANKS, operands=2, shape=Shape.MATMUL, mixes=True)
 def matmul(g: Array, x1: Array, x2: Array) -> Products:
     a, b = conjugated(x1), conjugated(x2)
@@ -41,6 +43,19 @@ def matmul(g: Array, x1: Array, x2: Array) -> Products:
             rows *= length
         return g @ b.T, a.reshape(rows, a.shape[-1]).T @ g.reshape(rows, g.shape[-1])
     return unbroadcast(g @ b.mT, a.shape), unbroadcast(a.mT @ g, b.shape)
+
+
+def _transposes_of(multiply: Any) -> Any:
+    rule: Any = PRIMITIVES[multiply]
+    return rule.transposes
+
+
+static(_transposes_of)
+
+
+@linear(product_if_used, samples=sample((5,), (2,), rest=(np.convolve, "same")), operands=2, mixes=True)
+def any_product(g: Array, a: Array, b: Array, multiply: Any, *options: Any) -> Any:
+    return _transposes_of(multiply)(g, a, b, *options)
 
 
 @composite(np.dot, np.ndarray.dot, samples=[*_RANKS[:6], sample((2, 2, 3), (4, 3, 2)), sample((3,), 0.3)])

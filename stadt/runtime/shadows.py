@@ -64,7 +64,7 @@ def spread(value: Array, shape: tuple[int, ...], dtype: Any) -> Array:
 
 
 def if_used(product: Array, factor: Array) -> Array:
-    """`product`, with 0 for each NaN that a zero in `factor` made.
+    """`product`, with 0 for each NaN where `factor` is zero. A real `factor` divides it, and a boolean need not.
 
     A zero cotangent marks a discarded element, whose slope may be infinite. Only NaNs are replaced,
     since a product that is merely zero still has a second derivative.

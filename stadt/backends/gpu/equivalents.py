@@ -16,6 +16,7 @@ from stadt.ir.nodes import Call, Value, constant
 from stadt.rules.constants import plain_arange, plain_linspace
 from stadt.rules.elementwise import plainly, plainly_untyped
 from stadt.runtime import gpu
+from stadt.runtime.slopes import product_if_used
 
 # CuPy's functions that agree with NumPy's: their arrays, and after a semicolon the options that both take.
 SIGNATURES = {
@@ -80,6 +81,8 @@ _OWN: dict[str, tuple[Any, str]] = {
     "einsum.relabelled": (None, "a; subscripts"),
     "einsum.fitted": (None, "a; shape"),
     "einsum.contract": (None, "a b; subscripts"),
+    "slopes.tanh_slope": (None, "x;"),
+    "slopes.matmul_if_used": (None, "a b;"),
     "shadows.spread": (gpu.spread, "value; shape dtype"),
     "shadows.if_used": (gpu.if_used, "product factor;"),
     "shadows.cast": (gpu.cast, "value; dtype"),
@@ -189,10 +192,18 @@ def _own(call: Call, name: str) -> Equivalent | None:
     return _by_name(call, _RENAMED[name]) if name in _RENAMED else _fitted(call, *_OWN[name]) if name in _OWN else None
 
 
+def _if_used(call: Call) -> Equivalent | None:
+    a, b, multiply, *options = call.arguments
+    inner = equivalent_of(replace(call, callee=multiply, arguments=(a, b, *options)))
+    return inner and replace(inner, call=replace(call, arguments=(a, b, inner.call.callee, *options)))
+
+
 def equivalent_of(call: Call) -> Equivalent | None:
     function = call.function
     if function in (plainly, plainly_untyped) and call.arguments[0].is_constant:
         return equivalent_of(replace(call, callee=call.arguments[0], arguments=call.arguments[1:]))
+    if function is product_if_used:
+        return _if_used(call)
     if function in _NOTATION:
         return Equivalent(call, range(len(call.arguments)), takes_numbers=True, is_notation=True)
     if function in _NUMPY_NAMES:

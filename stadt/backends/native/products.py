@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stadt.backends.loops.nesting import SHORT
-from stadt.backends.loops.terms import ONE, ZERO, Dtype, Expr, converted, product
+from stadt.backends.loops.terms import FALSE, ONE, ZERO, Dtype, Expr, Num, binary, converted, product, select
 from stadt.backends.native import arrays
 from stadt.backends.native.arrays import Computed, Shape, Stored, Tensor
 from stadt.backends.native.broadcasting import axes_of, common_axes, stretched, stretching
@@ -20,6 +20,7 @@ from stadt.backends.native.thin_products import multiply_thin
 from stadt.backends.native.ufuncs import has_loop, run_loop
 from stadt.ir import types
 from stadt.ir.nodes import Call, Value
+from stadt.runtime.slopes import matmul_if_used
 
 _FEW_PRODUCTS = 128  # made in less time than it takes to call BLAS
 
@@ -31,6 +32,36 @@ def _is_product(call: Call) -> bool:
 
 def _products(a: Tensor, b: Tensor, shape: Shape, dtype: Dtype) -> Computed:
     return Computed(dtype, shape, lambda point: converted(point.read(a), dtype) * converted(point.read(b), dtype))
+
+
+def _term_if_used(x: Expr, y: Expr) -> Expr:
+    return select(x.equals(0) | y.equals(0), x.like(0), x * y)
+
+
+def _is_spoiled(frame: Frame, result: Stored) -> Expr:
+    """A factor that is not finite spoils a whole row or column of a product, so the first of each tells."""
+    found, (rows, columns) = frame.evaluate(FALSE, "spoiled", is_mutable=True), result.shape[-2:]
+    edges = [(frame.least(ONE, rows), columns), (rows, frame.least(ONE, columns))]
+    for edge in [(rows, columns)] if ONE in (rows, columns) else edges:
+        with ExitStack() as loops:
+            indices = [loops.enter_context(frame.counting(length)) for length in (*result.shape[:-2], *edge)]
+            element = frame.evaluate(result.at(indices))
+            frame.assign(found, found | binary("sub", element, element).differs(0))
+    return found
+
+
+def _repair(frame: Frame, a: Stored, b: Stored, result: Stored) -> None:
+    """Add up each NaN again, without the terms that have a factor of zero."""
+    dtype = result.dtype
+    with frame.when(_is_spoiled(frame, result), is_rare=True), ExitStack() as loops:
+        *batch, row, column = (loops.enter_context(frame.counting(length)) for length in result.shape)
+        found = frame.evaluate(place := result.at([*batch, row, column]))
+        with frame.when(found.differs(found)):
+            total = frame.evaluate(Num(0, dtype), is_mutable=True)
+            with frame.counting(a.shape[-1]) as k:
+                x, y = frame.evaluate(a.at([*batch, row, k])), frame.evaluate(b.at([*batch, k, column]))
+                frame.assign(total, total + _term_if_used(x, y))
+            frame.assign(place, total)
 
 
 def _require_fit(frame: Frame, columns: Expr, rows: Expr) -> None:
@@ -68,6 +99,7 @@ def _matrix_strides(matrix: Stored) -> Shape:
     return across * columns if rows == ONE else down, across
 
 
+@lowers(matmul_if_used, when=lambda call: _is_product(call) and gives_array(call))
 @lowers(operator.matmul, np.matmul, when=_is_product)
 def _matmul(frame: Frame, call: Call) -> Any:
     dtype, (left, right) = types.dtype_of(call.result.type), call.arguments
@@ -95,7 +127,12 @@ def _matmul(frame: Frame, call: Call) -> Any:
     is_narrow = len(own) == len(shape) and shape[-1].is_at_most(arrays.SMALL) and arrays.inner_axis(a) == -2
     result = frame.new_array(call.result, tuple(own), -2 if is_narrow and shape[-2].number is None else -1)
     result = result if len(own) == len(shape) else result.view(shape, arrays.dense_strides(shape))
-    rank, over = len(shape), (*shape, a.shape[-1])
+    _multiply(frame, a, b, result)
+    return _repair(frame, a, b, result) if call.function is matmul_if_used else None
+
+
+def _multiply(frame: Frame, a: Stored, b: Stored, result: Stored) -> None:
+    rank, over, dtype = len(result.shape), (*result.shape, a.shape[-1]), result.dtype
     core = [length.number or _FEW_PRODUCTS + 1 for length in over[-3:]]
     is_narrow_vector = sorted(core)[0] == 1 and sorted(core)[1] <= arrays.SMALL  # a row or two of vector registers
     if max(core) > SHORT and np.prod(core) > _FEW_PRODUCTS and not is_narrow_vector:

@@ -42,6 +42,7 @@ from stadt.rules.conversions import COPIES
 from stadt.rules.elementwise import with_value
 from stadt.rules.kinds import with_method
 from stadt.runtime.shadows import cast, if_used, snapshot
+from stadt.runtime.slopes import tanh_slope
 
 
 def _named(names: str) -> dict[Any, str]:
@@ -55,7 +56,8 @@ def _named(names: str) -> dict[Any, str]:
 
 LIBRARY = _named("cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot fmod")
 LIBRARY |= _named("asin acos atan atan2 asinh acosh atanh") | {math.pow: "pow", math.erf: "erf", math.erfc: "erfc"}
-VECTORISED = (np.exp, np.log, np.tanh)
+LIBRARY[tanh_slope] = "exp"  # which it is made from
+VECTORISED = (np.exp, np.log, np.tanh, tanh_slope)
 _EXACT = {np.sqrt: "sqrt", math.sqrt: "sqrt", np.fabs: "abs", math.fabs: "abs", np.floor: "floor", np.ceil: "ceil"}
 _EXACT |= {np.trunc: "trunc", np.rint: "rint", np.around: "rint", **dict.fromkeys(with_method(np.round), "rint")}
 _COMPARISONS: dict[Any, str] = {
@@ -259,10 +261,15 @@ def formula(frame: Frame, call: Call, given: Sequence[Expr], is_long: bool = Fal
         return select(*cast_to(BOOLEAN, result, result))
     if function is if_used:
         product, factor = cast_to(result, given[1].dtype)
+        if is_long and factor.dtype.kind == "f":  # the product is 0 there if it is not NaN
+            return select(factor.equals(0), product.like(0), product)
         return Op("rarely", result, product.differs(product) & factor.equals(0), product.like(0), product)
     if function in LIBRARY:
-        is_vector = is_long and function in VECTORISED
-        return Op(f"{'vector' if is_vector else 'libm'}_{LIBRARY[function]}", result, *cast_to(result))
+        name = f"{'vector' if is_long and function in VECTORISED else 'libm'}_{LIBRARY[function]}"
+        if function is tanh_slope:
+            decay = frame.let(Op(name, result, unary("abs", *cast_to(result)) * -2))
+            return decay * 4 / _power(frame.let(decay + 1), decay.like(2), 2)
+        return Op(name, result, *cast_to(result))
     return _arithmetic(frame, call, cast_to(result))
 
 
@@ -310,7 +317,7 @@ def check_after(frame: Frame, call: Call, given: Sequence[Expr], result: Expr) -
         if can_raise or function in complexes.UFUNCS:
             complexes.check_range(frame, call, given, result, _rerun)
         return
-    is_total = function in (math.hypot, math.tanh, math.atan, math.atan2, math.asinh, math.erf, math.erfc)
+    is_total = function in (tanh_slope, math.hypot, math.tanh, math.atan, math.atan2, math.asinh, math.erf, math.erfc)
     is_math = (function in LIBRARY or function is math.sqrt) and not isinstance(function, np.ufunc) and not is_total
     is_power = function is operator.pow and all(is_python(v.type) for v in call.arguments) and result.dtype.kind == "f"
     if is_math or is_power:

@@ -1,0 +1,146 @@
+"""Which values lie before or after a root, a pole or a saturation. Only those need guarding against `0 * inf`."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from stadt import rules
+from stadt.analysis.activity import Activity, operands
+from stadt.analysis.flow import pushed_for
+from stadt.ir import types
+from stadt.ir.nodes import Call, Effect, Function, Value
+from stadt.ir.traverse import calls_in, is_one_of, merges, walk
+from stadt.rules import singular
+from stadt.rules.kinds import Elementwise
+from stadt.rules.singular import Trait
+
+Edges = Mapping[Value, list[Value]]
+
+
+class _Sign(enum.IntEnum):
+    ANY = 0
+    NOT_NEGATIVE = 1
+    EXPONENTIAL = 2  # zero only by underflow, and then so are the points beside it
+    POSITIVE = 3
+
+
+_AVOIDED = {_Sign.EXPONENTIAL: Trait.POLE, _Sign.POSITIVE: Trait.POLE | Trait.ROOT | Trait.STEEP}
+
+
+def last_constant(call: Call) -> Any:
+    return call.arguments[-1].constant if call.arguments[-1].is_constant else None
+
+
+def is_square(call: Call) -> bool:
+    rule = rules.primitive_for(call.function)
+    return isinstance(rule, Elementwise) and singular.is_square(rule, last_constant(call), len({*call.arguments}) == 1)
+
+
+def _reached(edges: Edges, starts: Iterable[Value]) -> set[Value]:
+    found, pending = set[Value](), list(starts)
+    while pending:
+        if (value := pending.pop()) not in found:
+            found.add(value)
+            pending += edges.get(value, ())
+    return found
+
+
+class Singularities:
+    def __init__(self, function: Function, activity: Activity, dispatched: bool) -> None:
+        self._activity, self._aliases = activity, activity.aliases
+        self._sources: defaultdict[Value, list[Value]] = defaultdict(list)
+        self._users: defaultdict[Value, list[Value]] = defaultdict(list)
+        self._traits: dict[tuple[Call, int], Trait] = {}
+        self._signs: dict[Value, _Sign] = {}
+        aliases = self._aliases
+        self._leaving = aliases.escaping | aliases.shared if activity.uses_ledger else set()
+        self._leaving |= aliases.outliving | aliases.returned if dispatched else set()
+        for source, value in self._flows(function):
+            if activity.is_ever_active(source):
+                self._sources[value].append(source)
+                self._users[source].append(value)
+        for call in calls_in(function.body.operations):
+            self._note_sign(call)
+            if isinstance(rule := rules.primitive_for(call.function), Elementwise):
+                self._note_traits(call, rule)
+
+    def _flows(self, function: Function) -> Iterator[tuple[Value, Value]]:
+        group = self._aliases.group
+        for popped, pushed in pushed_for(function.body.operations).items():
+            yield from ((value, popped) for value in pushed)
+        for value in self._aliases.order.home:
+            if self._activity.is_memory(value):
+                yield from ((value, group(value)), (group(value), value))
+        for operation in walk(function.body.operations):
+            yield from ((arrival, value) for value, arrivals in merges(operation) for arrival in arrivals)
+            if isinstance(operation, Call):
+                target = operation.arguments[0] if operation.effect is Effect.WRITE else operation.results[0]
+                yield from ((operand, target) for operand in operands(operation))
+
+    def _sign(self, value: Value) -> _Sign:
+        is_real = value.is_constant and types.kinds_of(value.type) in ({"f"}, {"i"})
+        return _Sign.POSITIVE if is_real and value.constant > 0 else self._signs.get(value, _Sign.ANY)
+
+    def _note_sign(self, call: Call) -> None:
+        if len(call.results) != 1 or types.kinds_of(call.result.type) != {"f"} or self._activity.is_memory(call.result):
+            return
+        signs = [self._sign(value) for value in operands(call)]
+        if is_one_of(call, singular.EXPONENTIALS):
+            self._signs[call.result] = _Sign.EXPONENTIAL
+        elif is_one_of(call, singular.NOT_NEGATIVE) or is_square(call):
+            self._signs[call.result] = _Sign.NOT_NEGATIVE
+        elif is_one_of(call, singular.SUMS) and min(signs):
+            self._signs[call.result] = max(signs)
+        elif is_one_of(call, singular.KEEPING_SIGN):
+            self._signs[call.result] = min(*signs, _Sign.POSITIVE if len(signs) == 1 else _Sign.EXPONENTIAL)
+
+    def _note_traits(self, call: Call, rule: Elementwise) -> None:
+        for position, value in enumerate(call.arguments):
+            if self._activity.is_active(value, call):
+                traits = singular.traits_of(rule, position, last_constant(call))
+                avoided = Trait.TAME if Trait.OFF_ZERO in traits else _AVOIDED.get(self._sign(value), Trait.TAME)
+                self._traits[call, position] = traits & ~avoided
+
+    def traits(self, call: Call, position: int) -> Trait:
+        return self._traits.get((call, position), Trait.TAME)
+
+    def _having(self, wanted: Trait) -> list[tuple[Value, Value]]:
+        """The operand and the result of each operation with any of these traits."""
+        return [(call.arguments[k], call.result) for (call, k), traits in self._traits.items() if traits & wanted]
+
+    @functools.cached_property
+    def before_saturation(self) -> set[Value]:
+        """If one of these is infinite, the result may still be finite."""
+        return _reached(self._sources, [*self._leaving, *(operand for operand, _ in self._having(Trait.SATURATES))])
+
+    @functools.cached_property
+    def feeding_saturation(self) -> set[Value]:
+        """Those of them that get there by elementwise operations alone."""
+        elementwise: defaultdict[Value, list[Value]] = defaultdict(list)
+        for call, position in self._traits:
+            elementwise[call.result].append(call.arguments[position])
+        return _reached(elementwise, (operand for operand, _ in self._having(Trait.SATURATES)))
+
+    @functools.cached_property
+    def before_singularity(self) -> set[Value]:
+        """The result may be finite, and yet its slope in one of these be infinite."""
+        roots = (operand for operand, _ in self._having(Trait.ROOT))
+        poles = (operand for operand, result in self._having(Trait.POLE) if result in self.before_saturation)
+        return _reached(self._sources, [*self._leaving, *roots, *poles])
+
+    @functools.cached_property
+    def before_steep_root(self) -> set[Value]:
+        return _reached(self._sources, (operand for operand, _ in self._having(Trait.STEEP)))
+
+    @functools.cached_property
+    def after_singularity(self) -> set[Value]:
+        """A root or a pole in this function may give one of these an infinite slope."""
+        return _reached(self._users, (result for _, result in self._having(Trait.ROOT | Trait.POLE)))
+
+    @functools.cached_property
+    def from_outside(self) -> set[Value]:
+        return _reached(self._users, self._aliases.fetched)

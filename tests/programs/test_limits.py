@@ -1,0 +1,218 @@
+"""Zero times infinity in the chain rule: the limit where that is certain, and never an invented number."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.sparse
+import scipy.special
+from checking import CONFIGURATIONS, NATIVE, normal, slope
+
+import stadt
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+NUMPY = CONFIGURATIONS[0]
+FAR = np.array([-900.0, -1.0, 0.3, 2.0, 800.0])
+EDGES = np.array([-np.inf, -1.0, 0.5, np.inf])
+DOSES = np.array([0.0, 1.0, 3.0])
+ROWS = normal(40, 3)
+ROWS[2, 1], ROWS[7, 0] = np.nan, np.inf
+IS_WHOLE = np.isfinite(ROWS).all(axis=1)
+SPARSE_ROWS = scipy.sparse.csr_array(ROWS)
+P, POINTS, WEIGHTS = np.array([0.7, 2.0]), normal(4, 2), normal(3, 2)
+
+
+def differences(x):
+    return x[:, None] - x[None, :]
+
+
+def logistic(p):
+    return np.sum((1 / (1 + np.exp(-(p[0] + p[1] * FAR))) - 0.3) ** 2)
+
+
+def logistic_in_a_loop(p):
+    total = 0.0
+    for x in FAR:
+        total += (1 + p[0] * np.exp(x / p[1] * 3)) ** -p[0]
+    return total
+
+
+def planck(p):
+    energy = np.array([0.5, 2.0, 5000.0])
+    return np.sum(p[0] * energy**3 / np.expm1(energy / p[1]) + 1 / np.cosh(energy / p[1]) ** 2)
+
+
+def choice_among_many(p):
+    return np.sum(1 / (1 + np.sum(np.exp(FAR[:, None] * (p + 1) ** 2), axis=1)))
+
+
+def root_of_a_logistic(p):
+    return np.sum(np.sqrt(1 / (1 + np.exp(p[0] + p[1] * FAR))) + np.sqrt(np.exp(-p[1] * FAR**2)))
+
+
+def open_bins(p):
+    z = (EDGES - p[0]) / p[1]
+    return np.sum(np.diff(scipy.special.erf(z) + np.tanh(z) + np.arctan2(z, p[1]) + np.exp(-z * z / 2)) ** 2)
+
+
+def power_of_an_open_bin(p):
+    return np.sum((np.array([1.0, 3.0, np.inf]) / p[0]) ** -p[1] + p[1] ** -np.array([1.0, 3.0, np.inf]))
+
+
+def zero_dose(p):
+    bound = (DOSES / p[1]) ** p[0]
+    return np.sum(bound / (1 + bound) + np.exp(-np.sqrt(p[0] * DOSES)))
+
+
+def zero_dose_as_a_divisor(p):
+    return np.sum(1 / (1 + (p[1] / DOSES) ** p[0]) + 1 / (1 + np.exp(-p[0] * np.log(p[1] * DOSES))))
+
+
+def zero_weight(p):
+    return np.sum(DOSES * np.sqrt(np.array([p[0] - 0.7, p[0], p[1]])))
+
+
+def distances(x):
+    return np.sum(np.exp(-np.sqrt(np.sum(differences(x) ** 2, axis=-1))))
+
+
+def distances_in_other_words(x):
+    d = differences(x)
+    by_einsum, weighted = np.sqrt(np.einsum("ijk,ijk->ij", d, d)), np.sqrt(np.sum((d @ np.diag(P)) * d, axis=-1))
+    return np.sum(by_einsum + weighted + np.linalg.norm(d, axis=-1) ** 0.3 + np.abs(d[..., 0]) ** 0.5)
+
+
+def distances_in_a_loop(x):
+    total = 0.0
+    for i in range(len(x)):
+        for j in range(len(x)):
+            d = x[i] - x[j]
+            total += math.sqrt(d[0] * d[0] + d[1] * d[1]) + np.sqrt(d @ d) + np.cbrt(np.sum(d**2))
+    return total
+
+
+def dropped_rows(w):
+    scores = np.tanh(ROWS @ w) @ w.T
+    scores[~IS_WHOLE] = 0.0
+    return np.sum(scores**2)
+
+
+def dropped_rows_in_other_words(w):
+    vector, by_einsum, sparse = ROWS.dot(w[:, 0]), np.einsum("ij,jk->ik", ROWS, w), SPARSE_ROWS @ w
+    smoothed = np.convolve(ROWS[:, 1], w[:, 1], "same")
+    return np.sum(vector[IS_WHOLE] ** 2) + np.sum((by_einsum * sparse)[IS_WHOLE]) + np.nansum(smoothed**2)
+
+
+def dropped_rows_after_a_reduction(w):
+    scores = ROWS @ w
+    reduced = np.linalg.norm(scores, axis=1) + np.prod(scores, axis=1) + scipy.special.logsumexp(scores, axis=1)
+    return np.sum(np.where(IS_WHOLE, reduced + np.max(scores, axis=1) + np.std(scores, axis=1), 0.0))
+
+
+def dropped_rows_in_a_loop(w):
+    total = 0.0
+    for row in ROWS:
+        score = np.sin(row @ w) @ w[0]
+        if np.isfinite(row).all():
+            total += score
+    return total
+
+
+FINITE = [
+    *((function, P) for function in (logistic, logistic_in_a_loop, planck, choice_among_many, root_of_a_logistic)),
+    *((function, P) for function in (open_bins, power_of_an_open_bin, zero_dose, zero_dose_as_a_divisor)),
+    *((function, POINTS) for function in (distances, distances_in_other_words, distances_in_a_loop)),
+    *((function, WEIGHTS) for function in (dropped_rows, dropped_rows_in_other_words)),
+    *((function, WEIGHTS) for function in (dropped_rows_after_a_reduction, dropped_rows_in_a_loop)),
+]
+
+
+@pytest.mark.parametrize(("function", "x"), FINITE, ids=lambda value: getattr(value, "__name__", ""))
+def test_finite_slope(function, x):
+    v = normal(*x.shape, seed=3)
+    expected = slope(lambda t: function(x + t * v), 1e-4)
+    for options in (NUMPY, CONFIGURATIONS[2]):
+        assert np.sum(stadt.grad(function, **options)(x) * v) == pytest.approx(expected, rel=1e-7)
+    assert stadt.jvp(function, (x,), (v,), **NUMPY)[1] == pytest.approx(expected, rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("function", "x"), [(logistic, P), (distances_in_a_loop, POINTS), (dropped_rows, WEIGHTS), (open_bins, P)]
+)
+def test_finite_slope_in_a_kernel_and_at_second_order(function, x):
+    v, gradient = normal(*x.shape, seed=3), stadt.grad(function, **NUMPY)
+    np.testing.assert_allclose(stadt.grad(function, **NATIVE)(x), gradient(x), rtol=1e-10, equal_nan=False)
+    np.testing.assert_allclose(stadt.hvp(function, **NUMPY)(x, v), slope(lambda t: gradient(x + t * v), 1e-4), 1e-6)
+
+
+def test_a_zero_weight_discards_an_infinite_slope():
+    np.testing.assert_allclose(stadt.grad(zero_weight)(P), [0.5 / math.sqrt(0.7), 1.5 / math.sqrt(2)])
+    np.testing.assert_allclose(stadt.jacfwd(zero_weight)(P), [0.5 / math.sqrt(0.7), 1.5 / math.sqrt(2)])
+
+
+def in_a_loop(x):
+    total = 0.0
+    for item in x:
+        total += np.sqrt(item) ** 2
+    return total
+
+
+def in_parallel(resistances):
+    conductance = 0.0
+    for resistance in resistances:
+        conductance += 1 / resistance
+    return 1 / conductance
+
+
+def through_a_branch(x):
+    size = np.sqrt(x[0]) if x[1] > 0 else x[1]
+    return size * size
+
+
+# Each has the slope 1 in its first element, at 0.
+UNKNOWABLE = [
+    lambda x: np.sum(np.sqrt(x) ** 2),
+    lambda x: np.sqrt(x) @ np.sqrt(x),
+    lambda x: np.sum(np.cbrt(x) ** 3),
+    lambda x: np.sum(np.cbrt(x**3)),
+    lambda x: np.sum((x * x * x) ** (1 / 3)),
+    lambda x: np.sum(np.exp(np.log(x))),
+    lambda x: 1 / np.sum(1 / x),
+    lambda x: np.sum(1 / (1 + np.exp(-np.log(x)))),
+    lambda x: -np.sum(np.arctan(1 / x)),
+    lambda x: -2 * np.sum(np.cos(np.sqrt(x))),
+    lambda x: np.sum(1 / scipy.special.gamma(x)),
+    lambda x: np.sum(np.where(x < 1, np.sqrt(x) ** 2, x)),
+    in_a_loop,
+    in_parallel,
+    through_a_branch,
+]
+
+
+@pytest.mark.parametrize("function", UNKNOWABLE)
+def test_no_limit_is_invented(function):
+    x = np.array([0.0, 2.0])
+    for found in (stadt.grad(function, **NUMPY)(x)[0], stadt.jvp(function, (x,), (np.eye(2)[0],), **NUMPY)[1]):
+        assert np.isnan(found) or found == pytest.approx(1.0)
+
+
+@pytest.mark.parametrize("function", [np.sqrt, np.log, lambda x: np.exp(x + 800), lambda x: np.exp(np.exp(x + 800))])
+def test_an_infinite_slope_stays_infinite(function):
+    x = np.float64(0.0)
+    assert stadt.grad(function)(x) == stadt.jvp(function, (x,), (1.0,))[1] == np.inf
+
+
+def squashed(x):
+    return np.sum(np.tanh(x))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("options", [NUMPY, NATIVE], ids=str)
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-14), (np.float32, 1e-6)])
+def test_tanh_keeps_its_relative_accuracy(options, dtype, rtol):
+    x = np.linspace(-40, 40, 41, dtype=dtype)
+    expected = 1 / np.cosh(x.astype(float)) ** 2
+    np.testing.assert_allclose(stadt.grad(squashed, **options)(x), expected, rtol)
+    np.testing.assert_allclose(stadt.hvp(squashed, **options)(x, x * 0 + 1), -2 * np.tanh(x) * expected, 2 * rtol)
+    assert not stadt.grad(squashed, **options)(np.array([-np.inf, -1e4, 1e4, np.inf], dtype)).any()
