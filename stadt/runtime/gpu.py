@@ -150,6 +150,15 @@ def if_used(product: Any, factor: Any) -> Any:
     return cp.where(cp.isnan(product) & (factor == 0), 0, product)
 
 
+def matmul_if_used(a: Array, b: Array) -> Array:
+    """Looking for a NaN would wait for the GPU, so whatever meets only zeros is cleared first."""
+    rows, columns = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    left = cp.where((columns != 0).any(-1)[..., None, :], rows, 0)
+    product = left @ cp.where((rows != 0).any(-2)[..., None], columns, 0)
+    product = product[..., 0] if b.ndim == 1 else product
+    return product if a.ndim > 1 else product[..., 0] if b.ndim == 1 else product[..., 0, :]
+
+
 def cast(value: Array, dtype: Any) -> Array:
     return (value if np.dtype(dtype).kind == "c" else value.real).astype(dtype)
 

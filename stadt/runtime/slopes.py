@@ -1,4 +1,4 @@
-"""Slopes and products that NumPy has no function for. They take CuPy's arrays too."""
+"""Slopes and products that NumPy has no function for."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ def _without_false_nans(product: Array, a: Array, b: Array, multiply: Callable[[
     finite_a, finite_b = np.isfinite(a), np.isfinite(b)
     spoiled = multiply(1.0 * ~finite_a, 1.0 * (b != 0)) + multiply(1.0 * (a != 0), 1.0 * ~finite_b)
     again = multiply(np.where(finite_a, a, 0), np.where(finite_b, b, 0))
-    return np.where(np.isnan(product) & (spoiled < 0.5), again, product)[()]
+    repaired: Array = np.where(np.isnan(product) & (spoiled < 0.5), again, product)
+    return repaired[()]
 
 
 def product_if_used(a: Array, b: Array, multiply: Callable[..., Array], *options: Any) -> Array:
@@ -34,7 +35,7 @@ def product_if_used(a: Array, b: Array, multiply: Callable[..., Array], *options
 
 
 def matmul_if_used(a: Array, b: Array) -> Array:
-    """`a @ b`, in which a term is 0 if either factor is."""
+    """The same for `a @ b`."""
     product = a @ b
     # A factor that is not finite spoils a whole row or column, so the first of each tells.
     edges = product[..., :1, :].sum() + product[..., :1].sum() if min(a.ndim, b.ndim) > 1 else product.sum()

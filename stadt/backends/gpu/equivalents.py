@@ -82,7 +82,7 @@ _OWN: dict[str, tuple[Any, str]] = {
     "einsum.fitted": (None, "a; shape"),
     "einsum.contract": (None, "a b; subscripts"),
     "slopes.tanh_slope": (None, "x;"),
-    "slopes.matmul_if_used": (None, "a b;"),
+    "slopes.matmul_if_used": (gpu.matmul_if_used, "a b;"),
     "shadows.spread": (gpu.spread, "value; shape dtype"),
     "shadows.if_used": (gpu.if_used, "product factor;"),
     "shadows.cast": (gpu.cast, "value; dtype"),
