@@ -16,6 +16,7 @@ from stadt.driver.sweeps import reverse_sweep
 from stadt.driver.turns import Turns, in_turn
 from stadt.errors import StadtError
 from stadt.rules import borrowed
+from stadt.transforms import solutions  # noqa: F401
 from stadt.transforms.checkpoints import Recomputed
 from stadt.transforms.jacobians import Jacobian, Mode
 from stadt.transforms.mapping import Mapped, axes_from
@@ -59,6 +60,7 @@ def vjp(f: Callable[..., Any], *args: Any, wrt: Wrt | None = None, **options: An
 
 
 borrowed.lend(vjp)
+borrowed.lend(grad)
 
 
 @entry_point
@@ -97,6 +99,9 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], 
     """`f(*primals)`, and its derivative along `tangents`, where None means zero."""
     pair: tuple[Any, Any] = _jvp_of(f, **options)(primals, tangents)
     return pair
+
+
+borrowed.lend(jvp)
 
 
 @moves

@@ -128,6 +128,7 @@ class Steering:
         self.dispatcher, self.is_forward = dispatcher, is_forward
         self.is_opaque = False  # the pullback holds native code or a user's, so it can only be called
         self.calls = 0
+        self.undefined: dict[tuple[str, str], None] = {}  # why tangents were set to NaN: causes and remedies
 
     def __call__(
         self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any], trapped: bool

@@ -52,6 +52,14 @@ def check_finite(ledger: Ledger, tree: Any, what: str) -> None:
         require_finite(tree, what)
 
 
+@observes
+def require_defined(ledger: Ledger, tangents: list[Any]) -> None:
+    reasons = steering_of(ledger).undefined
+    if reasons and any(np.isnan(tangent).any() for tangent in tangents):
+        causes, remedies = (dict.fromkeys(texts) for texts in zip(*reasons))
+        raise StadtError("; or ".join(causes), "\n".join(remedies))
+
+
 def add_to(shadows: Sequence[Any], derivatives: Sequence[Any], what: str) -> None:
     for shadow, derivative in zip(shadows, derivatives):
         if derivative is not None:
@@ -102,6 +110,7 @@ def forward_sweep(
     if fixed:
         require_unasked(hidden_in(ledger, value))
     found = [ledger.shadow(result) for result in results]
+    require_defined(ledger, found)
     check_finite(ledger, results, "value")
     check_finite(ledger, found, "tangent")
     return value, unflatten(skeleton, [read_shadow(shadow, result) for shadow, result in zip(found, results)])

@@ -16,3 +16,22 @@ def vjp(function: Callable[[Any], Any], x: Any) -> tuple[Any, Callable[[Any], An
     """A solver's rule finds the Jacobian of the user's equation with this. It is called too briefly for kernels."""
     value, pullback = _transforms["vjp"](function, x, wrt=0, backend="numpy")
     return value, pullback
+
+
+def gradient(function: Callable[..., Any], x: Any, *args: Any) -> Any:
+    return _transforms["grad"](function, backend="numpy")(x, *args)
+
+
+def tangent(function: Callable[[Any], Any], x: Any, direction: Any) -> Any:
+    return _transforms["jvp"](function, (x,), (direction,), backend="numpy")[1]
+
+
+def order_of(*values: Any) -> int:
+    """How many of the nested derivatives that are being taken have an active number in reach of `values`."""
+    order: int = _transforms["order_of"](*values)
+    return order
+
+
+def undefined(value: Any, reason: tuple[str, str], *sources: Any) -> Any:
+    """A copy of `value` that depends on `sources`. A derivative through it is refused, with this cause and remedy."""
+    return _transforms["undefined"](value, reason, *sources)

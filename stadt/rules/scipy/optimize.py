@@ -13,20 +13,19 @@ from scipy import optimize
 
 from stadt.rules.kinds import Array
 from stadt.rules.references import OBSERVERS
-from stadt.rules.scipy._implicit import implicit_root
+from stadt.rules.scipy import _minimisers  # noqa: F401
+from stadt.rules.scipy._implicit import as_tuple, implicit_root, with_solution
+from stadt.rules.scipy._least_squares import cost_of
+from stadt.rules.scipy._minima import Problem, shaped_as
 from stadt.rules.standard.deferred import held, plainly, when_active
 from stadt.runtime.memory import fresh
 
 OBSERVERS[optimize.linear_sum_assignment] = tuple
 
 
-def _arguments(args: Any) -> tuple[Any, ...]:
-    return args if isinstance(args, tuple) else (args,)
-
-
 def _scalar_equation(f: Any, args: Any, start: Any, paired: bool = False) -> Callable[[Array], Array]:
     def residual(x: Array) -> Array:
-        result = f(x, *_arguments(args))
+        result = f(x, *as_tuple(args))
         return np.reshape(np.asarray(result[0] if paired else result, float), np.shape(x))[()]
 
     residual(start)  # what it computes on first use, and keeps, must be computed with its derivative
@@ -35,11 +34,16 @@ def _scalar_equation(f: Any, args: Any, start: Any, paired: bool = False) -> Cal
 
 def _system(f: Any, args: Any, start: Array, paired: bool = False) -> Callable[[Array], Array]:
     def residual(x: Array) -> Array:
-        result = f(x.reshape(start.shape), *_arguments(args))
+        result = f(x.reshape(start.shape), *as_tuple(args))
         return np.ravel(np.asarray(result[0] if paired else result, float))
 
     residual(np.ravel(start * 1.0))  # as for a scalar equation
     return residual
+
+
+def _errors(residual: Callable[[Array], Array], x: Array, reported: Array) -> Array:
+    """They stay at zero only if `x` is a root."""
+    return shaped_as(residual(fresh(x)), reported)
 
 
 def _with_report(result: Any, residual: Callable[[Array], Array]) -> Any:
@@ -86,7 +90,8 @@ def fsolve(func: Any, x0: Any, args: Any = (), *rest: Any, **options: Any) -> An
     residual = _system(func, args, start)
     result = plainly(optimize.fsolve, func, start, args, *rest, **options)
     if isinstance(result, tuple):
-        return (implicit_root(residual, result[0], False), *result[1:])
+        x = implicit_root(residual, result[0], False)
+        return x, with_solution(result[1], {"fvec": _errors(residual, x, result[1]["fvec"])}, x), *result[2:]
     return implicit_root(residual, result, False)
 
 
@@ -95,8 +100,24 @@ def root(fun: Any, x0: Any, args: Any = (), method: str = "hybr", jac: Any = Non
     start = np.ravel(held(x0)) if method in ("hybr", "lm") else held(x0)
     residual = _system(fun, args, start, bool(jac) and not callable(jac))
     result = plainly(optimize.root, fun, start, args, method, jac, *rest, **options)
-    result["x"] = implicit_root(residual, np.ravel(result["x"]), False).reshape(np.shape(result["x"]))
-    return result
+    if np.size(result["fun"]) > np.size(result["x"]):
+        x = Problem(cost_of(residual, {})).solution(result["x"])[0]
+    else:
+        x = implicit_root(residual, np.ravel(result["x"]), False)
+    return with_solution(result, {"x": shaped_as(x, result["x"]), "fun": _errors(residual, x, result["fun"])}, x)
+
+
+def _quasi_newton(solver: Any) -> Callable[..., Any]:
+    def rule(F: Any, xin: Any, *rest: Any, **options: Any) -> Array:
+        residual = _system(F, (), held(xin))
+        found = held(plainly(solver, F, held(xin), *rest, **options))
+        return implicit_root(residual, np.ravel(found), False).reshape(found.shape)
+
+    return rule
+
+
+for _name in ("anderson", "broyden1", "broyden2", "diagbroyden", "excitingmixing", "linearmixing", "newton_krylov"):
+    when_active(getattr(optimize, _name))(_quasi_newton(getattr(optimize, _name)))
 
 
 @when_active(optimize.fixed_point)

@@ -10,6 +10,7 @@ import scipy.sparse.linalg
 
 from stadt.rules.kinds import Array, Products, composite, constant, general, linear, sample
 from stadt.rules.products import conjugated
+from stadt.rules.scipy import _krylov  # noqa: F401
 from stadt.rules.scipy._sparse_entries import SPARSE, dense_entries, entries, paired, product
 from stadt.runtime.language import refuse
 
