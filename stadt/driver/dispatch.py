@@ -12,13 +12,14 @@ from stadt import rules
 from stadt.autodiff.forward import forward_mode
 from stadt.autodiff.reverse import pullback_mode
 from stadt.driver import compiler
+from stadt.driver.c_stack import require_c_stack
 from stadt.driver.compiler import Stages
 from stadt.driver.guards import Guard, make_guard
 from stadt.driver.keeping import call_watching, may_keep
 from stadt.driver.on_gpu import needs_placing
 from stadt.driver.remembered import LOOKUPS_BY_KEY, require_not_remembered, require_own_entry
 from stadt.driver.settings import Settings
-from stadt.driver.stack import in_one_block
+from stadt.driver.stack import in_one_block, room
 from stadt.driver.triage import (
     is_operator,
     ledgers_results,
@@ -38,7 +39,7 @@ from stadt.ir.printer import describe_object
 from stadt.rules.asking import ASKING, watching
 from stadt.rules.catalogue import missing_attribute, missing_rule
 from stadt.rules.kinds import can_have_rule, composite
-from stadt.runtime.language import cached_results, compared_with_stored
+from stadt.runtime.language import apply, cached_results, compared_with_stored
 from stadt.runtime.ledger import Ledger, Target, no_pullback, run_target
 from stadt.runtime.reach import reaches_active
 from stadt.specialise.facts import IsActive
@@ -50,6 +51,7 @@ from stadt.specialise.witnesses import is_code, python_function
 _LONGEST_WALK = 300  # past this many objects it is cheaper to compile the user's function than to look further
 _MOST_CURIOUS = 12  # variants of one call, after which its arguments are no longer looked into
 _MOST_CALLS = 5000
+_CALLS_BETWEEN_CHECKS, _CALLS_BETWEEN_RAISES = 8, 512  # of the C stack, and of the recursion limit
 
 
 def _key(function: Any) -> object:
@@ -119,6 +121,11 @@ class Dispatcher:
     def _compiled(
         self, ledger: Ledger, values: tuple[Any, ...], names: tuple[str, ...], trapped: bool
     ) -> Target | _Refusal:
+        ledger.calls += 1
+        if not ledger.calls % _CALLS_BETWEEN_CHECKS:
+            require_c_stack()
+            if not ledger.calls % _CALLS_BETWEEN_RAISES:
+                room.keep_ahead()
         function = values[0]
         is_access = function is getattr or function is setattr or function is object.__getattribute__
         key = (_key(function), trapped, names, is_access and values[2], ledger.on_device, *map(type, values[1:]))
@@ -201,6 +208,19 @@ class Dispatcher:
 
     def load(self, stages: Stages, active: Sequence[Value]) -> Target:
         return compiler.load(stages.optimised, self.settings)
+
+
+@composite(run_target)
+def _run_inside_another(target: Target, ledger: Ledger, trap: Any, function: Any, values: tuple[Any, ...]) -> Any:
+    return target(ledger, trap, function, *values)
+
+
+@composite(Ledger.call)
+def _call_inside_another(ledger: Ledger, function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Without `run_target`, which would cost an outer derivative one more dispatch for each of the inner one's."""
+    if function is apply:
+        return ledger.call(args[0], *args[1], **args[2])
+    return ledger.target(function, args, keywords, False)(ledger, None, function, *args, *keywords.values())
 
 
 @composite(run_target)

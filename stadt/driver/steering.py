@@ -15,9 +15,7 @@ from typing import Any
 from stadt import rules
 from stadt.driver import compiler
 from stadt.driver.arguments import observes
-from stadt.driver.c_stack import require_c_stack
 from stadt.driver.dispatch import Dispatcher
-from stadt.driver.stack import room
 from stadt.driver.triage import unbound_method, untouched
 from stadt.ir.nodes import Value
 from stadt.ir.types import Const
@@ -33,7 +31,6 @@ from stadt.specialise.specialiser import INTERCEPTORS, Specialiser
 from stadt.specialise.witnesses import is_code, python_function
 
 _RULES_FOLDER = os.path.dirname(rules.__file__) + os.sep
-_CALLS_BETWEEN_CHECKS, _CALLS_BETWEEN_RAISES = 8, 512  # of the C stack, and of the recursion limit
 
 
 class Rule:
@@ -58,6 +55,8 @@ _UNBOUND = id(None)
 
 def _parts(callee: Any) -> tuple[Any, Any]:
     """The function, and the instance that it is bound to or None."""
+    if type(callee) is types.FunctionType:
+        return callee, None
     if type(callee) is types.MethodType:
         return python_function(callee.__func__), callee.__self__
     method = unbound_method(callee)
@@ -127,17 +126,11 @@ class Steering:
         """`is_forward` is the mode that was asked for, which reverse mode may be standing in for."""
         self.dispatcher, self.is_forward = dispatcher, is_forward
         self.is_opaque = False  # the pullback holds native code or a user's, so it can only be called
-        self.calls = 0
         self.undefined: dict[tuple[str, str], None] = {}  # why tangents were set to NaN: causes and remedies
 
     def __call__(
         self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any], trapped: bool
     ) -> Target:
-        self.calls = calls = self.calls + 1
-        if not calls % _CALLS_BETWEEN_CHECKS:
-            require_c_stack()
-            if not calls % _CALLS_BETWEEN_RAISES:
-                room.keep_ahead()
         if _steered(function, args) is None:
             target = self.dispatcher(ledger, function, args, keywords, trapped)
             self.is_opaque |= type(target) is not types.FunctionType

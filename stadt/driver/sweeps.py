@@ -47,9 +47,8 @@ def require_fit(derivative: Any, shadow: Any, what: str) -> None:
 
 
 @observes
-def check_finite(ledger: Ledger, tree: Any, what: str) -> None:
-    if steering_of(ledger).dispatcher.settings.check_finite:
-        require_finite(tree, what)
+def _checks_finite(ledger: Ledger) -> bool:
+    return steering_of(ledger).dispatcher.settings.check_finite
 
 
 @observes
@@ -111,8 +110,9 @@ def forward_sweep(
         require_unasked(hidden_in(ledger, value))
     found = [ledger.shadow(result) for result in results]
     require_defined(ledger, found)
-    check_finite(ledger, results, "value")
-    check_finite(ledger, found, "tangent")
+    if settings.check_finite:
+        require_finite(results, "value")
+        require_finite(found, "tangent")
     return value, unflatten(skeleton, [read_shadow(shadow, result) for shadow, result in zip(found, results)])
 
 
@@ -132,6 +132,7 @@ def sweep_with(
     skeleton, results, fixed = flatten(value)
     hidden = hidden_in(ledger, value) if fixed else None
     result_shadows = [ledger.shadow(result) for result in results]
+    checks_finite = _checks_finite(ledger)
 
     def pullback(cotangent: Any) -> list[Any]:
         require_unasked(hidden, cotangent)
@@ -139,10 +140,12 @@ def sweep_with(
             shadow[...] = 0
         given = matching_leaves(skeleton, cotangent, "cotangent")
         add_to(result_shadows, given, "cotangent")
-        check_finite(ledger, [result for result, part in zip(results, given) if part is not None], "value")
+        if checks_finite:
+            require_finite([result for result, part in zip(results, given) if part is not None], "value")
         with np.errstate(all="ignore"):  # NaNs from discarded elements are made, and then dropped
             pull()
-        check_finite(ledger, shadows, "gradient")
+        if checks_finite:
+            require_finite(shadows, "gradient")
         return [read_shadow(shadow, leaf) for shadow, leaf in zip(shadows, leaves)]
 
     return value, pullback

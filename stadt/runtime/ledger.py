@@ -7,6 +7,7 @@ references needs no rule. The ledger keeps its keys alive, and records no operat
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,7 @@ class Ledger:
         self.active: set[int] = set()
         self.cached: dict[int, tuple[Any, dict[Any, Any]]] = {}  # each `lru_cache`, and what stands in for its table
         self.keeping: dict[Any, bool] = {}  # what the dispatcher has found out about classes during this call
+        self.calls = 0  # of compiled code
         self.on_device = False  # it has met a CuPy array, so the arrays that this call creates belong on the GPU
 
     def shadow(self, value: Any) -> Array:
@@ -106,10 +108,16 @@ class Ledger:
 
     def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         """Run the derivative of `function`, compiled for the types that the arguments have now."""
-        if function is apply:
-            return self.call(args[0], *args[1], **args[2])
-        target = self.target(function, args, keywords, False)
-        return run_target(target, self, None, function, (*args, *keywords.values()))
+        while function is apply:
+            function, args, keywords = args[0], (*args[1],), {**args[2]}
+        target = self.dispatcher(self, function, args, keywords, False)
+        if keywords or not 0 < len(args) < 4 or type(target) is not FunctionType:
+            return run_target(target, self, None, function, (*args, *keywords.values()))
+        if len(args) == 1:  # as `run_target` would, but a frame fewer makes a recursion a tenth quicker
+            return target(self, None, function, args[0])
+        if len(args) == 2:
+            return target(self, None, function, args[0], args[1])
+        return target(self, None, function, args[0], args[1], args[2])
 
     def attempt(self, trap: Trap, function: Any, /, *args: Any, **keywords: Any) -> Any:
         """`call` under a `try`. A callee that fails part-way still hands back its pullback."""
@@ -127,16 +135,16 @@ class Ledger:
 
 def run_target(target: Target, ledger: Ledger, trap: Trap | None, function: Any, values: tuple[Any, ...]) -> Any:
     """Call `target` without using the C stack, as Python 3.11 does only for a plain function and no `*`."""
-    run, count = getattr(target, "plain_function", target), len(values)
-    if count < 4:
-        if count == 2:
-            return run(ledger, trap, function, values[0], values[1])
-        if count == 1:
-            return run(ledger, trap, function, values[0])
-        if count == 3:
-            return run(ledger, trap, function, values[0], values[1], values[2])
-        return run(ledger, trap, function)
+    run = getattr(target, "plain_function", target)
     match values:
+        case ():
+            return run(ledger, trap, function)
+        case (a,):
+            return run(ledger, trap, function, a)
+        case a, b:
+            return run(ledger, trap, function, a, b)
+        case a, b, c:
+            return run(ledger, trap, function, a, b, c)
         case a, b, c, d:
             return run(ledger, trap, function, a, b, c, d)
         case a, b, c, d, e:
