@@ -38,7 +38,7 @@ _WAITING: dict[str, str] = {
     for module in pkgutil.iter_modules(scipy.__path__)
     if not module.name.startswith("_")
 }
-_WAITING |= {"standard.series": "pandas", "standard.assertions": "numpy.testing"}
+_WAITING |= {"standard.series": "pandas", "standard.assertions": "numpy.testing", "arrays.series": "numpy.polynomial"}
 
 
 def load_library_rules() -> None:

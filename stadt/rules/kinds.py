@@ -117,6 +117,7 @@ Primitive = Elementwise | Linear | General | Write | Constant | Static
 
 PRIMITIVES: dict[Any, Primitive] = {}
 COMPOSITES: dict[Any, Callable[..., Any]] = {}
+DISPATCHED: dict[Any, Callable[..., Any]] = {}
 SAMPLES: dict[Any, tuple[Sample, ...]] = {}
 
 
@@ -181,6 +182,11 @@ def composite(*functions: Any, samples: Any = ()) -> Callable[[_F], _F]:
     A function may have a primitive rule too, which then takes the calls that fit it.
     """
     return _declare(COMPOSITES, functions, samples, lambda rule: rule)
+
+
+def when_dispatched(*functions: Any) -> Callable[[_F], _F]:
+    """A composite that comes before the function's other rules, in a call that was left to run time."""
+    return _declare(DISPATCHED, functions, (), lambda rule: rule)
 
 
 def constant(*functions: Any, shape: Shape = Shape.RANK, reads_values: bool = True) -> None:

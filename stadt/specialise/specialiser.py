@@ -21,7 +21,7 @@ from stadt.ir.types import NEVER, UNKNOWN, Const, Instance, Record, Type, Unknow
 from stadt.rules import objects, questions, references
 from stadt.rules.asking import ASKING, KEY
 from stadt.rules.iteration import LAZY
-from stadt.rules.kinds import can_have_rule
+from stadt.rules.kinds import DISPATCHED, can_have_rule
 from stadt.rules.spelling import shortened
 from stadt.runtime import contexts, language, traps
 from stadt.runtime.origins import is_library, is_ours
@@ -220,6 +220,9 @@ class Specialiser(Builder):
             return self._attempt(args, keywords)
         if function in references.NEVER_RETURN:
             return self.emit(function, args, Effect.OBSERVE, NEVER)
+        rule = DISPATCHED.get(function) if self.must_resolve else None
+        if rule and (result := self.inline_rule(rule, args, keywords)):
+            return result
         if function in _COMPARISONS and any(types.class_of(v.type) is str and v.is_constant for v in args):
             args = [self.pin(value) for value in args]
         if function is operator.eq and len(args) == 2 and self._is_in_rule and sizes.is_certainly(self, *args):

@@ -13,6 +13,7 @@ from stadt.rules.arrays import (  # noqa: F401
     ordering,
     padding,
     pointwise,
+    poly1d,
     polynomials,
     protocols,
     statistics,

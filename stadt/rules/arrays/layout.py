@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from stadt.rules.arrays.protocols import implementation
-from stadt.rules.elementwise import plainly
 from stadt.rules.kinds import Array, Memory, Products, composite, constant, linear, sample
 from stadt.rules.samples import CUBE, MATRIX
 from stadt.rules.shapes import gathered_back, numbered
@@ -155,15 +153,6 @@ def resize(g: Array, a: Array, new_shape: Any) -> Products:
 @linear(np.diagflat, samples=sample((2, 2), rest=(1,)))
 def diagflat(g: Array, v: Array, k: int = 0) -> Products:
     return (np.reshape(np.diagonal(g, k), np.shape(v)),)
-
-
-@composite(np.trim_zeros, samples=sample((3,)))
-def trim_zeros(filt: Array, trim: str = "fb") -> Any:
-    if type(filt) is not np.ndarray or filt.ndim != 1:
-        return implementation(np.trim_zeros, filt, trim)
-    length = len(plainly(np.trim_zeros, filt != 0, trim))
-    start = len(filt) - len(plainly(np.trim_zeros, filt != 0, "f")) if "f" in trim.lower() else 0
-    return filt[start : start + length]
 
 
 @composite(np.ndarray.to_device, samples=sample((2,), rest=("cpu",)))

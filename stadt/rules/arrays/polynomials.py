@@ -60,15 +60,6 @@ def polysub(a1: Array, a2: Array) -> Any:
     return NotImplemented if _is_polynomial_object(a1, a2) else np.subtract(*_aligned(a1, a2))
 
 
-@composite(np.polymul, samples=sample((3,), (2,)))
-def polymul(a1: Array, a2: Array) -> Any:
-    """NumPy drops leading zeros, which shortens the result."""
-    if _is_polynomial_object(a1, a2):
-        return NotImplemented
-    value = plainly(np.polymul, a1, a2)
-    return with_value(np.convolve(a1, a2)[-len(value) :], value)
-
-
 @composite(np.polyder, samples=sample((5,), rest=(2,)))
 def polyder(p: Array, m: int = 1) -> Any:
     if _is_polynomial_object(p):
@@ -92,19 +83,6 @@ def polyint(p: Array, m: int = 1, k: Array = None) -> Any:
     for step in range(int(m)):
         result = np.append(result / np.arange(len(result), 0, -1), constants[step % len(constants)])
     return with_value(result, value)
-
-
-@composite(np.polydiv, samples=sample((5,), [0.9, 0.3, 0.2]))
-def polydiv(u: Array, v: Array) -> Any:
-    if _is_polynomial_object(u, v):
-        return NotImplemented
-    quotient, remainder = plainly(np.polydiv, u, v)
-    divisor, rest = np.atleast_1d(v), np.array(np.atleast_1d(u), quotient.dtype)
-    terms = np.zeros_like(quotient)
-    for position in range(len(rest) - len(divisor) + 1):
-        terms[position] = rest[position] / divisor[0]
-        rest[position : position + len(divisor)] -= terms[position] * divisor
-    return with_value(terms, quotient), with_value(rest[-len(remainder) :], remainder)
 
 
 @composite(

@@ -11,6 +11,7 @@ from scipy import special, stats
 
 from stadt.rules.kinds import Array
 from stadt.rules.scipy._fractions import student_log_density
+from stadt.rules.scipy._limits import generalised_log
 
 _F = TypeVar("_F", bound=Callable[..., Array])
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
@@ -107,43 +108,35 @@ def _von_mises(x: Array, kappa: Array) -> Array:
     return kappa * np.cos(x) - np.abs(kappa) - np.log(math.tau * special.i0e(kappa))
 
 
-def _generalised_log(x: Array, c: Array) -> Array:
-    """`log1p(c * x) / c`, which is smooth at `c == 0`."""
-    is_small = np.abs(c * x) < 1e-3
-    u, wide = np.where(is_small, c * x, 0), np.where(is_small, 1, c)
-    series = x * (1 - u * (1 / 2 - u * (1 / 3 - u * (1 / 4 - u * (1 / 5 - u / 6)))))
-    return np.where(is_small, series, np.log1p(np.where(is_small, 0, c * x)) / wide)
-
-
 @formula(stats.genpareto, "logpdf")
 def _generalised_pareto(x: Array, c: Array) -> Array:
-    return -(1 + c) * _generalised_log(x, c)
+    return -(1 + c) * generalised_log(x, c)
 
 
 @formula(stats.genpareto, "logsf")
 def _generalised_pareto_log_survival(x: Array, c: Array) -> Array:
-    return -_generalised_log(x, c)
+    return -generalised_log(x, c)
 
 
 @formula(stats.genpareto, "sf")
 def _generalised_pareto_survival(x: Array, c: Array) -> Array:
-    return np.exp(-_generalised_log(x, c))
+    return np.exp(-generalised_log(x, c))
 
 
 @formula(stats.genpareto, "cdf")
 def _generalised_pareto_distribution(x: Array, c: Array) -> Array:
-    return -np.expm1(-_generalised_log(x, c))
+    return -np.expm1(-generalised_log(x, c))
 
 
 @formula(stats.genextreme, "logpdf")
 def _extreme_value(x: Array, c: Array) -> Array:
-    reduced = _generalised_log(x, -c)
+    reduced = generalised_log(x, -c)
     return (c - 1) * reduced - np.exp(-reduced)
 
 
 @formula(stats.genextreme, "logcdf")
 def _extreme_value_log_distribution(x: Array, c: Array) -> Array:
-    return -np.exp(-_generalised_log(x, -c))
+    return -np.exp(-generalised_log(x, -c))
 
 
 @formula(stats.genextreme, "cdf")
@@ -154,44 +147,3 @@ def _extreme_value_distribution(x: Array, c: Array) -> Array:
 @formula(stats.genextreme, "sf")
 def _extreme_value_survival(x: Array, c: Array) -> Array:
     return -np.expm1(_extreme_value_log_distribution(x, c))
-
-
-@formula(stats.binom, "logpmf")
-def _binomial(k: Array, n: Array, p: Array) -> Array:
-    ways = special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(n - k + 1)
-    return ways + special.xlogy(k, p) + special.xlog1py(n - k, -p)
-
-
-@formula(stats.binom, "cdf")
-def _binomial_distribution(k: Array, n: Array, p: Array) -> Array:
-    return special.betaincc(k + 1, n - k, p)
-
-
-@formula(stats.binom, "sf")
-def _binomial_survival(k: Array, n: Array, p: Array) -> Array:
-    return special.betainc(k + 1, n - k, p)
-
-
-@formula(stats.bernoulli, "logpmf")
-def _bernoulli(k: Array, p: Array) -> Array:
-    return np.log(np.where(k == 1, p, 1 - p))
-
-
-@formula(stats.bernoulli, "cdf")
-def _bernoulli_distribution(k: Array, p: Array) -> Array:
-    return 1 - p
-
-
-@formula(stats.bernoulli, "sf")
-def _bernoulli_survival(k: Array, p: Array) -> Array:
-    return p
-
-
-@formula(stats.nbinom, "cdf")
-def _negative_binomial_distribution(k: Array, n: Array, p: Array) -> Array:
-    return special.betainc(n, k + 1, p)
-
-
-@formula(stats.nbinom, "sf")
-def _negative_binomial_survival(k: Array, n: Array, p: Array) -> Array:
-    return special.betaincc(n, k + 1, p)

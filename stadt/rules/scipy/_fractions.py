@@ -12,13 +12,17 @@ import numpy as np
 from scipy import special
 
 from stadt.rules.kinds import Array
+from stadt.rules.scipy._limits import scaled_power, scaled_powers
 from stadt.runtime.language import refuse
 
 _LARGEST_SHAPE = 1e6
 
 
 def student_log_density(x: Array, df: Array) -> Array:
-    return -0.5 * (df + 1) * np.log1p(x * x / df) - 0.5 * np.log(df) - special.betaln(0.5, 0.5 * df)
+    is_normal = df == np.inf
+    n = np.where(is_normal, 1, df)
+    heavy = -0.5 * (n + 1) * np.log1p(x * x / n) - 0.5 * np.log(n) - special.betaln(0.5, 0.5 * n)
+    return np.where(is_normal, -0.5 * (x * x + math.log(math.tau)), heavy)
 
 
 def _depth(shape: Array) -> int:
@@ -32,14 +36,14 @@ def _depth(shape: Array) -> int:
 
 
 def gamma_tails(a: Array, x: Array) -> tuple[Array, Array]:
-    inside, is_low = (x > 0) & (x < np.inf), x < a + 1
+    inside, is_low = (x >= 0) & (x < np.inf), x < a + 1
     z = np.where(inside, x, 1.0)
     low, high = np.where(is_low, z, a), np.where(is_low, a + 1, z)
     series = fraction = np.zeros(np.shape(low))
     for k in range(_depth(a), 0, -1):
         series = (1 + series) * low / (a + k)
         fraction = k * (a - k) / (high + 2 * k + 1 - a + fraction)
-    front = np.exp(a * np.log(z) - z - special.gammaln(a))
+    front = scaled_power(-z - special.gammaln(a), z, a)
     tail = np.where(inside, front * np.where(is_low, (1 + series) / a, 1 / (high + 1 - a + fraction)), 0)
     return np.where(is_low, tail, 1 - tail), np.where(is_low, 1 - tail, tail)
 
@@ -53,10 +57,10 @@ def _beta_fraction(a: Array, b: Array, x: Array) -> Array:
 
 
 def beta_tails(a: Array, b: Array, x: Array) -> tuple[Array, Array]:
-    inside, is_low = (x > 0) & (x < 1), x * (a + b + 2) < a + 1
+    inside, is_low = (x >= 0) & (x <= 1), x * (a + b + 2) < a + 1
     z = np.where(inside, x, (a + 1) / (a + b + 2))
     near, far = np.where(is_low, a, b), np.where(is_low, b, a)
-    front = np.exp(a * np.log(z) + b * np.log1p(-z) - special.betaln(a, b))
+    front = scaled_powers(-special.betaln(a, b), z, a, b)
     tail = np.where(inside, front / near * _beta_fraction(near, far, np.where(is_low, z, 1 - z)), 0)
     return np.where(is_low, tail, 1 - tail), np.where(is_low, 1 - tail, tail)
 

@@ -7,92 +7,88 @@ from scipy import special
 
 from stadt.rules.kinds import Array, Products, elementwise, sample
 from stadt.rules.scipy._fractions import beta_tails, chi_square_tails, gamma_tails, student_log_density, student_tails
+from stadt.rules.scipy._limits import beta_density, gamma_density
 from stadt.rules.scipy._parameters import in_every_argument, in_last_argument
 from stadt.rules.standard.deferred import derivative_of
 
 
-def _gamma_density(a: Array, x: Array) -> Array:
-    return np.exp(special.xlogy(a - 1.0, x) - x - special.gammaln(a))
-
-
-def _beta_density(a: Array, b: Array, x: Array) -> Array:
-    return np.exp(special.xlogy(a - 1.0, x) + special.xlog1py(b - 1.0, -x) - special.betaln(a, b))
-
-
 @in_every_argument(special.gammainc, (1.5, 0.7), gamma_tails, 0)
 def gammainc(d: Array, out: Array, a: Array, x: Array) -> Products:
-    return None, d * _gamma_density(a, x)
+    return None, d * gamma_density(a, x)
 
 
 @in_every_argument(special.gammaincc, (1.5, 0.7), gamma_tails, 1)
 def gammaincc(d: Array, out: Array, a: Array, x: Array) -> Products:
-    return None, -d * _gamma_density(a, x)
+    return None, -d * gamma_density(a, x)
 
 
 @in_last_argument(special.gammaincinv, (1.5, 0.7), "shape")
 def gammaincinv(d: Array, out: Array, a: Array, y: Array) -> Products:
-    return None, d / _gamma_density(a, out)
+    return None, d / gamma_density(a, out)
 
 
 @in_last_argument(special.gammainccinv, (1.5, 0.7), "shape")
 def gammainccinv(d: Array, out: Array, a: Array, y: Array) -> Products:
-    return None, -d / _gamma_density(a, out)
+    return None, -d / gamma_density(a, out)
 
 
 @in_every_argument(special.chdtr, (3.0, 7.5), chi_square_tails, 0)
 def chdtr(d: Array, out: Array, df: Array, x: Array) -> Products:
-    return None, d * 0.5 * _gamma_density(df / 2, x / 2)
+    return None, d * 0.5 * gamma_density(df / 2, x / 2)
 
 
 @in_every_argument(special.chdtrc, (3.0, 7.5), chi_square_tails, 1)
 def chdtrc(d: Array, out: Array, df: Array, x: Array) -> Products:
-    return None, d * -0.5 * _gamma_density(df / 2, x / 2)
+    return None, d * -0.5 * gamma_density(df / 2, x / 2)
 
 
 @elementwise(special.pdtr, at=(3.5, 0.7))
 def poisson_distribution(d: Array, out: Array, k: Array, m: Array) -> Products:
-    return None, -d * _gamma_density(np.floor(k) + 1, m)
+    return None, -d * gamma_density(np.floor(k) + 1, m)
 
 
 @elementwise(special.pdtrc, at=(3.5, 0.7))
 def poisson_survival(d: Array, out: Array, k: Array, m: Array) -> Products:
-    return None, d * _gamma_density(np.floor(k) + 1, m)
+    return None, d * gamma_density(np.floor(k) + 1, m)
 
 
 @in_every_argument(special.betainc, (1.5, 2.5, 0.7), beta_tails, 0)
 def betainc(d: Array, out: Array, a: Array, b: Array, x: Array) -> Products:
-    return None, None, d * _beta_density(a, b, x)
+    return None, None, d * beta_density(a, b, x)
 
 
 @in_every_argument(special.betaincc, (1.5, 2.5, 0.7), beta_tails, 1)
 def betaincc(d: Array, out: Array, a: Array, b: Array, x: Array) -> Products:
-    return None, None, -d * _beta_density(a, b, x)
+    return None, None, -d * beta_density(a, b, x)
 
 
 @in_last_argument(special.betaincinv, (1.5, 2.5, 0.7), "shapes")
 def betaincinv(d: Array, out: Array, a: Array, b: Array, y: Array) -> Products:
-    return None, None, d / _beta_density(a, b, out)
+    return None, None, d / beta_density(a, b, out)
 
 
 @in_last_argument(special.betainccinv, (1.5, 2.5, 0.7), "shapes")
 def betainccinv(d: Array, out: Array, a: Array, b: Array, y: Array) -> Products:
-    return None, None, -d / _beta_density(a, b, out)
+    return None, None, -d / beta_density(a, b, out)
 
 
 @in_last_argument(special.chdtri, (3.0, 0.7), "degrees of freedom")
 def chdtri(d: Array, out: Array, df: Array, p: Array) -> Products:
-    return None, -2 * d / _gamma_density(df / 2, out / 2)
+    return None, -2 * d / gamma_density(df / 2, out / 2)
 
 
 @derivative_of(special.fdtr, samples=sample(3.5, 4.5, 0.7))
 def fisher_distribution(dfn: Array, dfd: Array, x: Array, /) -> Array:
-    scaled = np.multiply(dfn, x)
-    return special.betainc(np.divide(dfn, 2), np.divide(dfd, 2), scaled / (scaled + dfd))
+    endless = np.isinf(x)
+    scaled = np.multiply(dfn, np.where(endless, 1, x))
+    return np.where(endless, 1, special.betainc(np.divide(dfn, 2), np.divide(dfd, 2), scaled / (scaled + dfd)))
 
 
 @derivative_of(special.fdtrc, samples=sample(3.5, 4.5, 0.7))
 def fisher_survival(dfn: Array, dfd: Array, x: Array, /) -> Array:
-    return special.betainc(np.divide(dfd, 2), np.divide(dfn, 2), dfd / (np.multiply(dfn, x) + dfd))
+    endless = np.isinf(x)
+    scaled = np.multiply(dfn, np.where(endless, 1, x))
+    return np.where(endless, 0, special.betainc(np.divide(dfd, 2), np.divide(dfn, 2), dfd / (scaled + dfd)))
 
 
 @in_every_argument(special.stdtr, (3.5, 0.7), student_tails, 0)

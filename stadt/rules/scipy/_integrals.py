@@ -38,12 +38,12 @@ def cosine_integral(x: Array) -> Array:
 
 @elementwise(sine_integral, at=None)
 def _sine_slope(d: Array, out: Array, x: Array) -> Products:
-    return (d * np.sinc(x / math.pi),)
+    return (d * np.where(np.isinf(x), 0, np.sinc(np.where(np.isinf(x), 0, x) / math.pi)),)
 
 
 @elementwise(cosine_integral, at=None)
 def _cosine_slope(d: Array, out: Array, x: Array) -> Products:
-    return (d * np.cos(x) / x,)
+    return (d * np.cos(np.where(np.isinf(x), 0, x)) / x,)
 
 
 @composite(special.sici, samples=sample((3,)))

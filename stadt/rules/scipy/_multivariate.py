@@ -9,7 +9,8 @@ import numpy as np
 from scipy import special, stats
 
 from stadt.rules.kinds import Array
-from stadt.rules.standard.deferred import derivative_of, plainly, when_active
+from stadt.rules.scipy._limits import scaled_power
+from stadt.rules.standard.deferred import derivative_of, held, pinned, plainly, when_active
 from stadt.runtime.language import refuse
 
 _Normal: Any = type(stats.multivariate_normal)
@@ -103,32 +104,59 @@ def freeze_normal(
 @derivative_of(_Student.logpdf)
 def log_student(law: Any, x: Array, loc: Any = None, shape: Any = 1, df: Any = 1) -> Array:
     squares, log_volume, size = _whitened(x, loc, shape)
+    if df == np.inf:
+        return log_normal(law, x, loc, shape)
     half = 0.5 * (df + size)
     constant = special.gammaln(half) - special.gammaln(0.5 * df) - 0.5 * size * np.log(df * math.pi)
     return constant - log_volume - half * np.log1p(squares / df)
 
 
-@derivative_of(_Dirichlet.logpdf)
-def log_dirichlet(law: Any, x: Array, alpha: Array) -> Array:
+def _product_of_powers(log_factor: Array, x: Array, k: Array) -> Array:
+    """`exp(log_factor) * prod(x**k)` over the last axis, with its slope where a number is 0."""
+    at_zero = x == 0
+    log = log_factor + np.sum(special.xlogy(k, np.where(at_zero, 1, x)), -1)
+    vanishing = scaled_power(log[..., None] / np.shape(x)[-1], np.where(at_zero, x, 1), k)
+    return np.prod(vanishing, -1)
+
+
+def _dirichlet_terms(x: Array, alpha: Array) -> tuple[Array, Array, Array]:
     weights, shares = np.asarray(alpha), np.asarray(x)
     if len(shares) < len(weights):
         shares = np.concatenate([shares, 1 - np.sum(shares, 0, keepdims=True)])
-    constant = special.gammaln(np.sum(weights)) - np.sum(special.gammaln(weights))
-    return np.squeeze(constant + np.sum(special.xlogy(weights - 1, shares.T).T, 0))
+    return special.gammaln(np.sum(weights)) - np.sum(special.gammaln(weights)), shares.T, weights - 1.0
+
+
+@derivative_of(_Dirichlet.logpdf)
+def log_dirichlet(law: Any, x: Array, alpha: Array) -> Array:
+    constant, shares, powers = _dirichlet_terms(x, alpha)
+    return np.squeeze(constant + np.sum(special.xlogy(powers, shares), -1).T)
 
 
 @derivative_of(_Dirichlet.pdf)
 def dirichlet(law: Any, x: Array, alpha: Array) -> Array:
-    return np.exp(log_dirichlet(law, x, alpha))
+    return np.squeeze(_product_of_powers(*_dirichlet_terms(x, alpha)).T)
+
+
+def _multinomial_terms(x: Array, n: Array, p: Array) -> tuple[Array, Array, Array]:
+    """As SciPy documents, the last probability is whatever the others leave, unless they differ only by rounding."""
+    counts, given, last = np.asarray(x, int), np.asarray(p)[..., :-1], held(p)[..., -1:]
+    left = 1 - np.sum(given, -1, keepdims=True)
+    left = pinned(left, np.where(np.abs(held(left) - last) < 1e-14, last, held(left)))
+    log_ways = special.gammaln(np.asarray(n, int) + 1) - np.sum(special.gammaln(counts + 1), -1)
+    return log_ways, np.concatenate([given, left], -1), counts
 
 
 @derivative_of(_Multinomial.logpmf)
 def log_multinomial(law: Any, x: Array, n: Array, p: Array) -> Array:
-    """As SciPy documents, the last probability is whatever the others leave."""
-    counts, given = np.asarray(x, int), np.asarray(p)[..., :-1]
-    chances = np.concatenate([given, 1 - np.sum(given, -1, keepdims=True)], -1)
-    terms = special.xlogy(counts, chances) - special.gammaln(counts + 1)
-    return special.gammaln(np.asarray(n, int) + 1) + np.sum(terms, -1)
+    log_ways, chances, counts = _multinomial_terms(x, n, p)
+    return log_ways + np.sum(special.xlogy(counts, chances), -1)
+
+
+@derivative_of(_Multinomial.pmf)
+def multinomial(law: Any, x: Array, n: Array, p: Array) -> Array:
+    log_ways, chances, counts = _multinomial_terms(x, n, p)
+    is_possible = (np.sum(counts, -1) == n) & np.all(counts >= 0, -1)
+    return np.where(is_possible, _product_of_powers(log_ways, chances, counts), 0)
 
 
 @derivative_of(stats.gaussian_kde.logpdf)

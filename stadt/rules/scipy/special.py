@@ -1,18 +1,16 @@
-"""`scipy.special`: the gamma, beta, error, logistic and entropy families, and sums in log space."""
+"""`scipy.special`: the gamma, beta, error, logistic and entropy families."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 from scipy import special
 
 from stadt.rules import elementwise as basic
-from stadt.rules.kinds import SAMPLES, Array, Products, Shape, composite, constant, elementwise, general, sample
-from stadt.rules.reductions import with_axes
-from stadt.rules.scipy import _bessel, _incomplete, _integrals, _orthogonal  # noqa: F401
-from stadt.rules.standard.deferred import derivative_of, held
+from stadt.rules.kinds import SAMPLES, Array, Products, Shape, composite, constant, elementwise, sample
+from stadt.rules.scipy import _bessel, _incomplete, _integrals, _log_sums, _orthogonal  # noqa: F401
+from stadt.rules.standard.deferred import derivative_of
 from stadt.rules.standard.mathematics import polygamma
 
 _ROOT_PI, _ROOT_TAU = math.sqrt(math.pi), math.sqrt(math.tau)
@@ -99,25 +97,48 @@ def beta(d: Array, out: Array, a: Array, b: Array) -> Products:
     return log_beta(d * out, out, a, b)
 
 
+def _is_whole(x: Array) -> Array:
+    return x == np.floor(x)
+
+
 @elementwise(special.poch, at=(0.7, 1.8))
 def rising_factorial(d: Array, out: Array, z: Array, m: Array) -> Products:
-    top = special.digamma(z + m)
-    return d * out * (top - special.digamma(z)), d * out * top
+    """At a pole of `gamma(z)` digamma is reflected, and the cotangent meets a zero or cancels."""
+    crosses = (z <= 0) & (z + m > 0)
+    cancels = (z <= 0) & (z + m <= 0) & _is_whole(z) & _is_whole(m)
+    top, bottom = np.where(cancels, 1 - z - m, z + m), np.where(crosses | cancels, 1 - z, z)
+    mirrored = special.digamma(top) - special.digamma(bottom)
+    residue = special.gamma(_only(crosses, z + m)) * special.gamma(_only(crosses, 1 - z)) * np.cos(np.pi * z)
+    return d * (out * mirrored + np.where(crosses, residue, 0)), d * out * special.digamma(z + m)
+
+
+def _times_digamma(out: Array, n: Array, x: Array) -> Array:
+    """A binomial coefficient with `gamma(x)` below, times `digamma(x)`, whose poles meet its zeros."""
+    left = (x <= 0) & (n > -1)
+    residue = special.beta(_only(left, n + 1), _only(left, 1 - x)) * np.cos(np.pi * x)
+    return out * special.digamma(np.where(left, 1 - x, x)) - np.where(left, residue, 0)
 
 
 @elementwise(special.binom, at=(4.7, 1.8))
 def binomial(d: Array, out: Array, n: Array, k: Array) -> Products:
-    rest = special.digamma(n - k + 1)
-    return d * out * (special.digamma(n + 1) - rest), d * out * (rest - special.digamma(k + 1))
+    rest = _times_digamma(out, n, n - k + 1.0)
+    return d * (out * special.digamma(n + 1) - rest), d * (rest - _times_digamma(out, n, k + 1.0))
+
+
+_FAR = 12  # from here on, the series below is exact to rounding
+
+
+def _asymptotic_slope(u: Array) -> Array:
+    """The sum of `(2k - 1)!! u**k` from `k = 1`. It takes over far out, where the two terms of a slope cancel."""
+    tail = 1 + 13 * u * (1 + 15 * u * (1 + 17 * u * (1 + 19 * u * (1 + 21 * u * (1 + 23 * u)))))
+    return u * (1 + 3 * u * (1 + 5 * u * (1 + 7 * u * (1 + 9 * u * (1 + 11 * u * tail)))))
 
 
 @elementwise(special.erfcx, at=(0.3,))
 def erfcx(d: Array, out: Array, x: Array) -> Products:
-    """Far out the two terms of the slope cancel, and the asymptotic series takes over."""
-    far = (np.real(x) > 0) & (np.abs(x) > 100)
-    u = 1 / _only(far, x) ** 2
-    series = -u * (1 - u * (1.5 - u * (3.75 - u * 13.125))) / _ROOT_PI
-    return (d * np.where(far, series, 2 * x * out - 2 / _ROOT_PI),)
+    far = (np.real(x) >= 0) & (np.abs(x) > _FAR)
+    series = _asymptotic_slope(-0.5 * (1 / _only(far, x)) ** 2)
+    return (d * np.where(far, series * (2 / _ROOT_PI), 2 * _unless(far, x) * out - 2 / _ROOT_PI),)
 
 
 @elementwise(special.erfi, at=(0.3,))
@@ -142,13 +163,18 @@ def faddeeva(d: Array, out: Array, z: Array) -> Products:
 
 @elementwise(special.dawsn, at=(0.3,))
 def dawson(d: Array, out: Array, x: Array) -> Products:
-    return (d * (1 - 2 * x * out),)
+    far = np.abs(np.real(x)) - np.abs(np.imag(x)) > _FAR
+    return (d * np.where(far, -_asymptotic_slope(0.5 * (1 / _only(far, x)) ** 2), 1 - 2 * _unless(far, x) * out),)
 
 
 @derivative_of(special.voigt_profile, samples=sample((3,), 0.8, 0.4))
 def voigt_profile(x: Array, sigma: Array, gamma: Array, /) -> Array:
-    width = np.multiply(sigma, math.sqrt(2))
-    return np.real(special.wofz((np.asarray(x) + 1j * np.asarray(gamma)) / width)) / (width * _ROOT_PI)
+    """Far out, as everywhere when `sigma` is 0, it is a Lorentzian with corrections."""
+    z, width = np.asarray(x) + 1j * np.asarray(gamma), np.multiply(sigma, math.sqrt(2))
+    far = (np.abs(z) > _FAR * width) & (np.imag(z) > 0)
+    wings = 1j * (1 + _asymptotic_slope(0.5 * (width / _only(far, z)) ** 2)) / (np.pi * _only(far, z))
+    core = special.wofz(z / _unless(far, width)) / (_unless(far, width) * _ROOT_PI)
+    return np.real(np.where(np.isinf(x), 0, np.where(far, wings, core)))
 
 
 @elementwise(special.ndtr, at=(0.3,), selects=True)
@@ -206,7 +232,10 @@ if hasattr(special, "softplus"):
 
     @composite(special.softplus, samples=sample((3,)))
     def softplus(x: Array) -> Array:
-        return np.logaddexp(0, x)
+        """No term overflows, and none cancels in a derivative."""
+        right = np.greater(x, 0)
+        falling = np.where(right, np.negative(x), x)
+        return basic.with_value(np.where(right, x, 0) + np.log1p(np.exp(falling)), np.logaddexp(0, x))
 
 
 def _ratio(x: Array, y: Array) -> Array:
@@ -253,9 +282,10 @@ def pseudo_huber(d: Array, out: Array, delta: Array, r: Array) -> Products:
 
 
 def _exprel_slope(x: Array) -> Array:
-    near = np.abs(x) < 0.01
-    far = _unless(near, x)
-    series = 1 / 2 + x * (1 / 3 + x * (1 / 8 + x * (1 / 30 + x * (1 / 144 + x / 840))))
+    near = np.abs(x) < 0.1
+    u, far = np.where(near, x, 0), _unless(near, x)
+    tail = 1 / 840 + u * (1 / 5760 + u * (1 / 45360 + u * (1 / 403200 + u / 3991680)))
+    series = 1 / 2 + u * (1 / 3 + u * (1 / 8 + u * (1 / 30 + u * (1 / 144 + u * tail))))
     return np.where(near, series, (np.exp(far) - special.exprel(far)) / far)
 
 
@@ -264,29 +294,36 @@ def exprel(d: Array, out: Array, x: Array) -> Products:
     return (d * _exprel_slope(x),)
 
 
-def _box_cox_slopes(d: Array, log: Array, power: Array) -> Products:
-    return d * np.exp((power - 1) * log), d * log * log * _exprel_slope(power * log)
+def _slope_in_power(log: Array, power: Array) -> Array:
+    """Of the Box-Cox transform, which is `-1 / power` where the power of a number vanishes."""
+    vanishes = np.isinf(log) & (np.sign(log) * power < 0)
+    finite = _unless(vanishes, log)
+    return np.where(vanishes, 1 / _only(vanishes, power) ** 2, finite * finite * _exprel_slope(power * finite))
 
 
 @elementwise(special.boxcox, at=(0.3, 0.8))
 def box_cox(d: Array, out: Array, x: Array, power: Array) -> Products:
-    return _box_cox_slopes(d, np.log(x), power)
+    return d * np.power(x, power - 1.0), d * _slope_in_power(np.log(x), power)
 
 
 @elementwise(special.boxcox1p, at=(0.3, 0.0))
 def box_cox_1p(d: Array, out: Array, x: Array, power: Array) -> Products:
-    return _box_cox_slopes(d, np.log1p(x), power)
+    return d * np.power(1 + x, power - 1.0), d * _slope_in_power(np.log1p(x), power)
+
+
+def _inverse_slopes(d: Array, x: Array, log: Array, power: Array) -> Products:
+    in_y = d * np.power(x, 1.0 - power)
+    return in_y, -in_y * _slope_in_power(np.where((x == 0) & (power <= 0), 0, log), power)
 
 
 @elementwise(special.inv_boxcox, at=(0.3, 0.8))
 def inverse_box_cox(d: Array, out: Array, y: Array, power: Array) -> Products:
-    in_x, in_power = _box_cox_slopes(1, np.log(out), power)
-    return d / in_x, -d * in_power / in_x
+    return _inverse_slopes(d, out, np.log(out), power)
 
 
 @elementwise(special.inv_boxcox1p, at=(0.3, 0.8))
 def inverse_box_cox_1p(d: Array, out: Array, y: Array, power: Array) -> Products:
-    return inverse_box_cox(d, out + 1, y, power)
+    return _inverse_slopes(d, 1 + out, np.log1p(out), power)
 
 
 @elementwise(special.exp10, at=(0.3,))
@@ -302,59 +339,3 @@ def cosm1(d: Array, out: Array, x: Array) -> Products:
 @elementwise(special.powm1, at=(0.3, 0.8))
 def power_less_one(d: Array, out: Array, x: Array, y: Array) -> Products:
     return basic.power(d, out + 1, x, y)
-
-
-def _shares(out: Array, a: Array, axis: Any, keepdims: bool) -> Array:
-    """Each term's share of the sum; all are 0 when there is nothing to share."""
-    return np.exp(a - with_axes(np.where(out == -np.inf, 0, out), axis, keepdims))
-
-
-def _weighted(weights: Array, d: Array) -> Array:
-    """A term of `-inf` may come with any tangent."""
-    return weights * np.where(weights == 0, 0, d)
-
-
-def _log_sum_tangent(d: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return np.sum(_weighted(_shares(out, a, axis, keepdims), d), axis, keepdims=keepdims)
-
-
-_AXES = [sample((2, 3)), sample((2, 3), axis=1)]
-
-
-@general(special.logsumexp, tangent=_log_sum_tangent, samples=_AXES, shape=Shape.AXES, selects=True)
-def log_sum(g: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool = False) -> Products:
-    return (with_axes(g, axis, keepdims) * np.conjugate(_shares(out, a, axis, keepdims)),)
-
-
-@derivative_of(special.logsumexp, samples=sample((2, 3), axis=0, b=np.array([1.0, -2.0, 0.5]), return_sign=True))
-def weighted_log_sum(
-    a: Array, axis: Any = None, b: Array = None, keepdims: bool = False, return_sign: bool = False
-) -> Any:
-    weights = np.asarray(1.0 if b is None else b)
-    terms = np.asarray(a) + np.zeros(weights.shape)
-    largest = np.max(np.where(weights == 0, -np.inf, np.real(held(terms))), axis, keepdims=True)
-    shift = np.where(np.isfinite(largest), largest, 0)
-    overflows = (weights == 0) & (np.real(terms) - shift > 700)
-    total = np.sum(weights * np.exp(np.where(overflows, 0, terms - shift)), axis, keepdims=keepdims)
-    size = np.abs(total) if return_sign else total
-    result = np.log(_unless(size == 0, size)) + np.reshape(shift, np.shape(total))
-    return (result, np.sign(total)) if return_sign else result
-
-
-def _softmax_tangent(d: Array, out: Array, x: Array, axis: Any = None) -> Array:
-    weighted = _weighted(out, d)
-    return weighted - out * np.sum(weighted, axis, keepdims=True)
-
-
-@general(special.softmax, tangent=_softmax_tangent, samples=_AXES, shape=Shape.AXES, selects=True)
-def softmax(g: Array, out: Array, x: Array, axis: Any = None) -> Products:
-    return (_softmax_tangent(g, np.conjugate(out), x, axis),)
-
-
-def _log_softmax_tangent(d: Array, out: Array, x: Array, axis: Any = None) -> Array:
-    return d - np.sum(_weighted(np.exp(out), d), axis, keepdims=True)
-
-
-@general(special.log_softmax, tangent=_log_softmax_tangent, samples=_AXES, shape=Shape.AXES, selects=True)
-def log_softmax(g: Array, out: Array, x: Array, axis: Any = None) -> Products:
-    return (g - np.conjugate(np.exp(out)) * np.sum(g, axis, keepdims=True),)

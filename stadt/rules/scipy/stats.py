@@ -6,6 +6,7 @@ from a formula here, or else from the source of the hook that a distribution def
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,8 @@ from scipy import special, stats
 
 from stadt.rules.kinds import Array, sample
 from stadt.rules.references import MOVERS
-from stadt.rules.scipy import _multivariate  # noqa: F401
+from stadt.rules.scipy import _multivariate, _powers  # noqa: F401
+from stadt.rules.scipy._counts import MOMENTS
 from stadt.rules.scipy._families import FORMULAS, SMOOTH_IN_SHAPES
 from stadt.rules.scipy._implicit import NEWTON_STEPS, to_limited_order
 from stadt.rules.standard.deferred import (
@@ -78,7 +80,9 @@ def _varying(law: Any, name: str, value: Array, x: Array, shapes: Any, loc: Arra
     low, high = law._get_support(*map(np.asarray, shapes))
     with np.errstate(all="ignore"):
         z = (np.asarray(x) - loc) / scale
-    if name.endswith(("pdf", "pmf")):
+    if name == "pmf" and (type(law), name) in FORMULAS:  # a possible count's chance has a slope even where it is 0
+        inside = (low <= z) & (z <= high) & (z == np.floor(z)) & np.isfinite(z)
+    elif name.endswith(("pdf", "pmf")):
         inside = np.isfinite(z) & (name.startswith("log") | (value != 0))
     else:
         inside = ((low <= z) if isinstance(law, Discrete) else (low < z)) & (z < high)
@@ -149,16 +153,17 @@ def _placed(law: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[
     return [np.asarray(shape) for shape in shapes], np.asarray(loc), np.asarray(scale)
 
 
-# The families whose `_stats`, and `_entropy` if they are continuous, are closed forms in the shapes.
-_WITH_MOMENTS = tuple(type(law) for law in (stats.beta, stats.chi2, stats.gamma, stats.lognorm, stats.poisson))
+# The families whose `_stats` and `_entropy` are closed forms in the shapes.
+_WITH_MOMENTS = tuple(type(law) for law in (stats.beta, stats.chi2, stats.gamma, stats.lognorm))
 
 
 def _standard_moment(law: Any, name: str, shapes: list[Array]) -> Array:
+    if type(law) in MOMENTS and name != "entropy":
+        return MOMENTS[type(law)](*shapes)[0 if name == "mean" else 1]
     if type(law) in _WITH_MOMENTS and is_active(shapes):
         if name != "entropy":
             return law._stats(*shapes)[0 if name == "mean" else 1]
-        if isinstance(law, Continuous):
-            return np.vectorize(law._entropy, "d")(*shapes)
+        return np.vectorize(law._entropy, "d")(*shapes)
     require_constant(f"the shape parameters in the {name} of scipy.stats.{law.name}", shapes, law)
     return plainly(getattr(law, name), *shapes)
 
@@ -178,6 +183,36 @@ def variance(law: Any, /, *args: Any, **keywords: Any) -> Array:
 @derivative_of(Continuous.std)
 def deviation(law: Any, /, *args: Any, **keywords: Any) -> Array:
     return np.sqrt(variance(law, *args, **keywords))
+
+
+@when_active(Continuous.stats)
+def summary(law: Any, /, *args: Any, moments: str = "mv", **keywords: Any) -> Any:
+    value = plainly(law.stats, *args, moments=moments, **keywords)
+    found = [law.mean(*args, **keywords)] if "m" in moments else []
+    found += [law.var(*args, **keywords)] if "v" in moments else []
+    if "s" in moments or "k" in moments:
+        shapes = parsed(law, args, keywords)[0]
+        require_constant(f"the shape parameters in the skew or kurtosis of scipy.stats.{law.name}", shapes, law)
+    if not isinstance(value, tuple):
+        return found[0] if found else value
+    return (*found, *value[len(found) :])
+
+
+@derivative_of(Continuous.moment)
+def moment(law: Any, /, order: int, *args: Any, **keywords: Any) -> Array:
+    shapes, loc, scale = _placed(law, args, keywords)
+    total = np.zeros(np.broadcast_shapes(scale.shape, *[shape.shape for shape in shapes])) + loc**order
+    for k in range(1, int(order) + 1):
+        total = total + math.comb(int(order), k) * loc ** (order - k) * scale**k * _raw_moment(law, k, shapes)
+    return total
+
+
+def _raw_moment(law: Any, order: int, shapes: list[Array]) -> Array:
+    if order > 2 or not is_active(shapes):
+        require_constant(f"the shape parameters in a moment of scipy.stats.{law.name} above the second", shapes, law)
+        return plainly(law.moment, order, *shapes)
+    centre = _standard_moment(law, "mean", shapes)
+    return centre if order == 1 else centre * centre + _standard_moment(law, "var", shapes)
 
 
 @derivative_of(Continuous.entropy)

@@ -1,0 +1,84 @@
+"""Sums in log space: `logsumexp`, `softmax` and `log_softmax`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from stadt.rules.kinds import Array, Products, Shape, general, sample
+from stadt.rules.reductions import with_axes
+from stadt.rules.standard.deferred import derivative_of, held
+
+
+def _shares(out: Array, a: Array, axis: Any, keepdims: bool) -> Array:
+    """Each term's share of the sum; all are 0 when there is nothing to share."""
+    return np.exp(a - with_axes(np.where(out == -np.inf, 0, out), axis, keepdims))
+
+
+def _weighted(weights: Array, d: Array) -> Array:
+    """A term of `-inf` may come with any tangent."""
+    return weights * np.where(weights == 0, 0, d)
+
+
+def _log_sum_tangent(d: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return np.sum(_weighted(_shares(out, a, axis, keepdims), d), axis, keepdims=keepdims)
+
+
+_AXES = [sample((2, 3)), sample((2, 3), axis=1)]
+
+
+@general(special.logsumexp, tangent=_log_sum_tangent, samples=_AXES, shape=Shape.AXES, selects=True)
+def log_sum(g: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool = False) -> Products:
+    return (with_axes(g, axis, keepdims) * np.conjugate(_shares(out, a, axis, keepdims)),)
+
+
+@derivative_of(special.logsumexp, samples=sample((2, 3), axis=0, b=np.array([1.0, -2.0, 0.5]), return_sign=True))
+def weighted_log_sum(
+    a: Array, axis: Any = None, b: Array = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    weights = np.asarray(1.0 if b is None else b)
+    terms = np.asarray(a) + np.zeros(weights.shape)
+    largest = np.max(np.where(weights == 0, -np.inf, np.real(held(terms))), axis, keepdims=True)
+    shift = np.where(np.isfinite(largest), largest, 0)
+    overflows = (weights == 0) & (np.real(terms) - shift > 700)
+    total = np.sum(weights * np.exp(np.where(overflows, 0, terms - shift)), axis, keepdims=keepdims)
+    size = np.abs(total) if return_sign else total
+    result = np.log(np.where(size == 0, 1, size)) + np.reshape(shift, np.shape(total))
+    return (result, np.sign(total)) if return_sign else result
+
+
+def _is_dominant(shares: Array) -> Array:
+    """At most one share is. Its distance from 1 has lost its digits, so the others must stand for that."""
+    return np.real(shares) > 0.75
+
+
+def _less_dominant(d: Array, shares: Array, axis: Any) -> Array:
+    """A change that is common to all terms moves no share."""
+    return d - np.sum(np.where(_is_dominant(shares), d, 0), axis, keepdims=True)
+
+
+def _softmax_tangent(d: Array, out: Array, x: Array, axis: Any = None) -> Array:
+    weighted = _weighted(out, _less_dominant(d, out, axis))
+    return weighted - out * np.sum(weighted, axis, keepdims=True)
+
+
+@general(special.softmax, tangent=_softmax_tangent, samples=_AXES, shape=Shape.AXES, selects=True)
+def softmax(g: Array, out: Array, x: Array, axis: Any = None) -> Products:
+    return (_softmax_tangent(g, np.conjugate(out), x, axis),)
+
+
+def _log_softmax_tangent(d: Array, out: Array, x: Array, axis: Any = None) -> Array:
+    shares = np.exp(out)
+    change = _less_dominant(d, shares, axis)
+    return change - np.sum(_weighted(shares, change), axis, keepdims=True)
+
+
+@general(special.log_softmax, tangent=_log_softmax_tangent, samples=_AXES, shape=Shape.AXES, selects=True)
+def log_softmax(g: Array, out: Array, x: Array, axis: Any = None) -> Products:
+    """The cotangents add up to 0, which gives that of a dominant term."""
+    shares = np.conjugate(np.exp(out))
+    dominant = _is_dominant(shares)
+    others = np.where(dominant, 0, g - shares * np.sum(g, axis, keepdims=True))
+    return (np.where(dominant, -np.sum(others, axis, keepdims=True), others),)
