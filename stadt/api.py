@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from stadt.driver import probing  # noqa: F401
 from stadt.driver.arguments import Wrt, check_wrt, mirrored, moves, observes, place, take_apart
 from stadt.driver.checking import compare_with_differences
 from stadt.driver.derivative import entry_point, new_derivative

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import gc
+import os
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +36,7 @@ from stadt.driver.triage import (
 )
 from stadt.errors import StadtError
 from stadt.ir import types as ir_types
-from stadt.ir.nodes import Value
+from stadt.ir.nodes import Function, Value
 from stadt.ir.printer import describe_object
 from stadt.rules.asking import ASKING, watching
 from stadt.rules.catalogue import missing_attribute, missing_rule
@@ -51,14 +53,23 @@ from stadt.specialise.witnesses import is_code, python_function
 _LONGEST_WALK = 300  # past this many objects it is cheaper to compile the user's function than to look further
 _MOST_CURIOUS = 12  # variants of one call, after which its arguments are no longer looked into
 _MOST_CALLS = 5000
+_SOLVER_RULES = os.path.dirname(rules.scipy.__file__)
 _CALLS_BETWEEN_CHECKS, _CALLS_BETWEEN_RAISES = 8, 512  # of the C stack, and of the recursion limit
+
+
+def _with_wrapped(closure: types.FunctionType, depth: int = 4) -> object:
+    """A solver's rule wraps every user's function in the same code. Those must not crowd one list of variants."""
+    if not depth or not closure.__code__.co_filename.startswith(_SOLVER_RULES):
+        return closure.__code__
+    inner = (part for part in gc.get_referents(*closure.__closure__ or ()) if type(part) is types.FunctionType)
+    return closure.__code__, *(_with_wrapped(function, depth - 1) for function in inner)
 
 
 def _key(function: Any) -> object:
     if isinstance(function, types.MethodType):
         return types.MethodType, _key(function.__func__)
     if isinstance(original := python_function(function), types.FunctionType):
-        return original.__code__
+        return _with_wrapped(original) if original.__closure__ else original.__code__
     return id(function) if is_code(function) else type(function)
 
 
@@ -200,11 +211,14 @@ class Dispatcher:
             if ir_types.is_inexact(value.type) and not value.is_constant:
                 s.witnesses.assume(IsActive(witness.path, ledger.is_active(witness.value)))
                 active += [value] if ledger.is_active(witness.value) else []
-        mode: Callable[..., Any] = forward_mode
-        if self.reverse:
-            mode = functools.partial(pullback_mode, rewinds=self.settings.rewinds)
-        stages = compiler.differentiate(function, lambda typed: mode(typed, active), self.settings, outlives=True)
+        derivative = functools.partial(self.derivative, active=active)
+        stages = compiler.differentiate(function, derivative, self.settings, outlives=True)
         return _Variant(make_guard(s.witnesses.facts), self.load(stages, active))
+
+    def derivative(self, function: Function, active: Sequence[Value]) -> Function:
+        if self.reverse:
+            return pullback_mode(function, active, self.settings.rewinds)
+        return forward_mode(function, active)
 
     def load(self, stages: Stages, active: Sequence[Value]) -> Target:
         return compiler.load(stages.optimised, self.settings)

@@ -35,3 +35,13 @@ def order_of(*values: Any) -> int:
 def undefined(value: Any, reason: tuple[str, str], *sources: Any) -> Any:
     """A copy of `value` that depends on `sources`. A derivative through it is refused, with this cause and remedy."""
     return _transforms["undefined"](value, reason, *sources)
+
+
+def enclosing_ledgers(*values: Any) -> Any:
+    """The ledger of each derivative being taken that `values` matter to, and whether it holds tangents."""
+    return _transforms["enclosing_ledgers"](*values)
+
+
+def probe_ledger(takes_notes: bool) -> Any:
+    """A new ledger of forward mode. Its `notes` are the site and the operands of each switch that was passed."""
+    return _transforms["probe_ledger"](takes_notes)

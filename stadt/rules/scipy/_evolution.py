@@ -9,12 +9,15 @@ from scipy import integrate
 
 from stadt.rules.kinds import Array
 from stadt.rules.scipy._implicit import implicit_root
-from stadt.rules.scipy._stepping import Slope, explicit_step, followed
+from stadt.rules.scipy._probes import Field
+from stadt.rules.scipy._runge_kutta import explicit_step
+from stadt.rules.scipy._step_plans import Limits
+from stadt.rules.scipy._stepping import followed
 from stadt.rules.standard.deferred import held, pinned, plainly, when_active
 from stadt.runtime.language import refuse
 
 
-def _slope(fun: Any, args: Any, time_first: bool, t0: Any, y0: Array) -> Slope:
+def _slope(fun: Any, args: Any, time_first: bool, t0: Any, y0: Array) -> Field:
     def slope(t: Any, y: Array) -> Array:
         return np.ravel(np.asarray(fun(t, y, *args) if time_first else fun(y, t, *args)))
 
@@ -25,13 +28,13 @@ def _slope(fun: Any, args: Any, time_first: bool, t0: Any, y0: Array) -> Slope:
 class Trajectory:
     """The solution from one start. It stands in for SciPy's dense output, which it calls for its values."""
 
-    def __init__(self, slope: Slope, first: float, start: Array, longest: float, dense: Any) -> None:
-        self._slope, self._first, self._start, self._longest, self._dense = slope, first, start, longest, dense
+    def __init__(self, slope: Field, first: float, start: Array, limits: Limits, dense: Any) -> None:
+        self._slope, self._first, self._start, self._limits, self._dense = slope, first, start, limits, dense
 
     def through(self, times: Array, states: Array) -> Array:
         """`states`, with a row for each of the `times`, and now with their derivative."""
-        rows = np.concatenate([held(self._start)[None], held(states).reshape(len(times), len(self._start))])
-        return followed(self._slope, self._start, np.append(self._first, times), rows, self._longest)[1:]
+        rows = held(states).reshape(len(times), len(self._start))
+        return followed(self._slope, self._start, self._first, times, rows, self._limits)
 
     def crossing(self, event: Any, args: Any, time: float, state: Array) -> tuple[Any, Array]:
         """The time and the state at which `event` is zero."""
@@ -91,7 +94,7 @@ def solve_ivp(
     result = plainly(integrate.solve_ivp, fun, (first, last), held(start), method, asked, **settings)
     if not result["success"]:
         refuse(f"solve_ivp failed, so its result has no derivative: {result['message']}", "See its message.")
-    trajectory = Trajectory(slope, first, start, max_step, result["sol"])
+    trajectory = Trajectory(slope, first, start, plainly(Limits, max_step, held(atol)), result["sol"])
     if result["t_events"] is not None:
         _link_events(result, trajectory, options["events"], rest)
     outputs = held(result["t"]) * 1.0
@@ -109,7 +112,9 @@ def odeint(func: Any, y0: Array, t: Array, args: Any = (), *, tfirst: bool = Fal
     start, times = np.atleast_1d(np.asarray(y0, float)), np.asarray(t, float)
     slope = _slope(func, args, tfirst, times[0], start)
     result = plainly(integrate.odeint, func, held(start), held(times), args, tfirst=tfirst, **options)
-    longest = options.get("hmax") or np.inf
+    limits = plainly(
+        Limits, options.get("hmax") or np.inf, 1.5e-8 if options.get("atol") is None else held(options["atol"])
+    )
     if isinstance(result, tuple):
-        return followed(slope, start, times, result[0], longest), result[1]
-    return followed(slope, start, times, result, longest)
+        return followed(slope, start, times[0], times, result[0], limits), result[1]
+    return followed(slope, start, times[0], times, result, limits)

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
-import itertools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,11 +9,10 @@ from scipy import integrate
 
 from stadt.rules.kinds import Array, sample
 from stadt.rules.scipy import _evolution  # noqa: F401
-from stadt.rules.standard.deferred import derivative_of, pinned, plainly, when_active
+from stadt.rules.scipy._quadrature import Effort, checked, effort_for, first_use, integral
+from stadt.rules.standard.deferred import derivative_of, plainly, when_active
 from stadt.runtime.language import refuse
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
-_MOST_PANELS = 400
 _PLACES = [0.1, 0.4, 0.5, 0.9, 1.4]
 
 
@@ -66,48 +62,12 @@ def simpson(y: Array, x: Array = None, *, dx: Array = 1.0, axis: int = -1) -> Ar
     return total + ends / (6 * (a + b)) + values[..., -2] * (b + 3 * a) * b / (6 * a)
 
 
-def _over_unit_interval(func: Any, a: Any, b: Any, args: tuple[Any, ...]) -> Callable[[float], Any]:
-    """The integrand after a change of variable to (0, 1), so that the limits are ordinary parameters."""
-    sign = 1 if a < b else -1
-
-    def integrand(t: float) -> Any:
-        if np.isfinite(a) and np.isfinite(b):
-            return (b - a) * func(a + (b - a) * t, *args)
-        reach = sign * (1 - t) / t
-        if np.isfinite(a) or np.isfinite(b):
-            return sign * func(a + reach if np.isfinite(a) else b - reach, *args) / (t * t)
-        return sign * (func(reach, *args) + func(-reach, *args)) / (t * t)
-
-    return integrand
+def _arguments(args: Any) -> tuple[Any, ...]:
+    return args if isinstance(args, tuple) else (args,)
 
 
-def _gauss(low: float, high: float) -> list[tuple[float, float]]:
-    half = (high - low) / 2
-    return list(zip((low + half * (_NODES + 1)).tolist(), (half * _WEIGHTS).tolist()))
-
-
-def _adapted_nodes(integrand: Any, value: float, error: float) -> list[tuple[float, float]]:
-    """Nodes and weights that integrate `integrand` more tightly than SciPy was asked to."""
-
-    def panel(low: float, high: float) -> tuple[float, float, float, float]:
-        parts = (low, high), (low, (low + high) / 2), ((low + high) / 2, high)
-        whole, *halves = (sum(w * float(integrand(t)) for t, w in _gauss(*part)) for part in parts)
-        return -abs(whole - sum(halves)), low, high, whole
-
-    panels = sorted(itertools.starmap(panel, itertools.pairwise(np.linspace(0, 1, 7))))
-    size = sum(abs(part[3]) for part in panels)
-    while -panels[0][0] > 1e-11 * size and len(panels) < _MOST_PANELS:
-        _, low, high, _ = panels[0]
-        if high - low < 1e-13 * high:
-            break
-        heapq.heapreplace(panels, panel(low, (low + high) / 2))
-        heapq.heappush(panels, panel((low + high) / 2, high))
-    if not abs(sum(part[3] for part in panels) - value) <= 1e-6 * size + 10 * error:
-        refuse(
-            "this integral is too rough for its derivative to be found by quadrature",
-            "Split it where the integrand is singular or sharply peaked, or change the variable.",
-        )
-    return [node for _, low, high, _ in panels for node in _gauss(low, high)]
+def _with_derivative(integrand: Any, a: Any, b: Any, points: Any, value: Array, error: Array) -> Array:
+    return checked(lambda effort: integral(integrand, a, b, points, effort), effort_for(1), value, error)
 
 
 @when_active(integrate.quad)
@@ -121,18 +81,62 @@ def quad(
     epsrel: float = 1.49e-8,
     limit: int = 50,
     points: Any = None,
+    *,
+    complex_func: bool = False,
 ) -> tuple[Any, ...]:
-    rest = args if isinstance(args, tuple) else (args,)
-    integrand = _over_unit_interval(func, float(a), float(b), rest)
-    integrand(0.4375)  # what it computes on first use, and keeps, must be computed with its derivative
-    value, error, *report = plainly(integrate.quad, func, a, b, rest, full_output, epsabs, epsrel, limit, points)
-    # The pieces move with the breaks, which accounts for a jump at one that is active.
-    inner = [] if points is None else sorted([float(p) for p in points if min(a, b) < p < max(a, b)])
-    ends = [float(a), *(inner if a < b else inner[::-1]), float(b)]
-    total = 0.0
-    for low, high in itertools.pairwise(ends):
-        piece = _over_unit_interval(func, low, high, rest)
-        found = plainly(integrate.quad, func, low, high, rest, 0, epsabs, epsrel, limit) if inner else (value, error)
-        for t, weight in plainly(_adapted_nodes, piece, *found):
-            total = total + weight * float(piece(t))
-    return pinned(total, value), error, *report
+    rest = _arguments(args)
+
+    def integrand(x: float, state: Array) -> Any:
+        return complex(func(x, *rest)) if complex_func else float(func(x, *rest))
+
+    first_use(integrand, a, b)
+    options = rest, full_output, epsabs, epsrel, limit, points
+    value, error, *report = plainly(integrate.quad, func, a, b, *options, complex_func=complex_func)
+    return _with_derivative(integrand, a, b, points, value, error), error, *report
+
+
+@when_active(integrate.quad_vec)
+def quad_vec(f: Any, a: Any, b: Any, *options: Any, args: Any = (), **named: Any) -> tuple[Any, ...]:
+    rest, points = _arguments(args), options[6] if len(options) > 6 else named.get("points")
+
+    def integrand(x: float, state: Array) -> Array:
+        return np.array(f(x, *rest))
+
+    first_use(integrand, a, b)
+    value, error, *report = plainly(integrate.quad_vec, f, a, b, *options, args=args, **named)
+    return _with_derivative(integrand, a, b, points, value, error), error, *report
+
+
+def _iterated(func: Any, ranges: list[Any], opts: list[Any], args: tuple[Any, ...], effort: Effort) -> Array:
+    """The last range is the outermost. Each range and each set of options may depend on the variables outside it."""
+    low, high = ranges[-1](*args) if callable(ranges[-1]) else ranges[-1]
+    options = opts[-1](*args) if callable(opts[-1]) else opts[-1]
+    if options.get("weight") is not None:
+        refuse("there is no derivative rule for nquad with a weight", "Multiply the integrand by the weight.")
+
+    def integrand(x: float, state: Array) -> Array:
+        return (
+            float(func(x, *args))
+            if len(ranges) == 1
+            else _iterated(func, ranges[:-1], opts[:-1], (x, *args), effort)[0]
+        )
+
+    return integral(integrand, low, high, options.get("points"), effort)
+
+
+def _first_use_within(func: Any, ranges: list[Any], args: tuple[Any, ...]) -> None:
+    if not ranges:
+        func(*args)
+        return
+    low, high = ranges[-1](*args) if callable(ranges[-1]) else ranges[-1]
+    first_use(lambda x, state: _first_use_within(func, ranges[:-1], (x, *args)), low, high)
+
+
+@when_active(integrate.nquad)
+def nquad(func: Any, ranges: Any, args: Any = None, opts: Any = None, full_output: bool = False) -> tuple[Any, ...]:
+    limits, rest = list(ranges), () if args is None else tuple(args)
+    each = [opts or {}] * len(limits) if opts is None or isinstance(opts, dict) else list(opts)
+    _first_use_within(func, limits, rest)
+    value, error, *report = plainly(integrate.nquad, func, ranges, args, opts, full_output)
+    effort = effort_for(len(limits))
+    return checked(lambda effort: _iterated(func, limits, each, rest, effort), effort, value, error), error, *report

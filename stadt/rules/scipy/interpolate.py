@@ -14,6 +14,7 @@ from scipy import interpolate
 from stadt.rules.kinds import Array
 from stadt.rules.scipy._sliding import basis
 from stadt.rules.standard.deferred import derivative_of, held, matched, plainly, require_constant, when_active
+from stadt.rules.switches import past_knots, switches
 from stadt.runtime.language import refuse
 
 _PPoly: Any = interpolate.PPoly
@@ -37,6 +38,9 @@ def _times(matrix: Array, rows: Array) -> Array:
 def _pieces(knots: Array, points: Array, side: str = "right") -> Array:
     sign = 1 if knots[-1] >= knots[0] else -1
     return np.clip(np.searchsorted(sign * knots, sign * points, side) - 1, 0, len(knots) - 2)  # type: ignore[call-overload]
+
+
+switches(_pieces)(past_knots)
 
 
 @derivative_of(_PPoly.__call__)
@@ -247,6 +251,11 @@ def _spline_of_units(table: Any) -> Any:
 def _chosen_rows(table: Any, points: Array) -> Array:
     rows = np.arange(len(table.x), dtype=float)
     return np.nan_to_num(interpolate.interp1d(table.x, rows, table._kind, fill_value="extrapolate")(points))
+
+
+@switches(_chosen_rows, takes_objects=True)
+def _past_steps(table: Any, points: Array) -> Array:
+    return past_knots((table.x[1:] + table.x[:-1]) / 2 if table._kind.startswith("nearest") else table.x, points)
 
 
 @derivative_of(interpolate.interp1d.__call__)

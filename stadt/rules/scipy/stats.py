@@ -29,6 +29,7 @@ from stadt.rules.standard.deferred import (
     require_constant,
     when_active,
 )
+from stadt.rules.switches import switches
 from stadt.runtime.language import refuse
 
 Continuous, Discrete = stats.rv_continuous, stats.rv_discrete
@@ -87,6 +88,13 @@ def _varying(law: Any, name: str, value: Array, x: Array, shapes: Any, loc: Arra
     else:
         inside = ((low <= z) if isinstance(law, Discrete) else (low < z)) & (z < high)
     return np.asarray(inside & np.isfinite(value))
+
+
+@switches(_varying, takes_objects=True)
+def _within_support(law: Any, name: str, value: Array, x: Array, shapes: Any, loc: Array, scale: Array) -> Array:
+    low, high = law._get_support(*shapes)
+    z = (np.asarray(x) - loc) / scale
+    return np.append(z - low, high - z)
 
 
 def _chosen(x: Array, mask: Array) -> Array:

@@ -1,0 +1,268 @@
+"""Adaptive Gauss quadrature over the unit interval, which resolves every row of a probe's jets and finds its switches.
+
+A *place* is measured from the nearer end, and is negative from the upper one, so that both ends have full precision.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from stadt.rules.kinds import Array
+from stadt.rules.scipy._probes import Probe
+from stadt.rules.scipy._samples import Sample, Watch, discontinuity, keyed
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
+_MANY_PANELS, _MOST_PANELS, _PATIENCE, _FEW_JUMPS = 300, 2000, 16, 8
+_GRADED_BELOW = 0.03  # an end that needs panels this narrow is taken to be singular
+_DIVERGENT = 1e-7  # and one whose error does not fall at this width, not to be integrable
+_SLIGHT, _ROUNDING, _ACCEPTABLE = 1e-7, 1e-10, 1e-5
+
+
+def shares_at(places: Array) -> Array:
+    """The shares of the interval that lie before each place, and those that lie after it."""
+    return np.where(np.greater(places, 0), [places, 1 - places], [1 + places, -places])
+
+
+def _from_nearer_end(place: float) -> float:
+    return place - 1 if place > 0.5 else place + 1 if place <= -0.5 else place
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A `graded` panel is uniform in the root of the place, in which a square root at an end is smooth."""
+
+    low: float
+    high: float
+    graded: bool = False
+
+    def _root(self, place: float) -> float:
+        return float(np.sign(place) * np.sqrt(abs(place))) if self.graded else place
+
+    def rule(self) -> tuple[Array, Array]:
+        low, half = self._root(self.low), (self._root(self.high) - self._root(self.low)) / 2
+        nodes, weights = low + half * (_NODES + 1), half * _WEIGHTS
+        return (nodes * np.abs(nodes), 2 * weights * np.abs(nodes)) if self.graded else (nodes, weights)
+
+    def cut(self, *places: float) -> list[Panel]:
+        ends = itertools.pairwise([self.low, *places, self.high])
+        return [Panel(a - (a >= 0.5), b - (a >= 0.5), self.graded) for a, b in ends]
+
+    def halves(self) -> list[Panel]:
+        middle = (self._root(self.low) + self._root(self.high)) / 2
+        return self.cut(middle * abs(middle) if self.graded else middle)
+
+    def refined(self) -> list[Panel]:
+        if not self.graded and self.is_at_end and self.high - self.low < _GRADED_BELOW:
+            return [Panel(self.low, self.high, True)]
+        return self.halves()
+
+    @property
+    def is_at_end(self) -> bool:
+        return self.low == 0 or self.high == 0
+
+
+class Survey:
+    """Ends with `panels` that are fine enough, or with `moving` switches, at which the interval must be split."""
+
+    def __init__(self, probe: Probe, grain: Callable[[float], float], count: int, tolerance: float) -> None:
+        """`grain` is the least change of a place that the integrand can tell. There are `count` panels at first."""
+        self._probe, self._grain, self._tolerance = probe, grain, max(tolerance, probe.precision)
+        self._watch, self._no_state = Watch(_PATIENCE), probe.first_jets(np.zeros(0))
+        self._count = count
+        self._diverging: set[bool] = set()  # ends, with True for the upper one
+        self._damped: set[bool] = set()
+        self.moving: list[tuple[float, float, float, bool]] = []  # below, at and above each, and whether it is slight
+        self.ends_with_switches: set[bool] = set()
+        self._start()
+
+    def _start(self) -> None:
+        self._sums: dict[Panel, tuple[Array, Array]] = {}
+        self._measures: dict[Panel, tuple[Array, Array]] = {}
+        self._searched: set[tuple[float, ...]] = set()
+        self._settled: set[Panel] = set()
+        self._breaks = 0
+        self._samples: dict[float, Sample] = {}
+        self.panels = Panel(0, 1).cut(*np.linspace(0, 1, self._count + 1)[1:-1].tolist())
+
+    def _sample(self, place: float) -> Sample:
+        jets = self._probe(shares_at(np.array([place])), self._no_state)
+        return Sample(place, jets, self._probe.directions[0].ledger)
+
+    def _kept(self, place: float) -> Sample:
+        place = _from_nearer_end(place)
+        if place not in self._samples:
+            self._samples[place] = self._sample(place)
+        return self._samples[place]
+
+    def _jets(self, places: Array) -> Array:
+        """With the places along the last axis but one. They are sampled singly only if there are switches."""
+        if not self._samples:
+            jets = self._probe(shares_at(places), self._no_state)
+            if not keyed(self._probe.directions[0].ledger.notes):
+                return jets.reshape(*jets.shape[:2], len(places), -1)
+        return np.stack([self._kept(place).jets for place in places.tolist()], 2)
+
+    def _measure(self, panels: list[Panel]) -> None:
+        """Integrate the jets and their magnitudes over each panel, and over its halves."""
+        panels = [panel for panel in panels if panel not in self._measures]
+        if parts := [part for panel in panels for part in (panel, *panel.halves()) if part not in self._sums]:
+            places, weights = np.swapaxes([part.rule() for part in parts], 0, 1)
+            jets = self._jets(places.ravel())
+            jets = jets * self._damping(places.ravel()) if self._damped else jets
+            jets = np.where(np.isfinite(jets), jets, 0).reshape(*jets.shape[:2], *weights.shape, -1)
+            sums = (np.einsum("drpnc,pn->pdrc", terms, weights) for terms in (jets, np.abs(jets)))
+            self._sums.update(zip(parts, zip(*sums)))
+        for panel in panels:
+            (left, left_size), (right, right_size) = (self._sums[half] for half in panel.halves())
+            self._measures[panel] = np.abs(self._sums[panel][0] - left - right), left_size + right_size
+
+    def _errors(self, panels: list[Panel]) -> Array:
+        self._measure(panels)
+        return np.array([self._measures[panel][0] for panel in panels])
+
+    def _sizes(self) -> Array:
+        self._measure(self.panels)
+        return sum(self._measures[panel][1] for panel in self.panels) + 1e-290
+
+    def _ordered(self) -> list[Sample]:
+        return sorted(self._samples.values(), key=lambda sample: (sample.at < 0, sample.at))
+
+    def _is_new(self, *samples: Sample) -> bool:
+        places, count = tuple(sample.at for sample in samples), len(self._searched)
+        self._searched.add(places)
+        return len(self._searched) > count
+
+    def _look_between(self, ordered: list[Sample]) -> None:
+        for three in zip(ordered, ordered[1:], ordered[2:]):
+            places = [sample.at + (sample.at < 0 < three[0].at) for sample in three]
+            if self._is_new(*three) and (place := self._watch.dip(three, places)) is not None:
+                self._kept(place)
+
+    def _look_beyond(self, last: Sample, previous: Sample) -> None:
+        """Sample past a switch that a level is heading for, between the last node and the end."""
+        if last.layout is not previous.layout or not len(last.levels) or not self._is_new(last):
+            return
+        change = last.levels - previous.levels
+        thresholds = np.where(last.layout.counts, last.sides + (change > 0), 0)
+        strides = (thresholds - last.levels) / change
+        places = last.at + strides * (last.at - previous.at)
+        if np.isinf(self._grain(np.copysign(0, last.at))):  # toward infinity, distance is the reciprocal of the place
+            places = 1 / (1 / last.at + strides * (1 / last.at - 1 / previous.at))
+            if np.all(np.abs(np.nan_to_num(last.jets) * last.at) <= self._tolerance * self._sizes()):
+                return
+        for position in np.flatnonzero((strides > 0) & (np.abs(places / last.at) < 0.1)):
+            if last.varies(position) and not last.site(position).switching.is_continuous:
+                self.ends_with_switches.add(last.at < 0)
+        places = places[(strides > 0) & (places / last.at > 1e-6)]
+        if len(places) and abs(place := places[np.argmin(np.abs(places))] / 2) > 1e3 * self._grain(last.at):
+            self._look_beyond(self._kept(float(place)), last)
+
+    def _find_switches(self) -> None:
+        sizes, ordered = self._sizes(), self._ordered()
+        if not any(len(sample.levels) for sample in ordered):
+            return
+        self._look_between(ordered)
+        self._look_beyond(ordered[0], ordered[1])
+        self._look_beyond(ordered[-1], ordered[-2])
+        for low, high in itertools.pairwise(self._ordered()):
+            if self._is_new(low, high) and self._watch.flips(low, high):
+                self._search(low, self._sample(high.at + 1) if high.at < 0 < low.at else high, sizes)
+
+    def _search(self, low: Sample, end: Sample, sizes: Array) -> None:
+        while low.at < end.at and self._watch.flips(low, end):
+            grain = max(self._grain(low.at), self._grain(end.at))
+            before, after = self._watch.bracket(self._sample, low, end, 32 * grain)
+            low = self._examine(before, after, 256 * grain, sizes) if before.flips(after) else after
+
+    def _examine(self, before: Sample, after: Sample, margin: float, sizes: Array) -> Sample:
+        """Deal with the switch between two close samples, and return one that is clear of it."""
+        place = before.at + (after.at - before.at) * before.share_before(after, before.flips(after)[0])
+        margin = min(margin, abs(place) / 8)
+        _, low, high, _ = around = [self._sample(place + steps * margin) for steps in (-3, -1, 1, 3)]
+        flips, jumps = low.flips(high), discontinuity(around, sizes)
+        least = 0 if self._breaks + len(self.moving) < _FEW_JUMPS else _SLIGHT
+        sites = [before.site(position) for position, _ in before.flips(after)]
+        if jumps[:-1].max() > least and any(low.varies(position) for position, _ in flips):
+            self.moving.append((low.at, place, high.at, bool(jumps[:-1].max() <= _SLIGHT)))
+        else:
+            self._cut_at(_from_nearer_end(place))
+        (self._watch.trust if jumps.max() > _SLIGHT else self._watch.blame)(sites)
+        for sample in (low, high):
+            sample.at = _from_nearer_end(sample.at)
+            self._samples[sample.at] = sample
+        self._is_new(low, high)
+        return around[-1]
+
+    def _cut_at(self, place: float) -> None:
+        self._breaks += 1
+        for position, panel in enumerate(self.panels):
+            inside = place + (place < 0 < panel.high) - (panel.low < 0 < place)
+            if panel.low < inside < panel.high:
+                self.panels[position : position + 1] = panel.cut(inside)
+                return
+
+    def _is_finest(self, panel: Panel) -> bool:
+        width, grain = panel.high - panel.low, self._grain((panel.low + panel.high) / 2)
+        if not panel.is_at_end:
+            return width < 1e3 * grain
+        # Large terms cancel beside a singular end that moves, so closer nodes would only add rounding.
+        closest = (_DIVERGENT if self._probe.order == 1 else 1e-4) if (panel.high == 0) in self._damped else 0
+        return width < max(1e5 * grain, closest)
+
+    def _refined(self, panel: Panel, sizes: Array) -> list[Panel]:
+        if self._is_finest(panel):
+            self._settled.add(panel)
+            return [panel]
+        parts, width = panel.refined(), panel.high - panel.low
+        if self._samples and width < 1e-5 and not panel.is_at_end:  # a switch that was let go may matter after all
+            low, high = (self._kept(node) for node in panel.rule()[0][[0, -1]].tolist())
+            self._watch.trust(low.site(position) for position, _ in low.flips(high))
+        if panel.graded and panel.is_at_end:
+            before, after = self._errors([panel])[0], self._errors(parts).sum(0)
+            stalls = (after >= 0.99 * before) & (before > self._tolerance * sizes)
+            is_noise = stalls & (before <= _SLIGHT * np.maximum(sizes, 1e-2 * sizes[:, :1]))
+            if np.all(is_noise | (before <= self._tolerance * sizes)):
+                self._settled.add(panel)
+                return [panel]
+            if np.any((stalls & ~is_noise)[:, 1:]) and width < _DIVERGENT and self._probe.may_be_tied:
+                self._diverging.add(panel.high == 0)
+        return parts
+
+    def _damping(self, places: Array) -> Array:
+        """A probe varies a singular end apart from the singularity, to which the program may have tied it.
+
+        Each derivative then gains a pole that the real one lacks. This takes it out, at the ends that show it.
+        """
+        distances = np.prod([np.ones(len(places)), *(shares_at(places)[int(end)] for end in self._damped)], 0)
+        orders = np.array([row.bit_count() for row in range(2**self._probe.order)])
+        return (distances ** orders[:, None])[..., None]
+
+    def run(self) -> bool:
+        """Whether it has come to an end."""
+        while True:
+            self._find_switches()
+            if self.moving:
+                return True
+            known, sizes, count = len(self._samples), self._sizes(), len(self.panels) - self._breaks
+            if len(self._samples) > known:  # from panels that were cut
+                continue
+            errors = self._errors(self.panels)
+            floor = _ROUNDING * sizes[:, :1]  # a derivative so far below the value may be nothing but rounding
+            allowed = self._tolerance * sizes if count < _MANY_PANELS else (_SLIGHT * sizes + floor) / count
+            coarse = {panel for panel, error in zip(self.panels, errors) if np.any(error > allowed)} - self._settled
+            if not coarse or count > _MOST_PANELS:
+                return bool(np.all(errors.sum(0) <= _ACCEPTABLE * sizes + floor * (10 if self._settled else 1)))
+            parts = (self._refined(panel, sizes) if panel in coarse else [panel] for panel in self.panels)
+            self.panels = list(itertools.chain.from_iterable(parts))
+            if self._diverging != self._damped:
+                self._damped = set(self._diverging)
+                self._start()
+
+    def nodes(self) -> tuple[Array, Array]:
+        """Their shares, and their weights."""
+        places, weights = np.concatenate([panel.rule() for panel in self.panels], 1)
+        return shares_at(places), weights

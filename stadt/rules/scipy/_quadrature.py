@@ -1,0 +1,260 @@
+"""An integral whose derivative is that of the exact one.
+
+It is a weighted sum over nodes that keep their shares of an interval as its ends move. The interval is first split at
+each switch that moves, so within a piece the integrand's derivatives can be integrated like the integrand.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stadt.rules import borrowed
+from stadt.rules.kinds import Array
+from stadt.rules.scipy._moving_switches import Switch, place_of, switch_between
+from stadt.rules.scipy._panels import Survey, shares_at
+from stadt.rules.scipy._probes import Field, Probe
+from stadt.rules.scipy._samples import Sample, discontinuity
+from stadt.rules.standard.deferred import is_active, pinned, plainly
+from stadt.runtime.language import refuse
+
+_NO_STATE = np.zeros(0)
+_EPSILON = float(np.finfo(float).eps)
+_DEEPEST, _MOST_APART = 12, 3
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How many panels are tried first, and how many times more if a parameter lies dormant."""
+
+    panels: float
+    if_dormant: int
+    tolerance: float
+    _holds_only_code = True
+
+    def share(self, part: float) -> Effort:
+        return Effort(self.panels * part, self.if_dormant, self.tolerance)
+
+
+def effort_for(dimensions: int) -> Effort:
+    return [Effort(6, 4, 1e-10), Effort(2, 2, 1e-9), Effort(1, 1, 1e-8)][min(dimensions, 3) - 1]
+
+
+def stretched(low: Any, high: Any, before: Any, after: Any, from_infinity: bool, to_infinity: bool) -> tuple[Any, Any]:
+    """The point with these shares of the unit interval on either side, and how fast it moves with them."""
+    if from_infinity and to_infinity:
+        return 1 / after - 1 / before, 1 / (after * after) + 1 / (before * before)
+    if to_infinity:
+        return low + before / after, 1 / (after * after)
+    if from_infinity:
+        return high - after / before, 1 / (before * before)
+    return low * after + high * before, high - low
+
+
+def _point(low: float, high: float, place: float) -> tuple[float, float]:
+    return stretched(low, high, *shares_at(place).tolist(), low == -np.inf, high == np.inf)
+
+
+def _grain(low: float, high: float, place: float) -> float:
+    if not place:
+        return np.inf if np.isinf(high if np.signbit(place) else low) else 0.0
+    x, speed = _point(low, high, place)
+    least = 1e-100 if np.isinf(low if place > 0 else high) else 1e-280
+    return max(_EPSILON * (abs(place) + abs(x) / (speed or np.inf)), least)
+
+
+def _on_unit_interval(integrand: Field, low: Any, high: Any) -> Field:
+    from_infinity, to_infinity = bool(np.isinf(low)), bool(np.isinf(high))
+
+    def piece(shares: Array, state: Array) -> Array:
+        values = []
+        for k in range(shares.shape[1]):
+            x, speed = stretched(low, high, float(shares[0, k]), float(shares[1, k]), from_infinity, to_infinity)
+            values.append(speed * integrand(x, state))
+        return np.array(values)
+
+    return piece
+
+
+def _switch_at(integrand: Field, enclosing: Any, below: float, above: float, span: float) -> Switch | str:
+    probe = Probe(integrand, enclosing, None, _MOST_APART)
+    ends = (below, _NO_STATE), (above, _NO_STATE)
+    return switch_between(integrand, probe, *ends, probe.first_jets(_NO_STATE), 0.0, span)
+
+
+def _refuse_jump(place: float, why: str) -> None:
+    refuse(
+        f"the integrand jumps at {place:.6g}, {why}",
+        "Write a sum of integrals, each with the place of its jump as a limit.",
+    )
+
+
+def _samples_at(integrand: Field, enclosing: Any, places: list[float]) -> list[Sample]:
+    probe = Probe(integrand, enclosing)
+    jets = probe.first_jets(_NO_STATE)
+    return [Sample(x, probe(x, jets), probe.directions[0].ledger) for x in places]
+
+
+def _switch_at_limit(integrand: Field, enclosing: Any, limit: float, inward: float) -> Switch | None:
+    """A jump that lies at a limit counts if it has flipped there, so that integrals which abut count it once."""
+    margin = 256 * _EPSILON * (abs(limit) + abs(inward)) * float(np.sign(inward))
+    farther, inside = _samples_at(integrand, enclosing, [limit + 3 * margin, limit + margin])
+    if discontinuity([farther, inside, inside, inside], 1e-4)[0] or not np.all(np.isfinite(inside.jets)):
+        return None  # it is singular there
+    (edge,) = _samples_at(integrand, enclosing, [limit])
+    if not np.all(np.isfinite(edge.jets)) or not discontinuity([farther, inside, edge, edge], 0.0)[:-1].any():
+        return None
+    found = _switch_at(integrand, enclosing, inside.at, limit, abs(inward))
+    return found if isinstance(found, Switch) else None
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """The `switches` that move, each with its place. Without any, the nodes, and the jumps at either end."""
+
+    switches: list[tuple[Switch, float]]
+    shares: Array = None
+    weights: Array = None
+    at_limits: tuple[Switch | None, ...] = ()
+
+
+def _plan(integrand: Field, piece: Field, enclosing: Any, ends: Any, limits: Any, effort: Effort) -> _Plan:
+    probe = Probe(piece, enclosing, None, _MOST_APART)
+    count = (
+        min(effort.panels, 2) if probe.is_nested else effort.panels * (effort.if_dormant if probe.has_dormant else 1)
+    )
+    survey = Survey(probe, functools.partial(_grain, *ends), int(np.ceil(count)), effort.tolerance)
+    switches: list[tuple[Switch, float]] = []
+    with np.errstate(all="ignore"):
+        while not switches:
+            if not survey.run():
+                refuse(
+                    "this integral is too rough for its derivative to be found by quadrature",
+                    "Split it where the integrand is singular or sharply peaked, or change the variable.",
+                )
+            if not survey.moving:
+                width = _point(*ends, 0.5)[1]
+                at_limits = (
+                    _switch_at_limit(integrand, enclosing, end, -width if is_upper else width)
+                    if is_upper in survey.ends_with_switches and end == limits[is_upper] and np.isfinite(end)
+                    else None
+                    for is_upper, end in enumerate(ends)
+                )
+                return _Plan([], *survey.nodes(), tuple(at_limits))
+            while survey.moving:
+                *places, is_slight = survey.moving.pop()
+                (below, _), (x, speed), (above, _) = (_point(*ends, place) for place in places)
+                found = _switch_at(integrand, enclosing, below, above, speed)
+                if isinstance(found, Switch):
+                    switches.append((found, x))
+                elif not is_slight:
+                    _refuse_jump(x, found)
+    return _Plan(sorted(switches, key=lambda pair: pair[1]))
+
+
+def _stateless(place: Any) -> Array:
+    return _NO_STATE
+
+
+def _sliver(integrand: Field, switch: Switch, limit: Any) -> Array:
+    """What an integral gains as a jump moves up from its upper `limit`, or loses from its lower one."""
+    place = place_of(switch, integrand, _stateless)
+    middle = (place + limit) / 2
+    inside, outside = (np.ravel(integrand(pinned(middle, x), _NO_STATE)) for x in (switch.place, limit))
+    return pinned(place - limit, 0.0) * (inside - outside)
+
+
+def _between(integrand: Field, knots: list[Any], limits: Any, effort: Effort, depth: int) -> Array:
+    total, span = 0.0, knots[-1] - knots[0]
+    for low, high in itertools.pairwise(knots):
+        part = plainly(_part_of, high - low, span)
+        total = total + _piece(integrand, low, high, limits, plainly(effort.share, part), depth)
+    return total
+
+
+def _part_of(width: float, span: float) -> float:
+    return max(width / span, 1e-3) if 0 < span < np.inf else 1.0
+
+
+def _piece(integrand: Field, low: Any, high: Any, limits: Any, effort: Effort, depth: int) -> Array:
+    piece = _on_unit_interval(integrand, low, high)
+    plan = plainly(_plan, integrand, piece, borrowed.enclosing_ledgers(piece), (low, high), limits, effort)
+    if plan.switches:
+        if depth == _DEEPEST:
+            refuse("the jumps of this integrand never come to an end", "Integrate over a finite range without them.")
+        inner = [pinned(place_of(switch, integrand, _stateless), x) for switch, x in plan.switches]
+        return _between(integrand, [low, *inner, high], limits, effort, depth + 1)
+    total = plan.weights @ piece(plan.shares, _NO_STATE).reshape(len(plan.weights), -1)
+    at_low, at_high = plan.at_limits
+    total = total if at_low is None else total - _sliver(integrand, at_low, low)
+    return total if at_high is None else total + _sliver(integrand, at_high, high)
+
+
+def _switch_at_point(integrand: Field, enclosing: Any, point: float, moves: bool, span: float) -> Switch | None:
+    """The switch that a break point was given for, unless both stand still."""
+    places = point + 256 * _EPSILON * (abs(point) + span) * np.array([-3, -1, 1, 3])
+    with np.errstate(all="ignore"):
+        around = _samples_at(integrand, enclosing, places.tolist())
+        _, low, high, _ = around
+        varies = any(low.varies(position) for position, _ in low.flips(high))
+        if not (varies or moves) or not discontinuity(around, 0.0)[:-1].any():
+            return None
+        found = _switch_at(integrand, enclosing, low.at, high.at, span)
+    if isinstance(found, str) and varies and (not moves or "meet" in found):
+        _refuse_jump(point, found)
+    return found if isinstance(found, Switch) else None
+
+
+def _break_points(points: Sequence[Any], low: float, high: float) -> list[int]:
+    places = {float(point): k for k, point in enumerate(points) if low < point < high}
+    return [places[place] for place in sorted(places)]
+
+
+def _is_reversed(a: float, b: float) -> bool:
+    return bool(b < a)
+
+
+def integral(integrand: Field, a: Any, b: Any, points: Any, effort: Effort) -> Array:
+    """As a vector. The integrand takes a number and an empty state, and may break at `points`."""
+    is_reversed = plainly(_is_reversed, a, b)
+    low, high = (float(b), float(a)) if is_reversed else (float(a), float(b))
+    knots, given = [low], [] if points is None else list(points)
+    for position in plainly(_break_points, given, low, high):
+        point, span = float(given[position]), high - low if np.isfinite(high - low) else 1.0
+        enclosing = borrowed.enclosing_ledgers(integrand, point)
+        switch = plainly(_switch_at_point, integrand, enclosing, point, is_active(point), span)
+        knots.append(point if switch is None else pinned(place_of(switch, integrand, _stateless), point))
+    total = _between(integrand, [*knots, high], (low, high), effort, 0)
+    return -total if is_reversed else total
+
+
+def first_use(integrand: Field, a: Any, b: Any) -> None:
+    """Whatever the integrand computes on first use, and keeps, must be computed with its derivative."""
+    integrand(plainly(_inside, a, b), _NO_STATE)
+
+
+def _inside(a: float, b: float) -> float:
+    return _point(float(min(a, b)), float(max(a, b)), 0.4375)[0]
+
+
+def _agrees(ours: Array, value: Array, error: Array, tolerance: float) -> bool:
+    gap = np.abs(np.ravel(ours) - np.ravel(value)) - 10 * np.abs(np.ravel(error))
+    return not np.any(gap > tolerance * np.abs(value).max(initial=0) + 1e-12)
+
+
+def checked(compute: Any, effort: Effort, value: Array, error: Array) -> Array:
+    """SciPy's `value`, with the derivative of `compute(effort)`. If they differ, one has missed a narrow feature."""
+    ours = compute(effort)
+    if not plainly(_agrees, ours, value, error, 1e-6):
+        ours = compute(plainly(effort.share, effort.if_dormant**2))
+        if not plainly(_agrees, ours, value, error, 1e-2):
+            refuse(
+                "SciPy's value of this integral is too far from the exact one, whose derivative stadt computes",
+                "Split it where the integrand jumps or is sharply peaked, or name those places in points=.",
+            )
+    return pinned(np.reshape(ours, np.shape(value))[()], value)
