@@ -14,7 +14,7 @@ from typing import Any
 import gast
 
 from stadt.errors import Location, StadtError
-from stadt.frontend import caches, closures, fusing, scopes, syntax
+from stadt.frontend import caches, closures, fusing, scopes, shortcuts, syntax
 from stadt.frontend.expressions import SPECIAL_BUILTINS
 from stadt.frontend.frame import RESULT, Frame
 from stadt.frontend.generators import state_machine
@@ -59,6 +59,7 @@ def lower(
         if isinstance(found, StadtError):
             return found
         node = syntax.convert(found.node, found.class_name)
+        shortcuts.mark(node, module_globals)
     if fused and not fusing.can_fuse(syntax.body_of(node)):
         return StadtError(f"{code.co_qualname} cannot be run in place")
     function = _lower_definition(code, fusing.fused(node) if fused else node, shadowed, trapped)

@@ -25,3 +25,7 @@ def evaluated(*values: object) -> None:
 
 def release_segment() -> None:
     """No kernel spans this call, so the arrays that a segment saved are freed before the next one runs."""
+
+
+def compared_exactly(name: str, parameter: object, other: object) -> None:
+    """A library is about to test whether its parameter `name` has one special value."""

@@ -16,6 +16,7 @@ from stadt.rules.arrays import (  # noqa: F401
     poly1d,
     polynomials,
     protocols,
+    shortcuts,
     statistics,
     ufuncs,
     unaffected,

@@ -5,7 +5,6 @@ NumPy's own trims zeros at every step. Here nothing is trimmed until the end, an
 
 from __future__ import annotations
 
-import types
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from numpy import polynomial
 from numpy.polynomial import polyutils
 
+from stadt.rules.arrays.shortcuts import without_rule
 from stadt.rules.arrays.trimming import RISING, lengthened, restored, significant, trimmed
 from stadt.rules.kinds import Array, Products
 from stadt.rules.standard.deferred import is_active, pinned, plainly, when_active
@@ -28,11 +28,6 @@ _BASES = {
     "herme": polynomial.hermite_e,
 }
 _NEWTON_STEPS = 3  # each doubles the number of a root's derivatives that are right
-
-
-def _without_rule(function: Any) -> Function:
-    """A copy that is compiled from NumPy's source."""
-    return types.FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
 
 
 def _matrix_of(function: Function, count: int) -> Array:
@@ -125,7 +120,7 @@ def _declare_line(line: Function) -> None:
 
 
 def _declare_calculus(evaluate: Function, derive: Function, integrate: Function, find_roots: Function) -> None:
-    values, slopes, areas, zeros = map(_without_rule, (evaluate, derive, integrate, find_roots))
+    values, slopes, areas, zeros = map(without_rule, (evaluate, derive, integrate, find_roots))
 
     @when_active(evaluate)
     def value_at(x: Any, c: Any, tensor: bool = True) -> Any:

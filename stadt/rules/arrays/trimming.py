@@ -53,7 +53,7 @@ def _unread_top(g: Array) -> Array:
     seen, twin = g[:, -_TOP:]
     if np.any(np.abs(seen - twin) > 1e3 * np.finfo(g.dtype).eps * np.max(np.abs(g[1]))):
         refuse(
-            "NumPy trimmed a top coefficient that happens to be zero, and the result reads those that are left, "
+            "a top coefficient that happens to be zero was trimmed, and the result reads those that are left, "
             "so the slope of the trimmed one would be lost",
             "Keep to polynomial functions and methods, or work on whole arrays with np.convolve, which trims nothing.",
         )

@@ -10,6 +10,7 @@ from scipy import signal
 
 from stadt.rules.kinds import Array, Products, general, sample
 from stadt.rules.products import conjugated
+from stadt.rules.scipy import _systems  # noqa: F401
 from stadt.rules.scipy._sliding import along_axis, applied, basis, padded, slide, surrounded
 from stadt.rules.standard.deferred import derivative_of, plainly, require_constant
 

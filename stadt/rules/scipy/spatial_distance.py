@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import spatial
 from scipy.spatial import distance
 
 from stadt.rules.kinds import Array, sample
@@ -117,6 +118,11 @@ def _between_vectors(name: str) -> Callable[..., Array]:
 for _name in _METRICS:
     _sample = sample((3,), (3,), **_OPTIONS.get(_name, {}))
     derivative_of(getattr(distance, _name), samples=_sample)(_between_vectors(_name))
+
+
+@derivative_of(spatial.minkowski_distance)
+def minkowski_distance(x: Array, y: Array, p: Any = 2) -> Array:
+    return minkowski(np.asarray(x), np.asarray(y), p)
 
 
 def _with_spread(metric: Any, options: dict[str, Any], *groups: Array) -> dict[str, Any]:

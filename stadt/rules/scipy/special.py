@@ -238,6 +238,14 @@ if hasattr(special, "softplus"):
         return basic.with_value(np.where(right, x, 0) + np.log1p(np.exp(falling)), np.logaddexp(0, x))
 
 
+@derivative_of(special.diric, samples=sample(np.array([0.0, 0.4, math.tau]), rest=(4,)))
+def dirichlet_kernel(x: Array, n: Array) -> Array:
+    """As a ratio of sinc functions about the nearest peak, where that of sines is 0 / 0."""
+    peak = np.rint(np.divide(x, math.tau))
+    turns = np.divide(x, math.tau) - peak
+    return (1 - 2 * (peak * np.subtract(n, 1) % 2)) * np.sinc(np.multiply(n, turns)) / np.sinc(turns)
+
+
 def _ratio(x: Array, y: Array) -> Array:
     """`x / y`, with 0 for 0 / 0."""
     return x / _unless((x == 0) & (y == 0), y)
