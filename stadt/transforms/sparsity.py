@@ -1,13 +1,13 @@
 """Sparse Jacobians. Columns that share no row get one colour, and one direction gives them all.
 
-One more direction, a random one, checks that the pattern left nothing out.
+One more direction, a random one, starts the check that the pattern left nothing out.
 """
 
 from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,7 @@ from stadt.specialise.builder import Keywords as NamedValues
 from stadt.specialise.specialiser import Specialiser
 from stadt.specialise.witnesses import python_function
 from stadt.transforms.jacobians import Jacobian, Linearised
+from stadt.transforms.pattern_check import Entries, incomplete_row
 from stadt.transforms.staged_jacobians import along_batch, directional, in_shape, measured_outputs, size_of
 from stadt.transforms.staged_modes import vary
 from stadt.transforms.transformed import Keywords, Recipe, Transformed
@@ -50,7 +51,6 @@ def _colours(lines: Any) -> Array:
 class _Colouring:
     seeds: Array  # a direction for each colour, and then the random one
     places: tuple[Array, Array]  # where each entry lies among the products
-    weights: Array  # of each entry in the random direction
 
 
 class Pattern:
@@ -79,21 +79,20 @@ def _colouring(pattern: Pattern, by_columns: bool) -> _Colouring:
         seeds = np.zeros((colours.max(initial=-1) + 2, len(colours)))
         seeds[colours, np.arange(len(colours))] = 1.0
         seeds[-1] = np.random.default_rng(0).uniform(1.0, 2.0, len(colours))
-        pattern.colourings[by_columns] = _Colouring(seeds, (colours[seeded], other), seeds[-1, seeded])
+        pattern.colourings[by_columns] = _Colouring(seeds, (colours[seeded], other))
     return pattern.colourings[by_columns]
 
 
 @observes
-def _require_complete(pattern: Pattern, by_columns: bool, products: Array, entries: Array, precision: Any) -> None:
+def _require_complete(
+    pattern: Pattern, by_columns: bool, products: Array, multiply: Callable[[Array], Array], precision: Any
+) -> None:
     colouring = pattern.colourings[by_columns]
-    terms = entries * colouring.weights
-    expected, size = (np.bincount(colouring.places[1], part, products.shape[1]) for part in (terms, np.abs(terms)))
-    with np.errstate(invalid="ignore"):
-        allowed = np.sqrt(np.finfo(precision).eps) * (size + 1e-3 * np.max(size, initial=0, where=np.isfinite(size)))
-        wrong = np.flatnonzero(np.abs(products[-1] - expected) > allowed)
-    if wrong.size:
+    lines = (pattern.rows, pattern.columns) if by_columns else (pattern.columns, pattern.rows)
+    entries = Entries(*lines, products[colouring.places], multiply, precision)
+    if (wrong := incomplete_row(entries, colouring.seeds[-1], products[-1])) is not None:
         raise StadtError(
-            f"{'row' if by_columns else 'column'} {wrong[0]} of the Jacobian has an entry outside the sparsity pattern",
+            f"{'row' if by_columns else 'column'} {wrong} of the Jacobian has an entry outside the sparsity pattern",
             "Add it to the pattern, which may name more entries than there are but never fewer.",
         )
 
@@ -163,9 +162,17 @@ def _through_ledger(function: Any, sparse: SparseJacobian, args: tuple[Any, ...]
     _require_fit(call, sparse._pattern)
     rows = len(_colouring(sparse._pattern, False).seeds)
     column = call.columns(rows, len(_colouring(sparse._pattern, True).seeds)) if sparse._by_columns else None
-    by_columns, product = column is not None, column or call.row
-    products = np.array([product(seed) for seed in _colouring(sparse._pattern, by_columns).seeds])
-    return by_columns, products, call.result, call.trees.leaves[0]
+    by_columns, multiply = column is not None, functools.partial(_one_by_one, column or call.row)
+    products = multiply(_colouring(sparse._pattern, by_columns).seeds)
+    return by_columns, multiply, products, call.result, call.trees.leaves[0]
+
+
+def _one_by_one(product: Callable[[Array], Array], seeds: Array) -> Array:
+    return np.array([product(seed) for seed in seeds])
+
+
+def _all_at_once(sparse: SparseJacobian, args: tuple[Any, ...], keywords: Keywords, seeds: Array) -> Array:
+    return sparse._staged(seeds, *args, **keywords)[0]
 
 
 @observes
@@ -184,13 +191,16 @@ def _sparse_class() -> Any:
 def _evaluate(function: Any, sparse: SparseJacobian, args: tuple[Any, ...], keywords: Keywords) -> Any:
     pattern, recipe = sparse._pattern, sparse._recipe
     staged = sparse._staged(_colouring(pattern, sparse._by_columns).seeds, *args, **keywords)
-    found: Any = _through_ledger(function, sparse, args, keywords) if staged is None else (sparse._by_columns, *staged)
-    by_columns, products, result, argument = found
+    if staged is None:
+        by_columns, multiply, products, result, argument = _through_ledger(function, sparse, args, keywords)
+    else:
+        by_columns, multiply = sparse._by_columns, functools.partial(_all_at_once, sparse, args, keywords)
+        products, result, argument = staged
     if products.shape[1] != pattern.matrix.shape[0 if by_columns else 1]:
         raise StadtError(_MISFIT, _SHAPE)
     entries = products[_colouring(pattern, by_columns).places]
     _require_complete(
-        pattern, by_columns, products, entries, _coarsest(argument, result[0] if recipe.has_aux else result)
+        pattern, by_columns, products, multiply, _coarsest(argument, result[0] if recipe.has_aux else result)
     )
     parts = np.array(entries, np.result_type(argument)), pattern.matrix.indices.copy(), pattern.matrix.indptr.copy()
     return recipe.with_extras(_sparse_class()(parts, shape=pattern.matrix.shape), result)

@@ -91,3 +91,48 @@ def test_inside_a_differentiated_function():
 def test_bad_input(pattern, x, message, options):
     with pytest.raises(StadtError, match=message):
         stadt.jacobian(diffusion, sparsity=pattern, **options)(x)
+
+
+def linear(x, matrix):
+    return np.sum(matrix * x, axis=1)
+
+
+@pytest.mark.parametrize("options", [NUMPY, DISPATCHED])
+@pytest.mark.parametrize("transform", [stadt.jacfwd, stadt.jacrev])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_missing_entry_is_found_whatever_the_units(transform, dtype, options):
+    jacobian = transform(linear, sparsity=np.eye(3), **options)
+    for diagonal, missing in [
+        ([1e6, 1, 1e-9], 3e-9),  # a small row, or a small column
+        ([1e-9, 1, 1e12], 3e-9),
+        ([1e6, 1, 0], 1e-12),
+        ([1, 1, 1], 1e5 * np.finfo(dtype).eps if dtype == np.float64 else 1e-4),
+    ]:
+        matrix = np.diag(diagonal).astype(dtype)
+        assert_allclose(jacobian(np.ones(3, dtype), matrix).toarray(), matrix)
+        matrix[2, 0] = missing
+        with pytest.raises(StadtError, match="outside the sparsity pattern"):
+            jacobian(np.ones(3, dtype), matrix)
+
+
+def test_a_missing_entry_of_a_hessian():
+    hessian = stadt.hessian(lambda x: 1e8 * x[0] ** 2 + 1e-8 * x[1] * (x[1] + x[0]), sparsity=np.eye(2), **NUMPY)
+    with pytest.raises(StadtError, match="outside the sparsity pattern"):
+        hessian(np.ones(2))
+
+
+@pytest.mark.parametrize("options", [NUMPY, DISPATCHED])
+def test_infinite_entries_hide_no_missing_one(options):
+    jacobian = stadt.jacfwd(lambda x, k: np.sqrt(x) + k * x[::-1], sparsity=np.eye(2), **options)
+    with np.errstate(all="ignore"):
+        assert jacobian(np.zeros(2), 0.0).diagonal().tolist() == [np.inf, np.inf]
+        for x, k in [(np.zeros(2), 1.0), (np.ones(2), np.inf)]:
+            with pytest.raises(StadtError, match="outside the sparsity pattern"):
+                jacobian(x, k)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_cancellation_is_not_taken_for_a_missing_entry(dtype):
+    x = (normal(200) * np.logspace(-6, 0, 200)).astype(dtype)
+    jacobian = stadt.jacfwd(lambda x: (x - np.sin(x) + x[::-1]) - x[::-1], sparsity=np.eye(200), **NUMPY)
+    assert_allclose(jacobian(x).diagonal(), 1 - np.cos(x), atol=4 * np.finfo(dtype).eps)
