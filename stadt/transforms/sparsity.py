@@ -88,8 +88,8 @@ def _require_complete(
     pattern: Pattern, by_columns: bool, products: Array, multiply: Callable[[Array], Array], precision: Any
 ) -> None:
     colouring = pattern.colourings[by_columns]
-    lines = (pattern.rows, pattern.columns) if by_columns else (pattern.columns, pattern.rows)
-    entries = Entries(*lines, products[colouring.places], multiply, precision)
+    rows, columns = (pattern.rows, pattern.columns) if by_columns else (pattern.columns, pattern.rows)
+    entries = Entries(rows, columns, products[colouring.places], multiply, precision)
     if (wrong := incomplete_row(entries, colouring.seeds[-1], products[-1])) is not None:
         raise StadtError(
             f"{'row' if by_columns else 'column'} {wrong} of the Jacobian has an entry outside the sparsity pattern",
