@@ -14,6 +14,7 @@ from stadt.driver.derivative import code_of
 from stadt.optimize._packing import Packing, Vector, as_scalar, as_vector
 from stadt.runtime.structure import contents_of
 from stadt.specialise.witnesses import python_function
+from stadt.tree._layout import BadInput
 
 _TRANSFORM_OPTIONS = ("backend", "pipeline", "check_finite")
 
@@ -21,6 +22,15 @@ _TRANSFORM_OPTIONS = ("backend", "pipeline", "check_finite")
 def take_options(keywords: dict[str, Any]) -> dict[str, Any]:
     """Remove and return the keywords that are stadt's and not SciPy's."""
     return {name: keywords.pop(name) for name in _TRANSFORM_OPTIONS if name in keywords}
+
+
+def without_complex_steps(keywords: dict[str, Any]) -> dict[str, Any]:
+    """A complex step asks for exact derivatives, and stadt's also hold where the function is not analytic."""
+    return {
+        name: given
+        for name, given in keywords.items()
+        if not (name in ("jac", "hess") and isinstance(given, str) and given == "cs")
+    }
 
 
 class _OfVector:
@@ -44,19 +54,19 @@ class _ToScalar(_OfVector):
 
 
 @functools.lru_cache(maxsize=1024)
-def _class_for(base: type, code: Hashable) -> type:
+def class_for(base: type, code: Hashable) -> type:
     """Compiled code is cached by class, with room for a few variants. Unrelated models must not share that room."""
     return type(base.__name__, (base,), {"__module__": __name__})
 
 
 def between_vectors(f: Callable[..., Any], packing: Packing) -> Any:
     """`f`, from the free vector to a real vector."""
-    return _class_for(_ToVector, code_of(python_function(f)))(f, packing)
+    return class_for(_ToVector, code_of(python_function(f)))(f, packing)
 
 
 def to_scalar(f: Callable[..., Any], packing: Packing) -> Any:
     """`f`, from the free vector to a number."""
-    return _class_for(_ToScalar, code_of(python_function(f)))(f, packing)
+    return class_for(_ToScalar, code_of(python_function(f)))(f, packing)
 
 
 def own_jacobian(jac: Callable[..., Any], packing: Packing) -> Callable[..., Any]:
@@ -72,10 +82,34 @@ def own_jacobian(jac: Callable[..., Any], packing: Packing) -> Callable[..., Any
 
 
 def free_columns(matrix: Any, packing: Packing) -> Any:
-    """A matrix that the user gave for the full vector, without the columns of what is held."""
-    if packing.is_free.all():
+    """A dense or sparse matrix or an operator that the user gave for the full vector, without the held columns."""
+    from scipy.sparse import eye_array, issparse
+    from scipy.sparse.linalg import LinearOperator, aslinearoperator
+
+    matrix = matrix if issparse(matrix) or isinstance(matrix, LinearOperator) else np.atleast_2d(matrix)
+    count, free = len(packing.start), np.flatnonzero(packing.is_free)
+    if matrix.shape[1] == len(free):
         return matrix
-    return (matrix.tocsc() if hasattr(matrix, "tocsc") else np.atleast_2d(matrix))[:, np.flatnonzero(packing.is_free)]
+    if matrix.shape[1] != count:
+        raise BadInput(
+            f"a matrix has {matrix.shape[1]} columns, for {count} parameters",
+            "Give it a column for each element of tree.ravel(x0), frozen or not.",
+        )
+    if isinstance(matrix, LinearOperator):
+        return matrix @ aslinearoperator(eye_array(count, format="csc")[:, free])
+    return (matrix.tocsc() if issparse(matrix) else matrix)[:, free]
+
+
+def free_block(matrix: Any, packing: Packing) -> Any:
+    """The same for a Hessian, without the held rows too."""
+    from scipy.sparse.linalg import LinearOperator
+
+    matrix = free_columns(matrix, packing)
+    if matrix.shape[0] == matrix.shape[1]:
+        return matrix
+    if isinstance(matrix, LinearOperator):  # it need not have a transpose
+        return LinearOperator(matrix.shape[1:] * 2, lambda vector: (matrix @ vector)[packing.is_free], dtype=float)
+    return free_columns(matrix.T, packing).T
 
 
 def showing_trees(callback: Callable[..., Any] | None, packing: Packing) -> Callable[..., Any] | None:

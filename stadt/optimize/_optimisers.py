@@ -7,6 +7,7 @@ interrupted leaves everything as it was, and a derivative can pass through it.
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +17,7 @@ from stadt.optimize._freezing import frozen_masks, rereadable
 from stadt.optimize._schedules import Schedule, rate_at, require_number
 from stadt.optimize._starts import check_start
 from stadt.runtime.devices import is_array
-from stadt.tree._layout import BadInput, Layout, parts_in, rebuilt, shaped_like, summed
+from stadt.tree._layout import BadInput, Layout, Path, parts_in, rebuilt, shaped_like, summed
 from stadt.tree._vectors import typed_layout
 
 _T = TypeVar("_T")
@@ -25,6 +26,8 @@ Shapes = dict[str, tuple[int, ...]]
 
 class Optimiser:
     """What every optimiser does around its formula: ties, freezing, clipping and the schedule."""
+
+    _written: Mapping[Path, Any] = {}  # the leaves that `fit` has seen the loss write to, which may come and go
 
     def __init__(
         self,
@@ -54,10 +57,10 @@ class Optimiser:
         """New parameters, one step on. A leaf whose gradient is None stays as it is."""
         steps, known, memories = self._state
         layout = typed_layout(params)
-        shapes = _shapes(layout, known, self.frozen)
+        shapes = _shapes(layout, known, self.frozen, self._written)
         rate = rate_at(self.learning_rate, steps)
         require_number(f"the learning rate at step {steps}", rate)
-        masks = frozen_masks(layout, self.frozen)
+        masks = _with_written(frozen_masks(layout, self.frozen), layout, self._written)
         slopes = self._clipped(_slopes(layout, gradient, masks))
         values, memories = [], dict(memories)
         for name, leaf, slope, mask in zip(shapes, layout.values, slopes, masks):
@@ -221,13 +224,21 @@ def _require_gradient(layout: Layout, parts: list[list[Any]]) -> None:
 
 
 @moves
-def _shapes(layout: Layout, known: Shapes, frozen: Any) -> Shapes:
+def _with_written(masks: list[Any], layout: Layout, written: Mapping[Path, Any]) -> list[Any]:
+    paths = [layout.places[tie[0]].path for tie in layout.ties] if written else []
+    return [
+        np.True_ if path in written and written[path].held.all() else mask for path, mask in zip(paths, masks)
+    ] or masks
+
+
+@moves
+def _shapes(layout: Layout, known: Shapes, frozen: Any, written: Mapping[Path, Any]) -> Shapes:
     """Each parameter's shape under the key of its memory, checked against the steps before."""
     shapes = {repr(layout.places[tie[0]].path): np.shape(leaf) for tie, leaf in zip(layout.ties, layout.values)}
     if not known:
         check_start(layout, frozen, "params")
-    elif shapes != known:
-        changed = [k for k, key in enumerate(shapes) if shapes[key] != known.get(key)]
+    elif shapes != known and (strays := {key for key, _ in shapes.items() ^ known.items()} - set(map(repr, written))):
+        changed = [k for k, key in enumerate(shapes) if key in strays]
         what = f"{layout.name(changed[0]) or 'the array'!r} is new or has another shape" if changed else "some are gone"
         raise BadInput(
             f"these are not the parameters that this optimiser has been stepping: {what}",

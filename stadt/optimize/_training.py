@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import itertools
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Container, Iterable, Iterator, Sized
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from stadt.api import _require_callable, value_and_grad
+from stadt.api import _require_callable
 from stadt.driver.arguments import location_of
 from stadt.driver.settings import settings_from
 from stadt.errors import StadtError
 from stadt.optimize._optimisers import Adam, Optimiser
 from stadt.optimize._starts import check_start
-from stadt.tree._layout import BadInput, layout_of, name_of
+from stadt.optimize._stepping import Stepper
+from stadt.tree._layout import BadInput, Path, layout_of, name_of
 from stadt.tree._vectors import typed_layout
 
 
@@ -58,11 +59,14 @@ def fit(
     one pass. `callback(result)` runs after each step, and may raise StopIteration. With `has_grad`, `loss`
     returns `(value, gradient)`. A NaN or an infinity raises NonFiniteError. That, Ctrl-C and any other
     exception carry the last good parameters as `.params`, and the `.losses` so far.
+
+    What the loss writes into the model, such as running statistics, is kept and is not trained. `params` itself
+    is never changed.
     """
     _require_callable(loss)
     optimiser = Adam() if optimiser is None else optimiser
     _check_plan(batches, optimiser, steps, epochs, options)
-    evaluate = loss if has_grad or returns_gradient(loss) else value_and_grad(loss, **options)
+    stepper = Stepper(loss, optimiser, has_grad or returns_gradient(loss), options)
     layout = typed_layout(params)
     if not layout.values:
         check_start(layout, None, "params")
@@ -72,11 +76,11 @@ def fit(
         with _progress_bar(_total(batches, steps, epochs), progress) as bar:
             for arguments in itertools.islice(_arguments(batches, steps, epochs), steps):
                 is_on_trial = True
-                value, gradient = evaluate(result.params, *arguments)
+                value, gradient, after = stepper.evaluate(result.params, arguments)
                 _require_finite(loss, len(result.losses), {"the loss": value, "the gradient": gradient})
                 last_good, is_on_trial = result.params, False
-                moved = optimiser.step(result.params, gradient)
-                _require_finite(loss, len(result.losses), {"the new value": moved})
+                moved = stepper.step(result.params, gradient, after)
+                _require_finite(loss, len(result.losses), {"the new value": moved}, stepper.state)
                 result.params = moved
                 result.losses.append(float(value))
                 bar.set_postfix_str(f"loss {result.losses[-1]:.4g}", refresh=False)
@@ -161,11 +165,12 @@ def _asks_to_stop(callback: Callable[[FitResult], object], result: FitResult) ->
     return False
 
 
-def _require_finite(loss: Any, step: int, trees: dict[str, Any]) -> None:
+def _require_finite(loss: Any, step: int, trees: dict[str, Any], state: Container[Path] = ()) -> None:
+    """What the loss keeps in its `state` may be infinite, as a running minimum is at first."""
     for what, tree in trees.items():
         layout = layout_of(tree)
         for tie, leaf in zip(layout.ties, layout.values):
-            if not np.isfinite(leaf).all():
+            if not np.isfinite(leaf).all() and (layout.places[tie[0]].path not in state or np.isnan(leaf).any()):
                 name = name_of(layout.places[tie[0]].path)
                 first = (
                     "Check the data and the starting parameters" if step == 0 else "Lower the learning rate, or clip"
