@@ -6,8 +6,10 @@ puts it on another if that worker dies. Dask is imported only once it is known t
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
+import pickle
 import threading
 import warnings
 import weakref
@@ -17,7 +19,8 @@ from typing import Any
 import numpy as np
 
 from stadt.api import _require_callable
-from stadt.distributed._tasks import Job, gradient_on, product_on, run
+from stadt.distributed._randomness import Generator, Loan
+from stadt.distributed._tasks import Job, gradient_on, gradient_without_writes_on, product_on, run
 from stadt.driver.settings import settings_from
 from stadt.driver.steering import steer
 from stadt.errors import StadtError
@@ -63,6 +66,7 @@ class ShardedSum:
         self._stop = weakref.finalize(self, self._local.close if self._local else lambda: None)
         self.client = self._local.client if self._local else client
         self._job: tuple[bytes, Any] = b"", None
+        self._drawing, self._shard_generators = threading.Lock(), list[list[Generator]]()
         self._shards = self._spread(shards)
 
     def _spread(self, shards: list[Any]) -> list[Any]:
@@ -78,9 +82,12 @@ class ShardedSum:
         for k, shard in enumerate(shards):
             if isinstance(shard, (Future, Delayed)):
                 futures.append(shard if isinstance(shard, Future) else self.client.compute(shard))
+                self._shard_generators.append([])
             else:
                 place = {"workers": workers[k % len(workers)], "allow_other_workers": True} if workers else {}
-                futures.append(self._sent(packed(shard, f"shard {k}"), **place))
+                parcel, generators = packed(shard, f"shard {k}")
+                futures.append(self._sent(parcel, **place))
+                self._shard_generators.append(generators)
                 dealt += futures[-1:] if workers else []
         if dealt:  # the names are then dropped: if all workers died at once, Dask would wait for those for ever
             with self.client.as_current():
@@ -99,41 +106,56 @@ class ShardedSum:
         layout = typed_layout(params)
         return self._summed(gradient_on, layout, layout.values)
 
+    def _without_writes(self, params: Any) -> tuple[Any, Any]:
+        layout = typed_layout(params)
+        return self._summed(gradient_without_writes_on, layout, layout.values)
+
     def _hessian_product(self, params: Any, direction: Any) -> Any:
         layout = typed_layout(params)
         return self._summed(product_on, layout, (layout.values, layout_of(direction).values))[1]
 
     def _summed(self, task: Callable[..., list[Any]], layout: Layout, numbers: Any) -> tuple[Any, Any]:
-        from stadt.distributed._shipping import packed
-
         if not self._stop.alive:
             raise StadtError("this function has been closed", "Call stadt.distributed.value_and_grad again.")
-        job, sent = self._job_for(layout), self._sent(packed(numbers, "the parameters"))
-        futures = [self.client.submit(run, task, job, sent, shard, pure=False) for shard in self._shards]
-        try:
-            if self._local is not None:
-                self._local.wait_for(futures)
-            first, *others = self.client.gather(futures)
-        finally:
-            for future in (sent, *futures):
-                future.release()
+        job, generators = self._job_for(layout)
+        reach = [[*generators, *own] for own in self._shard_generators]
+        with self._drawing if any(reach) else contextlib.nullcontext():  # two threads must not borrow one state
+            first, *others = self._on_shards(task, job, numbers, Loan(reach))
         totals = first
         for other in others:
             totals = [total + part for total, part in zip(totals, other, strict=True)]
         gradient = [shaped_like(total, part) for total, part in zip(totals[1:], first[1:])]
         return totals[0], unflatten(layout.skeleton, gradient)
 
-    def _job_for(self, layout: Layout) -> Any:
+    def _on_shards(self, task: Callable[..., list[Any]], job: Any, numbers: Any, loan: Loan) -> list[list[Any]]:
+        from stadt.distributed._shipping import packed
+
+        sent = self._sent(packed(numbers, "the parameters").data)
+        futures = [
+            self.client.submit(run, task, pickle.dumps(loan.states(k)), job, sent, shard, pure=False)
+            for k, shard in enumerate(self._shards)
+        ]
+        try:
+            if self._local is not None:
+                self._local.wait_for(futures)
+            results = self.client.gather(futures)
+        finally:
+            for future in (sent, *futures):
+                future.release()
+        loan.settle([endings for _, endings in results])
+        return [found for found, _ in results]
+
+    def _job_for(self, layout: Layout) -> tuple[Any, list[Generator]]:
         """It is packed on every call, so that a changed global or callee takes effect, and sent if it differs."""
         from stadt.distributed._shipping import packed
 
         template = rebuilt(layout, [np.zeros(()) if is_array(leaf) else 0.0 for leaf in layout.values])
         chosen = {cls: CHOSEN_FIELDS[cls] for cls in _classes(layout.skeleton) if cls in CHOSEN_FIELDS}
-        parcel = packed(Job(self.__wrapped__, self._options, template, chosen), "the function")
+        parcel, generators = packed(Job(self.__wrapped__, self._options, template, chosen), "the function")
         with self._lock:
             if parcel != self._job[0]:
                 self._job = parcel, self._sent(parcel)
-            return self._job[1]
+            return self._job[1], generators
 
     def close(self) -> None:
         """Free the shards, and stop the cluster unless it is the caller's."""

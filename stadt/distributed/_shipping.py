@@ -12,14 +12,17 @@ import io
 import linecache
 import marshal
 import pickle
+import random
 import sys
 import threading
 import types
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
 
+from stadt.distributed._randomness import GENERATORS, Generator, global_generators, without_state
 from stadt.driver.arguments import location_of
 from stadt.driver.steering import Rule, _parts, _rules, steer
 from stadt.errors import StadtError
@@ -28,6 +31,7 @@ from stadt.runtime.origins import is_library, is_ours
 from stadt.transforms.user_rules import _UserRule
 
 _UNPICKLABLE = (TypeError, ValueError, pickle.PicklingError)
+_SIGNS_OF_GLOBAL_DRAWS = frozenset({"random", "rvs", "sample"})  # among the names that code uses
 _registry_lock = threading.Lock()
 
 
@@ -42,14 +46,29 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.sources: dict[str, str] = {}
         self.met: dict[int, Any] = {}
+        self.may_draw = False  # from a global generator, which no pickle holds
 
     def reducer_override(self, obj: Any) -> Any:
         if not isinstance(obj, types.CodeType):
             self.met[id(obj)] = obj
-            return super().reducer_override(obj)
+            if any(obj is generator for generator in global_generators()):
+                self.may_draw = True
+                return _global_generator, (isinstance(obj, random.Random),)
+            self.may_draw |= obj is random or obj is np.random
+            return without_state(obj) if isinstance(obj, GENERATORS) else super().reducer_override(obj)
+        self.may_draw |= _may_draw(obj)
         if obj.co_filename not in self.sources:
             self.sources[obj.co_filename] = _text(obj, {})
         return marshal.loads, (_marshalled(obj, obj.co_filename),)  # cloudpickle would drop the file's name
+
+
+def _global_generator(is_pythons: bool) -> Generator:
+    return global_generators()[is_pythons]
+
+
+def _may_draw(code: types.CodeType) -> bool:
+    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return not _SIGNS_OF_GLOBAL_DRAWS.isdisjoint(code.co_names) or any(map(_may_draw, inner))
 
 
 def _can_be_named(callee: Any) -> bool:
@@ -95,7 +114,12 @@ def _by_value() -> Iterator[None]:
         yield
 
 
-def packed(value: Any, what: str) -> bytes:
+class Packed(NamedTuple):
+    data: bytes
+    generators: list[Generator]  # those that the value can reach, in the order of its parcel's
+
+
+def packed(value: Any, what: str, generators: Sequence[Generator] | None = None) -> Packed:
     file = io.BytesIO()
     packer = _Packer(file)
     try:
@@ -103,12 +127,19 @@ def packed(value: Any, what: str) -> bytes:
             packer.dump(value)
             while rules := _rules_to_send(packer):  # a rule may use a function that has a rule
                 packer.dump(rules)
+            generators = _generators_met(packer) if generators is None else list(generators)
+            packer.dump(tuple(generators))
     except _UNPICKLABLE as error:
         raise StadtError(
             f"{what} cannot be sent to the workers: {error}",
             "Keep open files, locks and clients out of it, and out of the globals that it uses.",
         ) from error
-    return pickle.dumps((packer.sources, file.getvalue()), pickle.HIGHEST_PROTOCOL)
+    return Packed(pickle.dumps((packer.sources, file.getvalue()), pickle.HIGHEST_PROTOCOL), generators)
+
+
+def _generators_met(packer: _Packer) -> list[Generator]:
+    found = {key: obj for key, obj in packer.met.items() if isinstance(obj, GENERATORS)}
+    return list((found | {id(one): one for one in global_generators() if packer.may_draw}).values())
 
 
 class Parcel:
@@ -122,13 +153,14 @@ class Parcel:
         stream = io.BytesIO(body)
         reader = pickle.Unpickler(stream)
         self.contents, self._size = reader.load(), len(data)
-        while stream.tell() < len(body):
-            for callee, rule in reader.load():
+        while isinstance(part := reader.load(), list):
+            for callee, rule in part:
                 steer(callee, rule)
+        self.generators = part
 
     def __sizeof__(self) -> int:
         """Dask runs a task where most of its input is."""
         return self._size
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (packed(self.contents, "a worker's data"),)
+        return Parcel, (packed(self.contents, "a worker's data", self.generators).data,)

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import functools
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from stadt.api import jvp, value_and_grad
+from stadt.distributed._randomness import borrowed
+from stadt.driver.arguments import location_of
+from stadt.optimize._state import with_model, written
 from stadt.runtime.structure import CHOSEN_FIELDS, flatten
-from stadt.tree._layout import Layout, layout_of, rebuilt
+from stadt.tree._layout import BadInput, Layout, describe, layout_of, rebuilt
 
 
 @dataclass(frozen=True)
@@ -30,19 +34,40 @@ class Job:
     def derivative(self) -> Callable[..., Any]:
         return value_and_grad(self.function, **self.options)
 
+    @functools.cached_property
+    def derivative_with_model(self) -> Callable[..., Any]:
+        return value_and_grad(with_model(self.function), has_aux=True, **self.options)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Job, (self.function, self.options, self.template, self.chosen_fields)
 
 
-def run(task: Callable[..., list[Any]], *inputs: Any) -> list[Any]:
+def run(task: Callable[..., list[Any]], states: bytes, *inputs: Any) -> tuple[list[Any], list[bytes | None]]:
+    """The task's numbers, and where it left the generators that start from the pickled `states`."""
     from stadt.distributed._shipping import Parcel
 
-    return task(*[given.contents if isinstance(given, Parcel) else given for given in inputs])
+    generators = [one for given in inputs if isinstance(given, Parcel) for one in given.generators]
+    with borrowed(generators, pickle.loads(states)) as endings:
+        numbers = task(*[given.contents if isinstance(given, Parcel) else given for given in inputs])
+    return numbers, endings
 
 
 def gradient_on(job: Job, values: list[Any], shard: Any) -> list[Any]:
     """The value, and then the gradient at each position."""
     value, gradient = job.derivative(rebuilt(job.layout, values), shard)
+    return [value, *flatten(gradient)[1]]
+
+
+def gradient_without_writes_on(job: Job, values: list[Any], shard: Any) -> list[Any]:
+    """The same for `fit`, which promises to keep what the loss writes into the model."""
+    params = rebuilt(job.layout, values)
+    (value, after), gradient = job.derivative_with_model(params, shard)
+    for path in written(params, after):
+        raise BadInput(
+            f"the loss writes to {describe(path)} in the model, and on a cluster each shard would write its own",
+            "Leave the write out of this loss, and update that in fit's callback or after the fit.",
+            location_of(job.function),
+        )
     return [value, *flatten(gradient)[1]]
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import os
+import random
 import sys
 import threading
 import time
@@ -211,3 +212,70 @@ def test_bad_input(total, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(StadtError, match=r"stadt\[distributed\]"):
         distributed.value_and_grad(misfit, SHARDS)
+
+
+def noise_of(total, draw, shards=(0, 1), params=None):
+    """A row for each shard, in two calls."""
+    function = distributed.value_and_grad(lambda p, row: p["w"][row] * draw(p), shards, total.client, **NUMPY)
+    return np.concatenate([function({"w": np.zeros(2), **(params or {})})[1]["w"] for _ in range(2)])
+
+
+def captured(make, method):
+    generator = make(0)
+    return (lambda p: getattr(generator, method)()), None
+
+
+def seeded(seed, draw):
+    seed(0)
+    return draw, None
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda: captured(np.random.default_rng, "normal"),
+        lambda: captured(np.random.RandomState, "normal"),
+        lambda: captured(random.Random, "random"),
+        lambda: (lambda p, rng=np.random.default_rng(0): rng.spawn(1)[0].normal(), None),  # noqa: B008
+        lambda: (lambda p: p["rng"].normal(), {"rng": np.random.default_rng(0)}),
+        lambda: seeded(np.random.seed, lambda p: np.random.normal()),
+        lambda: seeded(np.random.seed, lambda p, draw=np.random.normal: draw()),
+        lambda: seeded(random.seed, lambda p: random.gauss(0, 1)),
+    ],
+)
+def test_every_shard_and_call_draws_its_own_noise_repeatably(total, source):
+    first, second = (noise_of(total, draw, params=params) for draw, params in (source() for _ in range(2)))
+    assert len(set(first)) == 4
+    assert first.tolist() == second.tolist()
+
+
+def test_generators_in_the_shards(total):
+    def noise(generators):
+        shards = list(enumerate(generators))
+        function = distributed.value_and_grad(lambda w, s: w[s[0]] * s[1].normal(), shards, total.client, **NUMPY)
+        return np.transpose([function(np.zeros(2))[1] for _ in range(2)])
+
+    own = [np.random.default_rng(seed) for seed in range(2)]
+    drawn = np.c_[noise(own), [generator.normal() for generator in own]]
+    assert drawn.tolist() == [np.random.default_rng(seed).normal(size=3).tolist() for seed in range(2)]
+    assert len(np.unique(noise(own[:1] * 2))) == 4
+
+
+def test_a_generator_moves_only_if_it_is_used_and_does_not_resend_the_function(total):
+    rng = np.random.default_rng(0)
+    function = distributed.value_and_grad(lambda x, k: x * rng.normal() if x else x, [0, 1], total.client, **NUMPY)
+    function(0.0)
+    job = function._job[1]
+    assert rng.normal() == np.random.default_rng(0).normal()
+    assert function(1.0) != function(1.0) and function._job[1] is job
+
+
+def test_fit_refuses_a_loss_that_writes_into_the_model(total):
+    def loss(p, x):
+        p["mean"] = 0.9 * p["mean"] + 0.1 * x
+        return p["w"] * x
+
+    function = distributed.value_and_grad(loss, [1.0, 2.0], total.client, **NUMPY)
+    assert function({"w": 1.0, "mean": 0.0})[0] == 3.0
+    with pytest.raises(StadtError, match="writes to 'mean'"):
+        optimize.fit(function, {"w": 1.0, "mean": 0.0}, steps=1)
