@@ -10,12 +10,11 @@ from scipy.optimize import LinearConstraint, NonlinearConstraint
 from scipy.sparse import issparse
 
 from stadt.api import _require_callable, hessian, jacobian
-from stadt.optimize._calling import between_vectors, free_columns, own_jacobian
+from stadt.optimize._calling import between_vectors, free_block, free_columns, own_jacobian
 from stadt.optimize._packing import Packing, Vector
 from stadt.tree._layout import BadInput
 
 _HOW = "Give {'type': 'eq' or 'ineq', 'fun': g}, a NonlinearConstraint or a LinearConstraint, or a list of them."
-_NEAR = 1e-6
 
 
 class Constraint:
@@ -72,17 +71,26 @@ class Constraint:
         if wants_hessian:
             own = getattr(given, "hess", None)
             has_own_jacobian = callable(given.get("jac") if isinstance(given, dict) else given.jac)
-            keeps_own = (callable(own) and self._packing.is_plain) or (has_own_jacobian and not callable(own))
-            extras["hess"] = own if keeps_own else self.hessian
+            if callable(own):
+                extras["hess"] = lambda free, weights: free_block(own(self._packing.tree(free), weights), self._packing)
+            else:
+                extras["hess"] = own if has_own_jacobian else self.hessian
         return NonlinearConstraint(self.value, self.low, self.high, self.jacobian, **extras)
 
-    def rows_at(self, free: Vector) -> tuple[Any, Vector, Vector]:
-        """The dense Jacobian, which of its rows are equalities, and which others rest on a limit."""
-        matrix, values = self.jacobian(free), self.value(free)
+    def gaps(self, free: Vector) -> tuple[Vector, Vector]:
+        """How far each value is above its lower limit, and below its upper one."""
+        values = self.value(free)
+        return values - self.low, self.high - values
+
+    def is_met(self, free: Vector) -> bool:
+        """To within what a solver that knew of it would leave."""
+        return bool(np.all(np.minimum(*self.gaps(free)) >= -1e-6 * np.maximum(np.abs(self.value(free)), 1.0)))
+
+    def rows_at(self, free: Vector) -> tuple[Any, Vector]:
+        """The dense Jacobian, and which of its rows are equalities."""
+        matrix = self.jacobian(free)
         matrix = matrix.toarray() if issparse(matrix) else np.atleast_2d(matrix)
-        is_equality = np.broadcast_to(np.equal(self.low, self.high), values.shape)
-        reach = _NEAR * (np.abs(matrix) @ np.maximum(np.abs(free), _NEAR))
-        return matrix, is_equality, ~is_equality & (np.minimum(values - self.low, self.high - values) <= reach)
+        return matrix, np.broadcast_to(np.equal(self.low, self.high), len(matrix))
 
 
 def _weighted(free: Vector, weights: Vector, function: Callable[..., Vector], args: tuple[Any, ...]) -> Any:

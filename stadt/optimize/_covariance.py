@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 Array = Any
+ON_A_WALL = "the minimum rests on a bound or an inequality"
 _WEAK = 1e-3  # relative curvature below which a direction may owe its curvature to inexact convergence
 _LEAST_SHARE = 1e-4  # of a parameter in a flat direction, below which it is rounding
 
@@ -24,23 +25,31 @@ class Covariance:
     fault: str = ""  # why some of it is not finite
 
 
+def on_walls(covariance: Covariance, is_pinned: Array) -> Covariance:
+    """A parameter that a bound or an inequality holds in place has no standard error: its estimate is not normal."""
+    matrix = covariance.matrix.copy()
+    matrix[is_pinned, :] = matrix[:, is_pinned] = np.nan
+    return Covariance(matrix, covariance.fault or (ON_A_WALL if is_pinned.any() else ""))
+
+
 def unknown(size: int, fill: float, fault: str) -> Covariance:
     return Covariance(np.full((size, size), fill), fault)
 
 
-def from_jacobian(jacobian: Array, squares: float | None, precision: float) -> Covariance:
-    """`squares` is the sum of the squared residuals, from which their variance is estimated; None says that it is 1."""
+def from_jacobian(jacobian: Array, variance_for: Callable[[int], float], precision: float) -> Covariance:
+    """`variance_for(rank)` is the residuals' variance, when so many directions were fitted."""
     rows, size = jacobian.shape
     if not np.isfinite(jacobian).all():
         return unknown(size, np.nan, "the Jacobian is not finite at the solution")
     scale = _usable(np.hypot.reduce(jacobian, axis=0, initial=0.0))
     _, values, directions = np.linalg.svd(jacobian / scale, full_matrices=rows < size)
-    rank = int(np.sum(values > values[0] * precision * _slack(max(rows, size), precision)))
-    if squares is not None and rows <= rank:
+    rank = int(np.sum(values > np.max(values, initial=0.0) * precision * _slack(max(rows, size), precision)))
+    if np.isinf(variance := variance_for(rank)):
         return unknown(
             size, np.inf, f"{rows} residuals leave no degree of freedom to estimate their variance (see absolute_sigma)"
         )
-    variance = 1.0 if squares is None else squares / (rows - rank)
+    if np.isnan(variance):
+        return unknown(size, np.nan, "the loss is flat at most residuals (raise f_scale to the size of the noise)")
     root = directions[:rank].T / values[:rank] / scale[:, None]
     return _with_flat(variance * root @ root.T, directions[rank:].T)
 
@@ -48,7 +57,7 @@ def from_jacobian(jacobian: Array, squares: float | None, precision: float) -> C
 def from_hessian(
     hessian: Array, normals: Array, gradient: Array, curvature_at: Callable[[Array, Array], Array], precision: float
 ) -> Covariance:
-    """The inverse of `hessian` on the surface whose `normals` are those of the equality constraints.
+    """The inverse of `hessian` on the surface whose `normals` are those of the constraints that hold.
 
     `curvature_at(step, v)` is the Hessian times `v`, a `step` away from the solution.
     """

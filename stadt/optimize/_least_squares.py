@@ -10,9 +10,8 @@ import numpy as np
 from stadt.api import _require_callable, jacobian
 from stadt.driver.arguments import location_of
 from stadt.driver.steering import steer
-from stadt.optimize import _covariance
-from stadt.optimize._bounds import hold_pinned, limits, per_element
-from stadt.optimize._calling import between_vectors, free_columns, own_jacobian, showing_trees, take_options
+from stadt.optimize._bounds import hold_pinned, limits
+from stadt.optimize._calling import between_vectors, own_jacobian, showing_trees, take_options, without_complex_steps
 from stadt.optimize._packing import Packing, Vector, start_layout
 from stadt.optimize._refusal import THROUGH_A_SOLVER
 from stadt.tree._layout import BadInput
@@ -35,11 +34,11 @@ def least_squares(
 
     The result is SciPy's with `x` as a tree, plus `stderr` in the same structure, and `cov`, whose rows
     are listed in `names`. As in `curve_fit`, these are scaled by the residuals' variance, unless
-    `absolute_sigma` says that each residual is already divided by its standard deviation.
+    `absolute_sigma` says that each residual is already divided by its standard deviation. Under a robust
+    `loss` they are those of that estimator. A solver that stops short of a minimum is made to go on.
     """
-    import scipy.optimize
-    import scipy.sparse
-
+    from stadt.optimize._keywords import for_free_vector
+    from stadt.optimize._residuals import Residuals
     from stadt.optimize._result import FEW_PARAMETERS, OptimizeResult
 
     _require_callable(f)
@@ -49,24 +48,24 @@ def least_squares(
     hold_pinned(packing, low, high)
     _require_inside(packing, low, high)
     residuals = between_vectors(f, packing)
-    keywords = _for_free_vector(keywords, packing)
+    keywords = for_free_vector(without_complex_steps(keywords), packing)
+    if "callback" in keywords:
+        keywords["callback"] = showing_trees(keywords["callback"], packing)
     differentiate = _jacobian_function(residuals, packing, keywords, options)
-    found = scipy.optimize.least_squares(
+    problem = Residuals(
         _checked_at_start(lambda free: residuals(free.copy(), *args, **named).copy(), "a residual", f),
-        packing.start[packing.is_free],
         differentiate
         if isinstance(differentiate, str)
         else _checked_at_start(lambda free: differentiate(free, *args, **named), "the slope of a residual", f),
-        (low[packing.is_free], high[packing.is_free]),
-        **keywords,
+        low[packing.is_free],
+        high[packing.is_free],
+        keywords,
+        packing.precision,
     )
-    slopes, squares = found.jac, None if absolute_sigma else 2 * found.cost
-
-    def estimate() -> _covariance.Covariance:
-        dense = slopes.toarray() if scipy.sparse.issparse(slopes) else slopes @ np.eye(slopes.shape[1])
-        return _covariance.from_jacobian(dense, squares, packing.precision)
-
-    return OptimizeResult(found, packing, estimate, "now" if len(packing.start) <= FEW_PARAMETERS else "read")
+    found = problem.solve(packing.start[packing.is_free])
+    estimate, is_on_bound = problem.covariance_at(found, absolute_sigma)
+    when: Any = "read" if len(packing.start) > FEW_PARAMETERS else "copied" if is_on_bound else "now"
+    return OptimizeResult(found, packing, estimate, when)
 
 
 steer(least_squares, THROUGH_A_SOLVER)
@@ -78,17 +77,6 @@ def _require_inside(packing: Packing, low: Vector, high: Vector) -> None:
             f"{packing.names()[k]} starts at {packing.start[k]}, outside its bounds ({low[k]}, {high[k]})",
             "Start inside the bounds.",
         )
-
-
-def _for_free_vector(keywords: dict[str, Any], packing: Packing) -> dict[str, Any]:
-    keywords = dict(keywords)
-    if not isinstance(scale := keywords.get("x_scale"), (str, type(None))):
-        keywords["x_scale"] = per_element(packing, scale, 1.0, "the scales", np.maximum)[packing.is_free]
-    if keywords.get("jac_sparsity") is not None:
-        keywords["jac_sparsity"] = free_columns(keywords["jac_sparsity"], packing)
-    if "callback" in keywords:
-        keywords["callback"] = showing_trees(keywords["callback"], packing)
-    return keywords
 
 
 def _jacobian_function(

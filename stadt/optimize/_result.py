@@ -9,7 +9,7 @@ import numpy as np
 import scipy.optimize
 
 from stadt.errors import StadtError
-from stadt.optimize._covariance import Covariance
+from stadt.optimize._covariance import ON_A_WALL, Covariance
 from stadt.optimize._packing import Packing
 from stadt.optimize._starts import warn_user
 
@@ -73,6 +73,8 @@ def _warn(fault: str, names: list[str]) -> None:
     shown = ", ".join(names[:_MOST_NAMES_SHOWN]) + ", ..." * (len(names) > _MOST_NAMES_SHOWN)
     remedy = " The data do not determine them all: freeze or remove one." if "singular" in fault else ""
     message = f"the covariance cannot be estimated, since {fault}. The standard errors of {shown} are not finite."
+    if fault == ON_A_WALL:
+        message = f"{fault} in {shown}, so there is no standard error for that. The others are those with it frozen."
     warn_user(message + remedy, scipy.optimize.OptimizeWarning)
 
 

@@ -22,6 +22,7 @@ class Search:
     def __init__(self, objective: Objective, needs_hill: bool, where: Location | None) -> None:
         self._objective, self._needs_hill, self._where = objective, needs_hill, where
         self.best: Point | None = None
+        self.first = np.nan  # the value at the start
         self._level = -np.inf  # at least the value where the present line search began
         self._latest = -np.inf
         self._bad: set[int] = set()
@@ -35,6 +36,7 @@ class Search:
 
     def value(self, free: Vector) -> Any:
         value = self._objective.value(free)
+        self.first = self.first if np.isfinite(self.first) else float(value)
         return np.inf if np.isnan(value) else value
 
     def value_and_gradient(self, free: Vector) -> tuple[float, Vector]:
@@ -42,7 +44,7 @@ class Search:
         if np.isfinite(value) and np.isfinite(gradient).all():
             self._latest = float(value)
             if self.best is None:
-                self._level = self._latest
+                self.first = self._level = self._latest
             if self.best is None or value <= self.best[1]:
                 self.best = free.copy(), self._latest, gradient.copy()
             return self._latest, gradient

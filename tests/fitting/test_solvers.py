@@ -283,8 +283,8 @@ def test_constraint_objects_with_a_frozen_leaf(method):
     constraints = [LinearConstraint([[1, 1, 0]], ub=2), NonlinearConstraint(lambda p: [p["c"] ** 2], 0, 4)]
     found = minimize(distance, {"a": 0.5, "b": 0.0, "c": 1.0}, method=method, constraints=constraints, frozen="a")
     assert found.x == pytest.approx({"a": 0.5, "b": 1.5, "c": 2.0}, abs=2e-3)
-    with pytest.warns(OptimizeWarning, match="rests on a bound or an inequality in b"):
-        assert minimize(distance, {"b": 0.0}, bounds=(0, 1)).stderr == {"b": 1.0}
+    with pytest.warns(OptimizeWarning, match="rests on a bound or an inequality in b, c"):
+        assert np.isnan([found.stderr["b"], found.stderr["c"]]).all()
 
 
 def test_callbacks_get_trees_in_either_convention():
