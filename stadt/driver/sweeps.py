@@ -55,8 +55,10 @@ def _checks_finite(ledger: Ledger) -> bool:
 def require_defined(ledger: Ledger, tangents: list[Any]) -> None:
     reasons = steering_of(ledger).undefined
     if reasons and any(np.isnan(tangent).any() for tangent in tangents):
-        causes, remedies = (dict.fromkeys(texts) for texts in zip(*reasons))
-        raise StadtError("; or ".join(causes), "\n".join(remedies))
+        causes: dict[str, str] = {}  # by remedy. Those that share one differ only in the name at their end.
+        for cause, remedy in reasons:
+            causes[remedy] = f"{causes[remedy]} or {cause.rpartition(': ')[2]}" if remedy in causes else cause
+        raise StadtError("; or ".join(causes.values()), "\n".join(causes))
 
 
 def add_to(shadows: Sequence[Any], derivatives: Sequence[Any], what: str) -> None:

@@ -45,3 +45,8 @@ def enclosing_ledgers(*values: Any) -> Any:
 def probe_ledger(takes_notes: bool) -> Any:
     """A new ledger of forward mode. Its `notes` are the site and the operands of each switch that was passed."""
     return _transforms["probe_ledger"](takes_notes)
+
+
+def undefine(places: list[tuple[Any, Any]], reason: tuple[str, str], *sources: Any) -> None:
+    """The same for numbers that stay where they are. Each place is a number or an array, with an index."""
+    _transforms["undefine"](places, reason, *sources)

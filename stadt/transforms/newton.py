@@ -10,6 +10,7 @@ import numpy as np
 from stadt.driver.arguments import moves, observes
 from stadt.driver.settings import Settings
 from stadt.errors import StadtError
+from stadt.rules.linalg.conditioning import regular_inverse
 from stadt.transforms.jacobians import Jacobian
 from stadt.transforms.products import Tangent
 from stadt.transforms.transformed import Transformed
@@ -38,7 +39,7 @@ def _is_regular(matrix: Array) -> bool:
 
 @observes
 def require_regular(matrix: Array) -> None:
-    if not _is_regular(matrix):
+    if regular_inverse(matrix) is None:
         raise StadtError(
             "the residual's Jacobian at the root is singular, so the root has no derivative",
             "Use equations that have a simple root.",

@@ -19,7 +19,8 @@ from stadt.runtime.ledger import Ledger, no_pullback
 from stadt.runtime.memory import fresh
 from stadt.runtime.structure import flatten, unflatten
 
-Reason = tuple[str, str]
+Reason = tuple[str, str]  # a cause and a remedy
+Place = tuple[Any, Any]  # a number or an array, and an index into it
 
 
 def order_of(*values: Any) -> int:
@@ -36,54 +37,67 @@ class _Counting(Rule):
         return order_of(*args) + 1, no_pullback
 
 
+def undefine(places: list[Place], reason: Reason, *sources: Any) -> None:
+    """Does nothing in a plain call."""
+
+
+@observes
+def _shadows_of(ledger: Ledger, places: list[Place]) -> list[Place]:
+    """What is active already has been given its derivative."""
+    constant = [(number, index) for number, index in places if not ledger.is_active(number)]
+    return [(ledger.activate(number), index) for number, index in constant]
+
+
+@observes
+def _spoil(ledger: Ledger, places: list[Place], reason: Reason) -> None:
+    for shadow, index in _shadows_of(ledger, places):
+        shadow[index] = np.nan
+        steering_of(ledger).undefined[reason] = None
+
+
+@observes
+def _require_unused(shadows: list[Place], reason: Reason) -> None:
+    if any(shadow[index].any() for shadow, index in shadows):
+        raise StadtError(*reason)
+
+
+class _Undefining(Rule):
+    """Forward mode cannot know yet whether a number matters. Its tangent is NaN, which the sweep looks for."""
+
+    def forward(self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        undefine(*args)
+        _spoil(ledger, args[0], args[1])
+
+    def reverse(
+        self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[Any, Callable[[], None]]:
+        undefine(*args)
+        shadows, reason = _shadows_of(ledger, args[0]), args[1]
+        return None, lambda: _require_unused(shadows, reason)
+
+
 def _is_array_holder(part: Any) -> bool:
     """A sparse matrix or an operator, which a tree does not look into."""
     return type(part).__module__.startswith("scipy.") and hasattr(part, "shape")
 
 
-def undefined(value: Any, reason: Reason, *sources: Any) -> Any:
+@observes
+def _copied(value: Any) -> tuple[Any, list[Place]]:
     skeleton, leaves, fixed = flatten(value)
+    numbers = [fresh(leaf) for leaf in leaves]
     others = [copy.deepcopy(part) if _is_array_holder(part) else part for part in fixed]
-    return unflatten(skeleton, [fresh(leaf) for leaf in leaves], others)
+    held = [a for part in others if _is_array_holder(part) for a in flatten(vars(part))[1] if isinstance(a, np.ndarray)]
+    return unflatten(skeleton, numbers, others), [(number, ...) for number in (*numbers, *held)]
 
 
-@observes
-def _activated(ledger: Ledger, value: Any) -> list[Any]:
-    _, leaves, fixed = flatten(value)
-    held = [a for part in fixed if _is_array_holder(part) for a in flatten(vars(part))[1] if isinstance(a, np.ndarray)]
-    return [ledger.activate(leaf) for leaf in (*leaves, *held)]
-
-
-@observes
-def _spoil(ledger: Ledger, value: Any, reason: Reason) -> None:
-    for shadow in _activated(ledger, value):
-        shadow[...] = np.nan
-        steering_of(ledger).undefined[reason] = None
-
-
-@observes
-def _require_unused(shadows: list[Any], reason: Reason) -> None:
-    if any(shadow.any() for shadow in shadows):
-        raise StadtError(*reason)
-
-
-class _Undefined(Rule):
-    """Forward mode cannot know yet whether the value matters. Its tangent is NaN, which the sweep looks for."""
-
-    def forward(self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        value = undefined(*args)
-        _spoil(ledger, value, args[1])
-        return value
-
-    def reverse(
-        self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> tuple[Any, Callable[[], None]]:
-        value, reason = undefined(*args), args[1]
-        shadows = _activated(ledger, value)
-        return value, lambda: _require_unused(shadows, reason)
+def undefined(value: Any, reason: Reason, *sources: Any) -> Any:
+    result, places = _copied(value)
+    undefine(places, reason, value, *sources)
+    return result
 
 
 steer(order_of, _Counting())
-steer(undefined, _Undefined())
+steer(undefine, _Undefining())
 borrowed.lend(order_of)
+borrowed.lend(undefine)
 borrowed.lend(undefined)

@@ -107,16 +107,19 @@ def _polished(residual: Callable[[Array], Array], root: Array, is_elementwise: b
     return inverse, x, is_lost, _NOT_A_ROOT if np.all(np.isfinite(step)) else _SINGULAR
 
 
-def implicit_root(residual: Callable[[Array], Array], root: Array, is_elementwise: bool) -> Array:
-    """`root`, with the derivative that keeps `residual` at zero. One through what is no simple root is refused."""
+def implicit_root(residual: Callable[[Array], Array], root: Array, is_elementwise: bool, *start: Any) -> Array:
+    """`root`, with the derivative that keeps `residual` at zero.
+
+    What is no simple root may depend on the `start` of the search too, and a derivative through it is refused.
+    """
     if np.iscomplexobj(root):
         refuse("there is no derivative rule for a complex root", "Solve for its two parts with fsolve.")
     inverse, exact, is_lost, reason = plainly(_polished, residual, root, is_elementwise)
     if np.all(is_lost) or (np.any(is_lost) and not is_elementwise):
-        return borrowed.undefined(root, reason, residual)
+        return borrowed.undefined(root, reason, residual, start)
     x = pinned(stepped(residual, exact, inverse, borrowed.order_of(residual)), root)
     residual(fresh(x))  # whatever the function leaves behind gets the root's derivative too
-    return np.where(is_lost, borrowed.undefined(root, reason, residual), x) if np.any(is_lost) else x
+    return np.where(is_lost, borrowed.undefined(root, reason, residual, start), x) if np.any(is_lost) else x
 
 
 def arguments_of(solver: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
@@ -135,7 +138,7 @@ def as_tuple(args: Any) -> tuple[Any, ...]:
 
 def of_the_search(value: Any, name: str, *sources: Any) -> Any:
     """A solver's report on its steps, through which a derivative is refused."""
-    cause = f"the result depends on a solver's {name}, which has no derivative"
+    cause = f"the result depends on a part of a solver's report that has no derivative: {name}"
     return borrowed.undefined(value, (cause, _FROM_THE_SOLUTION), *sources)
 
 

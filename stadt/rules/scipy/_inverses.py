@@ -16,13 +16,13 @@ from scipy.sparse import linalg
 
 from stadt.rules import borrowed
 from stadt.rules.kinds import Array, Products, linear
+from stadt.rules.linalg.conditioning import DOUBLE, regular_inverse
 from stadt.runtime.language import refuse
 
 Product = Callable[[Array], Array]
 MOST_DENSE = 100  # unknowns, up to which a matrix is formed and inverted at once
 _MOST_FORMED = 2000  # and up to which it is formed once iterations have failed
 _ROUNDS, _RESTARTS, _KRYLOV_VECTORS = 3, 100, 40
-_EPS = float(np.finfo(float).eps)
 
 
 class Inverse:
@@ -47,24 +47,9 @@ class DenseInverse(Inverse):
         return (self.matrix.conj().T if is_adjoint else self.matrix) @ vector
 
 
-def balanced(matrix: Array) -> tuple[Array, Array, Array]:
-    """`rows[:, None] * matrix * columns`, whose rows and columns all reach about 1, and those two scales."""
-    rows, columns = np.ones(len(matrix)), np.ones(matrix.shape[1])
-    for _ in range(8):
-        sizes = np.abs(rows[:, None] * matrix * columns)
-        by_row, by_column = sizes.max(1, initial=0.0), sizes.max(0, initial=0.0)
-        rows, columns = rows / np.sqrt(by_row + (by_row == 0)), columns / np.sqrt(by_column + (by_column == 0))
-    return rows[:, None] * matrix * columns, rows, columns
-
-
-def inverse_if_regular(matrix: Array, precision: float = _EPS) -> DenseInverse | None:
-    """The units of the unknowns and of the equations do not make a matrix singular."""
-    if not np.all(np.isfinite(matrix)):
-        return None
-    scaled, rows, columns = balanced(matrix)
-    if matrix.size and not np.linalg.cond(scaled, 1) * precision < 0.1:
-        return None
-    return DenseInverse(columns[:, None] * np.linalg.inv(scaled) * rows)
+def inverse_if_regular(matrix: Array, precision: float = DOUBLE) -> DenseInverse | None:
+    inverse = regular_inverse(matrix, precision)
+    return None if inverse is None else DenseInverse(inverse)
 
 
 def probes(count: int, length: int) -> Array:

@@ -27,6 +27,7 @@ from stadt.rules.scipy._inverses import (
     undone,
 )
 from stadt.rules.scipy._sparse_entries import SPARSE
+from stadt.rules.scipy._trail import searched
 from stadt.rules.standard.deferred import held, pinned, plainly, when_active
 from stadt.runtime.language import refuse
 
@@ -43,7 +44,7 @@ def _without_rule(solver: Any) -> Any:
     return twin
 
 
-def _is_matrix(A: Any) -> bool:
+def is_matrix(A: Any) -> bool:
     return isinstance(A, (np.ndarray, *SPARSE))
 
 
@@ -51,7 +52,7 @@ def product_with(A: Any) -> Product:
     matrix = np.atleast_2d(np.asarray(A)) if isinstance(A, np.ndarray) else A
 
     def product(x: Array) -> Array:
-        return np.ravel(np.asarray(matrix @ x if _is_matrix(matrix) else matrix.matvec(x)))
+        return np.ravel(np.asarray(matrix @ x if is_matrix(matrix) else matrix.matvec(x)))
 
     return product
 
@@ -60,7 +61,7 @@ def adjoint_product_with(A: Any) -> Product:
     matrix = np.atleast_2d(np.asarray(A)) if isinstance(A, np.ndarray) else A
 
     def product(x: Array) -> Array:
-        return np.ravel(np.asarray(np.conj(np.conj(x) @ matrix) if _is_matrix(matrix) else matrix.rmatvec(x)))
+        return np.ravel(np.asarray(np.conj(np.conj(x) @ matrix) if is_matrix(matrix) else matrix.rmatvec(x)))
 
     return product
 
@@ -76,7 +77,7 @@ def _precision_of(A: Any, x: Array) -> Any:
 
 
 def _square_operator(A: Any, shift: Any, x: Array) -> Operator:
-    if not _is_matrix(A):
+    if not is_matrix(A):
         return of_function(_shifted(product_with(A), shift), (len(x), len(x)), _precision_of(A, x))
     if shift:
         A = A - shift * (sp.eye_array(len(x)) if sp.issparse(A) else np.eye(len(x)))
@@ -145,9 +146,9 @@ def _square_rule(solver: Any) -> Callable[..., Any]:
     def rule(A: Any, b: Any, x0: Any = None, **options: Any) -> tuple[Array, Any]:
         shift, right = options.get("shift", 0.0), np.ravel(np.asarray(b))
         product = _shifted(product_with(A), shift) if "shift" in options else product_with(A)
-        if not _is_matrix(A) and A.shape[1:] == right.shape:
+        if not is_matrix(A) and A.shape[1:] == right.shape:
             product(np.ones(len(right), np.result_type(right, float)))  # what it keeps on first use has a derivative
-        found, info = plainly(solver, A, b, x0, **options)
+        found, info = searched(solver, (A, b, x0), options, options.get("callback"))
         x = held(found)
         if info != 0 and not plainly(_has_solved, product, right, x):
             return by_steps(A, b, x0, options, x, _NOT_CONVERGED), info
@@ -182,7 +183,7 @@ def _stacked(A: Any, damp: Any, rows: int) -> tuple[Product, Product]:
 
 def _stacked_inverse(A: Any, damp: float, rows: int, x: Array) -> Inverse:
     dtype, n = _precision_of(A, x), len(x)
-    if not _is_matrix(A):
+    if not is_matrix(A):
         return pseudoinverse_of(of_function(_stacked(A, damp, rows)[0], (rows + n, n), dtype))
     above = sp.csr_array(A if sp.issparse(A) else np.atleast_2d(A))
     return pseudoinverse_of(of_matrix(sp.vstack([above, damp * sp.eye_array(n)]), dtype))
@@ -203,7 +204,7 @@ def _least_squares_rule(solver: Any, limit: str, names: tuple[str, ...]) -> Call
     def rule(A: Any, b: Any, damp: Any = 0.0, *rest: Any, **keywords: Any) -> tuple[Any, ...]:
         options, right = {**dict(zip(positional, rest)), **keywords}, np.ravel(np.asarray(b))
         product, adjoint = _stacked(A, damp, len(right))
-        if not _is_matrix(A) and A.shape[:1] == right.shape:
+        if not is_matrix(A) and A.shape[:1] == right.shape:
             adjoint(product(np.ones(A.shape[1], np.result_type(right, float))))  # as for a square system
         report = plainly(solver, A, b, damp, *rest, **keywords)
         found = held(report[0])

@@ -15,6 +15,7 @@ from stadt.rules.scipy._implicit import arguments_of, as_tuple, of_the_search, w
 from stadt.rules.scipy._inverses import inverse_if_regular
 from stadt.rules.scipy._krylov import product_with
 from stadt.rules.scipy._minima import Function, Problem, shaped_as
+from stadt.rules.scipy._trail import functions_in, searched
 from stadt.rules.standard.deferred import plainly, when_active
 
 _MOST_COLUMNS = 20  # of a Jacobian that gets a derivative, which every call pays for
@@ -86,7 +87,7 @@ def least_squares(*args: Any, **keywords: Any) -> Any:
     call = arguments_of(optimize.least_squares, args, keywords)
     residuals = _residuals(call["fun"], call["args"], call["kwargs"] or {})
     problem = Problem(cost_of(residuals, call), _limits(call["bounds"]), start=call["x0"])
-    result = plainly(optimize.least_squares, *args, **keywords)
+    result = searched(optimize.least_squares, args, keywords, functions_in(call))
     x, has_slope, fields = fitted(result, result["x"], residuals, problem)
     if has_slope and _is_linear(call) and len(x) <= _MOST_COLUMNS:
         jacobian = _jacobian(residuals, x)
@@ -105,7 +106,7 @@ def leastsq(*args: Any, **keywords: Any) -> tuple[Any, ...]:
     call = arguments_of(optimize.leastsq, args, keywords)
     residuals = _residuals(call["func"], as_tuple(call["args"]), {})
     problem = Problem(cost_of(residuals, {}), start=call["x0"])
-    result = plainly(optimize.leastsq, *args, **keywords)
+    result = searched(optimize.leastsq, args, keywords, functions_in(call))
     x, _, has_slope = problem.solution(result[0])
     if not call["full_output"]:
         return shaped_as(x, result[0]), result[1]
@@ -142,7 +143,7 @@ def curve_fit(*args: Any, **keywords: Any) -> tuple[Any, ...]:
     call = arguments_of(optimize.curve_fit, args, keywords)
     residuals, start = _weighted_errors(call), plainly(_first_guess, call) if call["p0"] is None else call["p0"]
     problem = Problem(cost_of(residuals, call["kwargs"]), _limits(call["bounds"]), start=start)
-    result = plainly(optimize.curve_fit, *args, **keywords)
+    result = searched(optimize.curve_fit, args, keywords, functions_in(call))
     x, cost, has_slope = problem.solution(result[0])
     freedom = len(plainly(residuals, result[0])) - len(x)
     variance = 1.0 if call["absolute_sigma"] else 2 * cost / max(freedom, 1)

@@ -51,7 +51,7 @@ def times(matrix: Any) -> Function:
     return lambda x: matrix @ x
 
 
-def _constraint(given: Any) -> Constraint:
+def constraint_from(given: Any) -> Constraint:
     if isinstance(given, optimize.LinearConstraint):
         return times(given.A), given.lb, given.ub
     if isinstance(given, optimize.NonlinearConstraint):
@@ -61,11 +61,15 @@ def _constraint(given: Any) -> Constraint:
     return with_arguments(given["fun"], given.get("args", ())), 0.0, 0.0 if given["type"].lower() == "eq" else np.inf
 
 
-def constraints_from(given: Any) -> list[Constraint]:
-    if given is None:
+def listed(constraints: Any) -> list[Any]:
+    if constraints is None:
         return []
-    is_one = isinstance(given, (dict, optimize.LinearConstraint, optimize.NonlinearConstraint, optimize.Bounds))
-    return [_constraint(part) for part in ([given] if is_one else given)]
+    is_one = isinstance(constraints, (dict, optimize.LinearConstraint, optimize.NonlinearConstraint, optimize.Bounds))
+    return [constraints] if is_one else list(constraints)
+
+
+def constraints_from(given: Any) -> list[Constraint]:
+    return [constraint_from(part) for part in listed(given)]
 
 
 def _vector(values: Any, like: Array) -> Array:

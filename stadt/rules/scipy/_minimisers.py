@@ -5,7 +5,7 @@ Each rule reads the problem from the call, runs the solver untouched, and gives 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from stadt.rules.scipy._minima import (
     with_arguments,
 )
 from stadt.rules.scipy._sparse_entries import SPARSE
+from stadt.rules.scipy._trail import functions_in, searched
 from stadt.rules.standard.deferred import held, plainly, when_active
 
 Call = dict[str, Any]
@@ -73,9 +74,12 @@ def _minimiser(*solvers: Any, report: Callable[..., Any] = _as_result) -> Callab
 
     def rule_for(solver: Any, read: Callable[[Call], Problem]) -> Callable[..., Any]:
         def rule(*args: Any, **keywords: Any) -> Any:
+            for name in ("bounds", "constraints"):
+                if isinstance(keywords.get(name), Iterator):  # it is read twice
+                    keywords[name] = list(keywords[name])
             call = arguments_of(solver, args, keywords)
             problem = read(call)
-            return report(plainly(solver, *args, **keywords), problem, call)
+            return report(searched(solver, args, keywords, functions_in(call)), problem, call)
 
         return rule
 

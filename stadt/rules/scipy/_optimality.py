@@ -17,8 +17,9 @@ import scipy.optimize
 
 from stadt.rules import borrowed
 from stadt.rules.kinds import Array
+from stadt.rules.linalg.conditioning import balanced
 from stadt.rules.scipy._implicit import MOST_ROWS
-from stadt.rules.scipy._inverses import DenseInverse, Operator, balanced, inverse_if_regular, inverse_of, probes
+from stadt.rules.scipy._inverses import DenseInverse, Operator, inverse_if_regular, inverse_of, probes
 
 # Shares of an unknown's size.
 _FARTHEST = 2e-2  # from the minimum, that a result still counts as it

@@ -17,6 +17,7 @@ from stadt.rules.scipy import _minimisers  # noqa: F401
 from stadt.rules.scipy._implicit import as_tuple, implicit_root, with_solution
 from stadt.rules.scipy._least_squares import cost_of
 from stadt.rules.scipy._minima import Problem, shaped_as
+from stadt.rules.scipy._trail import searched
 from stadt.rules.standard.deferred import held, plainly, when_active
 from stadt.runtime.memory import fresh
 
@@ -46,10 +47,10 @@ def _errors(residual: Callable[[Array], Array], x: Array, reported: Array) -> Ar
     return shaped_as(residual(fresh(x)), reported)
 
 
-def _with_report(result: Any, residual: Callable[[Array], Array]) -> Any:
+def _with_report(result: Any, residual: Callable[[Array], Array], start: Any) -> Any:
     if not isinstance(result, tuple):
-        return implicit_root(residual, result, True)
-    root = implicit_root(residual, result[0], True)
+        return implicit_root(residual, result, True, start)
+    root = implicit_root(residual, result[0], True, start)
     if len(result) > 2:
         return type(result)(root, *result[1:])
     result[1].root = root
@@ -59,7 +60,7 @@ def _with_report(result: Any, residual: Callable[[Array], Array]) -> Any:
 def _bracketing(solver: Any) -> Callable[..., Any]:
     def rule(f: Any, a: Any, b: Any, args: Any = (), *rest: Any, **options: Any) -> Any:
         residual = _scalar_equation(f, args, float(held(a)))
-        return _with_report(plainly(solver, f, a, b, args, *rest, **options), residual)
+        return _with_report(plainly(solver, f, a, b, args, *rest, **options), residual, (a, b))
 
     return rule
 
@@ -72,7 +73,7 @@ for _solver in (optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridd
 def newton(func: Any, x0: Any, fprime: Any = None, args: Any = (), *rest: Any, **options: Any) -> Any:
     start = held(x0)[()] * 1.0
     residual = _scalar_equation(func, tuple(args), fresh(start))
-    return _with_report(plainly(optimize.newton, func, start, fprime, args, *rest, **options), residual)
+    return _with_report(plainly(optimize.newton, func, start, fprime, args, *rest, **options), residual, x0)
 
 
 @when_active(optimize.root_scalar)
@@ -80,7 +81,7 @@ def root_scalar(f: Any, args: Any = (), method: Any = None, bracket: Any = None,
     paired = options.get("fprime") is True or options.get("fprime2") is True
     residual = _scalar_equation(f, args, float(held(options["x0"] if bracket is None else bracket[0])), paired)
     result = plainly(optimize.root_scalar, f, args, method, bracket, **options)
-    result.root = implicit_root(residual, float(held(result.root)), True)
+    result.root = implicit_root(residual, float(held(result.root)), True, bracket, options)
     return result
 
 
@@ -90,28 +91,28 @@ def fsolve(func: Any, x0: Any, args: Any = (), *rest: Any, **options: Any) -> An
     residual = _system(func, args, start)
     result = plainly(optimize.fsolve, func, start, args, *rest, **options)
     if isinstance(result, tuple):
-        x = implicit_root(residual, result[0], False)
+        x = implicit_root(residual, result[0], False, x0)
         return x, with_solution(result[1], {"fvec": _errors(residual, x, result[1]["fvec"])}, x), *result[2:]
-    return implicit_root(residual, result, False)
+    return implicit_root(residual, result, False, x0)
 
 
 @when_active(optimize.root)
 def root(fun: Any, x0: Any, args: Any = (), method: str = "hybr", jac: Any = None, *rest: Any, **options: Any) -> Any:
     start = np.ravel(held(x0)) if method in ("hybr", "lm") else held(x0)
     residual = _system(fun, args, start, bool(jac) and not callable(jac))
-    result = plainly(optimize.root, fun, start, args, method, jac, *rest, **options)
+    result = searched(optimize.root, (fun, start, args, method, jac, *rest), options, options.get("callback"))
     if np.size(result["fun"]) > np.size(result["x"]):
         x = Problem(cost_of(residual, {})).solution(result["x"])[0]
     else:
-        x = implicit_root(residual, np.ravel(result["x"]), False)
+        x = implicit_root(residual, np.ravel(result["x"]), False, x0)
     return with_solution(result, {"x": shaped_as(x, result["x"]), "fun": _errors(residual, x, result["fun"])}, x)
 
 
 def _quasi_newton(solver: Any) -> Callable[..., Any]:
     def rule(F: Any, xin: Any, *rest: Any, **options: Any) -> Array:
         residual = _system(F, (), held(xin))
-        found = held(plainly(solver, F, held(xin), *rest, **options))
-        return implicit_root(residual, np.ravel(found), False).reshape(found.shape)
+        found = held(searched(solver, (F, held(xin), *rest), options, options.get("callback")))
+        return implicit_root(residual, np.ravel(found), False, xin).reshape(found.shape)
 
     return rule
 
@@ -125,4 +126,4 @@ def fixed_point(func: Any, x0: Any, args: Any = (), *rest: Any, **options: Any) 
     start = held(x0)
     residual = _system(lambda x: func(x, *args) - x, (), start)
     result = held(plainly(optimize.fixed_point, func, start, args, *rest, **options))
-    return implicit_root(residual, np.ravel(result), False).reshape(result.shape)
+    return implicit_root(residual, np.ravel(result), False, x0).reshape(result.shape)

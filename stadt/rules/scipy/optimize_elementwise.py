@@ -11,6 +11,7 @@ from scipy.optimize import elementwise
 from stadt.rules import borrowed
 from stadt.rules.kinds import Array
 from stadt.rules.scipy._implicit import implicit_root, with_solution
+from stadt.rules.scipy._trail import searched
 from stadt.rules.standard.deferred import held, pinned, plainly, when_active
 
 Function = Callable[[Array], Array]
@@ -43,7 +44,7 @@ def _placed(solved: Array, is_solved: Array, reported: Any, *sources: Any) -> An
 def _rule(solver: Any, condition: Callable[[Function], Function]) -> Callable[..., Any]:
     def rule(f: Any, init: Any, /, *, args: Any = (), **options: Any) -> Any:
         _use_once(f, init[len(init) // 2], args)
-        result = plainly(solver, f, init, args=args, **options)
+        result = searched(solver, (f, init), {**options, "args": args}, options.get("callback"))
         is_solved = np.asarray(result["status"] != -1) & np.isfinite(result["x"]) & np.isfinite(result["f_x"])
         is_solved = np.asarray(is_solved)
         function, x = _on_chosen(f, args, is_solved), held(result["x"])[is_solved].astype(float)
