@@ -1,5 +1,6 @@
 """Fitting: SciPy's solvers with exact derivatives and error bars, and first-order training."""
 
+from stadt.optimize import _nesting  # noqa: F401
 from stadt.optimize._batches import minibatches
 from stadt.optimize._least_squares import least_squares
 from stadt.optimize._minimize import minimize

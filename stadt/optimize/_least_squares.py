@@ -9,11 +9,9 @@ import numpy as np
 
 from stadt.api import _require_callable, jacobian
 from stadt.driver.arguments import location_of
-from stadt.driver.steering import steer
 from stadt.optimize._bounds import hold_pinned, limits
 from stadt.optimize._calling import between_vectors, own_jacobian, showing_trees, take_options, without_complex_steps
 from stadt.optimize._packing import Packing, Vector, start_layout
-from stadt.optimize._refusal import THROUGH_A_SOLVER
 from stadt.tree._layout import BadInput
 
 
@@ -66,9 +64,6 @@ def least_squares(
     estimate, is_on_bound = problem.covariance_at(found, absolute_sigma)
     when: Any = "read" if len(packing.start) > FEW_PARAMETERS else "copied" if is_on_bound else "now"
     return OptimizeResult(found, packing, estimate, when)
-
-
-steer(least_squares, THROUGH_A_SOLVER)
 
 
 def _require_inside(packing: Packing, low: Vector, high: Vector) -> None:

@@ -9,12 +9,10 @@ import numpy as np
 
 from stadt.api import _require_callable
 from stadt.driver.arguments import location_of
-from stadt.driver.steering import steer
 from stadt.optimize._bounds import hold_pinned, limits
 from stadt.optimize._calling import free_block, showing_trees, take_options, wants_result, without_complex_steps
 from stadt.optimize._objective import Objective, WithOwnGradient
 from stadt.optimize._packing import Packing, Vector, start_layout
-from stadt.optimize._refusal import THROUGH_A_SOLVER
 from stadt.optimize._searching import Search
 from stadt.optimize._training import returns_gradient
 
@@ -102,9 +100,6 @@ def minimize(
     minimum = Minimum(objective, packing, conditions, low, high, found.x.copy(), float(found.fun))
     is_cheap = type(objective) is Objective and derivatives.get("jac") is True and len(packing.start) <= FEW_PARAMETERS
     return OptimizeResult(found, packing, minimum.covariance, "copied" if is_cheap else "read")
-
-
-steer(minimize, THROUGH_A_SOLVER)
 
 
 def _objective(

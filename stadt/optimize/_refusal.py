@@ -19,9 +19,3 @@ class Refusal(Rule):
         raise StadtError(self.cause, self.remedy)
 
     reverse = forward
-
-
-THROUGH_A_SOLVER = Refusal(
-    "a solver's result has no derivative in what its function depends on",
-    "Give stadt.root the condition that holds at the minimum, stadt.grad(f), with this call as its solver.",
-)

@@ -126,12 +126,11 @@ def test_a_frozen_name_is_not_a_prefix_and_may_come_from_a_generator():
     assert list(minimize(distance, x0, frozen=iter(["a"])).x.values()) == pytest.approx([0, 3, 3, 3])
 
 
-def test_a_derivative_does_not_pass_through_a_solver():
+def test_a_derivative_passes_through_a_solver():
     def best(target):
         return minimize(distance, [0.0], target).x[0]
 
-    with pytest.raises(StadtError, match=r"(?s)test_solvers.py.*stadt.root"):
-        stadt.grad(best, backend="numpy")(1.0)
+    assert stadt.grad(best, backend="numpy")(1.0) == pytest.approx(1)
     assert stadt.grad(lambda k: k * best(2.0), backend="numpy")(1.0) == pytest.approx(2)
 
     slope = stadt.grad(distance, backend="numpy")
