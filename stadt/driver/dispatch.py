@@ -16,6 +16,8 @@ from stadt.autodiff.reverse import pullback_mode
 from stadt.driver import compiler
 from stadt.driver.c_stack import require_c_stack
 from stadt.driver.compiler import Stages
+from stadt.driver.files import flush_files, noting_the_file, opens_a_file
+from stadt.driver.finalisers import require_unseen_finalisers
 from stadt.driver.guards import Guard, make_guard
 from stadt.driver.keeping import call_watching, may_keep
 from stadt.driver.on_gpu import needs_placing
@@ -101,6 +103,8 @@ class Dispatcher:
     def __call__(
         self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any], trapped: bool
     ) -> Target:
+        if ledger.files:
+            flush_files(ledger)
         names = tuple(keywords)
         values = (function, *args, *keywords.values())
         unbound = unbound_method(function)
@@ -117,7 +121,7 @@ class Dispatcher:
         if not is_forced and not any(map(ledger.is_active, args)):
             budget = _LONGEST_WALK if users_code(function) else float("inf")
             if not reaches_active(ledger, values, budget):
-                return untouched(names, self.reverse)
+                return (noting_the_file if opens_a_file(function) else untouched)(names, self.reverse)
         if unbound:
             return through_class(names)
         target = self._compiled(ledger, values, names, trapped)
@@ -188,6 +192,8 @@ class Dispatcher:
         real: Sites = frozenset(),
     ) -> _Variant:
         rules.load_library_rules()
+        if ledger.calls == 1:  # the function that a sweep was asked for
+            require_unseen_finalisers(values)
         s = Specialiser(self.settings.for_specialiser(curious))
         s.copies.refused, s.ledger = real, ledger
         parameters, (callee, *args) = zip(

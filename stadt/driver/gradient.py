@@ -19,6 +19,7 @@ from stadt.autodiff.reverse import gradient_mode
 from stadt.driver import compiler
 from stadt.driver.arguments import Trees, location_of
 from stadt.driver.compiler import Stages
+from stadt.driver.finalisers import require_unseen_finalisers
 from stadt.driver.finite_checks import with_verdict
 from stadt.driver.guards import Guard, make_guard
 from stadt.driver.on_gpu import with_gradients_beside
@@ -149,6 +150,7 @@ def compile_gradient(
     real: Sites = frozenset(),
 ) -> Gradient:
     rules.load_library_rules()
+    require_unseen_finalisers((function, *values))
     s = Specialiser(settings.for_specialiser(curious))
     s.copies.refused = real
     typed, parameters = _specialise(function, trees, values, keywords, has_aux, s)

@@ -19,7 +19,7 @@ from stadt.runtime.origins import is_library, is_ours
 from stadt.runtime.reach import is_users
 from stadt.runtime.structure import attributes_of, is_plain_class
 
-_PLAIN = frozenset({int, float, bool, str, complex, slice, type(None), np.float64, np.int64, np.ndarray})
+_PLAIN = frozenset({int, float, bool, str, complex, type(None), np.float64, np.int64, np.ndarray})
 _CHANGING = frozenset({"append", "extend", "insert", "add", "update", "setdefault", "setattr", "__setattr__"})
 _DEEPEST = 4
 
@@ -30,6 +30,8 @@ def _examples(values: Sequence[Any], first_only: bool, depth: int = 0) -> Iterat
         alike: list[Any] = [value for value in values if type(value) is cls]
         if is_users(cls.__module__):
             yield alike[0]
+        elif cls is slice:
+            yield from _examples([bound for s in alike for bound in (s.start, s.stop, s.step)], first_only, depth)
         elif issubclass(cls, (list, tuple, dict, set)) and depth < _DEEPEST:
             parts = [[*v, *v.values()] if cls is dict else v[:1] if first_only and cls is list else v for v in alike]
             yield from _examples([item for part in parts for item in part], first_only, depth + 1)

@@ -17,6 +17,7 @@ from stadt.driver.settings import Settings
 from stadt.driver.steering import Steering, steering_of
 from stadt.errors import StadtError
 from stadt.runtime.devices import beside, is_array, is_on_gpu, outline
+from stadt.runtime.generators import last_missed_cleanup, require_cleanups_since
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import fresh
 from stadt.runtime.shadows import accumulate
@@ -85,8 +86,10 @@ def _call(
 
 
 def _dispatch(ledger: Ledger, function: Any, arguments: list[Any], keywords: Sequence[str]) -> Any:
-    count = len(arguments) - len(keywords)
-    return ledger.call(function, *arguments[:count], **dict(zip(keywords, arguments[count:])))
+    count, missed = len(arguments) - len(keywords), last_missed_cleanup()
+    result = ledger.call(function, *arguments[:count], **dict(zip(keywords, arguments[count:])))
+    require_cleanups_since(missed)
+    return result
 
 
 def forward_sweep(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gast
@@ -12,8 +13,10 @@ from stadt.frontend import caches, closures, scopes
 from stadt.frontend.frame import Frame
 from stadt.frontend.ownership import Temporaries
 from stadt.frontend.syntax import Deferred, Node
-from stadt.ir.nodes import FALSE, NONE, TRUE, Value, constant
-from stadt.runtime import language
+from stadt.ir.nodes import FALSE, NONE, TRUE, Effect, Value, constant
+from stadt.ir.traverse import calls_in
+from stadt.runtime import language, traps
+from stadt.runtime.origins import note_generator
 
 BINARY = {
     gast.Add: "add", gast.Sub: "sub", gast.Mult: "mul", gast.Div: "truediv", gast.FloorDiv: "floordiv",
@@ -248,10 +251,22 @@ def _comprehend(frame: Frame, node: Node, carried: list[str], innermost: Callabl
         frame.loop(iterable, carried, body)
 
     with frame.setting(aliases=frame.aliases | targets):
-        iterate(first, node.generators)
+        run = partial(iterate, first, node.generators)
+        _as_a_generator(frame, run) if isinstance(node, gast.GeneratorExp) else run()
     temporaries.drop()
     for variable in targets.values():
         frame.cells.pop(variable, None)
+
+
+def _as_a_generator(frame: Frame, run: Callable[[], None]) -> None:
+    """Lower the loops of a generator expression, out of which a StopIteration comes as a RuntimeError."""
+    start, trap = len(frame.operations), frame.trap
+    had_failed = trap and frame.sprung(trap)
+    run()
+    if trap and had_failed:
+        frame.branch(had_failed, None, lambda: frame.safe(traps.leave_generator, trap, effect=Effect.OBSERVE))
+    else:
+        note_generator((call.location for call in calls_in(frame.operations[start:])), is_adapter=False)
 
 
 def _collect(frame: Frame, node: Node) -> Value:

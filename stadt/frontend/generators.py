@@ -7,6 +7,7 @@ skips every statement that does not lead to it.
 from __future__ import annotations
 
 import copy
+from types import CodeType
 from typing import Any
 
 import gast
@@ -16,7 +17,8 @@ from stadt.frontend.suspensions import BUILTINS, Suspensions
 from stadt.frontend.syntax import Deferred, Node
 from stadt.ir.nodes import constant
 from stadt.runtime import language
-from stadt.runtime.generators import CleaningGenerator, Generator, delegate
+from stadt.runtime.generators import CleaningGenerator, Generator, delegate, escaped, is_only_read
+from stadt.runtime.origins import is_ours
 
 _HELPERS: dict[str, Any] = {
     **BUILTINS,
@@ -27,8 +29,12 @@ _HELPERS: dict[str, Any] = {
     "advance": language.advance,
     "iter": iter,
     "refuse": language.refuse,
+    "StopIteration": StopIteration,
+    "escaped": escaped,
+    "is_only_read": is_only_read,
 }
 _HIDDEN = {name: f"<{name}>" for name in (*_HELPERS, "at", "state", "sent", "thrown", "returned", "resume", "value")}
+_STOP = "<stop>"
 _RESUME = """
 at, state = state, -1
 if at <= 0 and thrown is not None:
@@ -36,6 +42,18 @@ if at <= 0 and thrown is not None:
 if at >= 0:
     body
 return EXHAUSTED
+"""
+_IN_A_GENERATOR = """
+try:
+    body
+except StopIteration as stop:
+    raise escaped() from stop
+"""
+_IN_AN_ADAPTER = """
+try:
+    body
+except StopIteration:
+    pass
 """
 _YIELD = """
 if at == 0:
@@ -87,23 +105,31 @@ class _Returns(gast.NodeTransformer):  # type: ignore[misc]
 
 
 def _runs_on_close(node: Node) -> bool:
-    """A file closes itself when it is dropped, so the `with` that opened it does not count."""
     caught = [
         getattr(part, "id", "") for h in node.handlers for part in gast.walk(h.type or syntax.name("BaseException"))
     ]
     catches = any(name.strip("<>") in ("BaseException", "GeneratorExit", "Everything") for name in caught)
-    return (catches or bool(node.finalbody)) and not getattr(node, "closes_a_file", False)
+    return catches or bool(node.finalbody)
 
 
 class _Machine:
     def __init__(self) -> None:
         self.yields = 0
         self.iterators: list[str] = []
-        self.cleaning: set[int] = set()  # the yields at which closing the generator runs some of its code
+        # The yields at which closing the generator runs some of its code, and the variable of a file that it closes.
+        self.cleaning: list[tuple[range, str | None]] = []
 
     def iterator(self) -> str:
         self.iterators.append(f"<iterator {len(self.iterators)}>")
         return self.iterators[-1]
+
+    def cleanup_matters(self, where: Node) -> Node:
+        """A test of whether closing the generator now would do more than close files that it only reads."""
+        test = gast.Constant(False, None)
+        for yields, file in self.cleaning:
+            text = "others or first <= state <= last" + " and not is_only_read(file)" * bool(file)
+            test = _fill(text, where, others=test, first=yields.start, last=yields.stop - 1, file=file)[0].value
+        return test
 
     def statements(self, nodes: list[Node]) -> list[Node]:
         rewritten: list[Node] = []
@@ -137,7 +163,8 @@ class _Machine:
         if isinstance(node, gast.Try) and not scopes.has_yield([*node.handlers, *node.orelse, *node.finalbody]):
             first = self.yields + 1
             node.body = self.statements(node.body)
-            self.cleaning.update(range(first, self.yields + 1) if _runs_on_close(node) else ())
+            if _runs_on_close(node):
+                self.cleaning.append((range(first, self.yields + 1), getattr(node, "opened", None)))
             node.finalbody = node.finalbody and _fill("if state < 0: body", node, body=node.finalbody)
             return [node]
         cause = gast.Constant("`yield` is not supported in this position", None)
@@ -145,22 +172,34 @@ class _Machine:
         return _fill("refuse(cause, remedy)", node, cause=cause, remedy=remedy)
 
 
-def state_machine(function: Node) -> Node:
-    """A function with the same parameters that returns a `Generator`."""
+def stands_for_adapter(code: CodeType) -> bool:
+    """Whether this generator is the rule for an iterator like `map`, which a StopIteration from inside just ends."""
+    return is_ours(code.co_filename) and "<genexpr>" not in code.co_qualname
+
+
+def state_machine(function: Node, code: CodeType) -> Node:
+    """A function with the same parameters that returns a `Generator`.
+
+    Its `resume` deals with a StopIteration as Python would. Where nothing could catch the outcome, `untrapped_body`
+    is compiled, which has no `try` to slow it, and the driver does that.
+    """
     machine, suspensions = _Machine(), Suspensions()
     outer_names = {kind: sorted(scopes.declared(function, kind)) for kind in (gast.Global, gast.Nonlocal)}
     body = _Returns().visit(gast.Module(suspensions.statements(copy.deepcopy(syntax.body_of(function))), [])).body
-    steps = _fill(_RESUME, function, body=machine.statements(body))
+    body = machine.statements(body)
+    guarded = _fill(_IN_AN_ADAPTER if stands_for_adapter(code) else _IN_A_GENERATOR, function, body=body, stop=_STOP)
     variables = [*scopes.local_names(function), *suspensions.temporaries, *machine.iterators, _HIDDEN["state"]]
     declarations = [gast.Nonlocal(variables), *(kind(names) for kind, names in outer_names.items() if names)]
     parameters = [_HIDDEN["sent"], _HIDDEN["thrown"]]
-    resume = syntax.function_node(_HIDDEN["resume"], parameters, [*declarations, *steps], function)
+    resume = syntax.function_node(
+        _HIDDEN["resume"], parameters, [*declarations, *_fill(_RESUME, function, body=guarded)], function
+    )
+    resume.untrapped_body = [*declarations, *_fill(_RESUME, function, body=body)]
     start = [syntax.assign(_HIDDEN[name], Deferred(lambda h=h: constant(h))) for name, h in _HELPERS.items()]  # type: ignore[misc]
     start += [gast.AnnAssign(syntax.name(name, store=True), syntax.name("object"), None, 1) for name in variables]
-    made = "Generator(resume, returned)"
-    if machine.cleaning:
-        made = f"CleaningGenerator(resume, returned, lambda: state in {tuple(machine.cleaning)})"
-    start += _fill(f"state, returned = 0, []\ndefine\nreturn {made}", function, define=[resume])
+    made = "CleaningGenerator(resume, returned, lambda: matters)" if machine.cleaning else "Generator(resume, returned)"
+    matters = machine.cleanup_matters(function)
+    start += _fill(f"state, returned = 0, []\ndefine\nreturn {made}", function, define=[resume], matters=matters)
     outer = syntax.function_node("generator", [], start, function)
     outer.args = function.args
     return outer

@@ -6,6 +6,7 @@ its own parameters in the code object's order.
 
 from __future__ import annotations
 
+import copy
 import inspect
 from dataclasses import dataclass
 from types import CodeType
@@ -17,7 +18,7 @@ from stadt.errors import Location, StadtError
 from stadt.frontend import caches, closures, fusing, scopes, shortcuts, syntax
 from stadt.frontend.expressions import SPECIAL_BUILTINS
 from stadt.frontend.frame import RESULT, Frame
-from stadt.frontend.generators import state_machine
+from stadt.frontend.generators import stands_for_adapter, state_machine
 from stadt.frontend.source import find_definition
 from stadt.frontend.statements import execute
 from stadt.frontend.syntax import Node
@@ -25,6 +26,7 @@ from stadt.ir.nodes import Block, Function, Value
 from stadt.ir.pruning import prune
 from stadt.ir.traverse import calls_in
 from stadt.runtime import language
+from stadt.runtime.origins import note_generator
 
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -62,16 +64,27 @@ def lower(
         shortcuts.mark(node, module_globals)
     if fused and not fusing.can_fuse(syntax.body_of(node)):
         return StadtError(f"{code.co_qualname} cannot be run in place")
-    function = _lower_definition(code, fusing.fused(node) if fused else node, shadowed, trapped)
-    calls = calls_in(function.body.operations)
+    lets_stop_out = fused or (not trapped and hasattr(node, "untrapped_body"))
+    if lets_stop_out:
+        node = fusing.fused(node) if fused else _untrapped(node)
+    function = _lower_definition(code, node, shadowed, trapped)
+    calls = list(calls_in(function.body.operations))
+    if lets_stop_out:
+        note_generator((call.location for call in calls), stands_for_adapter(code))
     may_refuse = any(value.holds(language.refuse) for call in calls for value in (call.callee, *call.arguments))
     _lowered[key] = code, Lowered(function, may_refuse)
     return _lowered[key][1]
 
 
+def _untrapped(resume: Node) -> Node:
+    node = copy.copy(resume)
+    node.body = resume.untrapped_body
+    return node
+
+
 def _lower_definition(code: CodeType, node: Node, shadowed: frozenset[str], trapped: bool) -> Function:
     if scopes.has_yield(syntax.body_of(node)):
-        node = state_machine(node)
+        node = state_machine(node, code)
     body, own = syntax.body_of(node), scopes.local_names(node)
     shadowed = shadowed.union(own, code.co_freevars, scopes.comprehension_targets(body))
     namespace, trap = Value(name="namespace"), Value(name="trap")

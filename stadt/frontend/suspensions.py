@@ -180,7 +180,7 @@ class Suspensions:
         hidden = {name: self.fresh(name) for name in ("manager", "leave", "entered", "clean", "error")}
         context, body = peeled_with(node, hidden["entered"])
         steps = self.fill(WITH, node, context=context, body=body, **hidden)
-        next(step for step in steps if isinstance(step, gast.Try)).closes_a_file = _opens_a_file(context)
+        next(step for step in steps if isinstance(step, gast.Try)).opened = _opens_a_file(context) and hidden["manager"]
         return self.statements(steps)
 
     def try_without_yields_in_handlers(self, node: Node) -> list[Node]:

@@ -1,4 +1,4 @@
-"""Code in C that asks objects to compare, print or hash themselves.
+"""Code in C that asks objects to compare, print, hash or index with themselves.
 
 It only looks at numbers, unless the user's method keeps one that it computes, as a cached property
 does. For such objects the call is replaced by an equivalent in Python, which can be compiled.
@@ -7,6 +7,7 @@ does. For such objects the call is replaced by an equivalent in Python, which ca
 from __future__ import annotations
 
 import bisect
+import collections
 import heapq
 import logging
 import operator
@@ -14,13 +15,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from stadt.rules.array_likes import has_hook
 from stadt.rules.iteration import largest, smallest, sorting_order
 from stadt.rules.standard import containers
 from stadt.runtime.language import is_in
 
 ORDER = frozenset({"__lt__", "__gt__", "__le__", "__ge__", "__eq__", "__ne__"})
 TEXT = frozenset({"__repr__", "__str__", "__format__"})
-KEY = frozenset({"__hash__", "__eq__"})
+INDEX = frozenset({"__index__"})
+KEY = INDEX | {"__hash__", "__eq__"}
 
 
 @dataclass(frozen=True)
@@ -153,6 +156,26 @@ def _lexicographic(comparison: Any) -> Callable[[Any, Any], Any]:
     return compare
 
 
+def _position(index: Any) -> Any:
+    cls: Any = type(index)
+    if cls is slice:
+        return slice(_position(index.start), _position(index.stop), _position(index.step))
+    return cls.__index__(index) if has_hook(cls, "__index__") else index
+
+
+def _by_position(function: Any) -> Callable[..., Any]:
+    def call(subject: Any, index: Any, /, *rest: Any) -> Any:
+        if isinstance(subject, (list, tuple, str, bytes, range, collections.deque)):
+            return function(subject, _position(index), *rest)
+        return watching(function, subject, index, *rest)
+
+    return call
+
+
+def _range(*bounds: Any) -> range:
+    return range(*[_position(bound) for bound in bounds])
+
+
 _ALL, _FIRST, _SECOND, _BOTH = slice(None), slice(1), slice(1, 2), slice(2)
 _LOGGERS = [
     getattr(owner, level)
@@ -165,6 +188,7 @@ _ON_HEAPS: dict[Any, Any] = {
     bisect.insort_left: containers.insort_left, bisect.insort_right: containers.insort_right,
 }  # fmt: skip
 _TO_TEXT: dict[Any, Any] = {repr: _repr, str: _str, format: _format, print: _print, ascii: None, str.format: None}
+_BY_POSITION = (list.pop, list.insert, list.__getitem__, list.__setitem__, list.__delitem__, collections.deque.insert)
 ASKING: dict[Any, Asking] = {
     **{function: Asking(ORDER, _BOTH, rule, is_logarithmic=True) for function, rule in _ON_HEAPS.items()},
     **{f: Asking(ORDER, _BOTH, _lexicographic(f)) for f in (operator.lt, operator.le, operator.gt, operator.ge)},
@@ -179,5 +203,8 @@ ASKING: dict[Any, Asking] = {
     **dict.fromkeys(_LOGGERS, Asking(TEXT, _ALL)),
     hash: Asking(KEY, _FIRST, _hash),
     **dict.fromkeys((is_in, set, frozenset), Asking(KEY, _FIRST)),
-    **dict.fromkeys((operator.getitem, operator.setitem, dict.get, dict.setdefault, set.add), Asking(KEY, _SECOND)),
+    **dict.fromkeys((dict.get, dict.setdefault, set.add), Asking(KEY, _SECOND)),
+    **{f: Asking(KEY, _SECOND, _by_position(f)) for f in (operator.getitem, operator.setitem, operator.delitem)},
+    **{f: Asking(INDEX, _SECOND, _by_position(f)) for f in _BY_POSITION},
+    range: Asking(INDEX, _ALL, _range),
 }

@@ -31,6 +31,7 @@ from stadt.rules.kinds import can_have_rule
 from stadt.runtime import contexts, generators, language, memory, packing, patterns, shadows, structure, traps
 from stadt.runtime.devices import is_device_class
 from stadt.runtime.ledger import Ledger, is_inexact
+from stadt.runtime.pointers import C_DATA
 
 _ARRAY_FACTS = (
     "shape",
@@ -60,7 +61,9 @@ OBSERVERS: dict[Any, type | None] = {
             language.require_count,
             packing.require_at_least,
             packing.require_equal_lengths,
+            generators.require_cleanups_since,
             traps.spring,
+            traps.leave_generator,
         ],
         type(None),
     ),
@@ -100,6 +103,7 @@ LOOKUPS = {
     Ledger.shadow, Ledger.activate, Ledger.target, Ledger.every_shadow, Ledger.results_of, memory.distinct_elements,
     language.load_global, language.load_cell, language.import_module, traps.caught, sys.exception,
     language.while_handling, generators.to_be_closed, generators.expect_cleanup,
+    generators.last_missed_cleanup,
 }  # fmt: skip
 
 BUILDERS: dict[Any, type] = {
@@ -349,6 +353,8 @@ def is_plain_attribute(cls: type, name: str, storing: bool, after: type | None =
     if issubclass(cls, (np.ndarray, np.generic, float, complex, np.flatiter)) or is_device_class(cls):
         is_absent = not hasattr(cls, name) and not hasattr(cls, "__getattr__")
         return not storing and (is_absent or name in _ARRAY_FACTS or callable(getattr(cls, name, None)))
+    if issubclass(cls, C_DATA) and hasattr(class_attribute(cls, name), "__set__"):  # it may lie in an active array
+        return False
     if cls in weakref.ProxyTypes:  # it may stand for an object with properties
         return False
     hook = class_attribute(cls, "__setattr__" if storing else "__getattribute__")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import io
 import itertools
 import threading
 import types
@@ -50,10 +51,15 @@ class Generator:
         return item
 
 
+def escaped() -> RuntimeError:
+    return RuntimeError("generator raised StopIteration")
+
+
 class _Cleanups(threading.local):
     def __init__(self) -> None:
         self.pending: weakref.WeakSet[Generator] = weakref.WeakSet()
         self.missed: Location | None = None  # the last generator that was dropped with its cleanup still to run
+        self.is_late = False  # a finaliser is closing a generator, and with it those that it delegates to
 
 
 cleanups = _Cleanups()
@@ -72,15 +78,30 @@ class CleaningGenerator(Generator):
         self.must_clean = must_clean
         expect_cleanup(self)
 
-    def __del__(self) -> None:
-        if self.must_clean():
+    def close(self) -> None:
+        if cleanups.is_late and self.must_clean():
             code = self.resume.__code__
             cleanups.missed = Location(code.co_filename, code.co_firstlineno, code.co_name)
+        Generator.close(self)
+
+    def __del__(self) -> None:
+        was_late, cleanups.is_late = cleanups.is_late, True
+        try:
             self.close()
+        finally:
+            cleanups.is_late = was_late
+
+
+def is_only_read(file: Any) -> bool:
+    return isinstance(file, io.IOBase) and (file.closed or not file.writable())
 
 
 def expect_cleanup(generator: Generator) -> None:
     cleanups.pending.add(generator)
+
+
+def last_missed_cleanup() -> Location | None:
+    return cleanups.missed
 
 
 def require_cleanups_since(before: Location | None) -> None:

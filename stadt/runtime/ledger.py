@@ -40,6 +40,7 @@ class Ledger:
         self.active: set[int] = set()
         self.cached: dict[int, tuple[Any, dict[Any, Any]]] = {}  # each `lru_cache`, and what stands in for its table
         self.keeping: dict[Any, bool] = {}  # what the dispatcher has found out about classes during this call
+        self.files: list[Any] = []  # weak references to those that this call has opened for writing
         self.calls = 0  # of compiled code
         self.on_device = False  # it has met a CuPy array, so the arrays that this call creates belong on the GPU
 

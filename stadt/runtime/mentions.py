@@ -23,7 +23,7 @@ from stadt.runtime.structure import attributes_of, is_plain_class
 
 _ENDS = frozenset({int, bool, float, complex, np.float64, str, bytes, type(None), range, np.ufunc})
 _READS_EVERY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__", "deepcopy", "asdict", "astuple", "attrgetter"})
-_CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
+CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
 _STORES = frozenset({"STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "STORE_DEREF"})
 _MOST_OBJECTS, _LONGEST = 2000, 200
 
@@ -83,7 +83,7 @@ class Mentions:
             self._offer(vars(item) if is_users(item.__name__) else {})
         elif isinstance(item, type):
             self._offer_class(item)
-            self._pending += [getattr(item, name, None) for name in _CONSTRUCTORS if is_users(item.__module__)]
+            self._pending += [getattr(item, name, None) for name in CONSTRUCTORS if is_users(item.__module__)]
         elif is_plain_class(cls):
             self._offer(attributes_of(item))
             self._offer_class(cls)
@@ -125,7 +125,7 @@ class Mentions:
         for base in cls.__mro__[:-1]:
             if base not in self._classes and is_users(base.__module__):
                 self._classes.add(base)
-                methods = {name: value for name, value in vars(base).items() if name not in _CONSTRUCTORS}
+                methods = {name: value for name, value in vars(base).items() if name not in CONSTRUCTORS}
                 self._offer(methods)
                 special = self._special or [name for name in methods if name.startswith("__")]
                 self._pending += [methods[name] for name in special if callable(methods.get(name))]

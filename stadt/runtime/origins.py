@@ -9,15 +9,18 @@ import os
 import sysconfig
 import types
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from stadt.errors import Location, StadtError, locate
+from stadt.runtime.generators import escaped
 
+_Error = TypeVar("_Error", bound=BaseException)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _GENERATED = "<stadt "
 _LONGEST_CHAIN = 9
 _line_origins: dict[str, dict[int, Location]] = {}
+_generator_lines: dict[object, bool] = {}
 _serial = itertools.count(1)
 
 
@@ -96,9 +99,47 @@ def _location(entry: types.TracebackType) -> Location:
     return Location(code.co_filename, entry.tb_lineno, code.co_name)
 
 
+def _place(line: Location) -> object:
+    return line.file, line.line, line.function, line.columns
+
+
+def note_generator(lines: Iterable[Location | None], is_adapter: bool) -> None:
+    """These lines of a generator are compiled with nothing to stop a StopIteration at its edge."""
+    _generator_lines.update({_place(line): is_adapter for line in lines if line})
+
+
+def _compiled_lines(location: Location | None) -> Iterable[Location]:
+    """Those that generated code stands for, innermost first."""
+    origin = origin_of(location) if location else None
+    for link in origin.chain() if origin else ():
+        yield from _compiled_lines(link) if is_generated(link.file) else [link]
+
+
+def _in_place_of_stop(entries: list[types.TracebackType]) -> Exception | None:
+    """What to raise for a StopIteration that has left a generator."""
+    places = [_location(entry) for entry in reversed(entries)]
+    keys = (_place(line) for place in places for line in _compiled_lines(place))
+    is_adapter = next((_generator_lines[key] for key in keys if key in _generator_lines), None)
+    if is_adapter is None:
+        return None
+    where = chain_of([line for place in places for line in users_lines(place)][:_LONGEST_CHAIN])
+    if not is_adapter:
+        return with_users_line(escaped(), where)
+    return StadtError(
+        "this StopIteration would end the map, filter or other iterator that called the function",
+        "Write a loop with break, or a generator that returns.",
+        where,
+    )
+
+
 def attribute_to_user(error: BaseException, fallback: Location | None) -> None:
-    """Put the user's lines into a refusal's message, or into any other exception's traceback."""
+    """Put the user's lines into a refusal's message, or into any other exception's traceback.
+
+    For a StopIteration that a generator would not have let out, this raises another error.
+    """
     entries = list(_entries(error.__traceback__))
+    if isinstance(error, StopIteration) and (other := _in_place_of_stop(entries)):
+        raise other from error
     _hide_driver(entries, everywhere=isinstance(error, StadtError))
     if isinstance(error, StadtError):
         lines = [line for entry in reversed(entries) for line in users_lines(_location(entry))]
@@ -126,7 +167,7 @@ def _is_users(entry: types.TracebackType) -> bool:
     return is_generated(file) or not (is_ours(file) or is_library(file))
 
 
-def with_users_line(error: BaseException, location: Location | None) -> BaseException:
+def with_users_line(error: _Error, location: Location | None) -> _Error:
     """`error`, as if the user's line had raised it."""
     traceback = None
     for line in users_lines(location):

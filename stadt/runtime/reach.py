@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import ctypes
 import dis
 import functools
 import gc
@@ -19,6 +20,7 @@ from stadt.runtime.devices import is_on_gpu
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import EXPORTERS
 from stadt.runtime.origins import is_generated, is_library, is_ours
+from stadt.runtime.pointers import could_follow_pointers, point_at_active
 
 _ATOMS = frozenset({int, bool, str, bytes, type(None), range, type(...), types.CodeType, np.ufunc})
 _NUMBERS = (float, complex, np.generic)
@@ -44,7 +46,7 @@ def reaches_active(ledger: Ledger, roots: Iterable[Any], budget: float = float("
         pending += neighbours(item)
         if len(pending) > budget:
             return True
-    return False
+    return bool(ledger.buffers) and could_follow_pointers(seen) and point_at_active(ledger, pending)
 
 
 def neighbours(item: Any) -> Iterable[Any]:
@@ -86,7 +88,7 @@ def _named_by(function: types.FunctionType) -> list[Any]:
     found = [function.__closure__, function.__defaults__, function.__kwdefaults__]
     file = function.__code__.co_filename
     if is_library(file) or (is_ours(file) and not is_generated(file)):
-        return found
+        return [*found, ctypes] if function.__module__ == "ctypes" else found
     names = _names(function.__code__)
     given = (function.__globals__.get(name) for name in _used_whole(function.__code__))
     passed_on = {value for value in given if isinstance(value, types.ModuleType)}
@@ -94,7 +96,7 @@ def _named_by(function: types.FunctionType) -> list[Any]:
     for scope in scopes:
         is_open = scope is function.__globals__ and ("globals" in names or "modules" in names)
         for value in _variables(scope) if is_open else (scope[name] for name in names if name in scope):
-            if not isinstance(value, types.ModuleType) or value in passed_on:
+            if not isinstance(value, types.ModuleType) or value in passed_on or value is ctypes:
                 found.append(value)
             elif value not in visited and is_users(value.__name__):
                 visited.add(value)

@@ -14,6 +14,7 @@ from types import TracebackType
 from typing import Any
 
 from stadt.errors import StadtError
+from stadt.runtime.generators import escaped
 from stadt.runtime.origins import is_generated
 
 _NEAREST = 4  # frames to go back when the `try` is not found, as under an outer derivative
@@ -52,6 +53,13 @@ def spring(trap: Trap, error: BaseException) -> None:
     for caller in (*callers, callers[-1].f_back) if callers and callers[-1].f_back else callers[:_NEAREST]:
         if caller is not None and is_generated(caller.f_code.co_filename):
             error.__traceback__ = TracebackType(error.__traceback__, caller, caller.f_lasti, caller.f_lineno)
+
+
+def leave_generator(trap: Trap) -> None:
+    """A StopIteration cannot leave a generator expression, although that has become a loop."""
+    if isinstance(stop := trap.error, StopIteration):
+        trap.error = escaped().with_traceback(stop.__traceback__)
+        trap.error.__cause__ = stop
 
 
 def is_refusal(error: BaseException | None) -> bool:

@@ -336,6 +336,8 @@ class Specialiser(Builder):
         entries = containers.entries(self, value)
         parts = self.items(value) if entries is None else entries.values()
         cls = types.class_of(value.type)
+        if cls is slice and value in self.virtuals:
+            parts = self.bounds(value)
         if parts is not None:
             return any(map(self._may_hold_objects, parts))
         return cls is None or issubclass(cls, (list, tuple, dict, set)) or is_users(cls.__module__)

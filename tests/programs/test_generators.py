@@ -139,7 +139,6 @@ def test_a_cleanup_that_would_run_late_is_refused():
     assert stadt.grad(closed)(np.ones(4)).tolist() == [2.25] * 4
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning")  # its own finaliser closes it
 def test_a_file_may_be_left_open(tmp_path):
     def numbers():
         with open(tmp_path / "data.txt") as file:

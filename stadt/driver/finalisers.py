@@ -1,0 +1,62 @@
+"""Refuses a `__del__` whose work the function could see.
+
+Python runs one as the last reference dies. Compiled code keeps references longer, and cannot differentiate it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from types import CodeType, FunctionType
+from typing import Any
+
+from stadt.errors import StadtError
+from stadt.frontend.changes import changes_in
+from stadt.frontend.source import nested_codes
+from stadt.runtime.mentions import CONSTRUCTORS, Mentions, usage_of
+from stadt.runtime.origins import is_library, is_ours
+
+Scopes = dict[CodeType, dict[str, Any]]  # the user's code, each with its globals
+
+
+def _names_in(code: CodeType) -> set[str]:
+    usage = usage_of(code)
+    return {*usage.variables, *usage.attributes, *code.co_freevars, *code.co_cellvars}
+
+
+def _finalisers(mentions: Mentions, scopes: Scopes) -> Iterator[tuple[CodeType, dict[str, Any]]]:
+    """Those of the classes that the code names or defines, since it may make their objects."""
+    for item in mentions.found.values():
+        finaliser = getattr(item, "__del__", None) if isinstance(item, type) else None
+        if isinstance(finaliser, FunctionType) and finaliser.__code__ in scopes:
+            yield finaliser.__code__, finaliser.__globals__
+    for code, scope in scopes.items():
+        yield from ((inner, scope) for inner in nested_codes(code) if inner.co_name == "__del__")
+
+
+def _with_callees(finaliser: CodeType, scopes: Scopes) -> list[CodeType]:
+    codes = [finaliser]
+    for code in codes:
+        codes += [other for other in scopes if other.co_name in _names_in(code) and other not in codes]
+    return codes
+
+
+def require_unseen_finalisers(values: Sequence[Any]) -> None:
+    """`values` are a function and its arguments."""
+    mentions = Mentions(values)
+    scopes = {
+        item.__code__: item.__globals__
+        for item in mentions.found.values()
+        if type(item) is FunctionType and not (is_ours(file := item.__code__.co_filename) or is_library(file))
+    }
+    for finaliser, scope in _finalisers(mentions, scopes):
+        cleanup = _with_callees(finaliser, scopes)
+        readers = [code for code in scopes if code not in cleanup and code.co_name not in CONSTRUCTORS]
+        read = {name for code in readers for name in _names_in(code)}
+        for change in (change for code in cleanup for change in changes_in(code, scopes.get(code, scope))):
+            is_argument = change.name in scope and any(scope[change.name] is value for value in values)
+            if change.name is None or change.name in read or is_argument:
+                raise StadtError(
+                    "a __del__ makes this change, and would make it later than in a plain call",
+                    "Move its work into a method that you call, or into __exit__.",
+                    change.location,
+                )
