@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import io
 import itertools
@@ -57,8 +58,9 @@ def escaped() -> RuntimeError:
 
 class _Cleanups(threading.local):
     def __init__(self) -> None:
-        self.pending: weakref.WeakSet[Generator] = weakref.WeakSet()
+        self.pending: weakref.WeakSet[CleaningGenerator] = weakref.WeakSet()
         self.missed: Location | None = None  # the last generator that was dropped with its cleanup still to run
+        self.has_new = False  # one has been made since the last check
         self.is_late = False  # a finaliser is closing a generator, and with it those that it delegates to
 
 
@@ -96,8 +98,9 @@ def is_only_read(file: Any) -> bool:
     return isinstance(file, io.IOBase) and (file.closed or not file.writable())
 
 
-def expect_cleanup(generator: Generator) -> None:
+def expect_cleanup(generator: CleaningGenerator) -> None:
     cleanups.pending.add(generator)
+    cleanups.has_new = True
 
 
 def last_missed_cleanup() -> Location | None:
@@ -105,6 +108,10 @@ def last_missed_cleanup() -> Location | None:
 
 
 def require_cleanups_since(before: Location | None) -> None:
+    if cleanups.has_new:
+        cleanups.has_new = False
+        if any(generator.must_clean() for generator in cleanups.pending):
+            gc.collect()  # the compiler's garbage may be all that refers to one
     if cleanups.missed is not before:
         raise StadtError(
             "this generator is abandoned inside `try` or `with`, and its cleanup would run later than in a plain call",
