@@ -230,11 +230,6 @@ class Dispatcher:
         return compiler.load(stages.optimised, self.settings)
 
 
-@composite(run_target)
-def _run_inside_another(target: Target, ledger: Ledger, trap: Any, function: Any, values: tuple[Any, ...]) -> Any:
-    return target(ledger, trap, function, *values)
-
-
 @composite(Ledger.call)
 def _call_inside_another(ledger: Ledger, function: Any, /, *args: Any, **keywords: Any) -> Any:
     """Without `run_target`, which would cost an outer derivative one more dispatch for each of the inner one's."""
