@@ -12,7 +12,7 @@ from stadt import rules
 from stadt.analysis.activity import operands
 from stadt.analysis.aliases import may_be_array
 from stadt.autodiff.limits import passed_forward, saturated, summed_forward
-from stadt.autodiff.sweep import Sweep, derivative_type, named_after
+from stadt.autodiff.sweep import ZERO, Sweep, derivative_type, named_after
 from stadt.autodiff.terms import may_make_nan
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, Value, constant
@@ -59,7 +59,7 @@ class _Forward(Sweep):
         if self.activity.is_active(value, call):
             tangent = self.real_if_needed(self.shadow_of(value), target)
         elif rule.overwrites:
-            tangent = constant(0.0)
+            tangent = ZERO
         else:
             return
         self.s.emit(call.callee, [self.shadow_of(target), *index, tangent], Effect.WRITE, NONE.type)
@@ -87,7 +87,7 @@ class _Forward(Sweep):
         tangent = self.shadow_of(call.arguments[position])
         product = entry(self.s, self.rule(rule.products, [tangent, call.result, *call.arguments]), position)
         if product.holds(None):
-            return constant(0.0)
+            return ZERO
         if may_be_array(product) and product is tangent and self.activity.is_memory(call.arguments[position]):
             return self.s.apply(np.copy, product)
         return passed_forward(self, call, position, product) if may_make_nan(self.s, product, tangent) else product

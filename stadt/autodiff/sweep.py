@@ -52,6 +52,15 @@ def _zero(dtype: np.dtype[Any]) -> Any:
     return dtype.type(0).item() if dtype in (np.float64, np.complex128) else dtype.type(0)
 
 
+# Adding one of these may be left out, as the sign of a derivative's zero means nothing. That of a value's does.
+_ZEROS = {dtype: constant(_zero(dtype)) for dtype in map(np.dtype, "efdgFDG")}
+ZERO = _ZEROS[np.dtype(float)]
+
+
+def is_zero_derivative(value: Value) -> bool:
+    return value.is_constant and value in _ZEROS.values()
+
+
 def named_after(derivative: Value, value: Value) -> Value:
     if value.name and derivative.name is None and not derivative.is_constant:
         derivative.name = f"d{value.name}"
@@ -144,9 +153,10 @@ class Sweep:
 
     def zeros_like(self, value: Value) -> Value:
         if not isinstance(value.type, Array):
-            return constant(_zero(types.dtype_of(value.type)))
-        dtype = [] if value.type.dtype == np.dtype(float) else [constant(value.type.dtype)]
-        return self.s.emit(np.zeros, [self.s.apply(np.shape, value), *dtype], Effect.PURE, value.type)
+            dtype = types.dtype_of(value.type)
+            return _ZEROS.get(dtype) or constant(_zero(dtype))
+        options = [] if value.type.dtype == np.dtype(float) else [constant(value.type.dtype)]
+        return self.s.emit(np.zeros, [self.s.apply(np.shape, value), *options], Effect.PURE, value.type)
 
     def conform(self, derivative: Value, value: Value) -> Value:
         """`derivative`, with exactly the type that merges expect for the derivative of `value`."""

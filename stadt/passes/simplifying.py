@@ -10,7 +10,7 @@ import numpy as np
 
 from stadt import rules
 from stadt.analysis.aliases import Aliases
-from stadt.autodiff.sweep import builder_for
+from stadt.autodiff.sweep import builder_for, is_zero_derivative
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Operation, Pullback, Value, constant
 from stadt.ir.traverse import rewrite
@@ -34,6 +34,16 @@ def _is_real_number(value: Value) -> bool:
 
 def _equals(value: Value, number: float) -> bool:
     return value.is_constant and types.is_numeric(value.type) and value.constant == number
+
+
+def _keeps_signs(call: Call, position: int) -> bool:
+    """Whether a neutral operand leaves a zero's sign too: `-0.0 + 0` is `0.0`, and complex products mix the parts."""
+    neutral = call.arguments[position]
+    if is_zero_derivative(neutral) or not types.is_inexact(call.result.type):
+        return True
+    if "c" in types.kinds_of(call.result.type):
+        return False
+    return bool(neutral.constant != 0 or np.signbit(neutral.constant) == (call.function is operator.add))
 
 
 def _can_stand_for(new: Value, old: Value) -> bool:
@@ -104,7 +114,7 @@ class _Simplifier:
 
     def _identity(self, call: Call) -> Value | None:
         for position, neutral in IDENTITIES.get(call.function, ()):
-            if len(call.arguments) == 2 and _equals(call.arguments[position], neutral):
+            if len(call.arguments) == 2 and _equals(call.arguments[position], neutral) and _keeps_signs(call, position):
                 return call.arguments[1 - position]
         if call.function is if_used:
             product, factor = call.arguments

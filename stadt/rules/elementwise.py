@@ -353,8 +353,8 @@ def clip(a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = Non
         if has_integer_type(bounds[0]) and has_integer_type(bounds[-1]):  # a bound may not fit the dtype
             return plainly(np.clip, a, low, high)
     a = np.asarray(a) if _would_narrow(a, low, high) else a
-    floored = a if low is None else np.maximum(a, low)
-    return floored if high is None else np.minimum(floored, high)
+    floored = a if low is None else np.maximum(low, a)  # in this order, a zero at a bound keeps its sign
+    return floored if high is None else np.minimum(high, floored)
 
 
 @composite(*with_method(np.clip)[1:], samples=sample((5,), 0.4, 0.7))

@@ -78,16 +78,9 @@ def iterate(iterable: Any, sentinel: Any = MISSING) -> Any:
         return _until_sentinel(iterable, sentinel)
     if isinstance(iterable, np.ndarray):
         return _Items(iterable, range(len(iterable)))
-    if isinstance(iterable, np.flatiter):
-        return _flat_items(iterable)
     if hasattr(type(iterable), "__next__") and not has_own_iter(type(iterable)):
         return iterable
     return type(iterable).__iter__(iterable) if hasattr(type(iterable), "__iter__") else _until_index_error(iterable)
-
-
-def _flat_items(flat: Any) -> Iterator[Any]:
-    for index in np.ndindex(flat.base.shape):
-        yield flat.base[index]
 
 
 _ARRAY_ITERATOR: Any = type(iter(np.zeros(0)))

@@ -63,6 +63,12 @@ def augment(method: Any, fallback: Any, a: Any, b: Any) -> Any:
 
 def require_real_power(base: float, exponent: float) -> None:
     if base < 0 and exponent % 1 > 0:
+        _refuse_complex_power(base, exponent)
+
+
+def _refuse_complex_power(base: float, exponent: float) -> None:
+    """Either number may be NumPy's on some paths, and the power is then NaN."""
+    if not isinstance(base, np.generic) and not isinstance(exponent, np.generic):
         refuse(
             "a negative number is raised to a fractional power, which Python makes complex",
             "Write complex(x) ** y if that is meant, or np.power(x, y) for NaN.",

@@ -209,9 +209,10 @@ def _require_real_power(s: Specialiser, base: Value, exponent: Value) -> None:
     left, right = types.widen(base.type), types.widen(exponent.type)
     if not (isinstance(left, Scalar) and isinstance(right, Scalar)) or left.size or float not in right.classes:
         return
-    if not left.classes | right.classes <= {bool, int, float} or (exponent.is_constant and not exponent.constant % 1):
+    if left.classes.isdisjoint({int, float}) or (exponent.is_constant and not exponent.constant % 1):
         return
-    s.inline_rule(objects.require_real_power, [base, exponent], {})
+    if "c" not in types.kinds_of(left) | types.kinds_of(right):
+        s.inline_rule(objects.require_real_power, [base, exponent], {})
 
 
 def _size_value(s: Specialiser, function: Any, array: Value) -> Value:

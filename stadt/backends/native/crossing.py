@@ -13,6 +13,7 @@ from stadt.backends.loops.terms import (
     COMPLEX,
     INTEGER,
     NULL,
+    TRUE,
     Dtype,
     Expr,
     Num,
@@ -24,7 +25,7 @@ from stadt.backends.native.arrays import Stored
 from stadt.backends.native.frame import Frame, known_as
 from stadt.backends.native.ranges import Steps
 from stadt.ir import types
-from stadt.ir.nodes import Value
+from stadt.ir.nodes import Call, Value
 from stadt.ir.types import Array, Const, Record, Scalar, Type
 
 LARGEST_INTEGER = 1 << 56  # sums of a few of these cannot overflow, so only products and carried values are checked
@@ -102,12 +103,27 @@ def has_varying_class(type_: Type) -> bool:
 
 
 def class_index(frame: Frame, value: Value, merged: Type) -> Expr:
-    """Which of the classes of `merged` this value has. Arithmetic on a mixture counts as its widest."""
+    """Which of the classes of `merged` this value has. Where that is not tracked, it is its widest."""
     wanted, own = classes_of(merged), classes_of(types.widen(value.type))
     index: Expr = Num(wanted.index(own[-1]) if own[-1] in wanted else len(wanted) - 1)
     for position, cls in enumerate(own[:-1] if value in frame.classes else ()):
         index = select(frame.classes[value].equals(position), Num(wanted.index(cls)), index)
     return index
+
+
+def track_class(frame: Frame, call: Call) -> None:
+    """Arithmetic gives one of Python's numbers if all its operands are, and they decide that while it runs."""
+    own = classes_of(call.result.type) if has_varying_class(call.result.type) else []
+    pythons = [position for position, cls in enumerate(own) if not issubclass(cls, np.generic)]
+    if not pythons or len(pythons) == len(own):
+        return
+    is_python = TRUE
+    for value in call.arguments:
+        classes = classes_of(types.widen(value.type))
+        for position, cls in enumerate(classes):
+            if issubclass(cls, np.generic):
+                is_python &= frame.classes.get(value, Num(len(classes) - 1)).differs(position)
+    frame.classes[call.result] = frame.let(select(is_python, Num(pythons[-1]), Num(len(own) - 1)))
 
 
 def part_dtypes(type_: Type) -> list[Dtype]:

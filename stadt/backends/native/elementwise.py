@@ -14,6 +14,7 @@ from stadt.backends.loops.terms import ONE, ZERO, Expr, product
 from stadt.backends.native import arrays, complexes, scalars
 from stadt.backends.native.arrays import Point, Shape, Source, Stored
 from stadt.backends.native.broadcasting import axes_of, common_axes, fitted
+from stadt.backends.native.crossing import track_class
 from stadt.backends.native.frame import Frame
 from stadt.backends.native.registry import formula_for, gives_array
 from stadt.backends.native.ufuncs import has_loop, run_loop
@@ -105,4 +106,6 @@ def elementwise(frame: Frame, call: Call) -> Any:
     scalars.check_before(frame, call, given)
     result = frame.let(scalars.formula(frame, call, given), call.result.name)
     scalars.check_after(frame, call, given, result)
+    if all(isinstance(types.widen(value.type), types.Scalar) for value in call.arguments):
+        track_class(frame, call)
     return result

@@ -9,6 +9,7 @@ import numpy as np
 from stadt.rules.elementwise import plainly
 from stadt.rules.indexing import places_in
 from stadt.rules.kinds import Array, composite, constant, sample
+from stadt.rules.references import OBSERVERS
 from stadt.rules.samples import MASK, MATRIX
 from stadt.rules.shapes import along
 
@@ -115,8 +116,17 @@ def ndenumerate(arr: Array) -> Any:
     return zip(np.ndindex(a.shape), a.flat)
 
 
+def look_at(flat: Any, index: Any) -> None:
+    """A subscript moves the iterator, by rules of NumPy's own."""
+    flat[index]
+
+
+OBSERVERS[look_at] = type(None)
+
+
 @composite(np.flatiter.__getitem__)
 def flat_item(flat: Any, index: Any) -> Array:
+    look_at(flat, index)
     a = np.atleast_1d(flat.base)
     if isinstance(index, (int, np.integer)):
         return a[np.unravel_index(index + a.size if index < 0 else index, a.shape)]
@@ -125,6 +135,7 @@ def flat_item(flat: Any, index: Any) -> Array:
 
 @composite(np.flatiter.__setitem__)
 def store_flat_item(flat: Any, index: Any, value: Array) -> None:
+    look_at(flat, index)
     places = np.ravel(np.arange(flat.base.size)[index])
     _store(flat.base, places, value, np.arange(places.size))
 
