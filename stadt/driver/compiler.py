@@ -18,6 +18,7 @@ from stadt.ir.nodes import Block, Function, Value
 from stadt.ir.pruning import prune
 from stadt.ir.traverse import defined_in, use_counts
 from stadt.ir.verifier import verify
+from stadt.passes.curvature import with_curvature
 from stadt.passes.idioms import with_idioms
 from stadt.passes.pipelines import IDIOMS, optimise
 from stadt.passes.recomputing import with_checkpoints
@@ -50,6 +51,7 @@ def differentiate(
     function: Function, transform: Callable[[Function], Function], settings: Settings, outlives: bool
 ) -> Stages:
     primal = optimise(function, settings.passes)
+    primal = with_curvature(primal) if settings.is_nested else primal
     adjoint = with_checkpoints(transform, primal, settings.passes, outlives)
     saved = verify(save_values(optimise(adjoint, settings.passes), outlives, settings.recomputing_price))
     if settings.check_finite:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from stadt.driver import compiler, overlap
@@ -100,6 +101,7 @@ class Derivative:
         self._cache = _cache_for(code_of(self._target), has_aux, settings)
         self._placements: dict[Hashable, Placement] = {}
         self._shortcut: Shortcut = _no_shortcut  # the one that fitted last
+        self._nested: Derivative | None = None  # the same, for another derivative to compile
         self.__wrapped__ = function
         prefix = "value_and_grad" if with_value else "grad"
         self.__name__ = f"{prefix}_{getattr(function, '__name__', type(function).__name__)}"
@@ -237,6 +239,14 @@ def evaluate(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str, 
     return (gradient, outputs[1]) if has_aux else gradient
 
 
+@moves
+def _nested(derivative: Derivative) -> Derivative:
+    if derivative._nested is None:
+        options = derivative._wrt, derivative._has_aux, derivative._with_value
+        derivative._nested = Derivative(derivative._function, *options, replace(derivative._settings, is_nested=True))
+    return derivative._nested
+
+
 @composite(Derivative.__call__)
 def _call_inside_another(derivative: Derivative, /, *args: Any, **keywords: Any) -> Any:
-    return evaluate(derivative, args, keywords)
+    return evaluate(_nested(derivative), args, keywords)

@@ -18,6 +18,7 @@ class Settings:
     passes: tuple[str, ...] = LEVELS["O2"]
     infer: bool = True  # tests turn this off, to run every call through the dispatcher
     check_finite: bool = False
+    is_nested: bool = False  # what is compiled will itself be differentiated
 
     @property
     def can_be_staged(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from stadt.driver.relinking import relink
 from stadt.driver.settings import Settings
 from stadt.driver.steering import Steering, steering_of
 from stadt.errors import StadtError
+from stadt.rules.kinds import composite
 from stadt.runtime.devices import beside, is_array, is_on_gpu, outline
 from stadt.runtime.generators import last_missed_cleanup, require_cleanups_since
 from stadt.runtime.ledger import Ledger
@@ -30,6 +32,16 @@ def new_ledger(reverse: bool, settings: Settings, stands_in_for_forward: bool = 
     ledger = dispatcher.new_ledger()
     ledger.dispatcher = Steering(dispatcher, stands_in_for_forward or not reverse)
     return ledger
+
+
+@observes
+def _nested_ledger(reverse: bool, settings: Settings, stands_in_for_forward: bool) -> Ledger:
+    return new_ledger(reverse, replace(settings, is_nested=True), stands_in_for_forward)
+
+
+@composite(new_ledger)
+def _ledger_inside_another(reverse: bool, settings: Settings, stands_in_for_forward: bool = False) -> Ledger:
+    return _nested_ledger(reverse, settings, stands_in_for_forward)
 
 
 @observes

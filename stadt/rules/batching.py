@@ -16,6 +16,7 @@ from stadt.rules.conversions import pack
 from stadt.rules.elementwise import with_value
 from stadt.rules.kinds import Array, static, with_method
 from stadt.rules.linalg.einsum import contract
+from stadt.rules.reductions import root_with_flat_zero
 from stadt.rules.standard.deferred import pinned
 from stadt.runtime.memory import fresh
 from stadt.runtime.shadows import cast, if_used, snapshot, spread, unbroadcast
@@ -37,7 +38,7 @@ BROADCASTING = {
     operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv, operator.mod, operator.pow,
     operator.neg, operator.pos, operator.abs, abs, operator.lt, operator.le, operator.gt, operator.ge, operator.eq,
     operator.ne, operator.and_, operator.or_, operator.xor, operator.invert, np.where, np.angle, np.isclose,
-    if_used, tanh_slope, with_value, pinned,
+    if_used, tanh_slope, root_with_flat_zero, with_value, pinned,
 }  # fmt: skip
 # The operand of each that must have the whole shape of the result already.
 WHOLE_OPERAND = {if_used: 0, with_value: 1, pinned: 1}

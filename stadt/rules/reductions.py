@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
-from stadt.rules.kinds import Array, Products, Shape, composite, general, linear, sample, with_method
+from stadt.rules.kinds import Array, Products, Shape, composite, elementwise, general, linear, sample, with_method
 from stadt.rules.samples import CUBE
 from stadt.runtime.shadows import spread
 
@@ -140,7 +140,12 @@ def squared_size(a: Array) -> Array:
 
 def root_with_flat_zero(square: Array) -> Array:
     """`sqrt`, with slope 0 at 0."""
-    return np.sqrt(square + (square == 0)) * (square != 0)
+    return np.sqrt(square)
+
+
+@elementwise(root_with_flat_zero, at=(0.3,), selects=True)
+def flat_root(d: Array, out: Array, square: Array) -> Products:
+    return (np.where(out == 0, 0, d * 0.5 / (out + (out == 0))),)
 
 
 @composite(

@@ -15,6 +15,7 @@ import numpy as np
 
 from stadt.rules import elementwise as known
 from stadt.rules.kinds import Array, Elementwise, Products, with_method
+from stadt.rules.reductions import flat_root, root_with_flat_zero
 
 
 class Trait(enum.Flag):
@@ -27,6 +28,7 @@ class Trait(enum.Flag):
 
 
 _UNKNOWN = Trait.ROOT | Trait.POLE | Trait.OFF_ZERO | Trait.SATURATES
+POLES_AT_ZERO = (Trait.POLE, Trait.POLE | Trait.SATURATES)
 _BY_RULE: dict[Any, Trait] = {
     rule: trait
     for trait, rules in {
@@ -34,7 +36,7 @@ _BY_RULE: dict[Any, Trait] = {
             known.add, known.subtract, known.multiply, known.negative, known.positive, known.remainder, known.fmod,
             known.square, known.sin, known.cos, known.tan, known.sinh, known.cosh, known.arcsinh, known.radians,
             known.degrees, known.hypot, known.absolute, known.copysign, known.extreme, known.where, known.valued,
-            known.logaddexp, known.logaddexp2, known.unless_discarded,
+            known.logaddexp, known.logaddexp2, known.unless_discarded, flat_root,
         ),
         Trait.SATURATES: (
             known.exp, known.exp2, known.expm1, known.tanh, known.tanh_curvature, known.arctan, known.erf, known.erfc,
@@ -108,4 +110,4 @@ EXPONENTIALS = (np.exp, np.exp2, math.exp)
 NOT_NEGATIVE = (abs, operator.abs, np.absolute, np.hypot, np.linalg.norm)
 SUMS = (operator.add, np.add)
 TOTALS = (*with_method(np.sum), *with_method(np.mean))
-KEEPING_SIGN = (operator.mul, np.multiply, operator.truediv, np.divide, np.sqrt, *TOTALS)
+KEEPING_SIGN = (operator.mul, np.multiply, operator.truediv, np.divide, np.sqrt, root_with_flat_zero, *TOTALS)

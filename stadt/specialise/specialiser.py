@@ -74,6 +74,7 @@ class Specialiser(Builder):
         super().__init__()
         self.options = options
         self.trusted = trusted  # only rules are being inlined, so even untyped values are numbers
+        self.derivatives = 1  # at least so many will be taken of what is being emitted
         self.witnesses = Witnesses()
         self.heap_is_clean = True
         self.rebound: set[str] = set()  # attributes of modules and classes that the code so far has assigned

@@ -19,6 +19,7 @@ from stadt.ir import types
 from stadt.ir.nodes import NONE, Call, Effect, Function, Value, constant
 from stadt.ir.traverse import defined_in
 from stadt.ir.types import Array, Scalar, Type
+from stadt.passes.curvature import with_curvature
 from stadt.passes.looping import lengths_of, refuse_if
 from stadt.passes.recomputing import with_checkpoints
 from stadt.rules.references import OBSERVERS
@@ -100,7 +101,11 @@ def vary(s: Specialiser, function: Value, args: Sequence[Value], keywords: Keywo
         leaves += filter(None, found)
         trees[position] = replace(tree, leaves=[Value(types.widen(v.type), v.name) for v in filter(None, found)])
     inputs = [leaf for tree in trees.values() for leaf in tree.leaves]
+    s.derivatives += 1
     staged = stage(s, function, values, tuple(keywords), trees, inputs)
+    s.derivatives -= 1
+    if staged and s.derivatives:
+        staged = replace(staged, function=with_curvature(staged.function))
     skeletons = {position: tree.skeleton for position, tree in trees.items()}
     return staged and Varied(staged, leaves, placement.positions, skeletons)
 

@@ -28,7 +28,7 @@ from stadt.rules.kinds import composite
 from stadt.runtime.contexts import leave_contexts_of
 from stadt.runtime.origins import attribute_to_user
 from stadt.specialise.builder import Keywords as NamedValues
-from stadt.specialise.specialiser import Specialiser
+from stadt.specialise.specialiser import Options, Specialiser
 from stadt.specialise.witnesses import python_function
 from stadt.transforms.staging import tentatively
 
@@ -38,6 +38,10 @@ _MOST_MISSES, _MOST_VARIANTS, _MOST_FUNCTIONS = 12, 64, 1024
 
 class _Outermost(Specialiser):
     """No derivative will be taken of what this builds, so that may use stacks."""
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self.derivatives = 0
 
 
 @dataclass(frozen=True)

@@ -74,3 +74,73 @@ def test_silencing_warnings_costs_no_types_and_ends_with_an_exception():
     with pytest.raises(IndexError):
         stadt.grad(fails)(np.ones(2))
     assert np.geterr() == before
+
+
+def softplus(x):
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def huber(x):
+    total = 0.0
+    for item in x:
+        size = abs(item)
+        total += 0.5 * size * size if size < 1 else size - 0.5
+    return total
+
+
+def matern(x):
+    r = math.sqrt(3) * np.linalg.norm(x)
+    return (1 + r) * np.exp(-r)
+
+
+def from_rows(x):
+    lengths = np.linalg.norm(np.array([x, 2 * x]), axis=1)
+    return lengths[0] ** 2 + lengths @ lengths + np.sum(lengths[:, None] ** 2)
+
+
+def through_a_list(x):
+    kept = [0.0]
+    while len(kept) < 3:
+        kept.append(np.linalg.norm(x) ** 2)
+        print(end="")
+    return sum(kept)
+
+
+EYE = np.eye(2)
+SMOOTH_AT_ZERO = [
+    (lambda x: np.sum(np.abs(x) ** 2 + np.square(abs(x)) + np.abs(x) ** 4 + np.abs(x) ** 3), 4 * EYE),
+    (lambda x: np.sum(np.abs(np.fft.fft(x)) ** 2), 4 * EYE),
+    (lambda x: np.exp(-((np.hypot(x[0], x[1]) / 2) ** 2)) + math.hypot(*x) ** 2.0, 1.5 * EYE),
+    (lambda x: np.sqrt(np.sum(x * x)) ** 2 + np.cosh((x @ x) ** 0.5), 3 * EYE),
+    (lambda x: np.linalg.norm(abs(x)) ** 2 + np.linalg.vector_norm(x) ** 2 + float(np.linalg.norm(x, 2)) ** 2, 6 * EYE),
+    (lambda x: np.std(x) ** 2, EYE - 0.5),
+    (lambda x: np.sum(softplus(x) ** 2), (0.5 + 0.5 * math.log(2)) * EYE),
+    (lambda x: np.maximum(*x) + np.log1p(np.exp(np.minimum(*x) - np.maximum(*x))), 0.5 * EYE - 0.25),
+    (
+        lambda x: np.sum(np.maximum(x, 0) ** 2 + np.minimum(x, 0) ** 2) + np.max(np.abs(x + [0, 1])) ** 2,
+        np.diag([2, 4]),
+    ),
+    (huber, EYE),
+    (matern, -3 * EYE),
+    (from_rows, 22 * EYE),
+    (through_a_list, 4 * EYE),
+]
+
+
+@pytest.mark.parametrize(("function", "expected"), SMOOTH_AT_ZERO)
+def test_a_smooth_function_of_a_kink_has_its_curvature(function, expected):
+    np.testing.assert_allclose(stadt.hessian(function, backend="numpy")(np.zeros(2)), expected, atol=1e-15)
+
+
+@pytest.mark.parametrize("options", [CONFIGURATIONS[0], CONFIGURATIONS[1], NATIVE], ids=str)
+@pytest.mark.parametrize("inner", [stadt.grad, stadt.jacfwd])
+@pytest.mark.parametrize("outer", [stadt.jacrev, stadt.jacfwd])
+def test_curvature_at_a_kink_in_every_mode(outer, inner, options):
+    np.testing.assert_allclose(outer(inner(matern, **options), **options)(np.zeros(2, np.float32)), -3 * EYE, 1e-6)
+
+
+def test_the_curvature_at_a_kink_has_a_slope():
+    def stiffness(k):
+        return stadt.hessian(lambda x: 0.5 * k**2 * np.linalg.norm(x) ** 2)(np.zeros(2))[0, 0]
+
+    assert stadt.value_and_grad(stiffness, backend="numpy")(3.0) == (9.0, 6.0)

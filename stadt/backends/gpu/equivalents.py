@@ -81,6 +81,7 @@ _OWN: dict[str, tuple[Any, str]] = {
     "einsum.relabelled": (None, "a; subscripts"),
     "einsum.fitted": (None, "a; shape"),
     "einsum.contract": (None, "a b; subscripts"),
+    "reductions.root_with_flat_zero": (None, "square;"),
     "slopes.tanh_slope": (None, "x;"),
     "slopes.matmul_if_used": (gpu.matmul_if_used, "a b;"),
     "shadows.spread": (gpu.spread, "value; shape dtype"),

@@ -41,6 +41,7 @@ from stadt.rules.constants import real_sign
 from stadt.rules.conversions import COPIES
 from stadt.rules.elementwise import with_value
 from stadt.rules.kinds import with_method
+from stadt.rules.reductions import root_with_flat_zero
 from stadt.runtime.shadows import cast, if_used, snapshot
 from stadt.runtime.slopes import tanh_slope
 
@@ -59,6 +60,7 @@ LIBRARY |= _named("asin acos atan atan2 asinh acosh atanh") | {math.pow: "pow", 
 LIBRARY[tanh_slope] = "exp"  # which it is made from
 VECTORISED = (np.exp, np.log, np.tanh, tanh_slope)
 _EXACT = {np.sqrt: "sqrt", math.sqrt: "sqrt", np.fabs: "abs", math.fabs: "abs", np.floor: "floor", np.ceil: "ceil"}
+_EXACT[root_with_flat_zero] = "sqrt"
 _EXACT |= {np.trunc: "trunc", np.rint: "rint", np.around: "rint", **dict.fromkeys(with_method(np.round), "rint")}
 _COMPARISONS: dict[Any, str] = {
     operator.lt: "lt", operator.le: "le", operator.gt: "gt", operator.ge: "ge", operator.eq: "eq", operator.ne: "ne",

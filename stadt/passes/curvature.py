@@ -1,0 +1,207 @@
+"""Gives a smooth function of a kink, such as `abs(x)**2` or `cos(norm(x))`, its second derivative there.
+
+A distance `r` from a kink has the slope 0 at the kink, so the chain rule drops the term `f''(0) * r**2 / 2`
+of any `f(r)`. But `r**2` is smooth. Each elementwise operation that depends on `r` gets that term back,
+written with the square. It adds nothing to the value or the slope, so only a nested derivative needs it.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import ChainMap
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from stadt import rules
+from stadt.analysis.aliases import Aliases
+from stadt.analysis.singularities import last_constant
+from stadt.autodiff.sweep import builder_for, is_complex
+from stadt.ir import types
+from stadt.ir.nodes import Block, Call, Effect, Function, Operation, Value, constant
+from stadt.ir.pruning import prune
+from stadt.ir.traverse import calls_in, is_one_of, rewrite, with_operands
+from stadt.rules import batching, kinks, singular
+from stadt.rules.kinds import Elementwise
+from stadt.runtime.shadows import cast
+from stadt.specialise.builder import Scope
+from stadt.specialise.containers import entry
+
+_MOST_KINKS, _LONGEST_CHAIN = 3, 24  # for one value, which keeps an unrolled recurrence linear in its length
+
+
+@dataclass(frozen=True)
+class _Dependence:
+    """How a value depends on the distance from one kink."""
+
+    is_at_kink: Value
+    square: Value
+    slope: Value
+    steps: int = 0
+
+
+Dependences = dict[Hashable, _Dependence]
+
+
+def _is_root(call: Call) -> bool:
+    return is_one_of(call, singular.POWERS) and type(last_constant(call)) is float and last_constant(call) == 0.5
+
+
+def _has_kink(call: Call) -> bool:
+    is_typed = all(types.is_numeric(value.type) for value in (*call.results, *call.positional))
+    is_listed = is_one_of(call, kinks.KINKS) or _is_root(call)
+    return is_listed and is_typed and call.effect is Effect.PURE and types.kinds_of(call.result.type) == {"f"}
+
+
+def _identity(value: Value) -> Hashable:
+    return (value.constant if types.is_numeric(value.type) else value.type) if value.is_constant else value
+
+
+class _Bender:
+    def __init__(self, function: Function) -> None:
+        self.s, self.aliases = builder_for(function), Aliases(function)
+        self.found: dict[Value, Dependences] = {}
+        self.renamed: dict[Value, Value] = {}
+
+    def __call__(self, operation: Operation) -> list[Operation]:
+        if not isinstance(operation, Call) or not operation.effect.computes:
+            return [operation]
+        is_involved = _has_kink(operation) or not self.found.keys().isdisjoint(operation.arguments)
+        if not is_involved or not types.is_inexact(operation.result.type):
+            return [operation]
+        self.s.location, result = operation.location, operation.result
+        with self.s.inside(Scope([operation])) as scope:
+            found, bends = self._through(operation)
+            found |= self._own(operation, found) if _has_kink(operation) else {}
+            if bends:
+                self.renamed[result] = self._subtracted(result, bends)
+        if found and not self.aliases.may_change(result):
+            self.found[self.renamed.get(result, result)] = dict([*found.items()][-_MOST_KINKS:])
+        return scope.operations
+
+    def _rule(self, rule: Any, *args: Value, **keywords: Value) -> Value:
+        result = self.s.inline_rule(rule, args, keywords)
+        assert result is not None
+        return result
+
+    def _sum(self, terms: Sequence[Value]) -> Value:
+        return reduce(lambda a, b: self.s.apply(operator.add, a, b), terms)
+
+    def _subtracted(self, value: Value, bends: Sequence[Value]) -> Value:
+        """In the class and dtype of `value`, which a Python number leaves as they are."""
+        s, total = self.s, self._sum(bends)
+        if isinstance(value.type, types.Array):
+            total = s.apply(cast, total, value.type.dtype)
+        else:
+            total = s.apply(complex if is_complex(value) else float, total)
+        return s.emit(operator.sub, [value, total], Effect.PURE, value.type)
+
+    def _stripped(self, value: Value) -> Value:
+        call = self.s.definitions.get(value)
+        return self._stripped(call.arguments[0]) if call and is_one_of(call, (operator.neg, np.negative)) else value
+
+    def _name_of_kink(self, call: Call) -> Hashable:
+        """`abs(a - b)`, `maximum(a, b)` and `minimum(a, b)` have one kink, at which they may cancel."""
+        if is_one_of(call, kinks.EXTREMES):
+            sides = list(call.arguments)
+        elif is_one_of(call, kinks.SIZES):
+            sides = [call.arguments[0], constant(0)]
+        else:
+            return call.result
+        varying = [self._stripped(side) for side in sides if _identity(side) != 0]
+        if len(varying) == 1:
+            source = self.s.definitions.get(varying[0])
+            is_difference = source is not None and is_one_of(source, (operator.sub, np.subtract))
+            sides = list(source.arguments) if source and is_difference else [*varying, constant(0)]
+        return call.result if any(map(self.aliases.may_change, sides)) else frozenset(map(_identity, sides))
+
+    def _own(self, call: Call, inherited: Dependences) -> Dependences:
+        rule = kinks.KINKS.get(call.function, kinks.of_root)
+        with self.s.inside(Scope()) as scope:
+            pair = self._rule(rule, call.result, *call.positional, **call.named)
+            is_at_kink, square = (entry(self.s, pair, k) for k in range(2))
+        for operation in scope.operations:  # the square may itself be one of an earlier kink
+            self.s.scope.operations += self(with_operands(operation, self.renamed))
+        name, slope = self._name_of_kink(call), constant(kinks.EXTREMES.get(call.function, 1.0))
+        if name in inherited:
+            slope = self._sum([slope, inherited[name].slope])
+        return {name: _Dependence(is_at_kink, self.renamed.get(square, square), slope)}
+
+    def _through(self, call: Call) -> tuple[Dependences, list[Value]]:
+        """How the result depends on its operands' kinks, and the terms that it lacks."""
+        sources = [self.found.get(value, {}) for value in call.arguments]
+        rule = rules.primitive_for(call.function)
+        keeps_rank = len(types.shape_of(call.result.type)) == len(types.shape_of(call.arguments[0].type))
+        if is_one_of(call, batching.COPYING) and keeps_rank:
+            return dict(sources[0]), []
+        if is_one_of(call, kinks.MOVES):
+            how = tuple(map(_identity, (call.callee, *call.arguments[1:])))
+            return {(name, how): new for name, old in sources[0].items() if (new := self._moved(call, old))}, []
+        if is_one_of(call, (operator.matmul, np.matmul)) and not types.shape_of(call.result.type):
+            return {}, [self._of_dot(a, sources[1][name]) for name, a in sources[0].items() if name in sources[1]]
+        found, bends = Dependences(), list[Value]()
+        if not isinstance(rule, Elementwise) or self._is_infinite_at_kink(call, rule):
+            return found, bends
+        for name, source in ChainMap(*sources).items():
+            slopes = {v: each[name].slope for v, each in zip(call.arguments, sources) if name in each}
+            start = len(self.s.scope.operations)
+            if source.steps < _LONGEST_CHAIN and (slope := self._slope(call, slopes)):
+                found[name] = replace(source, slope=slope, steps=source.steps + 1)
+                if second := self._slope_of(slope, self.s.scope.operations[start:], slopes | {call.result: slope}):
+                    bends.append(self._rule(kinks.bend, source.is_at_kink, second, source.square))
+        return found, bends
+
+    def _is_infinite_at_kink(self, call: Call, rule: Elementwise) -> bool:
+        """As the inverse of a distance is, so that nothing after it is smooth."""
+        for position, value in enumerate(call.arguments):
+            source = self.s.definitions.get(value)
+            is_distance = source is not None and _has_kink(source) and not is_one_of(source, kinks.EXTREMES)
+            if is_distance and singular.traits_of(rule, position, last_constant(call)) in singular.POLES_AT_ZERO:
+                return True
+        return False
+
+    def _slope(self, call: Call, slopes: Mapping[Value, Value]) -> Value | None:
+        rule = rules.primitive_for(call.function)
+        if not isinstance(rule, Elementwise):
+            return None
+        products = [
+            entry(self.s, self._rule(rule.products, slopes[value], call.result, *call.arguments), position)
+            for position, value in enumerate(call.arguments)
+            if value in slopes
+        ]
+        terms = [product for product in products if not product.holds(None)]
+        total = self._sum(terms) if terms else None
+        return self.s.apply(np.real, total) if total and is_complex(total) and not is_complex(call.result) else total
+
+    def _slope_of(self, value: Value, operations: Sequence[Operation], slopes: dict[Value, Value]) -> Value | None:
+        """Forward mode, through the few elementwise `operations` that made `value`."""
+        needed = prune(Function("slope", Block((), tuple(operations), (value,)))).body.operations
+        for call in calls_in(needed):
+            if types.is_inexact(call.results[0].type) and (slope := self._slope(call, slopes)):
+                slopes[call.result] = slope
+        return slopes.get(value) if needed else None
+
+    def _moved(self, call: Call, source: _Dependence) -> _Dependence | None:
+        shape = types.shape_of(call.arguments[0].type)
+        parts = [source.is_at_kink, source.square, source.slope]
+        if not shape or any(types.shape_of(part.type) not in ((), shape) for part in parts):
+            return None
+        is_at_kink, square, slope = (
+            self.s.call(call.callee, [part, *call.positional[1:]], call.named) if types.shape_of(part.type) else part
+            for part in parts
+        )
+        return _Dependence(is_at_kink, square, slope, source.steps + 1)
+
+    def _of_dot(self, a: _Dependence, b: _Dependence) -> Value:
+        return self._rule(kinks.bend_of_dot, a.is_at_kink, a.slope, b.slope, a.square)
+
+
+def with_curvature(function: Function) -> Function:
+    """`function` with the same values and first derivatives, and true second derivatives at its kinks."""
+    if not any(map(_has_kink, calls_in(function.body.operations))):
+        return function
+    bender = _Bender(function)
+    return prune(rewrite(function, bender, bender.renamed))
