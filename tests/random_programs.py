@@ -179,9 +179,9 @@ class Writer:
         )
 
 
-def load(seed, folder):
+def load(seed, folder, writer=Writer):
     path = Path(folder) / f"random_program_{seed}.py"
-    path.write_text(Writer(seed).text())
+    path.write_text(writer(seed).text())
     spec = importlib.util.spec_from_file_location(path.stem, path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -239,19 +239,22 @@ def check_second_order(program, arguments, direction, is_smooth, backend):
         np.testing.assert_allclose(np.hstack(forward), differences, rtol=1e-5, atol=1e-6)
 
 
-def main(first, count, native_every=0):
+def check_seed(seed, folder, native):
+    return check_random_program(seed, folder, some_configurations(seed, native), second_order=native)
+
+
+def main(check, first, count, native_every=0):
     failed = judged = 0
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(first, first + count):
             try:
-                native = bool(native_every) and seed % native_every == 0
-                judged += check_random_program(seed, folder, some_configurations(seed, native), second_order=native)
+                judged += check(seed, folder, bool(native_every) and seed % native_every == 0)
             except Exception:
                 failed += 1
                 print(f"seed {seed}: {traceback.format_exc(limit=-2)}", flush=True)
-    print(f"{count} programs, {failed} failed, {judged} also judged by finite differences")
+    print(f"{count} programs, {failed} failed, {judged} judged against a reference")
     return failed
 
 
 if __name__ == "__main__":
-    sys.exit(bool(main(*map(int, sys.argv[1:]))))
+    sys.exit(bool(main(check_seed, *map(int, sys.argv[1:]))))

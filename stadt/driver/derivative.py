@@ -193,7 +193,7 @@ def _find_or_compile(
 
 @entry_point
 def _run_with_ledger(function: Any, run: Callable[..., Any], arguments: list[Any], settings: Settings) -> Any:
-    return run(new_ledger(True, settings), *arguments)
+    return run(new_ledger(True, settings, settings.is_nested), *arguments)
 
 
 @entry_point

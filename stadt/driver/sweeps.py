@@ -26,22 +26,22 @@ from stadt.runtime.shadows import accumulate
 from stadt.runtime.structure import flatten, matching_leaves, unflatten
 
 
+def is_nested() -> bool:
+    """Whether the caller is being compiled by another derivative."""
+    return False
+
+
+@composite(is_nested)
+def _when_compiled() -> bool:
+    return True
+
+
 @observes
-def new_ledger(reverse: bool, settings: Settings, stands_in_for_forward: bool = False) -> Ledger:
-    dispatcher = dispatcher_for(reverse, settings)
+def new_ledger(reverse: bool, settings: Settings, nested: bool, stands_in_for_forward: bool = False) -> Ledger:
+    dispatcher = dispatcher_for(reverse, replace(settings, is_nested=True) if nested else settings)
     ledger = dispatcher.new_ledger()
     ledger.dispatcher = Steering(dispatcher, stands_in_for_forward or not reverse)
     return ledger
-
-
-@observes
-def _nested_ledger(reverse: bool, settings: Settings, stands_in_for_forward: bool) -> Ledger:
-    return new_ledger(reverse, replace(settings, is_nested=True), stands_in_for_forward)
-
-
-@composite(new_ledger)
-def _ledger_inside_another(reverse: bool, settings: Settings, stands_in_for_forward: bool = False) -> Ledger:
-    return _nested_ledger(reverse, settings, stands_in_for_forward)
 
 
 @observes
@@ -112,7 +112,7 @@ def forward_sweep(
     keywords: Sequence[str],
     settings: Settings,
 ) -> tuple[Any, Any]:
-    ledger = new_ledger(False, settings)
+    ledger = new_ledger(False, settings, is_nested())
     leaves = [fresh(leaf) for leaf in trees.leaves]
     given = [
         part
@@ -137,7 +137,7 @@ def reverse_sweep(
     function: Any, trees: Trees, values: Sequence[Any], keywords: Sequence[str], settings: Settings
 ) -> tuple[Any, Callable[[Any], list[Any]]]:
     """The value, and a function from its cotangent to the gradient of each leaf."""
-    return sweep_with(new_ledger(True, settings), function, trees, values, keywords)
+    return sweep_with(new_ledger(True, settings, is_nested()), function, trees, values, keywords)
 
 
 def sweep_with(

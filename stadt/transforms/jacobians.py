@@ -17,7 +17,7 @@ from stadt.driver.arguments import Wrt, mirrored, moves, observes, place, put_to
 from stadt.driver.hiding import hidden_in, require_unasked
 from stadt.driver.settings import Settings
 from stadt.driver.steering import steering_of
-from stadt.driver.sweeps import forward_sweep, new_ledger, sweep_with
+from stadt.driver.sweeps import forward_sweep, is_nested, new_ledger, sweep_with
 from stadt.errors import StadtError
 from stadt.ir.nodes import Value
 from stadt.rules.standard.deferred import plainly
@@ -65,7 +65,7 @@ class Linearised:
         self.recipe, self.function, self.positions = recipe, function, placement.positions
         self.values = (*args, *keywords.values(), *placement.defaults.values())
         self.names, self.trees = (*keywords, *placement.defaults), take_apart(self.values, placement.positions)
-        self.ledger = new_ledger(True, recipe.settings, recipe.mode == "forward")
+        self.ledger = new_ledger(True, recipe.settings, is_nested(), recipe.mode == "forward")
         self.result, self.pullback = sweep_with(self.ledger, function, self.trees, self.values, self.names)
         require_unasked(hidden_in(self.ledger, split_aux(self.result, recipe.has_aux)))
         self.skeleton, leaves = _outputs(split_aux(self.result, recipe.has_aux))

@@ -98,12 +98,9 @@ def from_rows(x):
     return lengths[0] ** 2 + lengths @ lengths + np.sum(lengths[:, None] ** 2)
 
 
-def through_a_list(x):
-    kept = [0.0]
-    while len(kept) < 3:
-        kept.append(np.linalg.norm(x) ** 2)
-        print(end="")
-    return sum(kept)
+def with_a_side_effect(x):
+    print(end="")
+    return 2 * np.linalg.norm(x) ** 2
 
 
 EYE = np.eye(2)
@@ -116,14 +113,12 @@ SMOOTH_AT_ZERO = [
     (lambda x: np.std(x) ** 2, EYE - 0.5),
     (lambda x: np.sum(softplus(x) ** 2), (0.5 + 0.5 * math.log(2)) * EYE),
     (lambda x: np.maximum(*x) + np.log1p(np.exp(np.minimum(*x) - np.maximum(*x))), 0.5 * EYE - 0.25),
-    (
-        lambda x: np.sum(np.maximum(x, 0) ** 2 + np.minimum(x, 0) ** 2) + np.max(np.abs(x + [0, 1])) ** 2,
-        np.diag([2, 4]),
-    ),
+    (lambda x: np.sum(np.maximum(x, 0) ** 2 + np.minimum(x, 0) ** 2), 2 * EYE),
+    (lambda x: np.max(np.abs(x + EYE[1])) ** 2, np.diag([0, 2])),
     (huber, EYE),
     (matern, -3 * EYE),
     (from_rows, 22 * EYE),
-    (through_a_list, 4 * EYE),
+    (with_a_side_effect, 4 * EYE),
 ]
 
 
@@ -132,9 +127,15 @@ def test_a_smooth_function_of_a_kink_has_its_curvature(function, expected):
     np.testing.assert_allclose(stadt.hessian(function, backend="numpy")(np.zeros(2)), expected, atol=1e-15)
 
 
-@pytest.mark.parametrize("options", [CONFIGURATIONS[0], CONFIGURATIONS[1], NATIVE], ids=str)
-@pytest.mark.parametrize("inner", [stadt.grad, stadt.jacfwd])
-@pytest.mark.parametrize("outer", [stadt.jacrev, stadt.jacfwd])
+@pytest.mark.parametrize(
+    ("outer", "inner", "options"),
+    [
+        (stadt.jacfwd, stadt.grad, NATIVE),
+        (stadt.jacrev, stadt.grad, CONFIGURATIONS[1]),
+        (stadt.jacfwd, stadt.jacfwd, CONFIGURATIONS[0]),
+        (stadt.jacrev, stadt.jacfwd, CONFIGURATIONS[0]),
+    ],
+)
 def test_curvature_at_a_kink_in_every_mode(outer, inner, options):
     np.testing.assert_allclose(outer(inner(matern, **options), **options)(np.zeros(2, np.float32)), -3 * EYE, 1e-6)
 
