@@ -11,6 +11,7 @@ from stadt.autodiff.sweep import Sweep, named_after
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Loop, Value, constant
 from stadt.ir.types import INT, Array, Record
+from stadt.runtime.marks import is_reversed, was_reversed
 from stadt.runtime.shadows import snapshot
 
 
@@ -56,6 +57,8 @@ class Primal(Sweep):
             self.pullbacks[call] = Value(name="pull")
             self.dispatch(call, self.pullbacks[call])
             return
+        if call.function is is_reversed and self.activity.is_active(call.arguments[0], call):
+            call = replace(call, callee=constant(was_reversed))
         if call.effect is Effect.WRITE and self.aliases.root(call.arguments[0]) in self.rewound:
             old = self.s.apply(operator.getitem, *call.arguments[:2]) if len(call.arguments) > 2 else call.arguments[0]
             self.replaced[call] = self._snapshot(old) if isinstance(old.type, Array) else old

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stadt.autodiff.saving import save_values
+from stadt.autodiff.spectral import through_ties
 from stadt.backends.llvm import jit
 from stadt.backends.native.worth import could_gain
 from stadt.backends.python.emitter import emit
@@ -50,7 +51,7 @@ def finish_specialising(
 def differentiate(
     function: Function, transform: Callable[[Function], Function], settings: Settings, outlives: bool
 ) -> Stages:
-    primal = optimise(function, settings.passes)
+    primal = optimise(through_ties(function), settings.passes)
     primal = with_curvature(primal) if settings.is_nested else primal
     adjoint = with_checkpoints(transform, primal, settings.passes, outlives)
     saved = verify(save_values(optimise(adjoint, settings.passes), outlives, settings.recomputing_price))

@@ -24,6 +24,9 @@ from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import fresh
 from stadt.runtime.shadows import accumulate
 from stadt.runtime.structure import flatten, matching_leaves, unflatten
+from stadt.runtime.undetermined import require_determined
+
+observes(require_determined)
 
 
 def is_nested() -> bool:
@@ -127,6 +130,7 @@ def forward_sweep(
         require_unasked(hidden_in(ledger, value))
     found = [ledger.shadow(result) for result in results]
     require_defined(ledger, found)
+    require_determined(found)
     if settings.check_finite:
         require_finite(results, "value")
         require_finite(found, "tangent")

@@ -82,7 +82,7 @@ def with_rank(a: Array, rank: int) -> Array:
 
 
 @batches(np.real, np.imag, np.conjugate, *with_method(np.round), np.around, np.matrix_transpose)
-@batches(np.linalg.inv, np.linalg.det, np.linalg.cholesky, np.linalg.eigvalsh)
+@batches(np.linalg.inv, np.linalg.det, np.linalg.cholesky)
 def as_it_is(function: Any, a: Array, *rest: Any, **options: Any) -> Array:
     return function(a, *rest, **options)
 

@@ -29,3 +29,12 @@ def release_segment() -> None:
 
 def compared_exactly(name: str, parameter: object, other: object) -> None:
     """A library is about to test whether its parameter `name` has one special value."""
+
+
+def is_reversed(value: object) -> bool:
+    """Whether reverse mode differentiates `value`. It calls `was_reversed` in place of this where it does."""
+    return False
+
+
+def was_reversed(value: object) -> bool:
+    return True

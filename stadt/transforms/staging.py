@@ -18,6 +18,7 @@ from stadt import rules
 from stadt.analysis.aliases import Aliases
 from stadt.analysis.effects import obstacles, raises
 from stadt.analysis.flow import written_values
+from stadt.autodiff.spectral import through_ties
 from stadt.autodiff.sweep import builder_for
 from stadt.driver.steering import may_be_steered
 from stadt.ir import types
@@ -114,7 +115,9 @@ def stage(
     protected = _protected(Function("staged", replace(body, parameters=parameters), s.location), inputs, may_copy)
     if protected is None:
         return None
-    return Staged(detach_reshapes(optimised(s, protected)), list(protected.body.parameters[: len(inputs)]), result)
+    return Staged(
+        detach_reshapes(optimised(s, through_ties(protected))), list(protected.body.parameters[: len(inputs)]), result
+    )
 
 
 def _protected(function: Function, inputs: Sequence[Value], may_copy: bool) -> Function | None:

@@ -138,22 +138,9 @@ def test_program(function):
     check_program(function)
 
 
-def _square_root(a):
-    w, v = la.eigh(a)
-    return np.sum(WEIGHTS * ((v * np.sqrt(w)) @ v.T))
-
-
-def _logarithm(a):
-    w, v = la.eigh(a)
-    return (v * np.log(w)) @ v.T
-
-
 @pytest.mark.parametrize(
     ("function", "a"),
     [
-        (lambda a: np.sum(_logarithm(a)), np.diag([1.0, 1.0, 2.0])),
-        (lambda a: _logarithm(a)[1, 0], np.eye(3)),
-        (_square_root, TIED),
         (lambda a: np.sum(la.eigvals(a).real ** 2), np.array([[2.0, 1.0], [0.0, 2.0]])),
         (lambda a: np.sum(la.svd(a)[0]), TIED),
         (lambda a: np.sum(la.svd(a)[0]), normal(5, 2)),
@@ -162,7 +149,8 @@ def _logarithm(a):
 def test_an_undetermined_factor_never_gives_a_number(function, a):
     with pytest.raises(stadt.StadtError, match=r"no derivative|arbitrary"):
         stadt.grad(function)(a)
-    assert np.isnan(stadt.jvp(function, (a,), (normal(*a.shape, seed=5),))[1])
+    with pytest.raises(stadt.StadtError, match="no derivative"):
+        stadt.jvp(function, (a,), (normal(*a.shape, seed=5),))
 
 
 @pytest.mark.parametrize(
@@ -185,8 +173,7 @@ def test_a_zero_singular_value_is_not_dropped_from_a_product():
         u, s, vh = la.svd(a)
         return np.sum((u * s) @ vh)
 
-    with pytest.raises(stadt.StadtError, match="zero singular value"):
-        stadt.grad(rebuilt)(np.diag([2.0, 0.0]))
+    np.testing.assert_allclose(stadt.grad(rebuilt, backend="numpy")(np.diag([2.0, 0.0])), np.ones((2, 2)))
 
 
 def test_qr_of_dependent_columns_is_refused():

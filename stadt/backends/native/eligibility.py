@@ -9,6 +9,7 @@ from stadt.analysis.aliases import Aliases
 from stadt.backends.native.crossing import can_cross, is_representable
 from stadt.backends.native.operations import is_item_of_tuple, lowering_for
 from stadt.backends.native.views import REGROUPINGS
+from stadt.backends.native.worth import is_rare
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, If, Loop, Operation, Pullback, Value
 from stadt.ir.printer import describe_object, describe_type
@@ -147,6 +148,8 @@ class Eligibility:
         return f"{name} gives a view that may be written" if is_view and not self._may_be_copied(call) else None
 
     def _against_region(self, region: If | Loop) -> str | None:
+        if is_rare(region):
+            return "it has a branch for tied eigenvalues, which is not worth compiling"
         values = [value for merged, arrivals in merges(region) for value in (merged, *arrivals)]
         tested = region.body.yields[0] if isinstance(region, Loop) else region.condition
         if not isinstance(types.widen(tested.type), types.Scalar):

@@ -15,7 +15,7 @@ from stadt.backends.native.eligibility import MOST_OPERATIONS, Eligibility, unma
 from stadt.backends.native.kernel import Kernel
 from stadt.backends.native.stacks import new_memory, new_shared_stack
 from stadt.backends.native.variants import Task
-from stadt.backends.native.worth import FEW_PASSES, FEW_TRIPS, MOST_PASSES, is_pass
+from stadt.backends.native.worth import FEW_PASSES, FEW_TRIPS, MOST_PASSES, is_pass, is_rare
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, If, Loop, Operation, Value, constant
 from stadt.ir.traverse import blocks_of, calls_in, free_values, is_one_of, use_counts, walk, with_blocks
@@ -76,7 +76,12 @@ class Partition:
         chosen = [run for run in self._candidates(block) if self._is_worthwhile(run)]
         yield from chosen
         taken = {operation for run in chosen for operation in run}
-        for inner in (b for operation in block.operations if operation not in taken for b in blocks_of(operation)):
+        for inner in (
+            b
+            for operation in block.operations
+            if operation not in taken and not is_rare(operation)
+            for b in blocks_of(operation)
+        ):
             yield from self._runs_in(inner)
 
     def _settled_runs(self, body: Block) -> list[Run]:

@@ -4,10 +4,12 @@ from stadt.rules.linalg import (  # noqa: F401
     determinants,
     eigenvalues,
     einsum,
+    expansions,
     fourier,
     norms,
     singular_values,
     solving,
+    stacks,
     tensors,
     triangular_factors,
 )

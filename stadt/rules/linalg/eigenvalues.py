@@ -12,58 +12,24 @@ import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, plainly, plainly_untyped, with_value
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, general, sample
-from stadt.rules.linalg.matrices import adjoint, hermitian_from, onto_triangle, untyped_parts
-from stadt.rules.linalg.ties import anchored, checked, gaps, probing, quotient, settled, with_probe
+from stadt.rules.linalg.matrices import adjoint, hermitian_from, untyped_parts
+from stadt.rules.linalg.probes import GENERAL, HERMITIAN, LEFT, probing, unprobed, with_probes
+from stadt.rules.linalg.spectrum import values, vectors
+from stadt.rules.linalg.ties import anchored, checked, gaps, quotient
 from stadt.rules.products import conjugated
 from stadt.rules.samples import BATCH, COMPLEX, SPIRAL, SQUARE
 from stadt.runtime.language import refuse
+from stadt.runtime.undetermined import undetermined
 
 EighResult = type(np.linalg.eigh(np.eye(1)))
 EigResult = type(np.linalg.eig(np.eye(1)))
 
 
-def hermitian_values(a: Array, w: Array, v: Array, lower: bool) -> Array:
-    return w.copy()
-
-
-def hermitian_vectors(a: Array, w: Array, v: Array, lower: bool) -> Array:
-    return v.copy(order="K")
-
-
-def _rayleigh_quotients(d: Array, vectors: Array, lower: bool) -> Array:
-    return np.real(np.sum(conjugated(vectors) * (hermitian_from(d, lower) @ vectors), -2))
-
-
-def _weighted_projectors(g: Array, w: Array, v: Array, lower: bool) -> Products:
-    vectors = settled(v, g, w)
-    return (onto_triangle((vectors * g[..., None, :]) @ adjoint(vectors), lower),)
-
-
-def _hermitian_values_tangent(d: Array, out: Array, a: Array, w: Array, v: Array, lower: bool) -> Array:
-    return _rayleigh_quotients(d, hermitian_vectors(a, w, v, lower), lower)
-
-
-@general(hermitian_values, tangent=_hermitian_values_tangent, samples=())
-def hermitian_values_pullback(g: Array, out: Array, a: Array, w: Array, v: Array, lower: bool) -> Products:
-    return _weighted_projectors(g, w, hermitian_vectors(a, w, v, lower), lower)
-
-
-def _hermitian_vectors_tangent(d: Array, out: Array, a: Array, w: Array, v: Array, lower: bool) -> Array:
-    coupling = adjoint(out) @ hermitian_from(d, lower) @ out
-    return out @ quotient(coupling, gaps(hermitian_values(a, w, v, lower)))
-
-
-@general(hermitian_vectors, tangent=_hermitian_vectors_tangent, samples=())
-def hermitian_vectors_pullback(g: Array, out: Array, a: Array, w: Array, v: Array, lower: bool) -> Products:
-    divisors = checked(gaps(hermitian_values(a, w, v, lower)), g, w)
-    return (onto_triangle(out @ quotient(adjoint(out) @ g, divisors) @ adjoint(out), lower),)
-
-
 def linked_hermitian(a: Array, w: Array, v: Array, lower: bool) -> tuple[Array, Array]:
     """All the eigenvalues and eigenvectors that LAPACK found for one triangle of `a`, with derivatives."""
-    real_row = 0 if lower else a.shape[-1] - 1
-    probed = with_probe(hermitian_values(a, w, v, lower), False)
-    return probed[..., :-1].copy(), probing(anchored(hermitian_vectors(a, w, v, lower), real_row), probed)
+    matrix, real_row = hermitian_from(a, lower), 0 if lower else a.shape[-1] - 1
+    probed = with_probes(values(matrix, v, w, v, True), matrix, v, v, HERMITIAN)
+    return unprobed(probed), probing(anchored(vectors(matrix, v, w, v, True, False), real_row), probed, LEFT, ...)
 
 
 def _is_lower(UPLO: str) -> bool:
@@ -76,17 +42,16 @@ def eigh(a: Array, UPLO: Any = "L") -> Any:
     if has_integer_type(matrix):
         return NotImplemented
     w, v = plainly(np.linalg.eigh, matrix, UPLO)
-    values, vectors = linked_hermitian(matrix, w, v, _is_lower(UPLO))
-    return EighResult(values, vectors)
+    return EighResult(*linked_hermitian(matrix, w, v, _is_lower(UPLO)))
 
 
-def _eigvalsh_tangent(d: Array, out: Array, a: Array, UPLO: Any = "L") -> Array:
-    return _rayleigh_quotients(d, np.linalg.eigh(a, UPLO)[1], _is_lower(UPLO))
-
-
-@general(np.linalg.eigvalsh, tangent=_eigvalsh_tangent, samples=[sample(BATCH, UPLO="U"), sample(COMPLEX)])
-def eigvalsh(g: Array, out: Array, a: Array, UPLO: Any = "L") -> Products:
-    return _weighted_projectors(g, out, np.linalg.eigh(a, UPLO)[1], _is_lower(UPLO))
+@composite(np.linalg.eigvalsh, samples=[sample(BATCH, UPLO="U"), sample(COMPLEX)])
+def eigvalsh(a: Array, UPLO: Any = "L") -> Any:
+    matrix = np.asarray(a)
+    if has_integer_type(matrix):
+        return NotImplemented
+    w = plainly(np.linalg.eigvalsh, matrix, UPLO)
+    return values(hermitian_from(matrix, _is_lower(UPLO)), None, w, None, True)
 
 
 def general_values(a: Array, w: Array, v: Array) -> Array:
@@ -107,15 +72,15 @@ def simplicity(v: Array, g: Array = None) -> Array:
             "the result uses a repeated eigenvalue that lacks an eigenvector, and so has no derivative",
             "Use a function of the whole matrix (trace, det, matrix_power, scipy.linalg.expm).",
         )
-    return np.where(is_defective, np.nan, np.ones_like(conditions))
+    return np.where(is_defective, undetermined(conditions), np.ones_like(conditions))
 
 
 constant(simplicity)
 
 
 def _general_values_tangent(d: Array, out: Array, a: Array, w: Array, v: Array) -> Array:
-    vectors = general_vectors(a, w, v)
-    change = np.sum(np.linalg.inv(vectors).mT * (d @ vectors), -2) * (1 / simplicity(v))  # complex / NaN warns
+    basis = general_vectors(a, w, v)
+    change = np.sum(np.linalg.inv(basis).mT * (d @ basis), -2) * (1 / simplicity(v))  # complex / NaN warns
     return change + np.zeros_like(out)  # SciPy's values are complex even when its vectors are real
 
 
@@ -144,10 +109,10 @@ constant(real_rows)
 
 
 def linked_general(a: Array, w: Array, v: Array) -> tuple[Array, Array]:
-    vectors = general_vectors(a, w, v)
-    unit = vectors / np.linalg.norm(vectors, axis=-2, keepdims=True)
-    probed = with_probe(general_values(a, w, v), False)
-    return probed[..., :-1].copy(), probing(with_value(anchored(unit, real_rows(v)), v), probed)
+    basis = general_vectors(a, w, v)
+    unit = basis / np.linalg.norm(basis, axis=-2, keepdims=True)
+    probed = with_probes(general_values(a, w, v), a, v, v, GENERAL)
+    return unprobed(probed), probing(with_value(anchored(unit, real_rows(v)), v), probed, LEFT, ...)
 
 
 @composite(np.linalg.eig, samples=[sample(BATCH), sample(SPIRAL), sample(COMPLEX)])
@@ -156,20 +121,19 @@ def eig(a: Array) -> Any:
     if has_integer_type(matrix):
         return NotImplemented
     found = untyped_parts(np.linalg.eig, matrix)
-    w, v = found[0], found[1]
-    values, vectors = linked_general(matrix, w, v)
-    return EigResult(values, vectors)
+    linked = linked_general(matrix, found[0], found[1])
+    return EigResult(linked[0], linked[1])
 
 
 def vectors_for(a: Array, w: Array) -> Array:
     """Eigenvectors in the order of `w`, which a call that also finds vectors need not repeat."""
-    values, vectors = np.linalg.eig(a)
-    ordered = np.empty_like(vectors)
+    found, basis = np.linalg.eig(a)
+    ordered = np.empty_like(basis)
     for matrix in np.ndindex(w.shape[:-1]):
-        unmatched = values[matrix].copy()
+        unmatched = found[matrix].copy()
         for column, value in enumerate(w[matrix]):
             nearest = np.argmin(abs(unmatched - value))
-            ordered[matrix][:, column] = vectors[matrix][:, nearest]
+            ordered[matrix][:, column] = basis[matrix][:, nearest]
             unmatched[nearest] = np.inf
     return ordered
 

@@ -9,91 +9,27 @@ import numpy as np
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, Products, composite, constant, general, linear, sample
 from stadt.rules.linalg.matrices import adjoint, hermitian_from
-from stadt.rules.linalg.ties import (
-    checked,
-    completed,
-    gaps,
-    nonzero_or_nan,
-    phases,
-    probing,
-    quotient,
-    settled,
-    with_probe,
-)
-from stadt.rules.products import conjugated
+from stadt.rules.linalg.probes import LEFT, RIGHT, SINGULAR, probing, unprobed, with_probes
+from stadt.rules.linalg.spectrum import values, vectors
+from stadt.rules.linalg.ties import completed, phases
 from stadt.rules.reductions import squared_size
 from stadt.rules.samples import COMPLEX, SQUARE
 
 SVDResult = type(np.linalg.svd(np.eye(1)))
 
 
-def singular_values(a: Array, u: Array, s: Array, v: Array) -> Array:
-    """`s`, where `a == (u * s) @ adjoint(v)`."""
-    return s.copy()
-
-
-def left_vectors(a: Array, u: Array, s: Array, v: Array) -> Array:
-    """`u`. The right vectors are the left vectors of the adjoint."""
-    return u.copy(order="K")
-
-
-def _stretches(d: Array, u: Array, s: Array, v: Array) -> Array:
-    """A singular value of 0 is a kink, with slope 0 as for `abs`."""
-    return np.real(np.sum(conjugated(u) * (d @ v), -2)) * (s != 0)
-
-
-def _weighted_pairs(g: Array, u: Array, s: Array, v: Array) -> Products:
-    return ((settled(u, g, s) * (g * (s != 0))[..., None, :]) @ adjoint(settled(v, g, s)),)
-
-
-def _values_tangent(d: Array, out: Array, a: Array, u: Array, s: Array, v: Array) -> Array:
-    return _stretches(d, left_vectors(a, u, s, v), s, left_vectors(adjoint(a), v, s, u))
-
-
-@general(singular_values, tangent=_values_tangent, samples=())
-def values_pullback(g: Array, out: Array, a: Array, u: Array, s: Array, v: Array) -> Products:
-    return _weighted_pairs(g, left_vectors(a, u, s, v), s, left_vectors(adjoint(a), v, s, u))
-
-
-def _divisors(u: Array, s: Array) -> tuple[Array, Array, Array]:
-    """For the Hermitian and the skew part of a change within the span of `u`, and for the part outside it."""
-    sums = nonzero_or_nan(s[..., None, :] + s[..., None], s)
-    if not np.iscomplexobj(u):
-        sums = np.where(np.eye(s.shape[-1], dtype=bool), np.inf, sums)
-    spans_all = u.shape[-2] == u.shape[-1]
-    return 2 * gaps(s), 2 * sums, np.where(spans_all, np.inf, nonzero_or_nan(s[..., None, :], s))
-
-
-def _vectors_tangent(d: Array, out: Array, a: Array, u: Array, s: Array, v: Array) -> Array:
-    differences, sums, lengths = _divisors(out, singular_values(a, u, s, v))
-    moved = d @ left_vectors(adjoint(a), v, s, u)
-    within = adjoint(out) @ moved
-    turn = quotient(within + adjoint(within), differences) + quotient(within - adjoint(within), sums)
-    return out @ turn + quotient(moved - out @ within, lengths)
-
-
-@general(left_vectors, tangent=_vectors_tangent, samples=())
-def vectors_pullback(g: Array, out: Array, a: Array, u: Array, s: Array, v: Array) -> Products:
-    differences, sums, lengths = _divisors(out, singular_values(a, u, s, v))
-    turn = adjoint(out) @ g
-    even, odd = quotient(turn, checked(differences, g, s)), quotient(turn, checked(sums, g, s))
-    outside = quotient(g - out @ turn, checked(lengths, g, s))
-    moved = out @ (even + adjoint(even) + odd - adjoint(odd)) + outside
-    return (moved @ adjoint(left_vectors(adjoint(a), v, s, u)),)
-
-
 def linked_svd(a: Array, u: Array, s: Array, vh: Array, is_full: bool) -> tuple[Array, Array, Array]:
     """The factors that LAPACK found for `a`, with derivatives."""
     v = adjoint(vh)
     thin_u, thin_v = u[..., : s.shape[-1]], v[..., : s.shape[-1]]
-    left, right = left_vectors(a, thin_u, s, thin_v), left_vectors(adjoint(a), thin_v, s, thin_u)
+    left, right = vectors(a, thin_u, s, thin_v, False, False), vectors(adjoint(a), thin_v, s, thin_u, False, False)
     if np.iscomplexobj(a):  # the square factor has a real first row
         turn = phases(right, 0) if a.shape[-2] >= a.shape[-1] else phases(left, 0)
         left, right = with_value(left * turn, thin_u), with_value(right * turn, thin_v)
     if is_full:
         left, right = completed(left, u), completed(right, v)
-    probed = with_probe(singular_values(a, thin_u, s, thin_v), True)
-    return probing(left, probed), probed[..., :-1].copy(), probing(adjoint(right).copy(), probed)
+    probed = with_probes(values(a, thin_u, s, thin_v, False), a, thin_u, thin_v, SINGULAR)
+    return probing(left, probed, LEFT, ...), unprobed(probed), adjoint(probing(right, probed, RIGHT, ...)).copy()
 
 
 @composite(
@@ -114,19 +50,15 @@ def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian
     if not compute_uv:
         return np.linalg.svdvals(matrix)
     u, s, vh = plainly(np.linalg.svd, given, full_matrices, True, hermitian)
-    left, values, right = linked_svd(matrix, u, s, vh, full_matrices)
-    return SVDResult(left, values, right)
+    return SVDResult(*linked_svd(matrix, u, s, vh, full_matrices))
 
 
-def _svdvals_tangent(d: Array, out: Array, x: Array) -> Array:
-    u, s, vh = np.linalg.svd(x, False)
-    return _stretches(d, u, s, adjoint(vh))
-
-
-@general(np.linalg.svdvals, tangent=_svdvals_tangent, samples=sample((2, 2, 3)))
-def svdvals(g: Array, out: Array, x: Array) -> Products:
-    u, s, vh = np.linalg.svd(x, False)
-    return _weighted_pairs(g, u, s, adjoint(vh))
+@composite(np.linalg.svdvals, samples=[sample((2, 2, 3)), sample(COMPLEX[:, :2])])
+def svdvals(x: Array, /) -> Any:
+    matrix = np.asarray(x)
+    if has_integer_type(matrix) or matrix.ndim < 2:
+        return NotImplemented
+    return values(matrix, None, plainly(np.linalg.svdvals, matrix), None, False)
 
 
 def pseudoinverse(a: Array, p: Array) -> Array:
@@ -163,25 +95,17 @@ def kept_values(a: Array, p: Array) -> Array:
     return np.arange(min(a.shape[-2:])) < rank[..., None]
 
 
-def truncates(a: Array, p: Array) -> bool:
-    """Whether `p` leaves out a singular value that is more than rounding."""
-    kept = kept_values(a, p)
-    if kept.all():
-        return False
-    s = np.linalg.svdvals(a)
-    return bool(np.any(~kept & (s > np.finfo(s.dtype).eps * max(a.shape[-2:]) * s[..., :1])))
-
-
 def pseudoinverse_of_rank(a: Array, rank: Any) -> Array:
     u, s, vh = np.linalg.svd(a, full_matrices=False)
     return (adjoint(vh[:rank]) / s[:rank]) @ adjoint(u[:, :rank])
 
 
-constant(kept_values, truncates, pseudoinverse_of_rank)
+constant(kept_values, pseudoinverse_of_rank)
 
 
 def linked_pseudoinverse(a: Array, p: Array, has_cutoff: bool) -> Array:
-    if has_cutoff and truncates(a, p):
+    """Beside a matrix whose rank is not full, a cutoff drops what a change adds. The default one is only rounding."""
+    if has_cutoff and not kept_values(a, p).all():
         u, s, vh = np.linalg.svd(a, False)
         inverted = 1 / np.where(kept_values(a, p), s, np.inf)
         return with_value((adjoint(vh) * inverted[..., None, :]) @ adjoint(u), p)

@@ -1,19 +1,23 @@
 """Where a factorisation is not unique: tied values, the phases of vectors, and the rest of a basis.
 
 A vector that is not determined has no derivative. It does no harm while it is unused. If it is used,
-reverse mode refuses, and forward mode, which cannot know what will be used, gives it the tangent NaN.
+reverse mode refuses. Forward mode cannot know what will be used, so it gives the vector the tangent NaN,
+and refuses a result whose tangent is nothing else.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from stadt.rules.elementwise import plainly, with_value
+from stadt.rules.elementwise import with_value
 from stadt.rules.kinds import Array, Products, Shape, constant, elementwise, general
 from stadt.rules.linalg.matrices import adjoint
 from stadt.runtime.language import refuse
+from stadt.runtime.undetermined import require_determined, undetermined
 
 _ROUNDINGS = 32  # LAPACK returns equal values up to about this many roundings of the largest apart
+_LOSS = 0.32  # a gap of this power of the precision costs a second derivative all but a third of its digits
+ANY_ORDER = 1000
 
 
 def quotient(x: Array, divisor: Array) -> Array:
@@ -29,14 +33,14 @@ def divided(d: Array, out: Array, x: Array, divisor: Array) -> Products:
 
 def resolution(values: Array) -> Array:
     """The least difference among these eigenvalues or singular values that is more than rounding."""
-    return _ROUNDINGS * np.finfo(values.dtype).eps * np.max(abs(values), -1, initial=0)[..., None, None]
+    return _ROUNDINGS * np.finfo(values.dtype).eps * abs(values).max(-1, initial=0)[..., None, None]
 
 
-constant(resolution)
+constant(resolution, undetermined)
 
 
 def nonzero_or_nan(divisors: Array, values: Array) -> Array:
-    return np.where(np.abs(divisors) <= resolution(values), np.nan, divisors)
+    return np.where(np.abs(divisors) <= resolution(values), undetermined(values), divisors)
 
 
 def gaps(values: Array) -> Array:
@@ -47,8 +51,8 @@ def gaps(values: Array) -> Array:
 
 def determined(divisors: Array, g: Array, values: Array) -> Array:
     """0, once it is certain that no column of `g` needs one that is NaN."""
-    undetermined = np.isnan(divisors).any(-2) & np.isfinite(values).all(-1, keepdims=True)
-    if (undetermined & (g != 0).any(-2)).any():
+    is_tied = np.isnan(divisors).any(-2) & np.isfinite(values).all(-1, keepdims=True)
+    if (is_tied & (g != 0).any(-2)).any():
         refuse(
             "the result uses a vector of a repeated eigenvalue, or of a repeated or zero singular value, "
             "and such a vector has no derivative",
@@ -66,18 +70,73 @@ def checked(divisors: Array, g: Array, values: Array) -> Array:
     return divisors + determined(divisors, g, values)
 
 
-def is_idle(g: Array, values: Array) -> Array:
-    """Which values are tied or zero, and have no cotangent."""
-    undetermined = np.isnan(gaps(values)).any(-2, keepdims=True) | (abs(values[..., None, :]) <= resolution(values))
-    return undetermined & (g[..., None, :] == 0)
+def vanishing(a: Array, orders: int) -> Array:
+    """0, with so many `orders` of derivative in `a`. One more is refused."""
+    if orders < 0:
+        refuse(
+            "the result has no derivative of this order, or none that has a rule, at repeated or nearly equal "
+            "eigenvalues or singular values, or at a zero singular value",
+            "Treat tied values and their vectors alike, or use a function of the whole matrix (trace, det, "
+            "scipy.linalg.expm, logm, sqrtm, polar), or separate the values.",
+        )
+    return a.real.dtype.type(0)
 
 
-constant(is_idle)
+def _vanishing_tangent(d: Array, out: Array, a: Array, orders: int) -> Array:
+    return vanishing(a, orders - 1)
 
 
-def settled(vectors: Array, g: Array, values: Array) -> Array:
-    """`vectors`, less the NaN tangents of unused ones, which would spoil the other values' Hessians."""
-    return np.where(is_idle(g, values), plainly(np.copy, vectors), vectors)
+@general(vanishing, tangent=_vanishing_tangent, samples=())
+def vanishing_pullback(g: Array, out: Array, a: Array, orders: int) -> Products:
+    return (np.zeros_like(a) + vanishing(a, orders - 1),)
+
+
+def unless_tied(a: Array, is_tied: Array) -> Array:
+    """0, which has no derivative in `a` if anything `is_tied`."""
+    return vanishing(a, 0 if is_tied.any() else ANY_ORDER)
+
+
+def closeness(values: Array) -> Array:
+    """The gap between each two values, relative to the larger."""
+    sizes = abs(values)
+    larger = np.maximum(sizes[..., None], sizes[..., None, :])
+    apart = np.eye(values.shape[-1], dtype=bool) | (larger == 0)
+    return np.where(apart, np.inf, abs(values[..., None] - values[..., None, :]) / np.where(apart, 1, larger))
+
+
+def lost_gaps(values: Array) -> Array:
+    """Where terms over a gap may be so large that what is left of their sum is mostly rounding."""
+    return closeness(values) <= np.finfo(values.dtype).eps ** (2 * _LOSS)
+
+
+def further_orders(g: Array, values: Array) -> int:
+    """How many orders of derivative a pullback of `g` keeps if close vectors' terms cancel. -1 loses its own."""
+    used = (g != 0).any(-2)
+    closest = np.min(closeness(values), initial=np.inf, where=used[..., None] & used[..., None, :])
+    bound = np.finfo(values.dtype).eps ** _LOSS
+    return -1 if closest <= bound**2 else 0 if closest <= bound else ANY_ORDER
+
+
+def result_of_spectrum(result: Array) -> Array:
+    """`result`, whose tangent is refused if it is nothing but NaN."""
+    return result.copy(order="K") if isinstance(result, np.ndarray) else result
+
+
+def require_number(d: Array) -> bool:
+    require_determined([d])
+    return False
+
+
+constant(lost_gaps, further_orders, require_number)
+
+
+def _result_tangent(d: Array, out: Array, result: Array) -> Array:
+    return d + require_number(d)
+
+
+@general(result_of_spectrum, tangent=_result_tangent, samples=(), shape=Shape.AXES)
+def result_pullback(g: Array, out: Array, result: Array) -> Products:
+    return (g,)
 
 
 def anchors(vectors: Array, rows: Array) -> Array:
@@ -113,7 +172,7 @@ def freedom(rest: Array, g: Array = None) -> Array:
             "the result uses the columns that complete a full SVD or QR factorisation, which are arbitrary",
             "Pass full_matrices=False or the reduced mode, and project with I - Q @ Q.T.",
         )
-    return rest.real.dtype.type(np.nan if is_free else 1)
+    return undetermined(rest) if is_free else rest.real.dtype.type(1)
 
 
 constant(freedom)
@@ -131,51 +190,3 @@ def completion_pullback(g: Array, out: Array, basis: Array, full: Array) -> Prod
     # Unused columns must not bring their NaN tangents.
     rest = np.where(divisor == 1, out[..., count:], full[..., count:])
     return (g[..., :count] - rest @ (adjoint(quotient(g[..., count:], divisor)) @ basis),)
-
-
-def with_probe(values: Array, zeros_count: bool) -> Array:
-    """`values`, and after them a probe. Its cotangent tells their pullback whether the vectors are in use."""
-    return np.concatenate([values, np.zeros((*values.shape[:-1], 1), values.dtype)], -1)
-
-
-def unmixed(g: Array, values: Array, zeros_count: bool) -> Array:
-    """0, once it is certain that no undetermined vector may have been scaled by a function of its value.
-
-    Where that function is 0, as `log` is at the identity, the vector looks unused, but its term is not 0.
-    """
-    is_tied = np.isnan(gaps(values)).any(-2) & np.isfinite(values).all(-1, keepdims=True)
-    undetermined = is_tied | (zeros_count & (abs(values) <= resolution(values)[..., 0]))
-    may_be_used = (g[..., :-1] != 0) | is_tied.all(-1, keepdims=True)
-    if (undetermined & may_be_used & (g[..., -1:] != 0)).any():
-        refuse(
-            "the result combines the vectors of a factorisation with a repeated eigenvalue, or with a repeated or "
-            "zero singular value, and has no derivative in those terms",
-            "Take the values from eigvalsh, eigvals or svdvals, or use a function of the whole matrix "
-            "(scipy.linalg.expm, logm, sqrtm, polar), or separate the values.",
-        )
-    return g.dtype.type(0)
-
-
-constant(unmixed)
-
-
-def _probe_tangent(d: Array, out: Array, values: Array, zeros_count: bool) -> Array:
-    return np.concatenate([d, np.zeros_like(out[..., -1:])], -1)
-
-
-@general(with_probe, tangent=_probe_tangent, samples=())
-def probe_pullback(g: Array, out: Array, values: Array, zeros_count: bool) -> Products:
-    return (g[..., :-1] + unmixed(g, values, zeros_count),)
-
-
-def probing(vectors: Array, probed: Array) -> Array:
-    return vectors.copy(order="K")
-
-
-def _probing_tangent(d: Array, dprobed: Array, out: Array, vectors: Array, probed: Array) -> Array:
-    return d
-
-
-@general(probing, tangent=_probing_tangent, operands=2, samples=(), shape=Shape.AXES)
-def probing_pullback(g: Array, out: Array, vectors: Array, probed: Array) -> Products:
-    return g, np.zeros_like(probed) + (np.arange(probed.shape[-1]) == probed.shape[-1] - 1)

@@ -19,17 +19,24 @@ from stadt.rules.scipy._linalg_systems import require_finite
 _MASS = np.array([[1.0, 0.2, 0.1], [0.3, 0.9, -0.2], [0.1, 0.1, 0.7]])
 
 
-def alignment(mine: Array, theirs: Array) -> Array:
-    """The factors of size 1 that turn each column of `mine` into that of `theirs`."""
-    overlaps = np.sum(np.conjugate(mine) * theirs, -2, keepdims=True)
-    return np.exp(1j * np.angle(overlaps)) if np.iscomplexobj(overlaps) else np.sign(overlaps + (overlaps == 0))
+def all_vectors(standard: Array, lower: bool, chosen: slice, v: Array) -> Array:
+    """Every eigenvector of `standard`, with `v` as the `chosen` ones."""
+    if v.shape[1] == len(standard):
+        return v.astype(standard.dtype)
+    matrix, count = hermitian_from(standard, lower), v.shape[1]
+    others = np.linalg.qr(v, "complete").Q[:, count:]  # orthogonal to `v`, even where the choice splits a tie
+    rest = others @ np.linalg.eigh(adjoint(others) @ matrix @ others).eigenvectors
+    return np.concatenate([rest[:, : chosen.start], v, rest[:, chosen.start :]], 1).astype(standard.dtype)
 
 
-constant(alignment)
+constant(all_vectors)
 
 
-def _like(vectors: Array, found: Array) -> Array:
-    return with_value(vectors * alignment(vectors, found), found)
+def _linked_part(standard: Array, lower: bool, chosen: slice, v: Array) -> tuple[Array, Array]:
+    """The `chosen` eigenvalues and their vectors `v`, with derivatives in the basis that SciPy found."""
+    w = plainly(np.linalg.eigvalsh, standard, "L" if lower else "U")
+    values, vectors = linked_hermitian(standard, w, all_vectors(standard, lower, chosen, v), lower)
+    return values[chosen], vectors[:, chosen]
 
 
 def _chosen(subset: Any) -> slice:
@@ -76,8 +83,8 @@ def eigh(
     triangle: Any = "L" if lower else "U"
     if eigvals_only:
         return with_value(np.linalg.eigvalsh(standard, triangle)[chosen], found)
-    w, v = np.linalg.eigh(standard, triangle)
-    return with_value(w[chosen], found[0]), _like(v[:, chosen] if back is None else back @ v[:, chosen], found[1])
+    w, v = _linked_part(standard, lower, chosen, found[1] if back is None else plainly(np.linalg.solve, back, found[1]))
+    return with_value(w, found[0]), with_value(v if back is None else back @ v, found[1])
 
 
 @composite(scipy.linalg.eigvalsh, samples=[sample(SQUARE), sample(SQUARE, _MASS, subset_by_index=[0, 1])])
@@ -114,8 +121,8 @@ def eigh_tridiagonal(
     found = untyped_parts(scipy.linalg.eigh_tridiagonal, diagonal, beside, False, select, select_range)
     if select == "a":
         return linked_hermitian(matrix, found[0], found[1], True)
-    w, v = np.linalg.eigh(matrix)
-    return with_value(w[chosen], found[0]), _like(v[:, chosen], found[1])
+    w, v = _linked_part(matrix, True, chosen, found[1])
+    return with_value(w, found[0]), with_value(v, found[1])
 
 
 @composite(scipy.linalg.eig, samples=[sample(SQUARE), sample(SPIRAL), sample(SQUARE, _MASS, right=False)])
