@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.optimize import OptimizeResult
+from scipy.optimize import OptimizeResult, approx_fprime
 
 from stadt.optimize._calling import wants_result
 from stadt.optimize._packing import Vector
@@ -83,5 +83,6 @@ def _update_slopes(found: Any, problem: Problem, method: str, refined: Refined) 
     key = "grad" if method == "trust-constr" else "jac"
     if problem.gradient is not None:
         found[key] = problem.gradient(refined.x)
-    else:
-        found.pop(key, None)
+    elif key in found:  # the user asked for differences
+        steps = np.sqrt(problem.precision) * np.maximum(np.abs(refined.x), 1.0)
+        found[key] = approx_fprime(refined.x, problem.value, np.where(refined.x + steps > problem.high, -steps, steps))

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
-from stadt.api import value_and_grad
+from stadt.api import _vjp
 from stadt.driver.arguments import location_of
 from stadt.driver.derivative import Derivative, new_derivative
+from stadt.driver.settings import settings_from
 from stadt.optimize._optimisers import Optimiser
 from stadt.optimize._state import State, merged, own_copy, updated, with_model, without, written
+from stadt.runtime.shadows import require_real_scalar
+from stadt.runtime.structure import flatten
 from stadt.tree._layout import BadInput, Layout, describe, layout_of
+
+_MOST_RESHAPINGS = 2  # of the model, each of which compiles the gradient again
 
 
 class Stepper:
@@ -20,21 +24,33 @@ class Stepper:
     def __init__(self, loss: Callable[..., Any], optimiser: Any, has_grad: bool, options: dict[str, Any]) -> None:
         self._loss, self._optimiser, self._has_written = loss, optimiser, False
         self.state: State = dict(optimiser._written) if isinstance(optimiser, Optimiser) else {}
-        self._call: Callable[..., Any]
+        self._derivative: Derivative | None = None
+        self._reshapings = 0
         if not has_grad:
-            self._call = value_and_grad(with_model(loss), has_aux=True, **options)
+            self._derivative = new_derivative(with_model(loss), 0, True, True, settings_from(options))
         elif type(loss) is Derivative and loss._wrt == 0 and loss._with_value and not loss._has_aux:
-            self._call = new_derivative(with_model(loss.__wrapped__), 0, True, True, loss._settings)
-        else:
-            self._call = functools.partial(_on_a_copy, getattr(loss, "_without_writes", loss))
+            self._derivative = new_derivative(with_model(loss.__wrapped__), 0, True, True, loss._settings)
+
+    def _call(self, params: Any, arguments: tuple[Any, ...]) -> Any:
+        if self._derivative is None:
+            model = own_copy(params)
+            value, gradient = getattr(self._loss, "_without_writes", self._loss)(model, *arguments)
+            return (value, model), gradient
+        if self._reshapings < _MOST_RESHAPINGS:
+            return self._derivative(params, *arguments)
+        # A pullback is not compiled for one structure, so it suits a model that keeps growing.
+        both, pullback = _vjp(self._derivative.__wrapped__, (params, *arguments), {}, 0, self._derivative._settings)
+        require_real_scalar(both[0])
+        return both, pullback((1.0, None))
 
     def evaluate(self, params: Any, arguments: tuple[Any, ...]) -> tuple[Any, Any, Any]:
         """The loss, its gradient in what is trained, and the model as the loss left it."""
-        (value, after), gradient = self._call(params, *arguments)
+        (value, after), gradient = self._call(params, arguments)
         changes = written(params, after)
         self._has_written = bool(changes)
         if changes or self.state:
             layout = layout_of(params)
+            self._reshapings += len(layout.places) != sum(map(len, flatten(after)[1:]))
             self.state = updated(self.state, layout, gradient, changes)
             self._require_something_to_train(layout)
             gradient = without(self.state, layout, gradient)
@@ -54,9 +70,3 @@ class Stepper:
                 "Give the new value another name: w = p / norm, and not p /= norm.",
                 location_of(self._loss),
             )
-
-
-def _on_a_copy(loss: Callable[..., Any], params: Any, *arguments: Any) -> Any:
-    model = own_copy(params)
-    value, gradient = loss(model, *arguments)
-    return (value, model), gradient

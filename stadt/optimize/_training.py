@@ -17,6 +17,7 @@ from stadt.errors import StadtError
 from stadt.optimize._optimisers import Adam, Optimiser
 from stadt.optimize._starts import check_start
 from stadt.optimize._stepping import Stepper
+from stadt.runtime.structure import flatten
 from stadt.tree._layout import BadInput, Path, layout_of, name_of
 from stadt.tree._vectors import typed_layout
 
@@ -168,6 +169,8 @@ def _asks_to_stop(callback: Callable[[FitResult], object], result: FitResult) ->
 def _require_finite(loss: Any, step: int, trees: dict[str, Any], state: Container[Path] = ()) -> None:
     """What the loss keeps in its `state` may be infinite, as a running minimum is at first."""
     for what, tree in trees.items():
+        if all(np.isfinite(leaf).all() for leaf in flatten(tree)[1]):
+            continue
         layout = layout_of(tree)
         for tie, leaf in zip(layout.ties, layout.values):
             if not np.isfinite(leaf).all() and (layout.places[tie[0]].path not in state or np.isnan(leaf).any()):
