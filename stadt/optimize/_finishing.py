@@ -57,7 +57,7 @@ def finish(
     if refined.has_failed:
         status = _INTERRUPTED if refined.verdict is Verdict.INTERRUPTED else _OUT_OF_STEPS.get(method, 1)
         found.update(success=False, status=status, message=refined.verdict.value)
-    elif has_stalled and refined.verdict is Verdict.MINIMUM and not asked and (refined.steps or method != "slsqp"):
+    elif has_stalled and refined.verdict is Verdict.MINIMUM and not asked:
         found.update(success=True, status=0, message=refined.verdict.value)
 
 

@@ -18,7 +18,7 @@ from stadt.optimize._freezing import frozen_masks, rereadable
 from stadt.optimize._starts import check_start
 from stadt.optimize._unpacking import Unpacking
 from stadt.runtime.structure import LEAF, LEFT_OUT, contents_of
-from stadt.tree._layout import BadInput, Layout, layout_of, parts_in, rebuilt, shaped_like, summed
+from stadt.tree._layout import BadInput, Layout, layout_of, parts_in, rebuilt, shaped_like, summed, with_own_settings
 from stadt.tree._vectors import typed_layout
 
 Vector = Any
@@ -40,7 +40,7 @@ class Packing:
     def __init__(self, layout: Layout, frozen: Any) -> None:
         frozen = rereadable(frozen)
         check_start(layout, frozen, "x0")
-        self.layout = layout
+        layout = self.layout = with_own_settings(layout)
         self.start = self.joined(layout.values)
         self.is_free = ~self.spread(frozen_masks(layout, frozen)).astype(bool)
         self.tree = Unpacking(layout, self.start, self.is_free)

@@ -29,6 +29,7 @@ class Quadratic:
         self._room = np.minimum(box.start - box.low, box.high - box.start)
         stiffness = self._stiffness()
         self.noise = eps * (abs(value) + np.sqrt(stiffness) * np.sqrt(abs(value)) + eps * stiffness)
+        self.noise += 4 * np.nan_to_num(abs(box.value(box.start) - value))  # it may draw random numbers
         rise = eps**0.75 * abs(value) + eps**1.25 * stiffness if box.problem.gradient else self.noise / np.sqrt(eps)
         self._rise = max(rise, 1e-250)
         self._length = (

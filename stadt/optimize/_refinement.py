@@ -25,7 +25,7 @@ _CREEP = 1e-8  # the share of the value below which a large problem is not worth
 
 
 class Verdict(enum.Enum):
-    MINIMUM = "The function has no lower point nearby."
+    MINIMUM = "Scaled Newton steps took over where the solver stalled, and converged."
     UNREFUTED = "No lower point was found nearby."
     UNFINISHED = "The solver stopped short of a minimum, and the function was still falling when the steps ran out."
     UNBOUNDED = "The solver stopped short of a minimum, and the function seems to fall without end."
@@ -103,6 +103,7 @@ def refine(
     gradient = problem.gradient and meter.around(problem.gradient, x.shape)
     problem = replace(problem, value=meter.around(problem.value, ()), gradient=gradient)
     kept, kept_value, steps, verdict = x, np.nan, 0, Verdict.UNFINISHED
+    is_smooth = False  # whether the last step that was kept fell as a whole Newton step should, unlike one at a kink
     anchor, fall, slow, idle = x, 0.0, 0, 0  # where it last moved enough to matter, and what has happened since
     far = _RUNAWAY * np.max(np.abs([start, x]), initial=1.0)
     for _ in range(_MOST_STEPS if len(x) <= FEW_COORDINATES else _MOST_KRYLOV_STEPS):
@@ -118,16 +119,18 @@ def refine(
             break
         meter.most = most_evaluations
         if not idle or (0 < steps < most_steps and step.fall > step.least):
-            kept, kept_value, steps = x, step.value, steps + 1
+            kept, kept_value, steps, is_smooth = x, step.value, steps + 1, step.is_foreseen
             if not goes_on(x, step.value):
                 verdict = Verdict.INTERRUPTED
                 break
         if np.max(np.abs(x)) > far:
             verdict = Verdict.UNBOUNDED
             break
-        if slow == _MOST_SLOW_STEPS or idle == _MOST_IDLE_STEPS:
+        if slow == (_MOST_SLOW_STEPS if len(x) <= FEW_COORDINATES else 1) or idle == _MOST_IDLE_STEPS:
             verdict = Verdict.MINIMUM if step.is_near else Verdict.UNREFUTED
             break
+    if verdict is Verdict.MINIMUM and not is_smooth:
+        verdict = Verdict.UNREFUTED
     if meter.ran_out and verdict is not Verdict.INTERRUPTED:
         verdict = Verdict.UNFINISHED if steps else Verdict.UNREFUTED
     return Refined(kept, kept_value, steps, meter.count, verdict)
@@ -139,6 +142,7 @@ class _Step(NamedTuple):
     fall: float
     least: float  # the fall that is negligible there
     is_slow: bool
+    is_foreseen: bool
     is_near: bool  # whether the model put the minimum a small step away
 
 
@@ -162,7 +166,7 @@ def _step(problem: Problem, start: Vector, x: Vector, tolerance: Tolerance) -> _
     if not fall > (0.0 if hope > least else least):
         return Verdict.MINIMUM if is_near or hope <= least else Verdict.UNREFUTED
     is_slow = fall <= least or (not model.is_complete and fall < _CREEP * abs(value))
-    return _Step(box.point(at), value - fall, fall, least, is_slow, is_near)
+    return _Step(box.point(at), value - fall, fall, least, is_slow, abs(fall - hope) < 0.5 * hope, is_near)
 
 
 def _extrapolate(box: Box, model: Quadratic, value: float) -> tuple[Vector, float]:

@@ -14,9 +14,19 @@ import numpy as np
 from stadt.driver.derivative import code_of
 from stadt.optimize._calling import class_for
 from stadt.runtime.devices import is_array
-from stadt.runtime.structure import LEAF, LEFT_OUT, Node, Skeleton, flatten
+from stadt.runtime.structure import LEAF, Node, Skeleton, flatten
 from stadt.specialise.witnesses import python_function
-from stadt.tree._layout import Layout, Path, is_float, layout_of, parts_in, rebuilt, shaped_like, steps_of
+from stadt.tree._layout import (
+    Layout,
+    Path,
+    is_float,
+    layout_of,
+    parts_in,
+    rebuilt,
+    shaped_like,
+    steps_of,
+    with_own_settings,
+)
 
 
 class _WithModel:
@@ -35,12 +45,8 @@ def with_model(loss: Callable[..., Any]) -> Any:
 
 
 def own_copy(model: Any) -> Any:
-    layout = layout_of(model, is_array)
-    places = [
-        place._replace(value=place.value.copy("K")) if place.skeleton == LEFT_OUT and is_array(place.value) else place
-        for place in layout.places
-    ]
-    return rebuilt(replace(layout, places=places), [leaf.copy("K") for leaf in layout.values])
+    layout = with_own_settings(layout_of(model))
+    return rebuilt(layout, [leaf.copy("K") if is_array(leaf) else leaf for leaf in layout.values])
 
 
 def _differences(before: Any, after: Any) -> Any:

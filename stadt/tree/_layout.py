@@ -8,7 +8,7 @@ derivative run them as they are.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -131,6 +131,14 @@ def rebuilt(layout: Layout, values: Sequence[Any], keep_others: bool = True) -> 
         old = [place.value for place in layout.places if place.skeleton == LEAF]
         relink(Trees((0,), (layout.skeleton,), old, fixed), [layout.tree], floats, [tree])
     return tree
+
+
+@moves
+def with_own_settings(layout: Layout) -> Layout:
+    """`layout`, with copies of the arrays that are no parameters, so that a write to a rebuilt tree stays there."""
+    others = {p.identity: p.value for p in layout.places if p.skeleton != LEAF and type(p.value) is np.ndarray}
+    copies = {key: array.copy("K") if array.flags.writeable else array for key, array in others.items()}
+    return replace(layout, places=[p._replace(value=copies.get(p.identity, p.value)) for p in layout.places])
 
 
 @moves

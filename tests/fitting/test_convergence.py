@@ -161,3 +161,9 @@ def test_the_users_limits_and_callback_are_respected():
     assert not least_squares(residuals, np.zeros(4), (1e-11,), max_nfev=2).success
     rough = scipy.optimize.minimize(rosenbrock, np.zeros(2), jac=scipy.optimize.rosen_der, tol=0.1)
     assert_allclose(minimize(rosenbrock, np.zeros(2), tol=0.1).x, rough.x)
+
+
+def test_noise_is_not_chased():
+    rng = np.random.default_rng(0)
+    found = minimize(lambda x: np.sum((x - 1) ** 2) + 1e-5 * rng.normal(), [0.0, 0.0], method="Nelder-Mead")
+    assert found.success and found.nfev < 1000

@@ -157,3 +157,20 @@ def test_a_loss_that_leaves_nothing_to_train_is_refused():
 
     with pytest.raises(StadtError, match=r"(?s)test_state.py.*writes to every parameter"):
         fit(loss, np.ones(2), None, Adam(), steps=2)
+
+
+@pytest.mark.parametrize("solve", [optimize.minimize, optimize.least_squares])
+def test_a_solver_leaves_its_start_alone(solve):
+    def misfit(p):
+        p["calls"][0] += 1
+        return (p["model"]["w"] - 3) ** 2
+
+    start = {"model": {"w": 0.0}, "calls": np.zeros(1, int)}
+    found = solve(
+        misfit,
+        start,
+        frozen="calls",
+        backend="numpy",
+        **({} if solve is optimize.minimize else {"absolute_sigma": True}),
+    )
+    assert found.x["model"]["w"] == pytest.approx(3, abs=0.01) and start["calls"][0] == 0
