@@ -16,7 +16,7 @@ from stadt.transforms.vectors import Array
 
 _FEWEST_SUSPECTS, _MOST_SUSPECTS = 4, 32
 _ALIKE = 64.0  # columns within this factor of each other need no weights
-_SECOND_LOOK = 0.7390851  # an entry scales with its direction, and rounding does not
+_FACTORS = np.array([0.7390851, 1.3247179, 1.7724539])  # an entry scales with its direction, and rounding does not
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ def _examine(entries: Entries, direction: Array, product: Array) -> int | None:
         probe[entries.columns[entries.rows == row]] = 0.0
     rests = entries.multiply(probes)[np.arange(len(suspects)), suspects]
     for row, probe, rest in zip(suspects[rests != 0], probes[rests != 0], rests[rests != 0]):
-        again, unmoved = entries.multiply(np.outer([_SECOND_LOOK, 0.0], probe))[:, row]
-        if abs(again / rest - _SECOND_LOOK) < 1e-3 if np.isfinite(rest) else unmoved == 0:
+        *again, unmoved = entries.multiply(np.outer([*_FACTORS, 0.0], probe))[:, row]
+        if np.allclose(np.divide(again, rest), _FACTORS, 1e-3) if np.isfinite(rest) else unmoved == 0:
             return int(row)
     return None
 
