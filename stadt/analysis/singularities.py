@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -15,9 +16,13 @@ from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Value
 from stadt.ir.traverse import calls_in, is_one_of, merges, walk
 from stadt.rules import singular
-from stadt.rules.kinds import Elementwise
+from stadt.rules.batching import COPYING
+from stadt.rules.conversions import pack
+from stadt.rules.kinds import Elementwise, General
+from stadt.rules.kinks import MOVES
 from stadt.rules.singular import Trait
 
+_FEW = 3
 Edges = Mapping[Value, list[Value]]
 
 
@@ -40,6 +45,10 @@ def is_square(call: Call) -> bool:
     return isinstance(rule, Elementwise) and singular.is_square(rule, last_constant(call), len({*call.arguments}) == 1)
 
 
+def _target(call: Call) -> Value:
+    return call.arguments[0] if call.effect is Effect.WRITE else call.results[0]
+
+
 def _reached(edges: Edges, starts: Iterable[Value]) -> set[Value]:
     found, pending = set[Value](), list(starts)
     while pending:
@@ -51,7 +60,7 @@ def _reached(edges: Edges, starts: Iterable[Value]) -> set[Value]:
 
 class Singularities:
     def __init__(self, function: Function, activity: Activity, dispatched: bool) -> None:
-        self._activity, self._aliases = activity, activity.aliases
+        self._function, self._activity, self._aliases = function, activity, activity.aliases
         self._sources: defaultdict[Value, list[Value]] = defaultdict(list)
         self._users: defaultdict[Value, list[Value]] = defaultdict(list)
         self._traits: dict[tuple[Call, int], Trait] = {}
@@ -67,6 +76,8 @@ class Singularities:
             self._note_sign(call)
             if isinstance(rule := rules.primitive_for(call.function), Elementwise):
                 self._note_traits(call, rule)
+            elif isinstance(rule, General) and rule.saturates:
+                self._traits[call, 0] = Trait.SATURATES
 
     def _flows(self, function: Function) -> Iterator[tuple[Value, Value]]:
         group = self._aliases.group
@@ -78,8 +89,7 @@ class Singularities:
         for operation in walk(function.body.operations):
             yield from ((arrival, value) for value, arrivals in merges(operation) for arrival in arrivals)
             if isinstance(operation, Call):
-                target = operation.arguments[0] if operation.effect is Effect.WRITE else operation.results[0]
-                yield from ((operand, target) for operand in operands(operation))
+                yield from ((operand, _target(operation)) for operand in operands(operation))
 
     def _sign(self, value: Value) -> _Sign:
         is_real = value.is_constant and types.kinds_of(value.type) in ({"f"}, {"i"})
@@ -133,6 +143,14 @@ class Singularities:
         return _reached(self._sources, [*self._leaving, *roots, *poles])
 
     @functools.cached_property
+    def before_root(self) -> set[Value]:
+        """Those of them that reach a root through a few elementwise operations, or leave the function."""
+        near = {*self._leaving, *(operand for operand, _ in self._having(Trait.ROOT))}
+        for _ in range(_FEW):
+            near |= {call.arguments[position] for call, position in self._traits if call.result in near}
+        return near
+
+    @functools.cached_property
     def before_steep_root(self) -> set[Value]:
         return _reached(self._sources, (operand for operand, _ in self._having(Trait.STEEP)))
 
@@ -140,6 +158,21 @@ class Singularities:
     def after_singularity(self) -> set[Value]:
         """A root or a pole in this function may give one of these an infinite slope."""
         return _reached(self._users, (result for _, result in self._having(Trait.ROOT | Trait.POLE)))
+
+    @functools.cached_property
+    def copies_of_roots(self) -> set[Value]:
+        """Each of their active elements is a root's result, which has only been moved since."""
+        roots = {call.result for (call, _), traits in self._traits.items() if traits & ~Trait.STEEP == Trait.ROOT}
+        if not roots:
+            return roots
+        others = {*self._function.body.parameters, *self._aliases.fetched}
+        for call in calls_in(self._function.body.operations):
+            is_active = any(map(self._activity.is_ever_active, operands(call)))
+            if is_active and not is_one_of(call, (*MOVES, *COPYING, pack, operator.setitem)):
+                others.add(_target(call))
+        roots -= {root for root in roots if self._aliases.is_written(root)}
+        moves = {value: [user for user in users if user not in roots] for value, users in self._users.items()}
+        return _reached(self._users, roots) - _reached(moves, others - roots)
 
     @functools.cached_property
     def from_outside(self) -> set[Value]:

@@ -62,6 +62,31 @@ def _is_monomial(call: Call | None) -> bool:
     return last_constant(call) > 1 if is_power else singular.factor_beside(rule, 0) is not None
 
 
+def _squares_a_moved_root(sweep: Sweep, call: Call, position: int) -> bool:
+    """Or is as level at 0. A cotangent that goes straight to the root needs no help."""
+    copies, order, operand = sweep.singularities.copies_of_roots, sweep.aliases.order, call.arguments[position]
+    factors = call.arguments[:1] if is_one_of(call, singular.POWERS) else call.arguments
+    if not (is_one_of(call, singular.LEVEL_AT_ZERO) or _is_monomial(call)) or not copies.issuperset(factors):
+        return False
+    source = order.definition.get(operand)
+    is_root = isinstance(source, Call) and bool(sweep.singularities.traits(source, 0))
+    return not is_root or order.home[operand] != order.block_of[call]
+
+
+def _bounds(sweep: Sweep, call: Call | None) -> list[Value]:
+    """Those of a clamp, such as `maximum(x, 0)`."""
+    if call is None or not is_one_of(call, singular.CLAMPS):
+        return []
+    return [value for value in call.arguments if not sweep.activity.is_active(value, call)]
+
+
+def off_bounds(sweep: Sweep, call: Call, read: Call, term: Term) -> Term:
+    """The cotangent of what was clamped, without the infinite slope of a root at the bound."""
+    if not _bounds(sweep, call) or call.result not in sweep.singularities.before_root:
+        return term
+    return replace(term, value=sweep.rule(singular.unless_clamped, [term.value, *read.arguments]))
+
+
 def passed_back(sweep: Sweep, call: Call, read: Call, position: int, term: Term, product: Term) -> Term:
     """The cotangent of an elementwise operand, from a `product` of `term` and a slope that may be 0 or infinite."""
     s, found, operand = sweep.s, sweep.singularities, call.arguments[position]
@@ -72,7 +97,10 @@ def passed_back(sweep: Sweep, call: Call, read: Call, position: int, term: Term,
             at_risk = sweep.rule(singular.may_be_singular, [read.arguments[position], _is_off_zero(traits)])
             is_used = s.apply(operator.or_, s.apply(operator.ne, term.value, 0), at_risk)
         value = s.apply(if_used, value, is_used)
-    if other is not None and operand in found.after_singularity:
+    if _squares_a_moved_root(sweep, call, position):  # or its zero would be taken for a discarded element's
+        slope = entry(s, sweep.rule(_rule_of(call).products, [constant(1.0), read.result, *read.arguments]), position)
+        value = sweep.rule(singular.unknown_after_root, [value, slope, read.arguments[position], term.value])
+    elif other is not None and operand in found.after_singularity:
         product = replace(product, masks=(*product.masks, read.arguments[other]))
     elif _may_be_level(sweep, call, position):
         slopes = sweep.rule(singular.slopes_like(_rule_of(call)), [constant(1.0), read.result, *read.arguments])
@@ -135,6 +163,10 @@ def passed_forward(sweep: Sweep, call: Call, position: int, product: Value) -> V
     traits, other = found.traits(call, position), _constant_factor(sweep, call, position)
     if Trait.POLE in traits and call.result in found.before_saturation:
         product = sweep.rule(singular.unknown_at_pole, [product, call.result, operand, _is_off_zero(traits)])
+    clamp = s.definitions.get(operand) if Trait.ROOT in traits else None
+    while clamp and (bounds := _bounds(sweep, clamp)) and not any(map(sweep.activity.is_memory, clamp.arguments)):
+        product = sweep.rule(singular.unless_clamped, [product, operand, bounds[0]])
+        clamp = s.definitions.get(clamp.arguments[bounds[0] is clamp.arguments[0]])
     moves = sweep.shadow_of(operand)
     if Trait.STEEP in traits and _is_monomial(s.definitions.get(operand)):
         moves = s.apply(operator.add, s.apply(abs, moves), s.apply(abs, _leading_term(sweep, operand)))

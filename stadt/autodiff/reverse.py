@@ -17,7 +17,7 @@ import numpy as np
 from stadt import rules
 from stadt.analysis.activity import operands
 from stadt.analysis.flow import is_running_total
-from stadt.autodiff.limits import passed_back, with_new_zeros, zeros_prevailing
+from stadt.autodiff.limits import off_bounds, passed_back, with_new_zeros, zeros_prevailing
 from stadt.autodiff.primal import Primal
 from stadt.autodiff.rewinding import worth_rewinding
 from stadt.autodiff.sweep import derivative_type, is_complex, named_after
@@ -196,7 +196,8 @@ class _Reverse(Primal):
             return
         for position, value in active:
             part = Term(s.apply(operator.getitem, parts, position), has_holes, (), term.may_saturate)
-            self.contribute(value, with_new_zeros(self, part, value) if may_be_unused and not has_holes else part)
+            has_new_zeros = (may_be_unused and not has_holes) or (isinstance(rule, General) and rule.saturates)
+            self.contribute(value, with_new_zeros(self, part, value) if has_new_zeros else part)
 
     def _undo_elementwise(self, call: Call, rule: Elementwise, term: Term, active: list[tuple[int, Value]]) -> None:
         s, read = self.s, self.as_read[call]
@@ -214,7 +215,8 @@ class _Reverse(Primal):
                 if term.has_holes and not term.awaits_mask:
                     part = replace(part, masks=(term.value, *term.masks), awaits_mask=True)
                 part = passed_back(self, call, read, position, term, part)
-            part = masked(s, replace(part, has_holes=True)) if rule.selects else part
+            if rule.selects:
+                part = masked(s, replace(off_bounds(self, call, read, part), has_holes=True))
             self.contribute(value, summed_to(s, part, value, call.result.type))
 
     def _feeds_from_chain(self, active: list[tuple[int, Value]]) -> bool:

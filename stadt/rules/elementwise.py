@@ -188,13 +188,13 @@ def log1p(d: Array, out: Array, x: Array) -> Products:
     return (np.divide(d, 1 + x),)
 
 
-@elementwise(np.logaddexp, at=(0.3, 0.8), selects=True)
+@elementwise(np.logaddexp, at=(0.3, 0.8))
 def logaddexp(d: Array, out: Array, x: Array, y: Array) -> Products:
     total = np.where(out == -np.inf, 0, out)
     return d * np.exp(x - total), d * np.exp(y - total)
 
 
-@elementwise(np.logaddexp2, at=(0.3, 0.8), selects=True)
+@elementwise(np.logaddexp2, at=(0.3, 0.8))
 def logaddexp2(d: Array, out: Array, x: Array, y: Array) -> Products:
     total = np.where(out == -np.inf, 0, out)
     return d * np.exp2(x - total), d * np.exp2(y - total)
@@ -296,7 +296,7 @@ def erfc(d: Array, out: Array, x: Array) -> Products:
     return (d * (-2 / math.sqrt(math.pi)) * np.exp(-x * x),)
 
 
-@elementwise(np.hypot, math.hypot, at=(3.0, -4.0), selects=True)
+@elementwise(np.hypot, math.hypot, at=(3.0, -4.0))
 def hypot(d: Array, out: Array, x: Array, y: Array) -> Products:
     """The slope at the origin is 0."""
     length = out + (out == 0)
@@ -311,7 +311,7 @@ def hypot_of_many(*coordinates: float) -> float:
     return length
 
 
-@elementwise(abs, operator.abs, np.absolute, np.fabs, math.fabs, at=(-0.3,), selects=True)
+@elementwise(abs, operator.abs, np.absolute, np.fabs, math.fabs, at=(-0.3,))
 def absolute(d: Array, out: Array, x: Array) -> Products:
     """The slope at 0 is 0. For a complex `x` only the real part of the tangent's product counts."""
     if np.iscomplexobj(x):

@@ -90,6 +90,7 @@ class General:
     operands: int
     shape: Shape
     selects: bool
+    saturates: bool  # an infinite element can leave the result finite
 
 
 @dataclass(frozen=True)
@@ -167,9 +168,12 @@ def general(
     operands: int = 1,
     shape: Shape = Shape.RANK,
     selects: bool = False,
+    saturates: bool = False,
 ) -> Callable[[_F], _F]:
     """Decorates the pullback."""
-    return _declare(PRIMITIVES, functions, samples, lambda rule: General(tangent, rule, operands, shape, selects))
+    return _declare(
+        PRIMITIVES, functions, samples, lambda rule: General(tangent, rule, operands, shape, selects, saturates)
+    )
 
 
 def write(*functions: Any, overwrites: bool = False) -> Callable[[_F], _F]:

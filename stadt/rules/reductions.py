@@ -143,7 +143,7 @@ def root_with_flat_zero(square: Array) -> Array:
     return np.sqrt(square)
 
 
-@elementwise(root_with_flat_zero, at=(0.3,), selects=True)
+@elementwise(root_with_flat_zero, at=(0.3,))
 def flat_root(d: Array, out: Array, square: Array) -> Products:
     return (np.where(out == 0, 0, d * 0.5 / (out + (out == 0))),)
 
@@ -189,7 +189,7 @@ def _norm_tangent(d: Array, out: Array, x: Array, *, axis: Any = None, keepdims:
     return np.sum(np.real(d * np.conjugate(x)), axis, keepdims=keepdims) / (out + (out == 0))
 
 
-@general(np.linalg.norm, tangent=_norm_tangent, samples=_AXES[:3], shape=Shape.AXES, selects=True)
+@general(np.linalg.norm, tangent=_norm_tangent, samples=_AXES[:3], shape=Shape.AXES)
 def euclidean_norm(g: Array, out: Array, x: Array, *, axis: Any = None, keepdims: bool = False) -> Products:
     return (with_axes(g / (out + (out == 0)), axis, keepdims) * x,)
 

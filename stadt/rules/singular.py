@@ -36,10 +36,11 @@ _BY_RULE: dict[Any, Trait] = {
             known.add, known.subtract, known.multiply, known.negative, known.positive, known.remainder, known.fmod,
             known.square, known.sin, known.cos, known.tan, known.sinh, known.cosh, known.arcsinh, known.radians,
             known.degrees, known.hypot, known.absolute, known.copysign, known.extreme, known.where, known.valued,
-            known.logaddexp, known.logaddexp2, known.unless_discarded, flat_root,
+            known.unless_discarded, flat_root,
         ),
         Trait.SATURATES: (
             known.exp, known.exp2, known.expm1, known.tanh, known.tanh_curvature, known.arctan, known.erf, known.erfc,
+            known.logaddexp, known.logaddexp2,
         ),
         Trait.ROOT: (known.sqrt,),
         Trait.ROOT | Trait.STEEP: (known.cbrt,),
@@ -101,10 +102,21 @@ def unknown_at_pole(tangent: Array, out: Array, x: Array, is_off_zero: bool) -> 
     return np.where(np.isinf(out) & may_be_singular(x, is_off_zero), np.nan, tangent)
 
 
+def unless_clamped(product: Array, x: Array, bound: Array) -> Array:
+    """A function of a clamp is constant on one side of its bound, so 0 is the only slope that it can have there."""
+    return np.where((x == bound) & ~np.isfinite(product), 0, product)
+
+
+def unknown_after_root(product: Array, slope: Array, root: Array, cotangent: Array) -> Array:
+    return np.where((root == 0) & (slope == 0) & (cotangent != 0), np.nan, product)
+
+
 def is_unsaturated(x: Array, tangent: Array) -> Array:
     return np.isfinite(x) | (tangent != tangent)
 
 
+CLAMPS = (np.maximum, np.minimum, np.fmax, np.fmin)
+LEVEL_AT_ZERO = (np.square, np.cos, math.cos, np.cosh, math.cosh)  # beside powers
 POWERS = (operator.pow, np.power)
 EXPONENTIALS = (np.exp, np.exp2, math.exp)
 NOT_NEGATIVE = (abs, operator.abs, np.absolute, np.hypot, np.linalg.norm)

@@ -92,6 +92,22 @@ def distances_in_a_loop(x):
     return total
 
 
+def clamped_distances_and_angles(x):
+    grid = np.round(POINTS * 4) / 4 + (x - POINTS)  # products are exact here, so the diagonals are too
+    products = grid @ grid.T
+    squares = np.diag(products)
+    cosines = products / np.sqrt(squares[:, None] * squares)
+    distance = np.sqrt(np.maximum(squares[:, None] + squares - 2 * products, 0))
+    return np.sum(np.exp(-distance) + np.arccos(np.clip(cosines, -1, 1)))
+
+
+def squares_of_stored_distances(x):
+    distance = np.zeros((len(x), len(x)))
+    for i in range(len(x)):
+        distance[i] = np.sqrt(np.sum((x - x[i]) ** 2, axis=1))
+    return np.sum(np.cos(distance))
+
+
 def dropped_rows(w):
     scores = np.tanh(ROWS @ w) @ w.T
     scores[~IS_WHOLE] = 0.0
@@ -123,6 +139,7 @@ FINITE = [
     *((function, P) for function in (logistic, logistic_in_a_loop, planck, choice_among_many, root_of_a_logistic)),
     *((function, P) for function in (open_bins, power_of_an_open_bin, zero_dose, zero_dose_as_a_divisor)),
     *((function, POINTS) for function in (distances, distances_in_other_words, distances_in_a_loop)),
+    *((function, POINTS) for function in (clamped_distances_and_angles, squares_of_stored_distances)),
     *((function, WEIGHTS) for function in (dropped_rows, dropped_rows_in_other_words)),
     *((function, WEIGHTS) for function in (dropped_rows_after_a_reduction, dropped_rows_in_a_loop)),
 ]
@@ -165,6 +182,18 @@ def in_parallel(resistances):
     return 1 / conductance
 
 
+def through_memory(x):
+    roots = np.sqrt(x)
+    return roots[0] * roots[0]
+
+
+def used_in_a_loop(x):
+    spread, total = np.sqrt(x[0]), 0.0
+    for _ in x:
+        total += spread**2 / 2
+    return total
+
+
 def through_a_branch(x):
     size = np.sqrt(x[0]) if x[1] > 0 else x[1]
     return size * size
@@ -184,6 +213,11 @@ UNKNOWABLE = [
     lambda x: -2 * np.sum(np.cos(np.sqrt(x))),
     lambda x: np.sum(1 / scipy.special.gamma(x)),
     lambda x: np.sum(np.where(x < 1, np.sqrt(x) ** 2, x)),
+    lambda x: 2 * np.logaddexp(np.log(x[0]), np.log(x[1])),
+    lambda x: 2 * scipy.special.logsumexp(np.log(x)),
+    lambda x: np.linalg.norm(np.sqrt(x)) * math.sqrt(8),
+    through_memory,
+    used_in_a_loop,
     in_a_loop,
     in_parallel,
     through_a_branch,

@@ -200,5 +200,6 @@ def test_flat_subscripts_count_in_c_order():
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_term_of_minus_infinity_is_discarded_from_a_sum_in_log_space():
-    assert_array_equal(stadt.grad(lambda x: np.logaddexp.reduce(np.log(x)))(np.array([0.0, 2.0])), [0, 0.5])
+def test_a_term_of_minus_infinity_is_discarded_from_a_sum_in_log_space_if_it_cannot_move():
+    gradient = stadt.grad(lambda x, allowed: np.logaddexp.reduce(np.log(x * allowed)))
+    assert_array_equal(gradient(np.array([3.0, 2.0]), np.array([0.0, 1.0])), [0, 0.5])

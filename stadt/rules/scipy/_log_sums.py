@@ -18,8 +18,8 @@ def _shares(out: Array, a: Array, axis: Any, keepdims: bool) -> Array:
 
 
 def _weighted(weights: Array, d: Array) -> Array:
-    """A term of `-inf` may come with any tangent."""
-    return weights * np.where(weights == 0, 0, d)
+    """A term of `-inf` may come with any tangent but NaN, which marks a pole such as `log(0)`."""
+    return weights * np.where((weights == 0) & (d == d), 0, d)
 
 
 def _log_sum_tangent(d: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
@@ -29,7 +29,7 @@ def _log_sum_tangent(d: Array, out: Array, a: Array, axis: Any = None, *, keepdi
 _AXES = [sample((2, 3)), sample((2, 3), axis=1)]
 
 
-@general(special.logsumexp, tangent=_log_sum_tangent, samples=_AXES, shape=Shape.AXES, selects=True)
+@general(special.logsumexp, tangent=_log_sum_tangent, samples=_AXES, shape=Shape.AXES, saturates=True)
 def log_sum(g: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool = False) -> Products:
     return (with_axes(g, axis, keepdims) * np.conjugate(_shares(out, a, axis, keepdims)),)
 
@@ -64,7 +64,7 @@ def _softmax_tangent(d: Array, out: Array, x: Array, axis: Any = None) -> Array:
     return weighted - out * np.sum(weighted, axis, keepdims=True)
 
 
-@general(special.softmax, tangent=_softmax_tangent, samples=_AXES, shape=Shape.AXES, selects=True)
+@general(special.softmax, tangent=_softmax_tangent, samples=_AXES, shape=Shape.AXES, saturates=True)
 def softmax(g: Array, out: Array, x: Array, axis: Any = None) -> Products:
     return (_softmax_tangent(g, np.conjugate(out), x, axis),)
 
@@ -75,7 +75,7 @@ def _log_softmax_tangent(d: Array, out: Array, x: Array, axis: Any = None) -> Ar
     return change - np.sum(_weighted(shares, change), axis, keepdims=True)
 
 
-@general(special.log_softmax, tangent=_log_softmax_tangent, samples=_AXES, shape=Shape.AXES, selects=True)
+@general(special.log_softmax, tangent=_log_softmax_tangent, samples=_AXES, shape=Shape.AXES, saturates=True)
 def log_softmax(g: Array, out: Array, x: Array, axis: Any = None) -> Products:
     """The cotangents add up to 0, which gives that of a dominant term."""
     shares = np.conjugate(np.exp(out))

@@ -177,7 +177,7 @@ def voigt_profile(x: Array, sigma: Array, gamma: Array, /) -> Array:
     return np.real(np.where(np.isinf(x), 0, np.where(far, wings, core)))
 
 
-@elementwise(special.ndtr, at=(0.3,), selects=True)
+@elementwise(special.ndtr, at=(0.3,))
 def normal_distribution(d: Array, out: Array, x: Array) -> Products:
     return (d * np.exp(-0.5 * x * x) / _ROOT_TAU,)
 
