@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import os
 import sys
 import threading
@@ -63,8 +64,10 @@ def in_one_block(function: Callable[..., _Result], *args: Any) -> _Result:
 
     CPython maps and unmaps a small block whenever the stack crosses the end of one, which costs the compiler a tenth
     of its time. A frame that claims a large block leaves about half of it to the frames above.
+
+    It runs in a copy of the context, so that an interrupt cannot leave an `np.errstate` of the compiler's in force.
     """
-    return function(*args)
+    return contextvars.copy_context().run(function, *args)
 
 
 in_one_block.__code__ = in_one_block.__code__.replace(co_stacksize=1 << 16)

@@ -12,6 +12,7 @@ from stadt.driver.arguments import location_of
 from stadt.optimize._bounds import hold_pinned, limits
 from stadt.optimize._calling import between_vectors, own_jacobian, showing_trees, take_options, without_complex_steps
 from stadt.optimize._packing import Packing, Vector, start_layout
+from stadt.runtime.process import preload
 from stadt.tree._layout import BadInput
 
 
@@ -35,6 +36,7 @@ def least_squares(
     `absolute_sigma` says that each residual is already divided by its standard deviation. Under a robust
     `loss` they are those of that estimator. A solver that stops short of a minimum is made to go on.
     """
+    preload("scipy.optimize")
     from stadt.optimize._keywords import for_free_vector
     from stadt.optimize._residuals import Residuals
     from stadt.optimize._result import FEW_PARAMETERS, OptimizeResult

@@ -15,6 +15,7 @@ from stadt.optimize._objective import Objective, WithOwnGradient
 from stadt.optimize._packing import Packing, Vector, start_layout
 from stadt.optimize._searching import Search
 from stadt.optimize._training import returns_gradient
+from stadt.runtime.process import preload
 
 if TYPE_CHECKING:
     from stadt.optimize._constraints import Constraint
@@ -52,6 +53,7 @@ def minimize(
     are listed in `names`. These come from the inverse of the exact Hessian, so `f` is taken for a negative
     log-likelihood. They are computed when first read.
     """
+    preload("scipy.optimize")
     import scipy.optimize
 
     from stadt.optimize._constraints import constraints_from

@@ -32,6 +32,7 @@ from stadt.runtime import contexts, generators, language, memory, packing, patte
 from stadt.runtime.devices import is_device_class
 from stadt.runtime.ledger import Ledger, is_inexact
 from stadt.runtime.pointers import C_DATA
+from stadt.runtime.process import preload
 
 _ARRAY_FACTS = (
     "shape",
@@ -62,6 +63,7 @@ OBSERVERS: dict[Any, type | None] = {
             packing.require_at_least,
             packing.require_equal_lengths,
             generators.require_cleanups_since,
+            preload,
             traps.spring,
             traps.leave_generator,
         ],

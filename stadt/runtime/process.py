@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import _thread
 import atexit
+import importlib
 import logging  # noqa: F401  (a fork must take its lock after ours, so its hook has to be registered first)
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -59,6 +61,12 @@ def uninterrupted(function: Callable[..., _Result], *args: Any) -> _Result:
     if job.error is not None:
         raise job.error
     return job.result
+
+
+def preload(module: str) -> None:
+    """Import a library ahead of an `import` statement. One that is interrupted may stay half made for good."""
+    if module not in sys.modules:
+        uninterrupted(importlib.import_module, module)
 
 
 class compiled_property(Generic[_Result]):

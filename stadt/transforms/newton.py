@@ -11,6 +11,7 @@ from stadt.driver.arguments import moves, observes
 from stadt.driver.settings import Settings
 from stadt.errors import StadtError
 from stadt.rules.linalg.conditioning import regular_inverse
+from stadt.runtime.process import preload
 from stadt.transforms.jacobians import Jacobian
 from stadt.transforms.products import Tangent
 from stadt.transforms.transformed import Transformed
@@ -51,6 +52,7 @@ def _krylov(product: Equations, right: Array, rounds: int) -> tuple[Array, float
 
     Each round solves for what is left, since one iteration that asks for more than rounding allows diverges.
     """
+    preload("scipy.sparse.linalg")
     from scipy.sparse.linalg import LinearOperator, gcrotmk
 
     size = np.linalg.norm(right)

@@ -19,6 +19,7 @@ from stadt.errors import StadtError
 from stadt.ir import types
 from stadt.ir.nodes import Value
 from stadt.passes.looping import lengths_of, refuse_if
+from stadt.runtime.process import preload
 from stadt.runtime.structure import LEAF
 from stadt.specialise.builder import Keywords as NamedValues
 from stadt.specialise.specialiser import Specialiser
@@ -57,6 +58,7 @@ class Pattern:
     _holds_only_code = True
 
     def __init__(self, given: Any) -> None:
+        preload("scipy.sparse")
         from scipy import sparse
 
         matrix = given if sparse.issparse(given) else np.asarray(given)
