@@ -5,6 +5,7 @@ A search that was cut short has no system to satisfy. Its result is the sum of i
 
 from __future__ import annotations
 
+import inspect
 import types
 from collections.abc import Callable
 from typing import Any
@@ -49,7 +50,7 @@ def is_matrix(A: Any) -> bool:
 
 
 def product_with(A: Any) -> Product:
-    matrix = np.atleast_2d(np.asarray(A)) if isinstance(A, np.ndarray) else A
+    matrix: Any = np.atleast_2d(np.asarray(A)) if isinstance(A, np.ndarray) else A
 
     def product(x: Array) -> Array:
         return np.ravel(np.asarray(matrix @ x if is_matrix(matrix) else matrix.matvec(x)))
@@ -58,7 +59,7 @@ def product_with(A: Any) -> Product:
 
 
 def adjoint_product_with(A: Any) -> Product:
-    matrix = np.atleast_2d(np.asarray(A)) if isinstance(A, np.ndarray) else A
+    matrix: Any = np.atleast_2d(np.asarray(A)) if isinstance(A, np.ndarray) else A
 
     def product(x: Array) -> Array:
         return np.ravel(np.asarray(np.conj(np.conj(x) @ matrix) if is_matrix(matrix) else matrix.rmatvec(x)))
@@ -197,9 +198,8 @@ def _length(vector: Array, value: Any, scale: Array, name: str) -> Any:
     return of_the_search(value, name, vector)
 
 
-def _least_squares_rule(solver: Any, limit: str, names: tuple[str, ...]) -> Callable[..., Any]:
-    steps, positional = _without_rule(solver), ("atol", "btol", "conlim", limit, "show")
-    positional += ("calc_var", "x0") if solver is linalg.lsqr else ("x0",)
+def _least_squares_rule(solver: Any, names: tuple[str, ...]) -> Callable[..., Any]:
+    steps, positional = _without_rule(solver), list(inspect.signature(solver).parameters)[3:]
 
     def rule(A: Any, b: Any, damp: Any = 0.0, *rest: Any, **keywords: Any) -> tuple[Any, ...]:
         options, right = {**dict(zip(positional, rest)), **keywords}, np.ravel(np.asarray(b))
@@ -234,9 +234,9 @@ def _has_minimised(product: Product, adjoint: Product, right: Array, x: Array) -
 
 
 when_active(linalg.lsqr)(
-    _least_squares_rule(linalg.lsqr, "iter_lim", ("r1norm", "r2norm", "anorm", "acond", "arnorm", "xnorm", "var"))
+    _least_squares_rule(linalg.lsqr, ("r1norm", "r2norm", "anorm", "acond", "arnorm", "xnorm", "var"))
 )
-when_active(linalg.lsmr)(_least_squares_rule(linalg.lsmr, "maxiter", ("normr", "normar", "norma", "conda", "normx")))
+when_active(linalg.lsmr)(_least_squares_rule(linalg.lsmr, ("normr", "normar", "norma", "conda", "normx")))
 
 
 class IncompleteFactorisation:

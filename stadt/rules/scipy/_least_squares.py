@@ -96,7 +96,7 @@ def least_squares(*args: Any, **keywords: Any) -> Any:
     return with_solution(result, {**fields, "x": shaped_as(x, result["x"])}, x, fields["cost"])
 
 
-def _information(found: dict[str, Any], residuals: Function, x: Array) -> dict[str, Any]:
+def _information(found: dict[str, Any], residuals: Function, x: Array) -> Any:
     errors = residuals(x)
     return with_solution(found, {"fvec": shaped_as(errors, found["fvec"])}, x, errors)
 
