@@ -44,7 +44,8 @@ def dense_solution(p, n, drift):
 
 
 def from_a_start(p, solver, start, drift):
-    return energy(solver(rod(p, len(start), drift), load(p, len(start)), start)[0])
+    options = {} if solver is linalg.minres else {"atol": 0.0}
+    return energy(solver(rod(p, len(start), drift), load(p, len(start)), x0=start, **options)[0])
 
 
 @pytest.mark.parametrize("name", "cg minres cgs bicg bicgstab gmres lgmres gcrotmk qmr tfqmr".split())
@@ -78,7 +79,9 @@ def test_a_preconditioner_and_a_callback():
     def program(p, iterates):
         matrix = rod(p, 130, 0.3).tocsc()
         incomplete = linalg.LinearOperator(matrix.shape, linalg.spilu(matrix).solve, dtype=float)
-        return energy(linalg.lgmres(matrix, load(p, 130), M=incomplete, rtol=1e-12, callback=iterates.append)[0])
+        return energy(
+            linalg.lgmres(matrix, load(p, 130), M=incomplete, rtol=1e-12, atol=0.0, callback=iterates.append)[0]
+        )
 
     plain, differentiated = [], []
     program(P, plain)

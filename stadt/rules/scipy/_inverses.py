@@ -216,15 +216,12 @@ class KrylovInverse(_Iterative):
             return True
         with np.errstate(all="ignore"):
             missed = z - self._refined(operator, next(self._iterations(operator, aim)), right, 0 * z, aim)[0]
-        size = np.max(np.abs(missed))
-        return bool(_norm(missed) > 1e-2 and np.all(np.abs(operator @ missed) <= 1e3 * aim * size * self._reach()))
-
-    def _reach(self) -> Array:
-        return self.operator.row_sizes * np.sqrt(self.operator.shape[0])
+        allowed = 1e3 * aim * np.sqrt(len(z)) * np.max(np.abs(missed)) * self.operator.row_sizes
+        return bool(_norm(missed) > 1e-2 and np.all(np.abs(operator @ missed) <= allowed))
 
 
 def _by_gcrotmk(operator: Any, options: dict[str, Any], right: Array) -> Array:
-    return linalg.gcrotmk(operator, right, **options)[0]
+    return linalg.gcrotmk(operator, right, atol=0.0, **options)[0]
 
 
 class _HermitianPseudoinverse(KrylovInverse):

@@ -149,7 +149,7 @@ def _square_rule(solver: Any) -> Callable[..., Any]:
         product = _shifted(product_with(A), shift) if "shift" in options else product_with(A)
         if not is_matrix(A) and A.shape[1:] == right.shape:
             product(np.ones(len(right), np.result_type(right, float)))  # what it keeps on first use has a derivative
-        found, info = searched(solver, (A, b, x0), options, options.get("callback"))
+        found, info = searched(solver, (A, b), {**options, "x0": x0}, options.get("callback"))
         x = held(found)
         if info != 0 and not plainly(_has_solved, product, right, x):
             return by_steps(A, b, x0, options, x, _NOT_CONVERGED), info
