@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -37,13 +37,14 @@ def _of_extreme(out: Array, x: Array, y: Array) -> Kink:
 
 SIZES = (abs, operator.abs, np.absolute, np.fabs, math.fabs)
 EXTREMES = {np.maximum: 0.5, np.fmax: 0.5, np.minimum: -0.5, np.fmin: -0.5}  # times `abs(x - y)`, beside the mean
-KINKS: dict[Any, Callable[..., Kink]] = {
-    **dict.fromkeys(SIZES, _of_size),
-    **dict.fromkeys(EXTREMES, _of_extreme),
-    **dict.fromkeys((np.hypot, math.hypot), _of_hypot),
-    **dict.fromkeys((np.sqrt, math.sqrt, root_with_flat_zero), of_root),
-    np.linalg.norm: _of_norm,
-}
+_KINDS: list[tuple[Callable[..., Kink], Iterable[Any]]] = [
+    (_of_size, SIZES),
+    (_of_extreme, EXTREMES),
+    (_of_hypot, (np.hypot, math.hypot)),
+    (of_root, (np.sqrt, math.sqrt, root_with_flat_zero)),
+    (_of_norm, (np.linalg.norm,)),
+]
+KINKS = {function: kink for kink, functions in _KINDS for function in functions}
 # These copy elements of their first argument, to places that the other arguments decide.
 MOVES = (
     operator.getitem, np.reshape, np.ndarray.reshape, np.ravel, np.ndarray.ravel, np.ndarray.flatten, np.transpose,
