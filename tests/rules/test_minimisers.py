@@ -161,3 +161,18 @@ def test_elementwise_roots_of_which_one_fails():
         return np.sum(result.x[result.success])
 
     np.testing.assert_allclose(gradient(total), 1.5 * np.sqrt(P[1] / P[0]) * np.array([-1, 1]) / P, rtol=1e-10)
+
+
+def test_an_iterate_that_an_equation_kept_is_refused():
+    def fifth_iterate(p):
+        tried = []
+
+        def equation(x):
+            tried.append(x)
+            return x**3 - p
+
+        optimize.brentq(equation, 0, 5)
+        return tried[4]
+
+    with pytest.raises(stadt.StadtError, match="kept while a solver searched"):
+        stadt.grad(fifth_iterate, backend="numpy")(2.0)

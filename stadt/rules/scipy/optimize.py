@@ -18,7 +18,7 @@ from stadt.rules.scipy._implicit import as_tuple, implicit_root, with_solution
 from stadt.rules.scipy._least_squares import cost_of
 from stadt.rules.scipy._minima import Problem, shaped_as
 from stadt.rules.scipy._trail import searched
-from stadt.rules.standard.deferred import held, plainly, when_active
+from stadt.rules.standard.deferred import held, when_active
 from stadt.runtime.memory import fresh
 
 OBSERVERS[optimize.linear_sum_assignment] = tuple
@@ -60,7 +60,7 @@ def _with_report(result: Any, residual: Callable[[Array], Array], start: Any) ->
 def _bracketing(solver: Any) -> Callable[..., Any]:
     def rule(f: Any, a: Any, b: Any, args: Any = (), *rest: Any, **options: Any) -> Any:
         residual = _scalar_equation(f, args, float(held(a)))
-        return _with_report(plainly(solver, f, a, b, args, *rest, **options), residual, (a, b))
+        return _with_report(searched(solver, (f, a, b, args, *rest), options, (f, args)), residual, (a, b))
 
     return rule
 
@@ -73,14 +73,15 @@ for _solver in (optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridd
 def newton(func: Any, x0: Any, fprime: Any = None, args: Any = (), *rest: Any, **options: Any) -> Any:
     start = held(x0)[()] * 1.0
     residual = _scalar_equation(func, tuple(args), fresh(start))
-    return _with_report(plainly(optimize.newton, func, start, fprime, args, *rest, **options), residual, x0)
+    result = searched(optimize.newton, (func, start, fprime, args, *rest), options, (func, args))
+    return _with_report(result, residual, x0)
 
 
 @when_active(optimize.root_scalar)
 def root_scalar(f: Any, args: Any = (), method: Any = None, bracket: Any = None, **options: Any) -> Any:
     paired = options.get("fprime") is True or options.get("fprime2") is True
     residual = _scalar_equation(f, args, float(held(options["x0"] if bracket is None else bracket[0])), paired)
-    result = plainly(optimize.root_scalar, f, args, method, bracket, **options)
+    result = searched(optimize.root_scalar, (f, args, method, bracket), options, (f, args))
     result.root = implicit_root(residual, float(held(result.root)), True, bracket, options)
     return result
 
@@ -89,7 +90,7 @@ def root_scalar(f: Any, args: Any = (), method: Any = None, bracket: Any = None,
 def fsolve(func: Any, x0: Any, args: Any = (), *rest: Any, **options: Any) -> Any:
     start = np.ravel(held(x0))
     residual = _system(func, args, start)
-    result = plainly(optimize.fsolve, func, start, args, *rest, **options)
+    result = searched(optimize.fsolve, (func, start, args, *rest), options, (func, args))
     if isinstance(result, tuple):
         x = implicit_root(residual, result[0], False, x0)
         return x, with_solution(result[1], {"fvec": _errors(residual, x, result[1]["fvec"])}, x), *result[2:]
@@ -100,7 +101,8 @@ def fsolve(func: Any, x0: Any, args: Any = (), *rest: Any, **options: Any) -> An
 def root(fun: Any, x0: Any, args: Any = (), method: str = "hybr", jac: Any = None, *rest: Any, **options: Any) -> Any:
     start = np.ravel(held(x0)) if method in ("hybr", "lm") else held(x0)
     residual = _system(fun, args, start, bool(jac) and not callable(jac))
-    result = searched(optimize.root, (fun, start, args, method, jac, *rest), options, options.get("callback"))
+    keepers = fun, args, options.get("callback")
+    result = searched(optimize.root, (fun, start, args, method, jac, *rest), options, keepers)
     if np.size(result["fun"]) > np.size(result["x"]):
         x = Problem(cost_of(residual, {})).solution(result["x"])[0]
     else:
@@ -111,7 +113,7 @@ def root(fun: Any, x0: Any, args: Any = (), method: str = "hybr", jac: Any = Non
 def _quasi_newton(solver: Any) -> Callable[..., Any]:
     def rule(F: Any, xin: Any, *rest: Any, **options: Any) -> Array:
         residual = _system(F, (), held(xin))
-        found = held(searched(solver, (F, held(xin), *rest), options, options.get("callback")))
+        found = held(searched(solver, (F, held(xin), *rest), options, (F, options.get("callback"))))
         return implicit_root(residual, np.ravel(found), False, xin).reshape(found.shape)
 
     return rule
@@ -125,5 +127,5 @@ for _name in ("anderson", "broyden1", "broyden2", "diagbroyden", "excitingmixing
 def fixed_point(func: Any, x0: Any, args: Any = (), *rest: Any, **options: Any) -> Array:
     start = held(x0)
     residual = _system(lambda x: func(x, *args) - x, (), start)
-    result = held(plainly(optimize.fixed_point, func, start, args, *rest, **options))
+    result = held(searched(optimize.fixed_point, (func, start, args, *rest), options, (func, args)))
     return implicit_root(residual, np.ravel(result), False, x0).reshape(result.shape)
