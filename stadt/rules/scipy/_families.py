@@ -12,6 +12,7 @@ from scipy import special, stats
 from stadt.rules.kinds import Array
 from stadt.rules.scipy._fractions import student_log_density
 from stadt.rules.scipy._limits import generalised_log
+from stadt.rules.standard.deferred import pinned
 
 _F = TypeVar("_F", bound=Callable[..., Array])
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
@@ -147,3 +148,70 @@ def _extreme_value_distribution(x: Array, c: Array) -> Array:
 @formula(stats.genextreme, "sf")
 def _extreme_value_survival(x: Array, c: Array) -> Array:
     return -np.expm1(_extreme_value_log_distribution(x, c))
+
+
+@formula(stats.kappa4, "logcdf")
+def _kappa_log_distribution(x: Array, h: Array, k: Array) -> Array:
+    return -generalised_log(np.exp(-generalised_log(x, -k)), -h)
+
+
+@formula(stats.kappa4, "cdf")
+def _kappa_distribution(x: Array, h: Array, k: Array) -> Array:
+    return np.exp(_kappa_log_distribution(x, h, k))
+
+
+@formula(stats.kappa4, "logpdf")
+def _kappa(x: Array, h: Array, k: Array) -> Array:
+    return (k - 1) * generalised_log(x, -k) + (1 - h) * _kappa_log_distribution(x, h, k)
+
+
+@formula(stats.genlogistic, "logpdf")
+def _generalised_logistic(x: Array, c: Array) -> Array:
+    return np.log(c) + c * special.log_expit(x) + special.log_expit(-x)
+
+
+@formula(stats.rice, "logpdf")
+def _rice(x: Array, b: Array) -> Array:
+    """The kink that `i0e` has at 0 is cancelled by that of `abs`."""
+    return np.log(x) - (x * x + b * b) / 2 + np.abs(x * b) + np.log(special.i0e(x * b))
+
+
+def _triangle_side(x: Array, c: Array) -> tuple[Array, Array, Array]:
+    """Whether `x` is on the rising side, its distance from that side's foot, and the side's width."""
+    rises = (x < c) | (c == 1)
+    return rises, np.where(rises, x, 1 - x), np.where(rises, c, 1 - c)
+
+
+@formula(stats.triang, "pdf")
+def _triangle(x: Array, c: Array) -> Array:
+    _, distance, width = _triangle_side(x, c)
+    return 2 * distance / width
+
+
+@formula(stats.triang, "cdf")
+def _triangle_distribution(x: Array, c: Array) -> Array:
+    rises, distance, width = _triangle_side(x, c)
+    return np.where(rises, distance * distance / width, 1 - distance * distance / width)
+
+
+@formula(stats.gennorm, "logpdf")
+def _generalised_normal(x: Array, beta: Array) -> Array:
+    """Through `abs`, a square would lose its curvature at 0."""
+    return np.log(beta / 2) - special.gammaln(1 / beta) - np.where(x < 0, -x, x) ** beta * ((x != 0) | (beta > 1))
+
+
+def _declare_mirrored(law: Any, tail: Callable[..., Array], peak: Callable[..., Array]) -> None:
+    """An even density, from twice the mass beyond `abs(x)` and its height at 0, where `abs` has no slope."""
+
+    @formula(law, "cdf")
+    def distribution(x: Array, shape: Array) -> Array:
+        centred = x == 0
+        beyond = tail(np.where(centred, 1, np.abs(x)), shape) / 2
+        middle = pinned(np.where(centred, x, 0) * np.where(centred, peak(shape), 0), np.full(np.shape(x), 0.5))
+        return np.where(centred, middle, np.where(x > 0, 1 - beyond, beyond))
+
+    formula(law, "sf")(lambda x, shape: distribution(-x, shape))
+
+
+_declare_mirrored(stats.gennorm, lambda x, b: special.gammaincc(1 / b, x**b), lambda b: b / 2 * special.rgamma(1 / b))
+_declare_mirrored(stats.dweibull, lambda x, c: np.exp(-(x**c)), lambda c: np.where(c < 1, np.inf, 0.5 * (c == 1)))

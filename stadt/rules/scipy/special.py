@@ -94,7 +94,13 @@ def log_beta(d: Array, out: Array, a: Array, b: Array) -> Products:
 
 @elementwise(special.beta, at=(0.7, 1.8))
 def beta(d: Array, out: Array, a: Array, b: Array) -> Products:
-    return log_beta(d * out, out, a, b)
+    """It is smooth at the poles of `gamma(a + b)`, where digamma is reflected."""
+    at_pole = (out == 0) & (a + b <= 0)
+    mirror = _only(at_pole, 1 - a - b)
+    gammas = special.gamma(_only(at_pole, a)) * special.gamma(_only(at_pole, b)) * special.gamma(mirror)
+    residue = np.where(at_pole, gammas * np.cos(np.pi * (a + b)), 0)
+    both = special.digamma(np.where(at_pole, mirror, a + b))
+    return d * (out * (special.digamma(a) - both) + residue), d * (out * (special.digamma(b) - both) + residue)
 
 
 def _is_whole(x: Array) -> Array:

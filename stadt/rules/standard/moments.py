@@ -62,7 +62,10 @@ def harmonic_mean(data: Iterable[Any], weights: Any = None) -> Any:
     items = list(data)
     shares = [1] * len(items) if weights is None else list(weights)
     value = float(plainly(statistics.harmonic_mean, items, shares))
-    return pinned(np.sum(shares) / np.sum(np.divide(shares, items)), value)
+    values = np.array(items, float)
+    least = values[np.argmin(values)]  # measured by it, the mean keeps its slope where it is 0
+    ratios = np.where(values == 0, 1, least / np.where(values == 0, 1, values))
+    return pinned(least * np.sum(shares) / np.sum(ratios * np.array(shares)), value)
 
 
 @when_active(statistics.NormalDist.from_samples.__func__)  # type: ignore[attr-defined]
