@@ -40,6 +40,7 @@ from stadt.errors import StadtError
 from stadt.ir import types as ir_types
 from stadt.ir.nodes import Function, Value
 from stadt.ir.printer import describe_object
+from stadt.rules.arrays.trimming import TRIMMED, any_trimmed
 from stadt.rules.asking import ASKING, watching
 from stadt.rules.catalogue import missing_attribute, missing_rule
 from stadt.rules.kinds import can_have_rule, composite
@@ -143,7 +144,8 @@ class Dispatcher:
                 room.keep_ahead()
         function = values[0]
         is_access = function is getattr or function is setattr or function is object.__getattribute__
-        key = (_key(function), trapped, names, is_access and values[2], ledger.on_device, *map(type, values[1:]))
+        trims = any_trimmed(values) if TRIMMED else False
+        key = (_key(function), trapped, names, is_access and values[2], ledger.on_device, trims, *map(type, values[1:]))
         return self._find(key, values, ledger) or self._add(key, values, names, ledger, trapped)
 
     def _without_compiling(

@@ -189,7 +189,7 @@ def composite(*functions: Any, samples: Any = ()) -> Callable[[_F], _F]:
 
 
 def when_dispatched(*functions: Any) -> Callable[[_F], _F]:
-    """A composite that comes before the function's other rules, in a call that was left to run time."""
+    """A composite that comes before the other rules, in a dispatched call or one on a trimmed array."""
     return _declare(DISPATCHED, functions, (), lambda rule: rule)
 
 

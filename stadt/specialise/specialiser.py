@@ -19,6 +19,7 @@ from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Loop, Value, constant
 from stadt.ir.types import NEVER, UNKNOWN, Const, Instance, Record, Type, Unknown
 from stadt.rules import objects, questions, references
+from stadt.rules.arrays.trimming import any_trimmed
 from stadt.rules.asking import ASKING, KEY
 from stadt.rules.iteration import LAZY
 from stadt.rules.kinds import DISPATCHED, can_have_rule
@@ -221,8 +222,8 @@ class Specialiser(Builder):
             return self._attempt(args, keywords)
         if function in references.NEVER_RETURN:
             return self.emit(function, args, Effect.OBSERVE, NEVER)
-        rule = DISPATCHED.get(function) if self.must_resolve else None
-        if rule and (result := self.inline_rule(rule, args, keywords)):
+        rule = DISPATCHED.get(function)
+        if rule and self._may_be_trimmed() and (result := self.inline_rule(rule, args, keywords)):
             return result
         if function in _COMPARISONS and any(types.class_of(v.type) is str and v.is_constant for v in args):
             args = [self.pin(value) for value in args]
@@ -258,6 +259,11 @@ class Specialiser(Builder):
             or self._reference(function, args, keywords)
             or self._respelled(function, args, keywords)
         )
+
+    def _may_be_trimmed(self) -> bool:
+        """Whether a polynomial here may have lost zeros, which only its slower rule puts back."""
+        given = (witness.value for witness in self.witnesses.seen.values())
+        return self.must_resolve or (not self._is_in_rule and any_trimmed(given))
 
     def _respelled(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
         def value_of(value: Value) -> Any:

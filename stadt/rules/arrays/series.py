@@ -73,7 +73,7 @@ def _declare_linear(function: Function) -> None:
     @when_active(function)
     def rule(*args: Any, **keywords: Any) -> Array:
         value = plainly(function, *args, **keywords)
-        c = significant(*args, *keywords.values(), RISING)
+        c = significant([*args, *keywords.values()][0], RISING)
         return trimmed(plainly(_matrix_of, function, len(c)) @ c, value, RISING)
 
 
@@ -163,8 +163,8 @@ def _declare_basis(prefix: str, module: Any) -> None:
     def named(*suffixes: str) -> list[Function]:
         return [getattr(module, prefix + suffix) for suffix in suffixes]
 
-    _declare_sum(*named("add"), 1)
-    _declare_sum(*named("sub"), -1)
+    _declare_sum(named("add")[0], 1)
+    _declare_sum(named("sub")[0], -1)
     _declare_line(*named("line"))
     _declare_products(*named("mul", "pow", "div", "mulx"))
     _declare_calculus(*named("val", "der", "int", "roots"))

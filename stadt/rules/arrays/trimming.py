@@ -8,6 +8,7 @@ coefficients too: reverse mode refuses that, and forward mode gives the top the 
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -22,20 +23,25 @@ RISING, FALLING = 1, -1  # the step that puts the constant term first
 _TOP = 2  # code that reads every coefficient, or every other one, reads one of this many at the top
 
 # For each short array, by identity: its order, the zeros that it lost, and its twin if it has one.
-_TRIMMED: dict[int, tuple[int, Array, Array]] = {}
+TRIMMED: dict[int, tuple[int, Array, Array]] = {}
 
 
 def _remember(short: Array, order: int, zeros: Array, twin: Array) -> None:
-    _TRIMMED[id(short)] = order, zeros, twin
-    weakref.finalize(short, _TRIMMED.pop, id(short), None)
+    TRIMMED[id(short)] = order, zeros, twin
+    weakref.finalize(short, TRIMMED.pop, id(short), None)
 
 
 def _recall(short: Any, order: int) -> Any:
-    found = _TRIMMED.get(id(short))
+    found = TRIMMED.get(id(short))
     return found[1:] if found and found[0] == order else None
 
 
 MOVERS.update((_remember, _recall))
+
+
+def any_trimmed(values: Iterable[Any]) -> bool:
+    """Code that is compiled for such an array must look for its zeros, and other code should not pay for that."""
+    return any(id(value) in TRIMMED for value in values)
 
 
 def twice(kept: Array, zeros: Array) -> Array:
