@@ -18,8 +18,8 @@ from stadt.runtime.structure import flatten, unflatten
 
 catalogue.entries()  # loads the rules for SciPy
 NUMPY = CONFIGURATIONS[0]
-# With complex numbers, stadt refuses the first three, and the rest have a part or an order that is arbitrary.
-REAL_ONLY = {"ive", "jve", "yve", "svd", "qr", "unique_values"}
+# With complex numbers, stadt refuses the first three and last two. The rest have a part or order that is arbitrary.
+REAL_ONLY = {"ive", "jve", "yve", "svd", "qr", "unique_values", "boxcox_llf", "yeojohnson_llf"}
 
 
 def realise(spec, rng):

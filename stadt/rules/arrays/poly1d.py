@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.arrays import polynomials
-from stadt.rules.arrays.trimming import FALLING, restored, significant, trimmed
+from stadt.rules.arrays.trimming import FALLING, any_trimmed, restored, significant, trimmed
 from stadt.rules.kinds import Array, sample, when_dispatched
-from stadt.rules.standard.deferred import plainly, when_active
+from stadt.rules.standard.deferred import pinned, plainly, when_active
 
 Function = Callable[..., Any]
 
@@ -126,9 +126,16 @@ def _roots_of_array(p: Array) -> Array:
 when_active(np.poly1d.roots.fget)(lambda self: roots(self))  # type: ignore[attr-defined]
 
 
+def _are_whole(*vectors: Any) -> bool:
+    """The common case, in which there is nothing to trim or to put back."""
+    return not any_trimmed(vectors) and all(type(p) is np.ndarray and p.ndim == 1 and p[0] != 0 for p in vectors)
+
+
 @when_active(np.polymul, samples=sample((3,), (2,)))
 def polymul(a1: Any, a2: Any) -> Any:
     value = plainly(np.polymul, a1, a2)
+    if plainly(_are_whole, a1, a2):
+        return pinned(np.convolve(a1, a2), value)
     first, second = significant(_coefficients(a1), FALLING), significant(_coefficients(a2), FALLING)
     return _like(np.convolve(first, second), value)
 

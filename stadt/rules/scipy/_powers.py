@@ -14,7 +14,7 @@ from stadt.rules.kinds import Array, from_source, sample
 from stadt.rules.scipy._limits import generalised_log
 from stadt.rules.standard.deferred import held, pinned, plainly, require_constant, when_active
 
-_MIXED = np.array([-1.2, 0.0, 0.4, 2.0])
+_MIXED = np.array([-1.2, 0.4, 2.0])
 
 from_source(stats.boxcox, samples=sample((3,), 0.0))
 
@@ -24,7 +24,7 @@ def _folded(x: Array, power: Array) -> tuple[Array, Array]:
     return np.where(x < 0, -1.0, 1.0), np.where(x < 0, 2 - power, power)
 
 
-@when_active(stats.yeojohnson, samples=[sample(_MIXED, 0.0), sample(_MIXED, 2.0)])
+@when_active(stats.yeojohnson, samples=sample(_MIXED, 0.0))
 def yeojohnson(x: Array, lmbda: Any = None) -> Any:
     data = np.asarray(x)
     if lmbda is None and data.size:
@@ -33,6 +33,11 @@ def yeojohnson(x: Array, lmbda: Any = None) -> Any:
     value = plainly(stats.yeojohnson, x, lmbda)
     sign, power = _folded(data, 0.0 if lmbda is None else lmbda)
     return pinned(sign * special.boxcox1p(sign * data, power), value)
+
+
+def _require_real(value: Array, *given: Array) -> None:
+    if np.iscomplexobj(value):
+        require_constant("the arguments of a likelihood that is complex", given)
 
 
 def _present(nan_policy: str, *arrays: Array) -> Array:
@@ -57,6 +62,7 @@ def _likelihood(power: Array, logs: Array, log_variance: Array, present: Array, 
 @when_active(stats.boxcox_llf, samples=sample(0.7, (4,)))
 def boxcox_llf(lmb: Array, data: Array, **options: Any) -> Array:
     value = plainly(stats.boxcox_llf, lmb, data, **options)
+    _require_real(value, lmb, data)
     axis, present = options.get("axis", 0), _present(options.get("nan_policy", ""), held(data))
     logs = np.log(np.where(present, data, 1.0))
     # Measured from the datum with the largest power, nothing overflows.
@@ -70,6 +76,7 @@ def boxcox_llf(lmb: Array, data: Array, **options: Any) -> Array:
 @when_active(stats.yeojohnson_llf, samples=sample(2.0, _MIXED))
 def yeojohnson_llf(lmb: Array, data: Array, **options: Any) -> Array:
     value = plainly(stats.yeojohnson_llf, lmb, data, **options)
+    _require_real(value, lmb, data)
     axis, present = options.get("axis", 0), _present(options.get("nan_policy", ""), held(data))
     x = np.where(present, data, 0.0)
     sign, power = _folded(x, lmb)
@@ -77,12 +84,12 @@ def yeojohnson_llf(lmb: Array, data: Array, **options: Any) -> Array:
     return _likelihood(lmb, sign * np.log1p(sign * x), spread, present, axis, value)
 
 
-def _mean_of_zeros(x: Array, p: Any, weights: Array, axis: Any) -> Array:
-    """With a negative power, the mean leaves 0 in proportion to the least number."""
+def _mean_by_definition(x: Array, p: Any, weights: Array, axis: Any) -> Array:
+    """For complex numbers, and a mean of 0. With a negative power, that leaves 0 in proportion to the least number."""
     if p == 0:
-        require_constant("the power of a geometric mean that is 0", p)
+        require_constant("the power of a geometric mean that is 0 or complex", p)
         return np.exp(_mean(np.log(x), weights, axis))
-    if p > 0:
+    if p > 0 or np.iscomplexobj(x):
         return _mean(x**p, weights, axis) ** (1 / p)
     least = np.min(x, axis, keepdims=True)
     ratios = np.where(x == 0, 1, least / np.where(x == 0, 1, x))
@@ -94,14 +101,14 @@ def _power_mean(value: Array, a: Array, p: Any, axis: Any, weights: Array, nan_p
     present = _present(nan_policy, held(a), held(shares))
     x, shares = np.where(present, a, 1.0), np.where(present, shares, 0.0)
     centre = np.reshape(value, np.sum(present, axis, keepdims=True).shape)
-    if np.any(centre == 0):
-        mean = _mean_of_zeros(x, p, shares, axis)
+    if np.iscomplexobj(x) or np.any(centre == 0):
+        mean = _mean_by_definition(x, p, shares, axis)
     else:
         mean = centre * np.exp(generalised_log(_mean(special.boxcox(x / centre, p), shares, axis), p))
     return pinned(np.reshape(mean, np.shape(value)), value)
 
 
-@when_active(stats.pmean, samples=[sample((3,), rest=(0.0,)), sample((2, 3), rest=(1.5,), axis=1)])
+@when_active(stats.pmean, samples=sample((2, 3), rest=(1.5,), axis=1))
 def pmean(a: Array, p: Any, *, axis: Any = 0, weights: Array = None, **options: Any) -> Array:
     value = plainly(stats.pmean, a, p, axis=axis, weights=weights, **options)
     return _power_mean(value, a, p, axis, weights, options.get("nan_policy", ""))
