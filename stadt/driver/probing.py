@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from stadt.autodiff.forward import forward_mode
+from stadt.autodiff.sweep import is_complex
 from stadt.driver.arguments import moves, observes
 from stadt.driver.dispatch import Dispatcher, dispatcher_for
 from stadt.driver.settings import Settings
@@ -22,12 +23,13 @@ from stadt.driver.steering import Rule, Steering, steer, steering_of
 from stadt.driver.triage import unbound_method, untouched
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Call, Effect, Function, Operation, Value, constant
-from stadt.ir.traverse import rewrite, substitute
+from stadt.ir.traverse import is_one_of, rewrite, substitute
 from stadt.rules import borrowed, elementwise
 from stadt.rules.kinds import PRIMITIVES, Linear, can_have_rule
 from stadt.rules.standard import deferred
-from stadt.rules.switches import HIDDEN, SWITCHES, TRUNCATION, Switching
-from stadt.runtime.ledger import Ledger, Target
+from stadt.rules.switches import BRANCH_CUT, HIDDEN, SWITCHES, TRUNCATION, WITH_BRANCH_CUT, Switching
+from stadt.runtime.ledger import Ledger, Target, no_pullback
+from stadt.runtime.origins import users_lines
 from stadt.runtime.shadows import snapshot
 
 _SETTINGS = Settings(backend="numpy")  # a probe's calls are too brief for kernels
@@ -75,7 +77,10 @@ def _switch_in(call: Call) -> tuple[Switching | None, Sequence[Value]]:
     is_cast = can_have_rule(call.function) and isinstance(PRIMITIVES.get(call.function), Linear)
     if is_cast and types.is_inexact(first.type) and types.is_numeric(call.result.type):
         return TRUNCATION if types.dtype_of(call.result.type).kind in "iu" else None, [first]
-    return _switching(call.function), call.arguments
+    if is_one_of(call, WITH_BRANCH_CUT) and types.is_numeric(first.type) and is_complex(first):
+        return BRANCH_CUT, [first]
+    switching = _switching(call.function)
+    return switching, (call.result, *call.arguments) if switching is HIDDEN else call.arguments
 
 
 def _with_notes(function: Function, ledger: Value) -> Function:
@@ -92,7 +97,8 @@ def _with_notes(function: Function, ledger: Value) -> Function:
             for value in operands
             if isinstance(value.type, types.Array)
         }
-        site = constant(_site(switching, where, where and where.columns))
+        lines = [*(where.chain()[:1] if where else ()), *users_lines(where)[:1]]
+        site = constant(_site(switching, *((line.file, line.line, line.columns) for line in lines)))
         kept = [copies[value].result if value in copies else value for value in operands]
         taking = Call((Value(NONE.type),), constant(note), (ledger, site, *kept), (), Effect.MOVE, where)
         return [operation, *copies.values(), taking]
@@ -152,10 +158,6 @@ def _described(ledger: Ledger) -> tuple[Ledger, bool]:
     return ledger, not steering_of(ledger).dispatcher.reverse
 
 
-def _nothing_to_pull() -> None:
-    """No number came out."""
-
-
 class _Enclosing(Rule):
     """Each derivative adds its own ledger, and asks the one around it."""
 
@@ -165,7 +167,7 @@ class _Enclosing(Rule):
     def reverse(
         self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[Any, Callable[[], None]]:
-        return self.forward(ledger, function, args, keywords), _nothing_to_pull
+        return self.forward(ledger, function, args, keywords), no_pullback
 
 
 steer(enclosing_ledgers, _Enclosing())

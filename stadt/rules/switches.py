@@ -7,6 +7,7 @@ if it `counts`, passes a whole number. So the derivative of a level says how fas
 from __future__ import annotations
 
 import bisect
+import cmath
 import math
 import operator
 from collections.abc import Callable
@@ -135,11 +136,19 @@ def ranking_of_arguments(*numbers: Any) -> Array:
     return ranking(np.array(numbers))
 
 
+def _height(z: Array) -> Array:
+    return np.imag(z)
+
+
 def _choices(result: Any, *arguments: Any) -> Array:
     is_choice = isinstance(result, (int, np.generic, np.ndarray)) and np.asarray(result).dtype.kind in "biu"
     return np.array(result, float) if is_choice else np.zeros(0)
 
 
-# A choice that a rule makes in plain code, and declares no levels for. It has no slope, so its jump is refused.
+# A choice for which no levels are declared. Its result is watched, which has no slope, so its jump is refused.
 HIDDEN = Switching(_choices, counts=True, is_continuous=False, takes_objects=True)
+SWITCHES.update(dict.fromkeys([np.isnan, np.isfinite, math.isnan, math.isfinite], HIDDEN))
+# These jump on the negative real axis. Only a complex operand is worth noting.
+WITH_BRANCH_CUT = (np.log, np.log2, np.log10, np.log1p, np.sqrt, np.power, operator.pow, cmath.log, cmath.sqrt)
+BRANCH_CUT = Switching(_height, counts=False, is_continuous=False, takes_objects=True)
 TRUNCATION = SWITCHES[int]  # a cast to an integer dtype, whichever function makes it

@@ -17,7 +17,7 @@ from stadt.rules.standard.deferred import held, pinned, plainly, when_active
 from stadt.runtime.language import refuse
 
 
-def _slope(fun: Any, args: Any, time_first: bool, t0: Any, y0: Array) -> Field:
+def slope_of(fun: Any, args: Any, time_first: bool, t0: Any, y0: Array) -> Field:
     def slope(t: Any, y: Array) -> Array:
         return np.ravel(np.asarray(fun(t, y, *args) if time_first else fun(y, t, *args)))
 
@@ -53,6 +53,8 @@ class Trajectory:
         return states.T if np.ndim(t) > 0 else states[0]
 
     def __getattr__(self, name: str) -> Any:
+        if name == "interpolants":
+            refuse("the pieces of a dense output have no derivative", "Call the dense output itself.")
         return getattr(self._dense, name)
 
 
@@ -88,7 +90,7 @@ def solve_ivp(
         refuse("there is no derivative rule for solve_ivp with vectorized=True", "Leave that argument out.")
     start, first, last = np.array(y0), float(t_span[0]), float(t_span[1])
     rest = () if args is None else args
-    slope = _slope(fun, rest, True, first, start)
+    slope = slope_of(fun, rest, True, first, start)
     asked = None if t_eval is None else held(t_eval)
     settings = {"args": args, "rtol": rtol, "atol": atol, "max_step": max_step, **options}
     result = plainly(integrate.solve_ivp, fun, (first, last), held(start), method, asked, **settings)
@@ -110,7 +112,7 @@ def solve_ivp(
 @when_active(integrate.odeint)
 def odeint(func: Any, y0: Array, t: Array, args: Any = (), *, tfirst: bool = False, **options: Any) -> Any:
     start, times = np.atleast_1d(np.asarray(y0, float)), np.asarray(t, float)
-    slope = _slope(func, args, tfirst, times[0], start)
+    slope = slope_of(func, args, tfirst, times[0], start)
     result = plainly(integrate.odeint, func, held(start), held(times), args, tfirst=tfirst, **options)
     limits = plainly(
         Limits, options.get("hmax") or np.inf, 1.5e-8 if options.get("atol") is None else held(options["atol"])

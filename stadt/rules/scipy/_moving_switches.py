@@ -22,7 +22,8 @@ Point = tuple[float, Array]  # a place on the path, and the state there
 class Switch:
     """A level that passes its threshold at `place`, at the `rate` that it has along the path."""
 
-    key: Key
+    switching: Any
+    occurrence: int  # among the notes of that kind
     element: int
     place: float
     rate: float
@@ -32,7 +33,12 @@ class Switch:
 
     def speed(self, field: Field, direction: Direction, point: Point, tangent: Array) -> float:
         """How fast it moves along a direction, in which the state at `point` has this tangent."""
-        return -_rate(_sample(field, direction, point, 0.0, tangent), direction, self.key, self.element) / self.rate
+        return (
+            -_rate(
+                _sample(field, direction, point, 0.0, tangent), direction, self.switching, self.occurrence, self.element
+            )
+            / self.rate
+        )
 
 
 def _opened(direction: Direction, t: float, y: Array, dt: float = 0.0, dy: Array = 0.0) -> Any:
@@ -47,8 +53,13 @@ def _sample(field: Field, direction: Direction, point: Point, dt: float, dy: Arr
     return Sample(t, ledger.call(field, t, y), ledger)
 
 
-def _rate(sample: Sample, direction: Direction, key: Key, element: int) -> float:
-    levels = direction.ledger.call(key[0].switching.levels, *sample.operands[key])
+def _of_kind(operands: dict[Key, Any], switching: Any) -> list[Key]:
+    return [key for key in operands if key[0].switching is switching]
+
+
+def _rate(sample: Sample, direction: Direction, switching: Any, occurrence: int, element: int) -> float:
+    operands = sample.operands[_of_kind(sample.operands, switching)[occurrence]]
+    levels = direction.ledger.call(switching.levels, *operands)
     return float(np.ravel(direction.ledger.shadow(levels))[element])
 
 
@@ -72,22 +83,24 @@ def switch_between(
     found = []
     for position, other in before.flips(after):
         key, element = before.layout.keys[position], before.layout.elements[position]
-        rate, level = _rate(before, along, key, element), before.levels[position]
+        name = key[0].switching, _of_kind(before.operands, key[0].switching).index(key), element
+        rate, level = _rate(before, along, *name), before.levels[position]
         distance = before.threshold(position, after.levels[other] > level) - level
         # A level that flips from afar has been made to jump by an earlier switch.
         if np.isfinite(rate) and rate and abs(distance) <= abs(rate) * (1e-6 * span + 10 * abs(high[0] - low[0])):
-            found.append(Switch(key, element, low[0], rate, probe.order, along))
+            found.append(Switch(*name, low[0], rate, probe.order, along))
     if not found:
         return "at a place whose motion cannot be found"
     if probe.order == 1:  # a kink that happens to lie there adds nothing yet
-        found = [switch for switch in found if not switch.key[0].switching.is_continuous] or found
+        found = [switch for switch in found if not switch.switching.is_continuous] or found
     if len(found) > 1 and not _move_together(found, field, probe, low, jets):
         return "where two switches meet that move apart"
     return found[0]
 
 
 def _noted(ledger: Any, switch: Switch) -> tuple[Any, tuple[Any, ...]]:
-    return switch.key[0].switching.levels, keyed(ledger.notes)[switch.key]
+    operands = keyed(ledger.notes)
+    return switch.switching.levels, operands[_of_kind(operands, switch.switching)[switch.occurrence]]
 
 
 def _ledger_for(switch: Switch, t: float, y: Array) -> Any:

@@ -8,18 +8,27 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from stadt.rules.kinds import Array
 from stadt.rules.scipy._probes import Probe
-from stadt.rules.scipy._samples import Sample, Watch, discontinuity, keyed
+from stadt.rules.scipy._samples import SLIGHT, Sample, Watch, discontinuity, keyed
+from stadt.rules.switches import SWITCHES, first, switches
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
 _MANY_PANELS, _MOST_PANELS, _PATIENCE, _FEW_JUMPS = 300, 2000, 16, 8
 _GRADED_BELOW = 0.03  # an end that needs panels this narrow is taken to be singular
 _DIVERGENT = 1e-7  # and one whose error does not fall at this width, not to be integrable
-_SLIGHT, _ROUNDING, _ACCEPTABLE = 1e-7, 1e-10, 1e-5
+_NOISE, _ROUNDING, _ACCEPTABLE = 1e-7, 1e-10, 1e-5
+
+
+def next_node(mark: float) -> None:
+    """An integrand calls this before each node, if it is given a mark, so that the notes can be told apart."""
+
+
+switches(next_node)(first)
 
 
 def shares_at(places: Array) -> Array:
@@ -88,9 +97,19 @@ class Survey:
         self._samples: dict[float, Sample] = {}
         self.panels = Panel(0, 1).cut(*np.linspace(0, 1, self._count + 1)[1:-1].tolist())
 
+    def _probed(self, places: Array) -> tuple[Array, list[list[Any]]]:
+        """The jets, with the places along the last axis but one, and the notes that were taken at each place."""
+        jets, notes = self._probe((shares_at(places), 0.0), self._no_state), list[list[Any]]()
+        for note in self._probe.directions[0].ledger.notes:
+            if note[0].switching is SWITCHES[next_node]:
+                notes.append([])
+            elif notes:
+                notes[-1].append(note)
+        return jets.reshape(*jets.shape[:2], len(places), -1), notes
+
     def _sample(self, place: float) -> Sample:
-        jets = self._probe(shares_at(np.array([place])), self._no_state)
-        return Sample(place, jets, self._probe.directions[0].ledger)
+        jets, (notes,) = self._probed(np.array([place]))
+        return Sample(place, jets[:, :, 0], self._probe.directions[0].ledger, notes)
 
     def _kept(self, place: float) -> Sample:
         place = _from_nearer_end(place)
@@ -99,12 +118,12 @@ class Survey:
         return self._samples[place]
 
     def _jets(self, places: Array) -> Array:
-        """With the places along the last axis but one. They are sampled singly only if there are switches."""
-        if not self._samples:
-            jets = self._probe(shares_at(places), self._no_state)
-            if not keyed(self._probe.directions[0].ledger.notes):
-                return jets.reshape(*jets.shape[:2], len(places), -1)
-        return np.stack([self._kept(place).jets for place in places.tolist()], 2)
+        """The samples are kept, once there are switches to look for."""
+        (jets, notes), ledger = self._probed(places), self._probe.directions[0].ledger
+        if self._samples or any(map(keyed, notes)):
+            for k, place in enumerate(map(_from_nearer_end, places.tolist())):
+                self._samples[place] = Sample(place, jets[:, :, k], ledger, notes[k])
+        return jets
 
     def _measure(self, panels: list[Panel]) -> None:
         """Integrate the jets and their magnitudes over each panel, and over its halves."""
@@ -137,14 +156,19 @@ class Survey:
         return len(self._searched) > count
 
     def _look_between(self, ordered: list[Sample]) -> None:
-        for three in zip(ordered, ordered[1:], ordered[2:]):
+        threes = list(zip(ordered, ordered[1:], ordered[2:]))
+        if all(sample.layout.kinds == ordered[0].layout.kinds for sample in ordered):
+            trends = np.sign(np.diff([sample.levels for sample in ordered], axis=0))
+            turns = np.any(trends[1:] != trends[:-1], 1)
+            threes = [threes[0], *itertools.compress(threes, turns), threes[-1]]
+        for three in threes:
             places = [sample.at + (sample.at < 0 < three[0].at) for sample in three]
             if self._is_new(*three) and (place := self._watch.dip(three, places)) is not None:
                 self._kept(place)
 
     def _look_beyond(self, last: Sample, previous: Sample) -> None:
         """Sample past a switch that a level is heading for, between the last node and the end."""
-        if last.layout is not previous.layout or not len(last.levels) or not self._is_new(last):
+        if last.layout.kinds != previous.layout.kinds or not len(last.levels) or not self._is_new(last):
             return
         change = last.levels - previous.levels
         thresholds = np.where(last.layout.counts, last.sides + (change > 0), 0)
@@ -154,7 +178,7 @@ class Survey:
             places = 1 / (1 / last.at + strides * (1 / last.at - 1 / previous.at))
             if np.all(np.abs(np.nan_to_num(last.jets) * last.at) <= self._tolerance * self._sizes()):
                 return
-        for position in np.flatnonzero((strides > 0) & (np.abs(places / last.at) < 0.1)):
+        for position in np.flatnonzero((strides > 0) & (np.abs(places / last.at) < 0.1)).tolist():
             if last.varies(position) and not last.site(position).switching.is_continuous:
                 self.ends_with_switches.add(last.at < 0)
         places = places[(strides > 0) & (places / last.at > 1e-6)]
@@ -184,13 +208,13 @@ class Survey:
         margin = min(margin, abs(place) / 8)
         _, low, high, _ = around = [self._sample(place + steps * margin) for steps in (-3, -1, 1, 3)]
         flips, jumps = low.flips(high), discontinuity(around, sizes)
-        least = 0 if self._breaks + len(self.moving) < _FEW_JUMPS else _SLIGHT
+        least = 0 if self._breaks + len(self.moving) < _FEW_JUMPS else SLIGHT / 2
         sites = [before.site(position) for position, _ in before.flips(after)]
         if jumps[:-1].max() > least and any(low.varies(position) for position, _ in flips):
-            self.moving.append((low.at, place, high.at, bool(jumps[:-1].max() <= _SLIGHT)))
+            self.moving.append((low.at, place, high.at, bool(jumps[:-1].max() <= SLIGHT)))
         else:
             self._cut_at(_from_nearer_end(place))
-        (self._watch.trust if jumps.max() > _SLIGHT else self._watch.blame)(sites)
+        (self._watch.trust if jumps.max() >= SLIGHT else self._watch.blame)(sites)
         for sample in (low, high):
             sample.at = _from_nearer_end(sample.at)
             self._samples[sample.at] = sample
@@ -224,7 +248,7 @@ class Survey:
         if panel.graded and panel.is_at_end:
             before, after = self._errors([panel])[0], self._errors(parts).sum(0)
             stalls = (after >= 0.99 * before) & (before > self._tolerance * sizes)
-            is_noise = stalls & (before <= _SLIGHT * np.maximum(sizes, 1e-2 * sizes[:, :1]))
+            is_noise = stalls & (before <= _NOISE * np.maximum(sizes, 1e-2 * sizes[:, :1]))
             if np.all(is_noise | (before <= self._tolerance * sizes)):
                 self._settled.add(panel)
                 return [panel]
@@ -252,7 +276,7 @@ class Survey:
                 continue
             errors = self._errors(self.panels)
             floor = _ROUNDING * sizes[:, :1]  # a derivative so far below the value may be nothing but rounding
-            allowed = self._tolerance * sizes if count < _MANY_PANELS else (_SLIGHT * sizes + floor) / count
+            allowed = self._tolerance * sizes if count < _MANY_PANELS else (_NOISE * sizes + floor) / count
             coarse = {panel for panel, error in zip(self.panels, errors) if np.any(error > allowed)} - self._settled
             if not coarse or count > _MOST_PANELS:
                 return bool(np.all(errors.sum(0) <= _ACCEPTABLE * sizes + floor * (10 if self._settled else 1)))

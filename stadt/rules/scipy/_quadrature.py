@@ -17,7 +17,7 @@ import numpy as np
 from stadt.rules import borrowed
 from stadt.rules.kinds import Array
 from stadt.rules.scipy._moving_switches import Switch, place_of, switch_between
-from stadt.rules.scipy._panels import Survey, shares_at
+from stadt.rules.scipy._panels import Survey, next_node, shares_at
 from stadt.rules.scipy._probes import Field, Probe
 from stadt.rules.scipy._samples import Sample, discontinuity
 from stadt.rules.standard.deferred import is_active, pinned, plainly
@@ -57,7 +57,8 @@ def stretched(low: Any, high: Any, before: Any, after: Any, from_infinity: bool,
 
 
 def _point(low: float, high: float, place: float) -> tuple[float, float]:
-    return stretched(low, high, *shares_at(place).tolist(), low == -np.inf, high == np.inf)
+    before, after = shares_at(place).tolist()
+    return stretched(low, high, before, after, low == -np.inf, high == np.inf)
 
 
 def _grain(low: float, high: float, place: float) -> float:
@@ -71,9 +72,11 @@ def _grain(low: float, high: float, place: float) -> float:
 def _on_unit_interval(integrand: Field, low: Any, high: Any) -> Field:
     from_infinity, to_infinity = bool(np.isinf(low)), bool(np.isinf(high))
 
-    def piece(shares: Array, state: Array) -> Array:
-        values = []
+    def piece(nodes: tuple[Array, float | None], state: Array) -> Array:
+        (shares, mark), values = nodes, []
         for k in range(shares.shape[1]):
+            if mark is not None:
+                plainly(next_node, mark)
             x, speed = stretched(low, high, float(shares[0, k]), float(shares[1, k]), from_infinity, to_infinity)
             values.append(speed * integrand(x, state))
         return np.array(values)
@@ -124,6 +127,7 @@ class _Plan:
 
 
 def _plan(integrand: Field, piece: Field, enclosing: Any, ends: Any, limits: Any, effort: Effort) -> _Plan:
+    low, high = ends
     probe = Probe(piece, enclosing, None, _MOST_APART)
     count = (
         min(effort.panels, 2) if probe.is_nested else effort.panels * (effort.if_dormant if probe.has_dormant else 1)
@@ -138,7 +142,7 @@ def _plan(integrand: Field, piece: Field, enclosing: Any, ends: Any, limits: Any
                     "Split it where the integrand is singular or sharply peaked, or change the variable.",
                 )
             if not survey.moving:
-                width = _point(*ends, 0.5)[1]
+                width = _point(low, high, 0.5)[1]
                 at_limits = (
                     _switch_at_limit(integrand, enclosing, end, -width if is_upper else width)
                     if is_upper in survey.ends_with_switches and end == limits[is_upper] and np.isfinite(end)
@@ -148,7 +152,7 @@ def _plan(integrand: Field, piece: Field, enclosing: Any, ends: Any, limits: Any
                 return _Plan([], *survey.nodes(), tuple(at_limits))
             while survey.moving:
                 *places, is_slight = survey.moving.pop()
-                (below, _), (x, speed), (above, _) = (_point(*ends, place) for place in places)
+                (below, _), (x, speed), (above, _) = (_point(low, high, place) for place in places)
                 found = _switch_at(integrand, enclosing, below, above, speed)
                 if isinstance(found, Switch):
                     switches.append((found, x))
@@ -189,7 +193,7 @@ def _piece(integrand: Field, low: Any, high: Any, limits: Any, effort: Effort, d
             refuse("the jumps of this integrand never come to an end", "Integrate over a finite range without them.")
         inner = [pinned(place_of(switch, integrand, _stateless), x) for switch, x in plan.switches]
         return _between(integrand, [low, *inner, high], limits, effort, depth + 1)
-    total = plan.weights @ piece(plan.shares, _NO_STATE).reshape(len(plan.weights), -1)
+    total = plan.weights @ piece((plan.shares, None), _NO_STATE).reshape(len(plan.weights), -1)
     at_low, at_high = plan.at_limits
     total = total if at_low is None else total - _sliver(integrand, at_low, low)
     return total if at_high is None else total + _sliver(integrand, at_high, high)

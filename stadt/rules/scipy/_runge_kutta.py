@@ -129,10 +129,18 @@ def implicit_step(slope: Field, t: float, y: Array, width: float, solution: Arra
     return to_limited_order(stages[-1])
 
 
+def euler_step(slope: Field, t: Any, y: Array, width: Any) -> Array:
+    return y + width * slope(t, y.copy())
+
+
+def _midpoint_step(slope: Field, t: Any, y: Array, width: Any) -> Array:
+    return y + width * slope(t + width / 2, euler_step(slope, t, y, width / 2))
+
+
+def _step_of_order(order: int) -> Callable[..., Array]:
+    return {1: euler_step, 2: _midpoint_step}.get(order, explicit_step)
+
+
 def shifted(slope: Field, time: Any, y: Array, shift: Any, order: int) -> Array:
-    """The state a time `shift` later, where `shift` is 0 but has a derivative. The slope is asked only at `time`."""
-    if order == 1:
-        return y + shift * slope(time, y.copy())
-    if order == 2:
-        return y + shift * slope(time + shift / 2, y + shift / 2 * slope(time, y.copy()))
-    return explicit_step(slope, time, y, shift)
+    """The state a time `shift` later, where `shift` is 0 but has derivatives. The slope is asked only at `time`."""
+    return plainly(_step_of_order, order)(slope, time, y, shift)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -13,6 +15,7 @@ from stadt.rules.kinds import Array
 from stadt.runtime.reach import reaches_active
 
 Key = tuple[Any, int]  # a site, and how often the call had passed it before
+SLIGHT = 1e-7  # a relative jump no larger may be what an iteration leaves when it stops
 _REAL = (int, float, np.integer, np.floating)
 
 
@@ -22,12 +25,16 @@ def _is_real(x: Any) -> bool:
     return x.dtype.kind in "iuf" if type(x) is np.ndarray else isinstance(x, _REAL)
 
 
+def _is_whole(x: Any) -> bool:
+    return x.dtype.kind in "iu" if type(x) is np.ndarray else isinstance(x, (int, np.integer))
+
+
 def keyed(notes: Iterable[tuple[Any, tuple[Any, ...]]]) -> dict[Key, tuple[Any, ...]]:
     """The operands of each note that is about real numbers."""
     passed, found = dict[Any, int](), {}
     for site, operands in notes:
-        given = (x for x in operands[1:] if not (x is None or isinstance(x, (str, bool))))
-        if site.switching.takes_objects or (_is_real(operands[0]) and all(map(_is_real, given))):
+        given = [operands[0], *(x for x in operands[1:] if not (x is None or isinstance(x, (str, bool))))]
+        if site.switching.takes_objects or (all(map(_is_real, given)) and not all(map(_is_whole, given))):
             count = passed[site] = passed.get(site, -1) + 1
             found[site, count] = operands
     return found
@@ -39,6 +46,7 @@ class Layout:
     def __init__(self, parts: Sequence[tuple[Key, int]]) -> None:
         self.keys = [key for key, size in parts for _ in range(size)]
         self.elements = [element for _, size in parts for element in range(size)]
+        self.kinds = [(site.switching, size) for (site, _), size in parts for _ in range(size)]
         self.counts = np.array([site.switching.counts for site, _ in self.keys], bool)
 
     def sides(self, levels: Array) -> Array:
@@ -50,9 +58,14 @@ _layout = functools.lru_cache(maxsize=64)(Layout)
 
 @functools.lru_cache(maxsize=64)
 def _in_common(first: Layout, second: Layout) -> tuple[Array, Array]:
-    """Two calls take the same course up to a switch that both pass, so only those need comparing."""
-    places = {name: k for k, name in enumerate(zip(second.keys, second.elements))}
-    pairs = [(k, places[name]) for k, name in enumerate(zip(first.keys, first.elements)) if name in places]
+    """Two calls take the same course up to a switch that both pass, so only those need comparing.
+
+    An operation that is compiled twice may have two sites. Those are paired by their order, while the kinds agree.
+    """
+    names, others = ({name: k for k, name in enumerate(zip(x.keys, x.elements))} for x in (first, second))
+    alike = sum(itertools.takewhile(bool, map(operator.eq, first.kinds, second.kinds)))
+    strays = {k for name, k in others.items() if name not in names and k < alike}
+    pairs = [(k, others.get(name, k)) for name, k in names.items() if name in others or k in strays]
     own, other = np.array(pairs, int).reshape(-1, 2).T
     return own, other
 
@@ -60,8 +73,9 @@ def _in_common(first: Layout, second: Layout) -> tuple[Array, Array]:
 class Sample:
     """What a probe found `at` one place: the function's `jets`, and the levels of its switches."""
 
-    def __init__(self, at: float, jets: Array, ledger: Any) -> None:
-        self.at, self.jets, self._ledger, self.operands = at, jets, ledger, keyed(ledger.notes)
+    def __init__(self, at: float, jets: Array, ledger: Any, notes: Any = None) -> None:
+        self.at, self.jets, self._ledger = at, jets, ledger
+        self.operands = keyed(ledger.notes if notes is None else notes)
         levels = [np.ravel(site.switching.levels(*operands)) for (site, _), operands in self.operands.items()]
         self.layout = _layout(tuple(zip(self.operands, map(len, levels))))
         self.levels = np.concatenate(levels, dtype=float) if levels else np.zeros(0)
@@ -132,7 +146,7 @@ class Watch:
     def dip(self, samples: Sequence[Sample], places: Sequence[float]) -> float | None:
         """Where a level may cross and come back between the outer two of three samples, by its parabola."""
         first, middle, last = samples
-        if not len(middle.levels) or not first.layout is middle.layout is last.layout:
+        if not len(middle.levels) or not first.layout.kinds == middle.layout.kinds == last.layout.kinds:
             return None
         before, after = places[0] - places[1], places[2] - places[1]
         left, right = (first.levels - middle.levels) / before, (last.levels - middle.levels) / after
@@ -142,7 +156,7 @@ class Watch:
         crosses = middle.layout.sides(middle.levels + 1.5 * change) != middle.sides
         is_real = np.abs(change) > 1e-12 * (np.abs(first.levels) + np.abs(last.levels))
         is_hidden = (first.sides == middle.sides) & (last.sides == middle.sides)
-        for position in np.flatnonzero(crosses & is_real & is_hidden & (offset > before) & (offset < after)):
+        for position in np.flatnonzero(crosses & is_real & is_hidden & (offset > before) & (offset < after)).tolist():
             if self.watches(middle.site(position)):
                 self.blame([middle.site(position)])
                 return float(places[1] + offset[position])
@@ -152,10 +166,10 @@ class Watch:
 def discontinuity(samples: Sequence[Sample], sizes: Array) -> Array:
     """How far each row of the jets jumps between the middle two of four close samples, relative to `sizes`.
 
-    A function that is steep without bound there, like a square root, counts as jumping by 1.
+    A function that is steep without bound there, like a square root, counts as jumping slightly.
     """
     outer_low, low, high, outer_high = (np.nan_to_num(sample.jets) for sample in samples)
     drift = np.maximum(np.abs(low - outer_low), np.abs(high - outer_high))
     sizes = np.maximum(sizes, np.maximum(np.abs(low), np.abs(high))) + np.finfo(float).tiny
     jumps = np.maximum(np.abs(high - low) - 4 * drift - 8e-15 * np.abs(low), 0) / sizes
-    return np.where(drift > 1e-8 * sizes, 1, jumps).max(axis=(0, 2), initial=0)
+    return np.maximum(jumps, SLIGHT * (drift > 1e-8 * sizes)).max(axis=(0, 2), initial=0)

@@ -15,14 +15,14 @@ from stadt.rules.kinds import Array
 from stadt.rules.scipy._moving_switches import Switch, switch_between
 from stadt.rules.scipy._probes import Field, Probe
 from stadt.rules.scipy._runge_kutta import all_stages, jacobian_of, judged, stage_by_stage, try_implicit
-from stadt.rules.scipy._samples import Sample, Watch, discontinuity, keyed
+from stadt.rules.scipy._samples import SLIGHT, Sample, Watch, discontinuity, keyed
 from stadt.runtime.language import refuse
 
 _MOST_STEPS = 5000
 _FEWEST_STEPS, _FEWEST_IF_DORMANT, _PATIENCE, _MOST_BOUNCES = 16, 96, 60, 12
 # The estimate of the implicit method's error has a lower order than the method, and so is pessimistic.
 _EXPLICIT_TOLERANCE, _IMPLICIT_TOLERANCE = 1e-9, 1e-7
-_BRIDGE, _SLIGHT, _EPSILON = 1e-6, 1e-7, float(np.finfo(float).eps)
+_BRIDGE, _EPSILON = 1e-6, float(np.finfo(float).eps)
 _LONG = "It is rough or long. Split the interval, or write the time step in Python."
 _SPLIT = "End the integration there, by its interval or with a terminal event, and start another."
 _SLIDING = "Smooth the jump, or end with a terminal event and go on with the equation that holds along it."
@@ -76,6 +76,7 @@ class _Planner:
         self._t, self._jets = times[0], probe.first_jets(start)
         self._here = self._sample(self._t, self._jets)
         self._moves: Leg = []
+        self._last_size = self._longest
         self._all_stages, self._last_crossing = probe.on_jets(all_stages(probe.field)), np.inf
         self.count, self.largest = 0, np.abs(self._jets)
 
@@ -140,12 +141,14 @@ class _Planner:
         factor = 0.9 * error ** (-1 / (4 if self._is_stiff else 8)) if error else np.inf
         if not error <= 1:
             self._width = size * (max(factor, 0.2) if factor > 0 else 0.3)
-            self._watch.remind(self._here.site(k) for sample in seen for k, _ in self._here.flips(sample))
+            if size < 1e-2 * self._last_size:  # a switch that was let go may matter after all
+                sites = (self._here.site(k) for sample in seen for k, _ in self._here.flips(sample))
+                self._watch.remind(s for s in sites if self._probe.order > 1 or not s.switching.is_continuous)
             return None
         self._width = min(max(size * min(factor, 6), self._width if size < self._width else 0), self._longest)
         self._jacobian, self._bounces = None, 0 if size > 1e-7 * self._span else self._bounces
         self._arrive(Step(self._t, width, end[0, 0], extra if self._is_stiff else None), self._t + width, end, seen[-1])
-        self.count += 1
+        self.count, self._last_size = self.count + 1, max(size, self._last_size / 2)
         if not self._is_stiff:
             self._consider_stiffness(extra, size)
         return None
@@ -193,7 +196,7 @@ class _Planner:
             discontinuity(around, 1e-2 * np.maximum(self._scales, self.largest) / self._span),
         )
         sites, move = [low.site(position) for position, _ in flips], None
-        if jumps[:-1].max() > (_SLIGHT if self._jumps > 8 else 0) and any(low.varies(k) for k, _ in flips):
+        if jumps[:-1].max() > (SLIGHT / 2 if self._jumps > 8 else 0) and any(low.varies(k) for k, _ in flips):
             ends = (low.at, self._jets[0, 0]), (high.at, jets[0, 0])
             found = switch_between(self._probe.field, self._probe, *ends, self._jets, low.jets[0, 0], self._span)
             is_first = abs(low.at - self._times[0]) < 1e-9 * self._span  # a state at rest on a switch leaves it at once
@@ -201,15 +204,14 @@ class _Planner:
                 move, self._jumps = Crossing(found, high.at, jets[0, 0]), self._jumps + 1
                 jets = self._past(found, jets, low.jets - high.jets)
                 high = self._sample(high.at, jets)
-            elif jumps[:-1].max() > _SLIGHT and not is_first:
+            elif jumps[:-1].max() > SLIGHT and not is_first:
                 refuse(f"the right-hand side jumps at t = {low.at:.6g}, {found}", _SPLIT)
-        if jumps[0] > _SLIGHT:
+        if jumps[0] > SLIGHT:
             self._bounces += 1
             if self._bounces > _MOST_BOUNCES:
                 refuse(f"the solution slides along a jump of the right-hand side, from t = {low.at:.6g}", _SLIDING)
-        if jumps[:-1].max() > _SLIGHT or (
-            jumps.max() > _SLIGHT and abs(low.at - self._last_crossing) > 1e-4 * self._span
-        ):
+        is_spaced = abs(low.at - self._last_crossing) > 1e-4 * self._span and self.count < _MOST_STEPS / 2
+        if jumps[:-1].max() > SLIGHT or (jumps.max() > SLIGHT and is_spaced):
             self._watch.trust(sites)
         self._last_crossing, self._jacobian = low.at, None
         self._arrive(move or Step(low.at, high.at - low.at, jets[0, 0], is_bridge=True), high.at, jets, high)

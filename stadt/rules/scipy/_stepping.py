@@ -6,6 +6,7 @@ equations by the same method. A time that moves, whether of an output or of a sw
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from stadt.rules import borrowed
 from stadt.rules.kinds import Array
 from stadt.rules.scipy._moving_switches import place_of
 from stadt.rules.scipy._probes import Field
-from stadt.rules.scipy._runge_kutta import explicit_step, implicit_step, shifted
-from stadt.rules.scipy._step_plans import Crossing, Limits, plan
+from stadt.rules.scipy._runge_kutta import euler_step, explicit_step, implicit_step, shifted
+from stadt.rules.scipy._step_plans import Crossing, Limits, Step, plan
 from stadt.rules.standard.deferred import held, is_active, pinned, plainly
 from stadt.runtime.language import refuse
 
@@ -32,14 +33,23 @@ def _crossed(slope: Field, crossing: Crossing, y: Array) -> Array:
     return shifted(slope, pinned(moment, crossing.time), there, t0 - moment, switch.order)
 
 
-def _after(slope: Field, move: Any, y: Array) -> Array:
+def _bridged(slope: Field, step: Step, y: Array) -> Array:
+    return pinned(euler_step(slope, step.time, y, step.width), step.state)
+
+
+def _explicit(slope: Field, step: Step, y: Array) -> Array:
+    return pinned(explicit_step(slope, step.time, y, step.width), step.state)
+
+
+def _implicit(slope: Field, step: Step, y: Array) -> Array:
+    return pinned(implicit_step(slope, step.time, y, step.width, step.stages), step.state)
+
+
+def _way_of(move: Step | Crossing) -> Callable[..., Array]:
+    """It is chosen at run time, so that only the kinds of move that occur are compiled."""
     if isinstance(move, Crossing):
-        return _crossed(slope, move, y)
-    if move.is_bridge:
-        return pinned(y + move.width * slope(move.time, y.copy()), move.state)
-    if move.stages is None:
-        return pinned(explicit_step(slope, move.time, y, move.width), move.state)
-    return pinned(implicit_step(slope, move.time, y, move.width, move.stages), move.state)
+        return _crossed
+    return _bridged if move.is_bridge else _explicit if move.stages is None else _implicit
 
 
 def _require_same_path(ours: Array, real: Array) -> None:
@@ -61,7 +71,7 @@ def exact_path(slope: Field, start: Array, first: Any, times: Array, states: Arr
     path, moves = np.zeros(states.shape, y.dtype), is_active(times)
     for k in range(len(legs)):
         for move in legs[k]:
-            y = _after(slope, move, y)
+            y = plainly(_way_of, move)(slope, move, y)
         path[k] = shifted(slope, float(held(times[k])), y, pinned(times[k], 0.0), len(enclosing)) if moves else y
     plainly(_require_same_path, path, states)
     return path

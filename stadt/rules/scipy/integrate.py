@@ -8,7 +8,7 @@ import numpy as np
 from scipy import integrate
 
 from stadt.rules.kinds import Array, sample
-from stadt.rules.scipy import _evolution  # noqa: F401
+from stadt.rules.scipy import _boundary, _by_hand, _evolution, _ranges  # noqa: F401
 from stadt.rules.scipy._quadrature import Effort, checked, effort_for, first_use, integral
 from stadt.rules.standard.deferred import derivative_of, plainly, when_active
 from stadt.runtime.language import refuse
