@@ -77,7 +77,7 @@ def factor_beside(rule: Elementwise, position: int) -> int | None:
 
 
 def _like_a_quotient(d: Array, out: Array, x: Array, y: Array) -> Products:
-    return np.isfinite(y), out
+    return abs(y) < math.inf, out  # `isfinite` takes no huge int
 
 
 def slopes_like(rule: Elementwise) -> Callable[..., Products]:

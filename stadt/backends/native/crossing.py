@@ -117,7 +117,7 @@ def track_class(frame: Frame, call: Call) -> None:
     pythons = [position for position, cls in enumerate(own) if not issubclass(cls, np.generic)]
     if not pythons or len(pythons) == len(own):
         return
-    is_python = TRUE
+    is_python: Expr = TRUE
     for value in call.arguments:
         classes = classes_of(types.widen(value.type))
         for position, cls in enumerate(classes):
