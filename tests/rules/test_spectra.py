@@ -127,6 +127,22 @@ def propagated(a):
     return reading(v @ (np.exp(-1j * w) * amplitudes)) + np.abs(amplitudes) ** 2 @ np.exp(w)
 
 
+def outer_products(a):
+    w, v = la.eigh(a)
+    total = np.eye(3)
+    for k in range(3):
+        total += a[2, 2] * math.log(w[k]) * np.outer(v[:, k], v[:, k])
+    return reading(total)
+
+
+def sum_over_modes(a):
+    w, v = la.eigh(a)
+    total = 0.0
+    for value, vector in zip(w, v.T):
+        total += (vector @ DATA[0]) ** 2 / value
+    return total
+
+
 def projected(a):
     w, v = la.eigh(a)
     low = w < 1.7
@@ -193,6 +209,8 @@ CASES = [
     (density_matrix, SYMMETRIC, ["reverse"]),
     (likelihood, SYMMETRIC, ["reverse"]),
     (propagated, SYMMETRIC + HERMITIAN, ["reverse"]),
+    (outer_products, SYMMETRIC, ["reverse"]),
+    (sum_over_modes, SYMMETRIC, ["forward"]),
     (projected, SYMMETRIC[1:], ["reverse"]),
     (stacked, [np.stack(SYMMETRIC)], ["reverse"]),
     (generalised, PAIRS, ["reverse"]),
@@ -281,6 +299,7 @@ def test_no_term_is_lost_in_silence(f, mode):
         (half_of_a_tie, TIES[1], "reverse"),
         (half_of_a_tie, TIES[1], "forward"),
         (free_energy, TIES[1], "jvp of jvp"),
+        (lambda a: np.sum(np.exp(la.eigvals(a))).real, TIES[0], "grad of grad"),
         (lambda a: stadt.grad(hencky)(a)[1, 0], TIES[1], "hvp"),
         (lambda a: stadt.grad(lambda b: sqrtm(b)[0, 1])(a)[1, 0], TIES[1], "hvp"),
     ],

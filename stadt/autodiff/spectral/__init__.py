@@ -14,6 +14,7 @@ from stadt.autodiff.spectral.columns import with_columns_probed
 from stadt.autodiff.spectral.lifting import with_expansions
 from stadt.autodiff.spectral.roles import Roles, is_basis
 from stadt.autodiff.spectral.signs import with_signs_apart
+from stadt.autodiff.spectral.summing import with_loops_summed
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Value, constant
 from stadt.ir.traverse import calls_in, is_one_of
@@ -45,6 +46,6 @@ def through_ties(function: Function) -> Function:
     if not any(is_one_of(call, (probing, rates)) for call in calls):
         return function
     if any(map(is_basis, calls)):
-        for rewritten in (with_signs_apart, with_expansions, with_columns_probed):
+        for rewritten in (with_signs_apart, with_loops_summed, with_expansions, with_columns_probed):
             function = rewritten(function, Roles(function))
     return verify(_with_result_checked(function))

@@ -115,7 +115,7 @@ def is_square(call: Call) -> bool:
     return call.function is np.square or (is_one_of(call, _POWERS) and call.arguments[1].type in (Const(2), Const(2.0)))
 
 
-def _is_pointwise(call: Call) -> bool:
+def is_pointwise(call: Call) -> bool:
     rule = rules.primitive_for(call.function)
     is_typed = not call.keywords and all(types.is_numeric(value.type) for value in call.arguments)
     return is_typed and (
@@ -276,7 +276,7 @@ class Roles:
         first = next(iter(found.values()))
         if any(len(role.own) > 1 for role in found.values()):
             return Step(call, first, (*found,)) if _stays_diagonal(call, found) else None
-        role = self._aligned(call, found) if _is_pointwise(call) else None
+        role = self._aligned(call, found) if is_pointwise(call) else None
         if role is None:
             return None
         labels, result = labelled(call)

@@ -15,7 +15,7 @@ from stadt.rules.kinds import Array, Products, Shape, composite, constant, gener
 from stadt.rules.linalg.matrices import adjoint, hermitian_from, untyped_parts
 from stadt.rules.linalg.probes import GENERAL, HERMITIAN, LEFT, probing, unprobed, with_probes
 from stadt.rules.linalg.spectrum import values, vectors
-from stadt.rules.linalg.ties import anchored, checked, gaps, quotient
+from stadt.rules.linalg.ties import anchored, checked, gaps, lost_gaps, quotient, unless_tied
 from stadt.rules.products import conjugated
 from stadt.rules.samples import BATCH, COMPLEX, SPIRAL, SQUARE
 from stadt.runtime.language import refuse
@@ -78,16 +78,21 @@ def simplicity(v: Array, g: Array = None) -> Array:
 constant(simplicity)
 
 
+def _once(a: Array, w: Array) -> Array:
+    """0, with no derivative at a tie. No basis is sure to diagonalise a change, as one does if that is Hermitian."""
+    return unless_tied(a, np.isnan(gaps(w)) | lost_gaps(w))
+
+
 def _general_values_tangent(d: Array, out: Array, a: Array, w: Array, v: Array) -> Array:
     basis = general_vectors(a, w, v)
     change = np.sum(np.linalg.inv(basis).mT * (d @ basis), -2) * (1 / simplicity(v))  # complex / NaN warns
-    return change + np.zeros_like(out)  # SciPy's values are complex even when its vectors are real
+    return change + np.zeros_like(out) + _once(a, w)  # SciPy's values are complex even when its vectors are real
 
 
 @general(general_values, tangent=_general_values_tangent, samples=())
 def general_values_pullback(g: Array, out: Array, a: Array, w: Array, v: Array) -> Products:
     rows = adjoint(general_vectors(a, w, v))
-    return (np.linalg.solve(rows, quotient(g, simplicity(v, g))[..., None] * rows),)
+    return (np.linalg.solve(rows, quotient(g, simplicity(v, g))[..., None] * rows) + _once(a, w),)
 
 
 def _general_vectors_tangent(d: Array, out: Array, a: Array, w: Array, v: Array) -> Array:
