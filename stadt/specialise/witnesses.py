@@ -200,6 +200,7 @@ class Witnesses:
             member = vars(base)[name]
             if changeable:
                 has_behaviour = class_attribute(type(member), "__get__") is not MISSING
-                self.assume(HasType(Item(table, name), Const(member) if has_behaviour else Instance(type(member))))
+                data = type_of(member) if type(member) is np.ndarray else Instance(type(member))
+                self.assume(HasType(Item(table, name), Const(member) if has_behaviour else data))
             return member
         return MISSING

@@ -152,3 +152,10 @@ def test_an_infinite_edge_adds_nothing():
 
     gradient = stadt.grad(mass, **NUMPY)
     assert gradient(1.2, np.array([1.0, np.inf])) == pytest.approx(slope(lambda t: mass(1.2 + t, np.ones(1))))
+
+
+def test_an_array_that_belongs_to_a_class_causes_no_recompiling(monkeypatch):
+    gradient = stadt.grad(lambda c: Laguerre(c)(0.3), **NUMPY)
+    first = gradient(np.ones(2))
+    monkeypatch.delattr("stadt.driver.compiler.differentiate")
+    np.testing.assert_array_equal(gradient(np.ones(2)), first)
