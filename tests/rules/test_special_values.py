@@ -9,6 +9,7 @@ from numpy.polynomial import Laguerre
 from numpy.polynomial import polynomial as power_series
 from numpy.polynomial.chebyshev import cheb2poly
 from scipy import signal, special, stats
+from scipy.spatial import distance
 
 import stadt
 
@@ -159,3 +160,11 @@ def test_an_array_that_belongs_to_a_class_causes_no_recompiling(monkeypatch):
     first = gradient(np.ones(2))
     monkeypatch.delattr("stadt.driver.compiler.differentiate")
     np.testing.assert_array_equal(gradient(np.ones(2)), first)
+
+
+def test_a_gaussian_kernel_has_its_curvature_at_a_data_point():
+    def kernel(x):
+        return np.sum(np.exp(-(distance.cdist(x, np.zeros((1, 2))) ** 2)))
+
+    change = stadt.jvp(stadt.grad(kernel, **NUMPY), (np.zeros((1, 2)),), (np.array([[1.0, 2.0]]),), **NUMPY)[1]
+    np.testing.assert_allclose(change, [[-2, -4]])

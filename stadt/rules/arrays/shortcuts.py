@@ -26,6 +26,7 @@ def require_no_shortcut(name: str, parameter: Any, other: Any) -> None:
 
 def without_rule(function: Any) -> Callable[..., Any]:
     """A copy of a library's function, which is compiled from its source even when the original has a rule."""
+    function = getattr(function, "_implementation", function)
     code, variables = function.__code__, function.__globals__
     copy = types.FunctionType(code, variables, function.__name__, function.__defaults__, function.__closure__)
     copy.__kwdefaults__ = function.__kwdefaults__

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import spatial
 from scipy.spatial import distance
 
-from stadt.rules.kinds import Array, sample
+from stadt.rules.kinds import COMPOSITES, Array, Products, composite, general, sample, static
 from stadt.rules.products import conjugated
 from stadt.rules.reductions import root_with_flat_zero, squared_size
 from stadt.rules.standard.deferred import derivative_of, plainly
@@ -156,3 +156,58 @@ def squareform(X: Array, force: str = "no", checks: bool = True) -> Array:
         return given[np.triu_indices(len(given), 1)]
     places = plainly(distance.squareform, np.arange(1, len(given) + 1))
     return np.concatenate([np.zeros(1), given])[places]
+
+
+def squared_distances(a: Array, b: Array) -> Array:
+    return distance.cdist(a, b, "sqeuclidean")
+
+
+def _squared_distances_tangent(da: Array, db: Array, out: Array, a: Array, b: Array) -> Array:
+    return 2 * np.sum((a[:, None] - b) * (da[:, None] - db), -1)
+
+
+@general(squared_distances, tangent=_squared_distances_tangent, samples=(), operands=2)
+def _squared_distances(g: Array, out: Array, a: Array, b: Array) -> Products:
+    pulls = 2 * g[..., None] * (a[:, None] - b)
+    return np.sum(pulls, 1), -np.sum(pulls, 0)
+
+
+def _are_plain_points(*arrays: Any) -> bool:
+    return all(type(points) is np.ndarray and points.ndim == 2 and points.dtype == np.float64 for points in arrays)
+
+
+static(_are_plain_points)
+_any_cdist, _any_pdist = COMPOSITES[distance.cdist], COMPOSITES[distance.pdist]
+
+# Euclidean distances are inlined, so that the compiler sees the root, and keeps the curvature of its square at 0.
+
+
+@composite(distance.cdist)
+def inlined_cdist(XA: Array, XB: Array, metric: Any = "euclidean", **options: Any) -> Array:
+    if metric == "euclidean" and len(options) == 0 and _are_plain_points(XA, XB):
+        return root_with_flat_zero(squared_distances(XA, XB))
+    return _any_cdist(XA, XB, metric, **options)
+
+
+def pair_distances(points: Array) -> Array:
+    return distance.pdist(points, "sqeuclidean")
+
+
+def _pair_distances_tangent(d: Array, out: Array, points: Array) -> Array:
+    rows, columns = np.triu_indices(len(points), 1)
+    return 2 * np.sum((points[rows] - points[columns]) * (d[rows] - d[columns]), -1)
+
+
+@general(pair_distances, tangent=_pair_distances_tangent, samples=())
+def _pair_distances(g: Array, out: Array, points: Array) -> Products:
+    weights = np.zeros((len(points), len(points)))
+    rows, columns = np.triu_indices(len(points), 1)
+    weights[rows, columns] = g
+    return (2 * np.sum((weights + weights.T)[..., None] * (points[:, None] - points), 1),)
+
+
+@composite(distance.pdist)
+def inlined_pdist(X: Array, metric: Any = "euclidean", **options: Any) -> Array:
+    if metric == "euclidean" and len(options) == 0 and _are_plain_points(X):
+        return root_with_flat_zero(pair_distances(X))
+    return _any_pdist(X, metric, **options)
