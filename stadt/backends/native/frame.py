@@ -136,7 +136,10 @@ class Frame(Writer):
 
     def stored(self, value: Value) -> Stored:
         if isinstance(self.values[value], Computed):
+            here, source = self.location, self.aliases.order.definition.get(value)
+            self.location = (source and source.location) or here  # a formula belongs to the line that wrote it
             self.values[value] = self.store(self.values[value], value)
+            self.location = here
         self.pending.pop(value, None)
         found: Stored = self.values[value]
         return found
