@@ -36,6 +36,8 @@ def finish(
 ) -> None:
     """Update `found`, within what is left of the user's limits. A method of the user's own is only checked."""
     options = {"tol": keywords.get("tol"), **(keywords.get("options") or {})}
+    if found.get("success") and not np.isfinite(found.fun):
+        found.update(success=False, message="The solver ended where the function is not finite.")
     has_stalled = not found.get("success", True) and found.get("status") in _STALLED.get(method, ())
     if not (found.get("success") or has_stalled) or found.fun <= options.get("f_target", -np.inf):
         return

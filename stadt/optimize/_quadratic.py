@@ -154,8 +154,7 @@ class Quadratic:
             steps, changes = map(np.array, zip(*self._probes))
             values, vectors = np.linalg.eigh(steps @ changes.T + changes @ steps.T)
             if values[0] < -self._rise:
-                self._pivots = []
-                self._probe(vectors[:, 0] @ steps, False)
+                self._probes += filter(None, [self._sized(vectors[:, 0] @ steps, self._bend)])
 
     def _summarise(self) -> None:
         """The slope and the curvature along each direction, at the length that moves a coordinate by its unit."""
@@ -190,6 +189,15 @@ class Quadratic:
         gains = -lengths * slopes
         step = np.where(gains > 0.1 * np.max(gains, initial=0.0), lengths, 0.0) @ self._directions
         return np.clip(at + step, self._box.low, self._box.high)
+
+    def is_kinked(self) -> bool:
+        """Whether the gradient jumps nearby. A probe across a kink looks like a steep bowl, but only on one side."""
+        if not self._pivots:
+            return False
+        steps, changes = map(np.array, zip(*self._pivots))
+        weights = -self._rng.uniform(0.5, 1.0, len(steps))
+        misses = steps @ (self._bend(weights @ steps)[1] - weights @ changes)
+        return bool(np.any(np.abs(misses) > 0.2 * np.abs(np.sum(steps * changes, axis=1))))
 
     def leap(self) -> Vector:
         """The parts of the Newton step that are long beside the coordinates that they move.

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stadt.optimize._kinks import descend
 from stadt.optimize._packing import Vector
 from stadt.optimize._quadratic import FEW_COORDINATES, Quadratic
 from stadt.optimize._reduction import Box, Problem, reduced
@@ -20,12 +21,13 @@ from stadt.optimize._reduction import Box, Problem, reduced
 NEGLIGIBLE_FALL = 0.5 * 0.01**2  # of a negative log-likelihood, over a hundredth of a standard error
 _MOST_STEPS, _MOST_KRYLOV_STEPS, _MOST_CORRECTIONS = 200, 50, 12
 _MOST_SLOW_STEPS, _MOST_IDLE_STEPS = 3, 6  # in a row: that gain nothing, and that add up to nothing
-_FARTHEST_STEP, _RUNAWAY = 1e6, 1e15
+_RADII = 1e6, 1e3, 1.0  # at the longest, a wall near the start may be lost in rounding
+_RUNAWAY = 1e15
 _CREEP = 1e-8  # the share of the value below which a large problem is not worth more steps
 
 
 class Verdict(enum.Enum):
-    MINIMUM = "Scaled Newton steps took over where the solver stalled, and converged."
+    MINIMUM = "The method stalled, but this point was checked, and is a minimum."
     UNREFUTED = "No lower point was found nearby."
     UNFINISHED = "The solver stopped short of a minimum, and the function was still falling when the steps ran out."
     UNBOUNDED = "The solver stopped short of a minimum, and the function seems to fall without end."
@@ -68,18 +70,18 @@ class Refined:
     def message(self, before: str) -> str:
         if self.has_failed:
             return self.verdict.value
-        return f"{before.rstrip('. ')}. That was short of the minimum, and {self.steps} scaled Newton steps followed."
+        return f"{before.rstrip('. ')}. That was short of the minimum, so Newton steps went on from there."
 
 
 class _Meter:
     """Counts evaluations. Once they are spent, the function is NaN everywhere."""
 
-    def __init__(self) -> None:
-        self.count, self.most, self.ran_out = 0, np.inf, False
+    def __init__(self, most: float) -> None:
+        self.count, self.most, self.is_enforced, self.ran_out = 0, most, False, False
 
     def around(self, function: Callable[[Vector], Any], shape: tuple[int, ...]) -> Callable[[Vector], Any]:
         def counted(x: Vector) -> Any:
-            self.ran_out = self.count >= self.most
+            self.ran_out = self.is_enforced and self.count >= self.most
             self.count += not self.ran_out
             return np.full(shape, np.nan) if self.ran_out else function(x)
 
@@ -99,16 +101,15 @@ def refine(
 
     The limits are on going on. The check of `x` itself is always made.
     """
-    meter = _Meter()
+    meter = _Meter(most_evaluations)
     gradient = problem.gradient and meter.around(problem.gradient, x.shape)
     problem = replace(problem, value=meter.around(problem.value, ()), gradient=gradient)
     kept, kept_value, steps, verdict = x, np.nan, 0, Verdict.UNFINISHED
-    is_smooth = False  # whether the last step that was kept fell as a whole Newton step should, unlike one at a kink
     anchor, fall, slow, idle = x, 0.0, 0, 0  # where it last moved enough to matter, and what has happened since
     far = _RUNAWAY * np.max(np.abs([start, x]), initial=1.0)
     for _ in range(_MOST_STEPS if len(x) <= FEW_COORDINATES else _MOST_KRYLOV_STEPS):
         with np.errstate(all="ignore"):  # the points that are tried may be far out
-            step = _step(problem, start, x, tolerance)
+            step = _step(problem, start, x, tolerance, meter)
         if isinstance(step, Verdict):
             verdict = step
             break
@@ -117,9 +118,8 @@ def refine(
             anchor, fall, idle = x, 0.0, 0
         if not idle and (steps >= most_steps or meter.count > most_evaluations):
             break
-        meter.most = most_evaluations
         if not idle or (0 < steps < most_steps and step.fall > step.least):
-            kept, kept_value, steps, is_smooth = x, step.value, steps + 1, step.is_foreseen
+            kept, kept_value, steps = x, step.value, steps + 1
             if not goes_on(x, step.value):
                 verdict = Verdict.INTERRUPTED
                 break
@@ -129,10 +129,8 @@ def refine(
         if slow == (_MOST_SLOW_STEPS if len(x) <= FEW_COORDINATES else 1) or idle == _MOST_IDLE_STEPS:
             verdict = Verdict.MINIMUM if step.is_near else Verdict.UNREFUTED
             break
-    if verdict is Verdict.MINIMUM and not is_smooth:
-        verdict = Verdict.UNREFUTED
-    if meter.ran_out and verdict is not Verdict.INTERRUPTED:
-        verdict = Verdict.UNFINISHED if steps else Verdict.UNREFUTED
+    if meter.ran_out and steps and verdict is not Verdict.INTERRUPTED:
+        verdict = Verdict.UNFINISHED
     return Refined(kept, kept_value, steps, meter.count, verdict)
 
 
@@ -142,7 +140,6 @@ class _Step(NamedTuple):
     fall: float
     least: float  # the fall that is negligible there
     is_slow: bool
-    is_foreseen: bool
     is_near: bool  # whether the model put the minimum a small step away
 
 
@@ -151,7 +148,7 @@ def _magnitudes(x: Vector, start: Vector) -> Vector:
     return np.maximum(np.abs(x), 0.1 * np.minimum(np.abs(start), 1.0))
 
 
-def _step(problem: Problem, start: Vector, x: Vector, tolerance: Tolerance) -> _Step | Verdict:
+def _step(problem: Problem, start: Vector, x: Vector, tolerance: Tolerance, meter: _Meter) -> _Step | Verdict:
     size = _magnitudes(x, start)
     box = reduced(problem, x, np.where(size > 0, size, 1.0))
     if not np.isfinite(value := box.value(box.start)):
@@ -159,14 +156,19 @@ def _step(problem: Problem, start: Vector, x: Vector, tolerance: Tolerance) -> _
     if not len(box.start) or not (model := Quadratic(box, value)).is_usable:
         return Verdict.UNREFUTED
     least = tolerance.negligible_fall(value, model.noise)
-    at, hope, farthest = model.lowest(_FARTHEST_STEP)
+    at, hope, farthest = max(map(model.lowest, _RADII), key=lambda found: found[1])
     # One short Newton step proves nothing: beside a curved valley it only leads down to the floor.
     is_near = hope > least and tolerance.is_small(hope, box.displacement(at - box.start), size)
     at, fall = _search(box, model, value, farthest, least) if hope > least else _extrapolate(box, model, value)
-    if not fall > (0.0 if hope > least else least):
-        return Verdict.MINIMUM if is_near or hope <= least else Verdict.UNREFUTED
+    is_smooth = abs(fall - hope) < 0.5 * hope if hope > least else not model.is_kinked()
+    meter.is_enforced = True
+    if model.is_complete and not is_smooth:
+        at, lowest = descend(box, at, value - fall, least)
+        fall = value - lowest
+    if not fall > (0.0 if hope > least and is_smooth else least):
+        return Verdict.MINIMUM if is_smooth else Verdict.UNREFUTED
     is_slow = fall <= least or (not model.is_complete and fall < _CREEP * abs(value))
-    return _Step(box.point(at), value - fall, fall, least, is_slow, abs(fall - hope) < 0.5 * hope, is_near)
+    return _Step(box.point(at), value - fall, fall, least, is_slow, is_near and is_smooth)
 
 
 def _extrapolate(box: Box, model: Quadratic, value: float) -> tuple[Vector, float]:

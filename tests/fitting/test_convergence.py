@@ -99,6 +99,12 @@ def test_a_function_with_no_minimum():
     assert not found.success and "without end" in found.message
 
 
+def test_an_infinite_value_is_no_success():
+    with np.errstate(all="ignore"):
+        found = minimize(lambda x: 0.0 if x[0] == 0 else np.inf, [0.0], method="Powell", bounds=(-1, 5))
+    assert found.success == (found.fun == 0)
+
+
 def test_many_parameters_of_which_some_are_weak():
     weights = np.r_[np.linspace(1, 2, 1995), [1e-7] * 5]
     found = minimize(lambda x: 0.5 * np.sum((weights * x - 1) ** 2), np.zeros(2000), method="L-BFGS-B")
@@ -167,3 +173,12 @@ def test_noise_is_not_chased():
     rng = np.random.default_rng(0)
     found = minimize(lambda x: np.sum((x - 1) ** 2) + 1e-5 * rng.normal(), [0.0, 0.0], method="Nelder-Mead")
     assert found.success and found.nfev < 1000
+
+
+@pytest.mark.parametrize("method, limit", [("L-BFGS-B", None), ("L-BFGS-B", 0.05), ("Nelder-Mead", None)])
+def test_a_crease_is_followed_to_its_end(method, limit):
+    matrix, data = normal(50, 3) + normal(50, 1, seed=1), normal(50, seed=2)
+    rows, bounds = np.c_[np.r_[matrix, -matrix], -np.ones(100)], [(limit, None)] * 3
+    best = scipy.optimize.linprog([0, 0, 0, 1], rows, np.r_[data, -data], bounds=[*bounds, (0, None)])
+    found = minimize(lambda w: np.max(np.abs(matrix @ w - data)), np.ones(3), method=method, bounds=bounds)
+    assert found.success and found.fun == pytest.approx(best.fun, abs=1e-4)
