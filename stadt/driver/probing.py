@@ -63,8 +63,9 @@ def note(ledger: NotingLedger, site: Site, *operands: Any) -> None:
     ledger.notes.append((site, operands))
 
 
-def _switching(function: Any) -> Switching | None:
-    return SWITCHES.get(function) if can_have_rule(function) else None
+def _switching(function: Any, keywords: Sequence[str] = ()) -> Switching | None:
+    found = SWITCHES.get(function) if can_have_rule(function) else None
+    return HIDDEN if found and "atol" in keywords[:1] else found  # levels take their arguments by position
 
 
 def _switch_in(call: Call) -> tuple[Switching | None, Sequence[Value]]:
@@ -79,7 +80,7 @@ def _switch_in(call: Call) -> tuple[Switching | None, Sequence[Value]]:
         return TRUNCATION if types.dtype_of(call.result.type).kind in "iu" else None, [first]
     if is_one_of(call, WITH_BRANCH_CUT) and types.is_numeric(first.type) and is_complex(first):
         return BRANCH_CUT, [first]
-    switching = _switching(call.function)
+    switching = _switching(call.function, call.keywords)
     return switching, (call.result, *call.arguments) if switching is HIDDEN else call.arguments
 
 
@@ -128,7 +129,7 @@ class _NotingDispatcher(Dispatcher):
         if target is not untouched(names, False):
             return target
         skipped, unbound = int(any(function is plainly for plainly in _PLAINLY)), unbound_method(function)
-        switching = (_switching(args[0]) or HIDDEN) if skipped else _switching(unbound or function)
+        switching = (_switching(args[0]) or HIDDEN) if skipped else _switching(unbound or function, names)
         return _untouched_but_noted(names, _site(switching), skipped, bool(unbound)) if switching else target
 
     def derivative(self, function: Function, active: Sequence[Value]) -> Function:

@@ -20,6 +20,7 @@ from stadt.rules.arrays.calculus import _intervals
 from stadt.rules.constants import real_sign
 from stadt.rules.iteration import sorting_order
 from stadt.rules.kinds import Array, with_method
+from stadt.rules.standard.deferred import plainly
 from stadt.rules.standard.mathematics import fractional_part, whole_part
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -109,15 +110,43 @@ def nearest_quotient(x: Array, y: Array) -> Array:
     return np.divide(x, y) + 0.5
 
 
-@switches(*with_method(np.searchsorted), bisect.bisect_left, bisect.bisect_right)
-def past_knots(knots: Array, x: Array, *rest: Any) -> Array:
-    return np.ravel(x)[:, None] - np.ravel(knots)
+def _nearest_knots(knots: Array, x: Array) -> tuple[Array, Array, Array]:
+    """The rank of the knot nearest to each `x`, the first and the last knot there, and a length for its interval."""
+    order = np.argsort(knots, kind="stable")
+    ordered = knots[order]
+    after = np.searchsorted(ordered, x)
+    low, high = ordered[np.maximum(after - 1, 0)], ordered[np.minimum(after, len(knots) - 1)]
+    nearest = np.where(x - low < high - x, low, high)
+    first, last = np.searchsorted(ordered, nearest), np.searchsorted(ordered, nearest, "right") - 1
+    length = np.where((high > low) & np.isfinite(high - low), high - low, 2 * np.abs(x - nearest) + 1)
+    return first, order[np.array([first, last])], length
 
 
-@switches(_intervals, is_continuous=True)
-@switches(np.digitize)
-def past_edges(x: Array, edges: Array, *rest: Any) -> Array:
-    return past_knots(edges, x)
+@switches(*with_method(np.searchsorted), counts=True)
+def past_knots(knots: Array, x: Array, side: Any = "left", *rest: Any) -> Array:
+    """Where each `x` is on a scale that has the knots at whole numbers. Knots that coincide may move apart."""
+    table, points = np.ravel(knots), np.ravel(x)
+    if not len(table):
+        return np.zeros(0)
+    rank, nearest, length = plainly(_nearest_knots, table, points)
+    position = rank + (points - table[nearest]) / length
+    return position if isinstance(side, str) and side == "right" else -position
+
+
+@switches(bisect.bisect_left, counts=True)
+def past_items(items: Any, x: Any, *rest: Any) -> Array:
+    return past_knots(items, x)
+
+
+@switches(bisect.bisect_right, counts=True)
+def up_to_items(items: Any, x: Any, *rest: Any) -> Array:
+    return past_knots(items, x, "right")
+
+
+@switches(_intervals, counts=True, is_continuous=True)
+@switches(np.digitize, counts=True)
+def past_edges(x: Array, edges: Array, right: bool = False) -> Array:
+    return past_knots(edges, x, "left" if right else "right")
 
 
 @switches(*with_method(np.max), *with_method(np.min), np.amax, np.amin, is_continuous=True)
@@ -147,7 +176,7 @@ def _choices(result: Any, *arguments: Any) -> Array:
 
 # A choice for which no levels are declared. Its result is watched, which has no slope, so its jump is refused.
 HIDDEN = Switching(_choices, counts=True, is_continuous=False, takes_objects=True)
-SWITCHES.update(dict.fromkeys([np.isnan, np.isfinite, math.isnan, math.isfinite], HIDDEN))
+SWITCHES.update(dict.fromkeys([np.isnan, np.isfinite, math.isnan, math.isfinite, math.isclose], HIDDEN))
 # These jump on the negative real axis. Only a complex operand is worth noting.
 WITH_BRANCH_CUT = (np.log, np.log2, np.log10, np.log1p, np.sqrt, np.power, operator.pow, cmath.log, cmath.sqrt)
 BRANCH_CUT = Switching(_height, counts=False, is_continuous=False, takes_objects=True)

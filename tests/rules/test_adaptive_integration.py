@@ -111,6 +111,13 @@ def test_an_iteration_in_the_integrand_is_no_jump():
     assert slope(lambda a: area(lambda x: exponential(a * x), 0.0, 2.0), 1.0) == exactly(math.exp(2) + 1)
 
 
+def test_an_integrand_that_is_only_rounding():
+    def misfit(a):
+        return area(lambda x: np.sin(a * x) ** 2 + np.cos(x) ** 2 - 1, 0.0, math.pi)
+
+    assert slope(misfit, 1.0) == exactly(-math.pi / 2)
+
+
 def test_vector_and_double_integrals():
     found = slope(lambda h: np.sum(integrate.quad_vec(lambda t: h * pulse(t - np.arange(2)), 0, 3)[0]), np.zeros(2))
     assert found == exactly([AREA, AREA])

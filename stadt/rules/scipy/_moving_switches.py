@@ -15,6 +15,8 @@ from stadt.rules.scipy._samples import Key, Sample, keyed
 from stadt.rules.standard.deferred import pinned
 from stadt.runtime.memory import fresh
 
+MEETING = "where two switches meet that move apart"
+APART = "Set their places a little apart. A millionth of the range is enough."
 Point = tuple[float, Array]  # a place on the path, and the state there
 
 
@@ -94,7 +96,7 @@ def switch_between(
     if probe.order == 1:  # a kink that happens to lie there adds nothing yet
         found = [switch for switch in found if not switch.switching.is_continuous] or found
     if len(found) > 1 and not _move_together(found, field, probe, low, jets):
-        return "where two switches meet that move apart"
+        return MEETING
     return found[0]
 
 

@@ -21,7 +21,7 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
 _MANY_PANELS, _MOST_PANELS, _PATIENCE, _FEW_JUMPS = 300, 2000, 16, 8
 _GRADED_BELOW = 0.03  # an end that needs panels this narrow is taken to be singular
 _DIVERGENT = 1e-7  # and one whose error does not fall at this width, not to be integrable
-_NOISE, _ROUNDING, _ACCEPTABLE = 1e-7, 1e-10, 1e-5
+_NOISE, _ROUNDING, _ACCEPTABLE = 1e-7, 1e-9, 1e-5
 
 
 def next_node(mark: float) -> None:
@@ -95,7 +95,11 @@ class Survey:
         self._settled: set[Panel] = set()
         self._breaks = 0
         self._samples: dict[float, Sample] = {}
-        self.panels = Panel(0, 1).cut(*np.linspace(0, 1, self._count + 1)[1:-1].tolist())
+        self._noise: Array = None
+        # Nodes far toward infinity make ordinary integrands overflow, so they are used only where they are needed.
+        first, last = (0.16 if np.isinf(self._grain(end)) else 0 for end in (0.0, -0.0))
+        edges = np.linspace(0, 1, self._count + 1)[1:-1]
+        self.panels = Panel(0, 1).cut(*edges[(edges > first) & (edges < 1 - last)].tolist())
 
     def _probed(self, places: Array) -> tuple[Array, list[list[Any]]]:
         """The jets, with the places along the last axis but one, and the notes that were taken at each place."""
@@ -143,7 +147,8 @@ class Survey:
         self._measure(panels)
         return np.array([self._measures[panel][0] for panel in panels])
 
-    def _sizes(self) -> Array:
+    def sizes(self) -> Array:
+        """The integral of the magnitude of each element of the jets."""
         self._measure(self.panels)
         return sum(self._measures[panel][1] for panel in self.panels) + 1e-290
 
@@ -176,7 +181,7 @@ class Survey:
         places = last.at + strides * (last.at - previous.at)
         if np.isinf(self._grain(np.copysign(0, last.at))):  # toward infinity, distance is the reciprocal of the place
             places = 1 / (1 / last.at + strides * (1 / last.at - 1 / previous.at))
-            if np.all(np.abs(np.nan_to_num(last.jets) * last.at) <= self._tolerance * self._sizes()):
+            if np.all(np.abs(np.nan_to_num(last.jets) * last.at) <= self._tolerance * self.sizes()):
                 return
         for position in np.flatnonzero((strides > 0) & (np.abs(places / last.at) < 0.1)).tolist():
             if last.varies(position) and not last.site(position).switching.is_continuous:
@@ -186,7 +191,7 @@ class Survey:
             self._look_beyond(self._kept(float(place)), last)
 
     def _find_switches(self) -> None:
-        sizes, ordered = self._sizes(), self._ordered()
+        sizes, ordered = self.sizes(), self._ordered()
         if not any(len(sample.levels) for sample in ordered):
             return
         self._look_between(ordered)
@@ -265,21 +270,33 @@ class Survey:
         orders = np.array([row.bit_count() for row in range(2**self._probe.order)])
         return (distances ** orders[:, None])[..., None]
 
+    def _rounding(self) -> Array:
+        """How much the jets scatter between places too close for anything real to vary."""
+        places = Panel(0.02, 0.98).rule()[0][:, None] + np.array([-1e-9, 0, 1e-9])
+        jets = np.nan_to_num(self._probed(places.ravel())[0], posinf=0, neginf=0)
+        return np.abs(np.diff(jets.reshape(*jets.shape[:2], *places.shape, -1), 2, 3)).mean((2, 3))
+
     def run(self) -> bool:
         """Whether it has come to an end."""
         while True:
             self._find_switches()
             if self.moving:
                 return True
-            known, sizes, count = len(self._samples), self._sizes(), len(self.panels) - self._breaks
+            known, sizes, count = len(self._samples), self.sizes(), len(self.panels) - self._breaks
             if len(self._samples) > known:  # from panels that were cut
                 continue
             errors = self._errors(self.panels)
-            floor = _ROUNDING * sizes[:, :1]  # a derivative so far below the value may be nothing but rounding
-            allowed = self._tolerance * sizes if count < _MANY_PANELS else (_NOISE * sizes + floor) / count
-            coarse = {panel for panel, error in zip(self.panels, errors) if np.any(error > allowed)} - self._settled
+            if self._noise is None and count > 2 * self._count + 8:
+                self._noise = self._rounding()
+            noise = 0.0 if self._noise is None else 4 * self._noise
+            allowed = (self._tolerance if count < _MANY_PANELS else _NOISE / count) * sizes
+            coarse = {
+                panel
+                for panel, error in zip(self.panels, errors)
+                if panel not in self._settled and np.any(error > allowed + noise * (panel.high - panel.low))
+            }
             if not coarse or count > _MOST_PANELS:
-                return bool(np.all(errors.sum(0) <= _ACCEPTABLE * sizes + floor * (10 if self._settled else 1)))
+                return bool(np.all(errors.sum(0) <= _ACCEPTABLE * sizes + _ROUNDING * sizes[:, :1] + noise))
             parts = (self._refined(panel, sizes) if panel in coarse else [panel] for panel in self.panels)
             self.panels = list(itertools.chain.from_iterable(parts))
             if self._diverging != self._damped:

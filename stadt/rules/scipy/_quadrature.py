@@ -9,14 +9,15 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from stadt.rules import borrowed
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._moving_switches import Switch, place_of, switch_between
+from stadt.rules.references import LOOKUPS
+from stadt.rules.scipy._moving_switches import APART, MEETING, Switch, place_of, switch_between
 from stadt.rules.scipy._panels import Survey, next_node, shares_at
 from stadt.rules.scipy._probes import Field, Probe
 from stadt.rules.scipy._samples import Sample, discontinuity
@@ -35,14 +36,19 @@ class Effort:
     panels: float
     if_dormant: int
     tolerance: float
+    magnitudes: list[float]  # the integrals of the integrand's size, as they are found
     _holds_only_code = True
 
     def share(self, part: float) -> Effort:
-        return Effort(self.panels * part, self.if_dormant, self.tolerance)
+        return replace(self, panels=self.panels * part)
 
 
 def effort_for(dimensions: int) -> Effort:
-    return [Effort(6, 4, 1e-10), Effort(2, 2, 1e-9), Effort(1, 1, 1e-8)][min(dimensions, 3) - 1]
+    panels, if_dormant, tolerance = [(6, 4, 1e-10), (2, 2, 1e-9), (1, 1, 1e-8)][min(dimensions, 3) - 1]
+    return Effort(panels, if_dormant, tolerance, [0.0])
+
+
+LOOKUPS.add(effort_for)
 
 
 def stretched(low: Any, high: Any, before: Any, after: Any, from_infinity: bool, to_infinity: bool) -> tuple[Any, Any]:
@@ -93,7 +99,7 @@ def _switch_at(integrand: Field, enclosing: Any, below: float, above: float, spa
 def _refuse_jump(place: float, why: str) -> None:
     refuse(
         f"the integrand jumps at {place:.6g}, {why}",
-        "Write a sum of integrals, each with the place of its jump as a limit.",
+        APART if why is MEETING else "Write a sum of integrals, each with the place of its jump as a limit.",
     )
 
 
@@ -113,6 +119,8 @@ def _switch_at_limit(integrand: Field, enclosing: Any, limit: float, inward: flo
     if not np.all(np.isfinite(edge.jets)) or not discontinuity([farther, inside, edge, edge], 0.0)[:-1].any():
         return None
     found = _switch_at(integrand, enclosing, inside.at, limit, abs(inward))
+    if found is MEETING:
+        _refuse_jump(limit, found)
     return found if isinstance(found, Switch) else None
 
 
@@ -142,6 +150,7 @@ def _plan(integrand: Field, piece: Field, enclosing: Any, ends: Any, limits: Any
                     "Split it where the integrand is singular or sharply peaked, or change the variable.",
                 )
             if not survey.moving:
+                effort.magnitudes.append(float(survey.sizes()[0, 0].max(initial=0)))
                 width = _point(low, high, 0.5)[1]
                 at_limits = (
                     _switch_at_limit(integrand, enclosing, end, -width if is_upper else width)
@@ -209,7 +218,7 @@ def _switch_at_point(integrand: Field, enclosing: Any, point: float, moves: bool
         if not (varies or moves) or not discontinuity(around, 0.0)[:-1].any():
             return None
         found = _switch_at(integrand, enclosing, low.at, high.at, span)
-    if isinstance(found, str) and varies and (not moves or "meet" in found):
+    if isinstance(found, str) and varies and (not moves or found is MEETING):
         _refuse_jump(point, found)
     return found if isinstance(found, Switch) else None
 
@@ -246,17 +255,17 @@ def _inside(a: float, b: float) -> float:
     return _point(float(min(a, b)), float(max(a, b)), 0.4375)[0]
 
 
-def _agrees(ours: Array, value: Array, error: Array, tolerance: float) -> bool:
+def _agrees(ours: Array, value: Array, error: Array, effort: Effort, tolerance: float) -> bool:
     gap = np.abs(np.ravel(ours) - np.ravel(value)) - 10 * np.abs(np.ravel(error))
-    return not np.any(gap > tolerance * np.abs(value).max(initial=0) + 1e-12)
+    return not np.any(gap > tolerance * max(np.abs(value).max(initial=0), *effort.magnitudes) + 1e-12)
 
 
 def checked(compute: Any, effort: Effort, value: Array, error: Array) -> Array:
     """SciPy's `value`, with the derivative of `compute(effort)`. If they differ, one has missed a narrow feature."""
     ours = compute(effort)
-    if not plainly(_agrees, ours, value, error, 1e-6):
+    if not plainly(_agrees, ours, value, error, effort, 1e-6):
         ours = compute(plainly(effort.share, effort.if_dormant**2))
-        if not plainly(_agrees, ours, value, error, 1e-2):
+        if not plainly(_agrees, ours, value, error, effort, 1e-2):
             refuse(
                 "SciPy's value of this integral is too far from the exact one, whose derivative stadt computes",
                 "Split it where the integrand jumps or is sharply peaked, or name those places in points=.",

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._moving_switches import Switch, switch_between
+from stadt.rules.scipy._moving_switches import APART, MEETING, Switch, switch_between
 from stadt.rules.scipy._probes import Field, Probe
 from stadt.rules.scipy._runge_kutta import all_stages, jacobian_of, judged, stage_by_stage, try_implicit
 from stadt.rules.scipy._samples import SLIGHT, Sample, Watch, discontinuity, keyed
@@ -120,7 +120,7 @@ class _Planner:
             )
         return try_implicit(rate, self._jets, self._here.jets, width, self._norm, self._jacobian)
 
-    def _step(self, room: float) -> float | None:
+    def _step(self, room: float, is_retry: bool) -> float | None:
         """Try one step, of at most `room`. If something is in its way, return how far off that seems to be."""
         size, seen = min(self._width, room), list[Sample]()
         width = self._sign * size
@@ -131,7 +131,7 @@ class _Planner:
             flips = self._watch.flips(self._here, seen[-1])
             self._watch.blame(self._here.site(position) for position, _ in flips)
             share = min(self._here.share_before(seen[-1], flip) for flip in flips)
-            return 0.99 * share * abs(seen[-1].at - self._t)
+            return (0.99 if is_retry else 1 - _BRIDGE / 4) * share * abs(seen[-1].at - self._t)
         end, error, extra = found
         three = self._here, seen[-min(3 if self._is_stiff else 5, len(seen))], seen[-1]
         if three[0].at != three[1].at != three[2].at:
@@ -174,7 +174,7 @@ class _Planner:
             return jets + (at - t) * rates
 
         def sample(at: float) -> Sample:
-            at = sorted([t, at, output])[1]
+            at = sorted([self._times[0], at, output])[1]
             return self._sample(at, along(at))
 
         def go_to(there: Sample) -> None:
@@ -185,8 +185,8 @@ class _Planner:
         if not low.flips(high) or abs(high.at - low.at) > 64 * abs(grain):
             go_to(high)
             return
-        around = [sample(low.at - 512 * grain), low, sample(high.at + 256 * grain), sample(high.at + 768 * grain)]
-        go_to(low)
+        around = [sample(high.at + steps * grain) for steps in (-768, -256, 256, 768)]  # clear of rounding
+        go_to(around[1])
         self._cross(around, along(around[2].at))
 
     def _cross(self, around: list[Sample], jets: Array) -> None:
@@ -205,7 +205,7 @@ class _Planner:
                 jets = self._past(found, jets, low.jets - high.jets)
                 high = self._sample(high.at, jets)
             elif jumps[:-1].max() > SLIGHT and not is_first:
-                refuse(f"the right-hand side jumps at t = {low.at:.6g}, {found}", _SPLIT)
+                refuse(f"the right-hand side jumps at t = {low.at:.6g}, {found}", APART if found is MEETING else _SPLIT)
         if jumps[0] > SLIGHT:
             self._bounces += 1
             if self._bounces > _MOST_BOUNCES:
@@ -237,7 +237,7 @@ class _Planner:
                     refuse(f"the sensitivities of this equation need more than {_MOST_STEPS} steps", _LONG)
                 reach = max(_BRIDGE * self._width, 1e3 * self._grain())
                 if limit > reach and room > 1e3 * self._grain():
-                    obstacle = self._step(min(room, limit))
+                    obstacle = self._step(min(room, limit), limit < np.inf)
                     limit = np.inf if obstacle is None else obstacle
                 else:
                     self._bridge(4 * reach, output)

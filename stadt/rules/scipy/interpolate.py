@@ -40,7 +40,7 @@ def _pieces(knots: Array, points: Array, side: str = "right") -> Array:
     return np.clip(np.searchsorted(sign * knots, sign * points, side) - 1, 0, len(knots) - 2)  # type: ignore[call-overload]
 
 
-switches(_pieces)(past_knots)
+switches(_pieces, counts=True, is_continuous=True)(past_knots)
 
 
 @derivative_of(_PPoly.__call__)
@@ -253,9 +253,10 @@ def _chosen_rows(table: Any, points: Array) -> Array:
     return np.nan_to_num(interpolate.interp1d(table.x, rows, table._kind, fill_value="extrapolate")(points))
 
 
-@switches(_chosen_rows, takes_objects=True)
+@switches(_chosen_rows, counts=True, takes_objects=True)
 def _past_steps(table: Any, points: Array) -> Array:
-    return past_knots((table.x[1:] + table.x[:-1]) / 2 if table._kind.startswith("nearest") else table.x, points)
+    knots = (table.x[1:] + table.x[:-1]) / 2 if table._kind.startswith("nearest") else table.x
+    return past_knots(knots, points, "left" if table._kind in ("nearest", "next") else "right")
 
 
 @derivative_of(interpolate.interp1d.__call__)
