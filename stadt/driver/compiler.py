@@ -51,7 +51,7 @@ def finish_specialising(
 def differentiate(
     function: Function, transform: Callable[[Function], Function], settings: Settings, outlives: bool
 ) -> Stages:
-    primal = optimise(through_ties(function), settings.passes)
+    primal = optimise(through_ties(function, settings.is_nested), settings.passes)
     primal = with_curvature(primal) if settings.is_nested else primal
     adjoint = with_checkpoints(transform, primal, settings.passes, outlives)
     saved = verify(save_values(optimise(adjoint, settings.passes), outlives, settings.recomputing_price))

@@ -116,7 +116,9 @@ def stage(
     if protected is None:
         return None
     return Staged(
-        detach_reshapes(optimised(s, through_ties(protected))), list(protected.body.parameters[: len(inputs)]), result
+        detach_reshapes(optimised(s, through_ties(protected, True))),
+        list(protected.body.parameters[: len(inputs)]),
+        result,
     )
 
 

@@ -143,6 +143,12 @@ def sum_over_modes(a):
     return total
 
 
+def clipped_in_place(a):
+    w, v = la.eigh(a)
+    w[w > 1.7] = 1.7
+    return reading(la.multi_dot([v, np.diag(np.log(w)), la.inv(v)]))
+
+
 def projected(a):
     w, v = la.eigh(a)
     low = w < 1.7
@@ -211,6 +217,7 @@ CASES = [
     (propagated, SYMMETRIC + HERMITIAN, ["reverse"]),
     (outer_products, SYMMETRIC, ["reverse"]),
     (sum_over_modes, SYMMETRIC, ["forward"]),
+    (clipped_in_place, SYMMETRIC, ["reverse"]),
     (projected, SYMMETRIC[1:], ["reverse"]),
     (stacked, [np.stack(SYMMETRIC)], ["reverse"]),
     (generalised, PAIRS, ["reverse"]),

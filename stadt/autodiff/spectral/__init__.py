@@ -13,8 +13,8 @@ from stadt.analysis.aliases import Aliases
 from stadt.autodiff.spectral.columns import with_columns_probed
 from stadt.autodiff.spectral.lifting import with_expansions
 from stadt.autodiff.spectral.roles import Roles, is_basis
-from stadt.autodiff.spectral.signs import with_signs_apart
 from stadt.autodiff.spectral.summing import with_loops_summed
+from stadt.autodiff.spectral.writes import with_clips_selected, with_signs_apart
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Value, constant
 from stadt.ir.traverse import calls_in, is_one_of
@@ -40,12 +40,17 @@ def _with_result_checked(function: Function) -> Function:
     return replace(function, body=replace(body, operations=(*body.operations, check), yields=(check.result, *others)))
 
 
-def through_ties(function: Function) -> Function:
-    """`function`, with the same values, and with the right derivatives where eigenvalues or singular values tie."""
+def through_ties(function: Function, is_nested: bool) -> Function:
+    """`function`, with the same values, and with the right derivatives where eigenvalues or singular values tie.
+
+    One that `is_nested` may be differentiated twice.
+    """
     calls = list(calls_in(function.body.operations))
     if not any(is_one_of(call, (probing, rates)) for call in calls):
         return function
     if any(map(is_basis, calls)):
-        for rewritten in (with_signs_apart, with_loops_summed, with_expansions, with_columns_probed):
+        for rewritten in (with_signs_apart, with_clips_selected, with_loops_summed):
             function = rewritten(function, Roles(function))
+        function = with_expansions(function, Roles(function), is_nested)
+        function = with_columns_probed(function, Roles(function))
     return verify(_with_result_checked(function))

@@ -23,6 +23,7 @@ from stadt.ir.traverse import free_values, is_one_of, rename
 from stadt.rules.elementwise import with_value
 from stadt.rules.linalg import clustering, expansions
 from stadt.rules.linalg.degenerate import linked_pairs
+from stadt.rules.linalg.matrices import adjoint
 from stadt.rules.linalg.probes import LEFT, probing, unprobed
 from stadt.runtime.contexts import enter_context, leave_context
 from stadt.specialise.builder import Scope
@@ -56,7 +57,7 @@ def _uses_in(step: Step, factors: _Factors) -> list[_Use]:
     call = step.call
     if step.factor is not None:
         factors = (*factors, _Factor(call.arguments[step.factor], is_one_of(call, DIVISIONS)))
-    if is_one_of(call, CONJUGATES):
+    if is_one_of(call, (*CONJUGATES, np.linalg.inv)):
         factors = tuple(replace(factor, is_conjugate=not factor.is_conjugate) for factor in factors)
     carriers = [call.arguments[k] for k in step.carriers] * (1 + is_square(call))
     return [(value, factors if k == 0 or is_one_of(call, ADDITIONS) else ()) for k, value in enumerate(carriers)]
@@ -187,6 +188,8 @@ class Expansion:
         if step.role.kind is Kind.MODULUS or is_one_of(call, CASTS):
             drops_part = is_one_of(call, CASTS) and is_complex(call.arguments[0]) and not is_complex(call.result)
             return s.apply(np.real, carried[0]) if drops_part else carried[0]
+        if call.function is np.linalg.inv:
+            return self._rule(adjoint, carried[0])
         given = dict(zip(step.carriers, carried))
         if step.factor is not None:
             is_diagonal = len(self.steps[step.call.arguments[step.factor]].role.own) > 1

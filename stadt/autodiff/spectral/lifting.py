@@ -27,8 +27,8 @@ from stadt.specialise.builder import Scope
 
 
 class _Lifter:
-    def __init__(self, function: Function, roles: Roles) -> None:
-        self.s, self.roles = builder_for(function), roles
+    def __init__(self, function: Function, roles: Roles, is_nested: bool) -> None:
+        self.s, self.roles, self.is_nested = builder_for(function), roles, constant(is_nested)
         self.aliases, steps = self.roles.steadiness.aliases, self.roles.steps
         self.results = {v for v, step in steps.items() if step.role.kind is Kind.INVARIANT and self._can_lift(v)}
         self.sources = {steps[value].role.source for value in self.results}
@@ -53,7 +53,7 @@ class _Lifter:
         s, (values, matrix, u, v, kind) = self.s, call.arguments
         plain = s.emit(plainly, [constant(np.copy), values], Effect.PURE, values.type)
         is_hermitian = constant(kind.constant == HERMITIAN)
-        self.are_close[call.result] = s.emit(has_close_values, [plain, is_hermitian], Effect.PURE, BOOL)
+        self.are_close[call.result] = s.emit(has_close_values, [plain, is_hermitian, self.is_nested], Effect.PURE, BOOL)
         self.as_read[call] = replace(call, arguments=(plain, self._kept(matrix, call), u, v, is_hermitian))
 
     def _quiet_basis(self, basis: Value) -> Value:
@@ -117,6 +117,6 @@ class _Lifter:
         return scope.operations
 
 
-def with_expansions(function: Function, roles: Roles) -> Function:
-    lifter = _Lifter(function, roles)
+def with_expansions(function: Function, roles: Roles, is_nested: bool) -> Function:
+    lifter = _Lifter(function, roles, is_nested)
     return prune(rewrite(function, lifter)) if lifter.results or lifter.roles.determinants else function

@@ -206,6 +206,8 @@ class Roles:
             return None if role is None else Step(call, role, (0,))
         if all(role.kind is Kind.FUNCTION for role in found.values()):
             return self._function(call, found)
+        if call.function is np.linalg.inv:
+            return _inverted(call, found[0])
         if is_square(call) or is_one_of(call, _MODULI):
             return self._squared(call, found[0]) if [*found] == [0] else None
         if call.keywords or any(role.kind is Kind.MODULUS for role in found.values()):
@@ -357,6 +359,14 @@ class Roles:
             return None
         role = replace(role, is_basis=is_whole and role.kind is Kind.INVARIANT)
         return Step(call, role, (0, 1))
+
+
+def _inverted(call: Call, role: Role) -> Step | None:
+    """The inverse of a basis is its adjoint."""
+    count = rank(call.result) - 2
+    if role.kind is not Kind.LINEAR or not role.is_basis or role.batch != tuple(range(count)):
+        return None
+    return Step(call, replace(role, own=(2 * count + 1 - role.own[0],), is_conjugate=not role.is_conjugate), (0,))
 
 
 def _stays_diagonal(call: Call, found: dict[int, Role]) -> bool:

@@ -20,16 +20,18 @@ def _ends(x: Array) -> tuple[Array, Array]:
     return x[..., :-1], x[..., 1:]
 
 
-def _close_links(s: Array, hermitian: bool) -> Array:
+def _close_links(s: Array, hermitian: bool, near: float = _NEAR) -> Array:
     """Eigenvalues that are all small may be an argument near 0, as of `exp`, whose own scale is 1."""
     if hermitian:
         scale = np.max(abs(s), -1, keepdims=True, initial=1)
-        return abs(np.diff(s)) <= np.finfo(s.dtype).eps ** _NEAR * scale
-    return (-np.diff(s) <= np.finfo(s.dtype).eps ** _NEAR * s[..., 1:]) | zero_values(s, False)[..., :-1]
+        return abs(np.diff(s)) <= np.finfo(s.dtype).eps ** near * scale
+    return (-np.diff(s) <= np.finfo(s.dtype).eps ** near * s[..., 1:]) | zero_values(s, False)[..., :-1]
 
 
-def has_close_values(s: Array, hermitian: bool) -> bool:
-    return bool(np.isfinite(s).all() and (_close_links(s, hermitian).any() or zero_values(s, hermitian).any()))
+def has_close_values(s: Array, hermitian: bool, is_nested: bool) -> bool:
+    """A first derivative bears a smaller gap than a second."""
+    near = _NEAR if is_nested else 0.5
+    return bool(np.isfinite(s).all() and (_close_links(s, hermitian, near).any() or zero_values(s, hermitian).any()))
 
 
 def picked_links(picks: Array, s: Array, hermitian: bool) -> Array:

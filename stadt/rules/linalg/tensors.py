@@ -85,9 +85,9 @@ def multi_dot(arrays: Any) -> Array:
     if last.ndim == 1 or (first.ndim == 2 and last.shape[1] < first.shape[0]):
         for array in middle[::-1]:
             last = array @ last
-    else:
-        for array in middle:
-            first = first @ array
+        return first @ last
+    for array in middle:
+        first = first @ array
     return first @ last
 
 

@@ -1,4 +1,7 @@
-"""Turns a factor whose vectors are flipped in place, as in Kabsch's method, into a product with an array of signs."""
+"""Turns the usual writes to a factor into operations that `roles` can follow.
+
+Those are Kabsch's flip of a vector, `vt[-1] *= -1`, and clipping the values, `w[w < 0] = 0`.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from stadt.autodiff.spectral.axes import rank
 from stadt.autodiff.spectral.roles import Kind, Roles
+from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Operation, Value, constant
 from stadt.ir.traverse import calls_in, is_one_of, rewrite
 from stadt.rules.algebra import IDENTITY_QUERIES, LAYOUT_QUERIES, MEASURES
@@ -88,3 +93,38 @@ def with_signs_apart(function: Function, roles: Roles) -> Function:
         return [*products, replace(call, results=(factor,)), pure(call.result, np.ones_like, factor)]
 
     return rewrite(function, separate)
+
+
+def _clips(roles: Roles, values: Value) -> list[Call]:
+    """The writes to `values`, if each stores one number under a mask before anything else can see the array."""
+    aliases, order = roles.steadiness.aliases, roles.steadiness.aliases.order
+    group = aliases.group(values)
+    writes = [write for write in aliases.writes if aliases.group(write.arguments[0]) is group]
+    for write in writes:
+        if write.function is not operator.setitem or order.block_of[write] != order.home[values]:
+            return []
+        target, mask, number = write.arguments
+        is_mask = types.kinds_of(mask.type) == {"b"} and rank(mask) == rank(values)
+        keeps_dtype = types.class_of(number.type) in (int, float, types.dtype_of(values.type).type)
+        if target is not values or not is_mask or not keeps_dtype:
+            return []
+    last = max((order.position[write] for write in writes), default=-1)
+    earlier = (user for user in roles.users[values] if user is not None and order.position[user] < last)
+    is_unseen = all(isinstance(user, Call) and (user.effect is Effect.PURE or user in writes) for user in earlier)
+    return writes if is_unseen and group not in aliases.merged else []
+
+
+def with_clips_selected(function: Function, roles: Roles) -> Function:
+    """Each clip makes a new array, which takes the place of the old one."""
+    made = (v for v, step in roles.steps.items() if step.role.kind is Kind.FUNCTION and step.call.effect is Effect.PURE)
+    clipped = {write.result: v for v in made if types.is_inexact(v.type) for write in _clips(roles, v)}
+    renamed = dict[Value, Value]()
+
+    def select(operation: Operation) -> list[Operation]:
+        if not isinstance(operation, Call) or operation.result not in clipped:
+            return [operation]
+        old, mask, number = operation.arguments
+        new = renamed[clipped[operation.result]] = Value(old.type, old.name)
+        return [Call((new,), constant(np.where), (mask, number, old), (), Effect.PURE, operation.location)]
+
+    return rewrite(function, select, renamed) if clipped else function
