@@ -77,7 +77,7 @@ class Role:
     own: Axes
     batch: Axes
     picks: Picks = ()
-    sides: tuple[int, ...] = ()  # of the bases that it is made from
+    sides: tuple[int, ...] = ()  # of the bases that its first term is made from
     is_conjugate: bool = False
     is_basis: bool = False  # only rearranged, or a product of two such
     factors: str = "fc"  # the kinds of number by which it may still be scaled along the own axis
@@ -310,7 +310,7 @@ class Roles:
             return Step(call, replace(role, factors=""), (*carriers,)) if is_summed else None
         left, right = carriers.values()
         turn_alike = left.is_conjugate == right.is_conjugate or not self.is_complex(role)
-        if (left.kind, sorted(left.sides)) != (right.kind, sorted(right.sides)) or not turn_alike:
+        if left.kind is not right.kind or not turn_alike:
             return None
         role = replace(role, is_basis=False, factors=min(left.factors, right.factors, key=len))
         return Step(call, role, (0, 1))

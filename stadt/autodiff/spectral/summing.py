@@ -83,8 +83,9 @@ class _AllIterations:
         )
         if other is None:
             number = self._operand(others[0])
-            scaled = number and matrix.columns and self.s.call(call.callee, [matrix.columns, number], {})
-            return scaled and replace(matrix, columns=scaled)
+            if number is None or matrix.columns is None:
+                return None
+            return replace(matrix, columns=self.s.call(call.callee, [matrix.columns, number], {}))
         pair = _Matrices(matrix.columns or other.columns, matrix.rows or other.rows)
         parts = [matrix.columns, matrix.rows, other.columns, other.rows]
         return pair if is_one_of(call, _PRODUCTS) and pair.columns and pair.rows and parts.count(None) == 2 else None
