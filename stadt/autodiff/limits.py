@@ -200,7 +200,8 @@ def saturated(sweep: Sweep, call: Call, active: Sequence[int], tangent: Value) -
     found = sweep.singularities
     for position in active:
         operand, traits = call.arguments[position], found.traits(call, position)
-        may_cancel = call.result in found.feeding_saturation and (len(active) > 1 or bool(traits))
+        divides = bool(singular.traits_of(_rule_of(call), position, last_constant(call)))  # inf / inf, as `log` does
+        may_cancel = call.result in found.feeding_saturation and (len(active) > 1 or divides)
         if Trait.SATURATES in traits or may_cancel:
             is_unsaturated = sweep.rule(singular.is_unsaturated, [operand, sweep.shadow_of(operand)])
             tangent = sweep.s.apply(if_used, tangent, is_unsaturated)

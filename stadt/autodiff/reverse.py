@@ -187,7 +187,7 @@ class _Reverse(Primal):
                 parts = self.rule(rule.transposes, [g, *read.positional], read.named)
             has_holes = (term.has_holes or rule.shape is Shape.RANK) and not rule.mixes
         elif isinstance(rule, General):
-            with zeros_prevailing(self, call, g, may_be_unused) if rule.shape is Shape.AXES else nullcontext():
+            with zeros_prevailing(self, call, g, may_be_unused):
                 parts = self.rule(rule.pullback, [g, read.result, *read.positional], read.named)
             has_holes = rule.selects
         else:

@@ -93,8 +93,8 @@ def is_square(rule: Elementwise, last: Any, has_one_operand: bool) -> bool:
 
 
 def may_be_singular(x: Array, is_off_zero: bool) -> Array:
-    """Special functions have their poles at 1 and below, and overflow above."""
-    return (np.real(x) <= 1) & np.isfinite(x) if is_off_zero else x == 0
+    """Special functions have their poles from 1 down to where `gamma` underflows, and overflow further out."""
+    return (np.real(x) <= 1) & (np.real(x) > -200) if is_off_zero else x == 0
 
 
 def unknown_at_pole(tangent: Array, out: Array, x: Array, is_off_zero: bool) -> Array:

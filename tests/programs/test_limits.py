@@ -48,7 +48,11 @@ def choice_among_many(p):
 
 
 def root_of_a_logistic(p):
-    return np.sum(np.sqrt(1 / (1 + np.exp(p[0] + p[1] * FAR))) + np.sqrt(np.exp(-p[1] * FAR**2)))
+    return np.sum(
+        np.sqrt(1 / (1 + np.exp(p[0] + p[1] * FAR)))
+        + np.sqrt(np.exp(-p[1] * FAR**2))
+        + 1 / np.sqrt(1 + np.exp(p[1] * FAR))
+    )
 
 
 def open_bins(p):
@@ -117,7 +121,9 @@ def dropped_rows(w):
 def dropped_rows_in_other_words(w):
     vector, by_einsum, sparse = ROWS.dot(w[:, 0]), np.einsum("ij,jk->ik", ROWS, w), SPARSE_ROWS @ w
     smoothed = np.convolve(ROWS[:, 1], w[:, 1], "same")
-    return np.sum(vector[IS_WHOLE] ** 2) + np.sum((by_einsum * sparse)[IS_WHOLE]) + np.nansum(smoothed**2)
+    whitened = np.linalg.solve(w @ w.T + np.eye(3), ROWS.T).T * np.cross(ROWS, w[:, 0])
+    kept = np.sum(vector[IS_WHOLE] ** 2) + np.sum((by_einsum * sparse)[IS_WHOLE]) + np.sum(whitened[IS_WHOLE])
+    return kept + np.nansum(smoothed**2)
 
 
 def dropped_rows_after_a_reduction(w):

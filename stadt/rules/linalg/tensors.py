@@ -11,7 +11,7 @@ from stadt.rules.kinds import Array, Products, Shape, composite, linear, sample
 from stadt.rules.linalg.matrices import resized
 from stadt.rules.products import conjugated
 from stadt.rules.samples import COMPLEX
-from stadt.runtime.shadows import unbroadcast
+from stadt.runtime.shadows import if_used, unbroadcast
 
 _NEXT, _PREVIOUS = np.array([1, 2, 0]), np.array([2, 0, 1])
 
@@ -37,9 +37,10 @@ def spatial_cross(a: Array, b: Array) -> Array:
 
 @linear(spatial_cross, samples=sample(COMPLEX, (3,)), operands=2, shape=Shape.BROADCAST, mixes=True)
 def crossed_back(g: Array, a: Array, b: Array) -> Products:
+    is_used = np.any(g != 0, -1, keepdims=True)
     return (
-        unbroadcast(spatial_cross(conjugated(b), g), a.shape),
-        unbroadcast(spatial_cross(g, conjugated(a)), b.shape),
+        unbroadcast(if_used(spatial_cross(conjugated(b), g), is_used), a.shape),
+        unbroadcast(if_used(spatial_cross(g, conjugated(a)), is_used), b.shape),
     )
 
 
