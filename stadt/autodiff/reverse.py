@@ -201,7 +201,7 @@ class _Reverse(Primal):
 
     def _undo_elementwise(self, call: Call, rule: Elementwise, term: Term, active: list[tuple[int, Value]]) -> None:
         s, read = self.s, self.as_read[call]
-        if rule.selects or (len(active) > 1 and not self._feeds_from_chain(active)):
+        if rule.selects or (len({value for _, value in active}) > 1 and not self._feeds_from_chain(active)):
             term = masked(s, term)
         conjugates = any(map(is_complex, (call.result, *call.arguments)))
         g = s.apply(np.conjugate, term.value) if conjugates else term.value

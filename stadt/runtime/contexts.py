@@ -24,7 +24,7 @@ class _Entered(threading.local):
 
 _entered = _Entered()
 _error_state = getattr(sys.modules["numpy._core.umath"], "_extobj_contextvar", None)
-_SILENCE = {"all": "ignore"}
+_ERRSTATE, _SILENCE = np.errstate, {"all": "ignore"}
 _last_silenced: list[tuple[object, object]] = [(None, None)]
 _harmless_state: list[object] = [None]
 
@@ -36,7 +36,7 @@ def is_passive(factory: Any, **settings: Any) -> bool:
 
 def enter_context(factory: Any, **settings: Any) -> None:
     """Silencing NumPy is on the path of many a small gradient, so the state that it leads to is remembered."""
-    if factory is np.errstate and settings == _SILENCE and _error_state:
+    if factory is _ERRSTATE and settings == _SILENCE and _error_state:
         before, silent = _last_silenced[0]
         if (state := _error_state.get()) is not before:
             with np.errstate(all="ignore"):

@@ -11,6 +11,7 @@ from stadt.runtime.devices import is_on_gpu, outline
 from stadt.runtime.memory import distinct_elements, overlaps_itself
 
 Array = Any
+_ARRAY = np.ndarray  # NumPy has a module `__getattr__`, so Python looks its names up slowly
 
 
 def take(shadow: Array) -> Array:
@@ -69,7 +70,7 @@ def if_used(product: Array, factor: Array) -> Array:
     A zero cotangent marks a discarded element, whose slope may be infinite. Only NaNs are replaced,
     since a product that is merely zero still has a second derivative.
     """
-    if type(product) is not np.ndarray:
+    if type(product) is not _ARRAY:
         return product if product == product or factor != 0 else type(product)(0)
     if product.dtype.kind == "f" and product.size:
         least = np.minimum.reduce(product, None)  # one pass that allocates nothing finds any NaN
