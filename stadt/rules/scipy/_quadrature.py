@@ -16,7 +16,7 @@ import numpy as np
 
 from stadt.rules import borrowed
 from stadt.rules.kinds import Array
-from stadt.rules.references import LOOKUPS
+from stadt.rules.references import LOOKUPS, MOVERS
 from stadt.rules.scipy._moving_switches import APART, MEETING, Switch, place_of, switch_between
 from stadt.rules.scipy._panels import Survey, next_node, shares_at
 from stadt.rules.scipy._probes import Field, Probe
@@ -80,12 +80,12 @@ def _on_unit_interval(integrand: Field, low: Any, high: Any) -> Field:
 
     def piece(nodes: tuple[Array, float | None], state: Array) -> Array:
         (shares, mark), values = nodes, []
-        for k in range(shares.shape[1]):
+        points, speeds = stretched(low, high, shares[0], shares[1], from_infinity, to_infinity)
+        for k in range(len(points)):
             if mark is not None:
                 plainly(next_node, mark)
-            x, speed = stretched(low, high, float(shares[0, k]), float(shares[1, k]), from_infinity, to_infinity)
-            values.append(speed * integrand(x, state))
-        return np.array(values)
+            values.append(integrand(float(points[k]), state))
+        return (speeds * np.array(values).reshape(len(points), -1).T).T
 
     return piece
 
@@ -202,7 +202,7 @@ def _piece(integrand: Field, low: Any, high: Any, limits: Any, effort: Effort, d
             refuse("the jumps of this integrand never come to an end", "Integrate over a finite range without them.")
         inner = [pinned(place_of(switch, integrand, _stateless), x) for switch, x in plan.switches]
         return _between(integrand, [low, *inner, high], limits, effort, depth + 1)
-    total = plan.weights @ piece((plan.shares, None), _NO_STATE).reshape(len(plan.weights), -1)
+    total = plan.weights @ piece((plan.shares, None), _NO_STATE)
     at_low, at_high = plan.at_limits
     total = total if at_low is None else total - _sliver(integrand, at_low, low)
     return total if at_high is None else total + _sliver(integrand, at_high, high)
@@ -228,14 +228,17 @@ def _break_points(points: Sequence[Any], low: float, high: float) -> list[int]:
     return [places[place] for place in sorted(places)]
 
 
-def _is_reversed(a: float, b: float) -> bool:
-    return bool(b < a)
+def _in_order(a: float, b: float) -> tuple[float, float, bool]:
+    """It only moves them, so a constant limit does not come to look active."""
+    return (b, a, True) if b < a else (a, b, False)
+
+
+MOVERS.add(_in_order)
 
 
 def integral(integrand: Field, a: Any, b: Any, points: Any, effort: Effort) -> Array:
     """As a vector. The integrand takes a number and an empty state, and may break at `points`."""
-    is_reversed = plainly(_is_reversed, a, b)
-    low, high = (float(b), float(a)) if is_reversed else (float(a), float(b))
+    low, high, is_reversed = _in_order(float(a), float(b))
     knots, given = [low], [] if points is None else list(points)
     for position in plainly(_break_points, given, low, high):
         point, span = float(given[position]), high - low if np.isfinite(high - low) else 1.0
