@@ -40,12 +40,16 @@ def _term_if_used(x: Expr, y: Expr) -> Expr:
 
 def _is_spoiled(frame: Frame, result: Stored) -> Expr:
     """A factor that is not finite spoils a whole row or column of a product, so the first of each tells."""
-    found, (rows, columns) = frame.evaluate(FALSE, "spoiled", is_mutable=True), result.shape[-2:]
-    edges = [(frame.least(ONE, rows), columns), (rows, frame.least(ONE, columns))]
-    for edge in [(rows, columns)] if ONE in (rows, columns) else edges:
+    found, rank = frame.evaluate(FALSE, "spoiled", is_mutable=True), len(result.shape)
+    across = [axis for axis in (rank - 2, rank - 1) if result.shape[axis] == ONE][:1] or [rank - 2, rank - 1]
+    for axis in across:
+        edge = result.part(axis, ZERO, frame.least(ONE, result.shape[axis]))
+        is_much_of_it = result.shape[axis].is_at_most(arrays.SMALL) and edge.strides[2 * rank - 3 - axis] == ONE
         with ExitStack() as loops:
-            indices = [loops.enter_context(frame.counting(length)) for length in (*result.shape[:-2], *edge)]
-            element = frame.evaluate(result.at(indices))
+            if is_much_of_it:  # only then is a vector loop worth compiling
+                element = total_of(frame, edge, "add", edge.dtype, None)
+            else:
+                element = frame.evaluate(edge.at([loops.enter_context(frame.counting(n)) for n in edge.shape]))
             frame.assign(found, found | binary("sub", element, element).differs(0))
     return found
 
