@@ -6,7 +6,12 @@ from checking import run_python
 
 ROOT = Path(__file__).parents[1]
 NAMES = "tutorial", "api", "transforms", "fitting", "rules", "from-jax", "cli", "architecture", "contributing"
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "benchmarks" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    ROOT / "benchmarks" / "README.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+]
 
 
 def blocks_in(page, language):
