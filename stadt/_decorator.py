@@ -9,10 +9,10 @@ from typing import Any, overload
 
 from stadt.api import _require_callable, _vjp
 from stadt.driver.arguments import Wrt
-from stadt.driver.derivative import new_derivative
-from stadt.driver.inspection import stage_text
 from stadt.driver.settings import Settings, settings_from
-from stadt.driver.stack import room
+from stadt.inspect.stages import stage_text
+from stadt.runtime.stack import room
+from stadt.transforms.derivative import new_derivative
 from stadt.transforms.transformed import name_taken_by
 
 

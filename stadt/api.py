@@ -5,26 +5,29 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from stadt.driver import probing  # noqa: F401
-from stadt.driver.arguments import Wrt, check_wrt, mirrored, moves, observes, place, take_apart
-from stadt.driver.checking import compare_with_differences
-from stadt.driver.derivative import entry_point, new_derivative
-from stadt.driver.inspection import stage_text
-from stadt.driver.non_finite import require_finite
+from stadt.driver.arguments import Wrt, check_wrt, mirrored, place, take_apart
 from stadt.driver.settings import Settings, settings_from
-from stadt.driver.steering import announces_rule
 from stadt.driver.sweeps import reverse_sweep
-from stadt.driver.turns import Turns, in_turn
 from stadt.errors import StadtError
+from stadt.inspect.checking import compare_with_differences
+from stadt.inspect.stages import stage_text
 from stadt.rules import borrowed
-from stadt.transforms import solutions  # noqa: F401
+from stadt.rules.references import moves, observes
+from stadt.runtime.non_finite import require_finite
+from stadt.specialise.calls.custom_rules import announces_rule
+from stadt.transforms import (
+    probing,  # noqa: F401
+    solutions,  # noqa: F401
+)
 from stadt.transforms.checkpoints import Recomputed
+from stadt.transforms.derivative import entry_point, new_derivative
 from stadt.transforms.jacobians import Jacobian, Mode
 from stadt.transforms.mapping import Mapped, axes_from
 from stadt.transforms.nesting import dissolves
 from stadt.transforms.products import AlongVector, Summed, Tangent
 from stadt.transforms.sparsity import SparseJacobian
 from stadt.transforms.transformed import Transformed
+from stadt.transforms.turns import Turns, in_turn
 from stadt.transforms.user_rules import register
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -210,7 +213,7 @@ def explain(f: Callable[..., Any], *args: Any, wrt: Wrt = 0, **options: Any) -> 
 
     If the gradient dispatches any call, `f` is run once, with the side effects of one call.
     """
-    from stadt.driver.explaining import report
+    from stadt.inspect.explaining import report
 
     _require_callable(f)
     has_aux = options.pop("has_aux", False)

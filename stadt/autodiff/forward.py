@@ -20,7 +20,7 @@ from stadt.ir.pruning import prune
 from stadt.ir.types import Array
 from stadt.rules.kinds import Elementwise, General, Linear, Write
 from stadt.runtime.shadows import spread
-from stadt.specialise.containers import entry
+from stadt.specialise.heap.containers import entry
 
 
 class _Forward(Sweep):

@@ -29,7 +29,7 @@ from stadt.rules.kinds import Elementwise, Linear
 from stadt.rules.singular import Trait
 from stadt.runtime.shadows import if_used
 from stadt.runtime.slopes import matmul_if_used, product_if_used
-from stadt.specialise.containers import entry
+from stadt.specialise.heap.containers import entry
 
 _GUARDED = (matmul_if_used, product_if_used)
 

@@ -13,7 +13,7 @@ from stadt.analysis.aliases import Aliases
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Value
 from stadt.rules.algebra import is_exact
-from stadt.specialise.subscripts import is_basic
+from stadt.specialise.calls.subscripts import is_basic
 
 _USUAL_LENGTH = 64
 _SCALAR_PENALTY = 12  # saving a number is cheaper, beside arithmetic on it, than saving an array is

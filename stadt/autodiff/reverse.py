@@ -32,7 +32,7 @@ from stadt.rules.kinds import Elementwise, General, Linear, Shape, Write
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.shadows import accumulate, add_into, if_used, require_real_scalar, reversed_range, take
 from stadt.specialise.builder import Scope
-from stadt.specialise.containers import entry
+from stadt.specialise.heap.containers import entry
 
 
 class _Reverse(Primal):

@@ -16,7 +16,7 @@ from stadt.ir.nodes import Block, Call, Function, Loop, Value
 from stadt.ir.traverse import blocks_of
 from stadt.rules.indexing import add_at
 from stadt.runtime.shadows import add_into, snapshot, subtract_from
-from stadt.specialise.subscripts import is_basic
+from stadt.specialise.calls.subscripts import is_basic
 
 
 def _calls_by_depth(block: Block, depth: int = 0) -> Iterator[tuple[Call, int]]:

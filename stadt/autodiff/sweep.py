@@ -26,7 +26,7 @@ from stadt.runtime import traps
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.shadows import cast
 from stadt.specialise.builder import Scope, Virtual
-from stadt.specialise.loops import Outlined
+from stadt.specialise.control.loops import Outlined
 from stadt.specialise.specialiser import Options, Specialiser
 
 

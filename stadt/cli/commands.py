@@ -17,16 +17,16 @@ from stadt.cli.exporting import standalone_module
 from stadt.cli.page import side_by_side
 from stadt.cli.targets import LONG, SHORT, example_arguments, load_function, suggestion
 from stadt.driver.arguments import Wrt
-from stadt.driver.checking import compare_with_differences
-from stadt.driver.derivative import Derivative, new_derivative
-from stadt.driver.explaining import report
-from stadt.driver.inspection import stage_text
 from stadt.driver.settings import Settings
-from stadt.driver.stack import room
 from stadt.errors import StadtError
+from stadt.inspect.checking import compare_with_differences
+from stadt.inspect.explaining import report
+from stadt.inspect.stages import stage_text
 from stadt.ir.listing import Listing, highlighted
 from stadt.passes.pipelines import LEVELS, pass_names
 from stadt.rules import catalogue
+from stadt.runtime.stack import room
+from stadt.transforms.derivative import Derivative, new_derivative
 
 _NOTE_COLOURS = {
     "refused": 31, "refused if reached": 31, "native": 32, "not native": 33, "dispatched": 33, "derivative stops": 35,

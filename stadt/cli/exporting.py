@@ -19,7 +19,6 @@ from stadt.cli import standalone
 from stadt.cli.bundling import Bundle, Unportable
 from stadt.driver import compiler
 from stadt.driver.arguments import Trees, location_of
-from stadt.driver.derivative import Derivative, prepare
 from stadt.driver.gradient import Gradient, argument_names, can_compile, compile_gradient, inputs_of
 from stadt.errors import Location, StadtError
 from stadt.ir.nodes import Call, Effect, Function, Operation, constant
@@ -30,7 +29,8 @@ from stadt.runtime import language
 from stadt.runtime.memory import are_apart, fresh
 from stadt.runtime.origins import chain_of, users_lines
 from stadt.runtime.structure import Leaf, Node, Skeleton
-from stadt.specialise.facts import AreApart, Argument, Attribute, Fact, HasKeys, HasLength, HasType, Item, Path
+from stadt.specialise.heap.facts import AreApart, Argument, Attribute, Fact, HasKeys, HasLength, HasType, Item, Path
+from stadt.transforms.derivative import Derivative, prepare
 
 _SIMPLER = "Write that step with plain NumPy on arrays, and pass its data as arguments."
 _WRAPPERS = '''

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 import stadt
 from stadt.cli import commands
 from stadt.cli.targets import suggestion
-from stadt.driver.inspection import STAGES
 from stadt.driver.settings import BACKENDS
+from stadt.inspect.stages import STAGES
 from stadt.passes.pipelines import LEVELS, PASSES
 
 _EXAMPLES = {

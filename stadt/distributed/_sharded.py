@@ -22,11 +22,11 @@ from stadt.api import _require_callable
 from stadt.distributed._randomness import Generator, Loan
 from stadt.distributed._tasks import Job, gradient_on, gradient_without_writes_on, product_on, run
 from stadt.driver.settings import settings_from
-from stadt.driver.steering import steer
 from stadt.errors import StadtError
 from stadt.optimize._refusal import Refusal
 from stadt.runtime.devices import is_array
 from stadt.runtime.structure import CHOSEN_FIELDS, Node, Skeleton, unflatten
+from stadt.specialise.calls.custom_rules import set_rule
 from stadt.tree._layout import BadInput, Layout, layout_of, rebuilt, shaped_like
 from stadt.tree._vectors import typed_layout
 
@@ -85,8 +85,8 @@ class ShardedSum:
                 self._shard_generators.append([])
             else:
                 place = {"workers": workers[k % len(workers)], "allow_other_workers": True} if workers else {}
-                parcel, generators = packed(shard, f"shard {k}")
-                futures.append(self._sent(parcel, **place))
+                transfer, generators = packed(shard, f"shard {k}")
+                futures.append(self._sent(transfer, **place))
                 self._shard_generators.append(generators)
                 dealt += futures[-1:] if workers else []
         if dealt:  # the names are then dropped: if all workers died at once, Dask would wait for those for ever
@@ -95,12 +95,12 @@ class ShardedSum:
             self.client.sync(self.client.scheduler.set_restrictions, worker={future.key: None for future in dealt})
         return futures
 
-    def _sent(self, parcel: bytes, **place: Any) -> Any:
-        from stadt.distributed._shipping import Parcel
+    def _sent(self, transfer: bytes, **place: Any) -> Any:
+        from stadt.distributed._shipping import Transfer
 
         with warnings.catch_warnings():  # scattering, as the warning advises, would lose the data with its worker
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.submit(Parcel, parcel, pure=False, **place)
+            return self.client.submit(Transfer, transfer, pure=False, **place)
 
     def __call__(self, params: Any) -> tuple[Any, Any]:
         layout = typed_layout(params)
@@ -151,10 +151,10 @@ class ShardedSum:
 
         template = rebuilt(layout, [np.zeros(()) if is_array(leaf) else 0.0 for leaf in layout.values])
         chosen = {cls: CHOSEN_FIELDS[cls] for cls in _classes(layout.skeleton) if cls in CHOSEN_FIELDS}
-        parcel, generators = packed(Job(self.__wrapped__, self._options, template, chosen), "the function")
+        transfer, generators = packed(Job(self.__wrapped__, self._options, template, chosen), "the function")
         with self._lock:
-            if parcel != self._job[0]:
-                self._job = parcel, self._sent(parcel)
+            if transfer != self._job[0]:
+                self._job = transfer, self._sent(transfer)
             return self._job[1], generators
 
     def close(self) -> None:
@@ -172,7 +172,7 @@ class ShardedSum:
         raise TypeError("a function that runs on a cluster cannot be pickled; pickle its parameters")
 
 
-steer(
+set_rule(
     ShardedSum.__call__,
     Refusal(
         "a function that runs on a cluster cannot be differentiated further here",

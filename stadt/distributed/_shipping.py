@@ -24,10 +24,10 @@ import numpy as np
 
 from stadt.distributed._randomness import GENERATORS, Generator, global_generators, without_state
 from stadt.driver.arguments import location_of
-from stadt.driver.steering import Rule, _parts, _rules, steer
 from stadt.errors import StadtError
 from stadt.frontend.source import _text
 from stadt.runtime.origins import is_library, is_ours
+from stadt.specialise.calls.custom_rules import Rule, _parts, _rules, set_rule
 from stadt.transforms.user_rules import _UserRule
 
 _UNPICKLABLE = (TypeError, ValueError, pickle.PicklingError)
@@ -116,7 +116,7 @@ def _by_value() -> Iterator[None]:
 
 class Packed(NamedTuple):
     data: bytes
-    generators: list[Generator]  # those that the value can reach, in the order of its parcel's
+    generators: list[Generator]  # those that the value can reach, in the order of its transfer's
 
 
 def packed(value: Any, what: str, generators: Sequence[Generator] | None = None) -> Packed:
@@ -142,7 +142,7 @@ def _generators_met(packer: _Packer) -> list[Generator]:
     return list((found | {id(one): one for one in global_generators() if packer.may_draw}).values())
 
 
-class Parcel:
+class Transfer:
     """What `packed` made, opened on a worker. Dask passes it on to another in the same way."""
 
     def __init__(self, data: bytes) -> None:
@@ -155,7 +155,7 @@ class Parcel:
         self.contents, self._size = reader.load(), len(data)
         while isinstance(part := reader.load(), list):
             for callee, rule in part:
-                steer(callee, rule)
+                set_rule(callee, rule)
         self.generators = part
 
     def __sizeof__(self) -> int:
@@ -163,4 +163,4 @@ class Parcel:
         return self._size
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (packed(self.contents, "a worker's data", self.generators).data,)
+        return Transfer, (packed(self.contents, "a worker's data", self.generators).data,)

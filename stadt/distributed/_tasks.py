@@ -44,11 +44,11 @@ class Job:
 
 def run(task: Callable[..., list[Any]], states: bytes, *inputs: Any) -> tuple[list[Any], list[bytes | None]]:
     """The task's numbers, and where it left the generators that start from the pickled `states`."""
-    from stadt.distributed._shipping import Parcel
+    from stadt.distributed._shipping import Transfer
 
-    generators = [one for given in inputs if isinstance(given, Parcel) for one in given.generators]
+    generators = [one for given in inputs if isinstance(given, Transfer) for one in given.generators]
     with borrowed(generators, pickle.loads(states)) as endings:
-        numbers = task(*[given.contents if isinstance(given, Parcel) else given for given in inputs])
+        numbers = task(*[given.contents if isinstance(given, Transfer) else given for given in inputs])
     return numbers, endings
 
 

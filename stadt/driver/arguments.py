@@ -7,30 +7,19 @@ or move references say so, and run as they are.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from stadt.errors import Location, StadtError
-from stadt.rules.references import LOOKUPS, MOVERS
+from stadt.rules.references import moves
 from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.structure import FIXED, LEAF, Skeleton, flatten, leaf_count, unflatten
 
 Wrt = int | str | tuple[int | str, ...]
-_F = TypeVar("_F", bound=Callable[..., Any])
 _FLOATS = frozenset({float, np.float64, np.float32, complex})
-
-
-def moves(function: _F) -> _F:
-    MOVERS.add(function)
-    return function
-
-
-def observes(function: _F) -> _F:
-    LOOKUPS.add(function)
-    return function
 
 
 def location_of(function: Any) -> Location | None:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from stadt import rules
 from stadt.autodiff.saving import save_values
 from stadt.autodiff.spectral import through_ties
+from stadt.backends.gpu import loading
 from stadt.backends.llvm import jit
 from stadt.backends.native.worth import could_gain
 from stadt.backends.python.emitter import emit
-from stadt.driver import on_gpu
-from stadt.driver.finite_checks import with_notes
 from stadt.driver.settings import Settings
 from stadt.errors import Location
 from stadt.ir.nodes import Block, Function, Value
@@ -20,6 +20,7 @@ from stadt.ir.pruning import prune
 from stadt.ir.traverse import defined_in, use_counts
 from stadt.ir.verifier import verify
 from stadt.passes.curvature import with_curvature
+from stadt.passes.finite_checks import with_notes
 from stadt.passes.idioms import with_idioms
 from stadt.passes.pipelines import IDIOMS, optimise
 from stadt.passes.recomputing import with_checkpoints
@@ -27,7 +28,8 @@ from stadt.runtime.contexts import numpy_must_see_errors
 from stadt.runtime.process import compiled_property
 from stadt.runtime.process import compiling as compiling
 from stadt.specialise.exits import copy_at_exits
-from stadt.specialise.specialiser import Specialiser
+from stadt.specialise.heap.ownership import Sites, observable
+from stadt.specialise.specialiser import Options, Specialiser
 from stadt.specialise.views import settle_views
 
 
@@ -38,6 +40,35 @@ class Stages:
     optimised: Function
 
 
+@dataclass(frozen=True)
+class Typed:
+    """A specialised function, with the specialiser that knows what it assumes."""
+
+    function: Function | None  # None if too little is known of the call
+    s: Specialiser
+
+
+def specialise(
+    build: Callable[[Specialiser], Function | None],
+    options: Options,
+    private: int | None = None,
+    may_pack: bool = True,
+    specialiser: type[Specialiser] = Specialiser,
+) -> Typed:
+    """What `build` makes. For an entry point, nothing else refers to the first `private` parameters."""
+    rules.load_library_rules()
+    real: Sites = frozenset()
+    while True:
+        s = specialiser(options)
+        s.copies.refused = real if may_pack else None
+        if (function := build(s)) is None:
+            return Typed(None, s)
+        seen_through = observable(s.copies, function, function.body.parameters[: private or 0], private is not None)
+        if not seen_through:
+            return Typed(function, s)
+        real |= seen_through
+
+
 def finish_specialising(
     s: Specialiser, name: str, parameters: Sequence[Value], results: Sequence[Value], where: Location | None
 ) -> Function:
@@ -45,7 +76,7 @@ def finish_specialising(
     if results[0] not in parameters and not (results[0].is_constant or results[0].is_undefined):
         results[0].name = results[0].name or "value"
     body = Block(tuple(parameters), (*s.witnesses.loads, *s.scope.operations), tuple(results))
-    return verify(on_gpu.marked(copy_at_exits(settle_views(prune(Function(name, body, where)))), s))
+    return verify(loading.marked(copy_at_exits(settle_views(prune(Function(name, body, where)))), s))
 
 
 def differentiate(
@@ -111,8 +142,8 @@ def _runnable(function: Function, settings: Settings) -> Function:
 
 
 def load(function: Function, settings: Settings) -> Callable[..., Any]:
-    if on_gpu.is_for_gpu(function, settings):
-        return on_gpu.load(function, settings)
+    if loading.is_for_gpu(function, settings.backend):
+        return loading.load(function, settings.backend)
     tuned = for_numpy(_runnable(function, settings), settings)
     loaded = emit(tuned).load()
     return loaded if tuned is function else WithKernels(loaded, function)

@@ -6,36 +6,34 @@ import functools
 import gc
 import os
 import types
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from stadt import rules
+from stadt.analysis.finalisers import require_unseen_finalisers
 from stadt.autodiff.forward import forward_mode
 from stadt.autodiff.reverse import pullback_mode
 from stadt.driver import compiler
-from stadt.driver.c_stack import require_c_stack
 from stadt.driver.compiler import Stages
-from stadt.driver.files import flush_files, noting_the_file, opens_a_file
-from stadt.driver.finalisers import require_unseen_finalisers
-from stadt.driver.guards import Guard, make_guard
+from stadt.driver.guards import make_guard
 from stadt.driver.keeping import call_watching, may_keep
-from stadt.driver.on_gpu import needs_placing
 from stadt.driver.remembered import LOOKUPS_BY_KEY, require_not_remembered, require_own_entry
 from stadt.driver.settings import Settings
-from stadt.driver.stack import in_one_block, room
 from stadt.driver.triage import (
     is_operator,
     ledgers_results,
     must_compile,
     needs_no_rule,
+    needs_placing,
+    noting_the_file,
     reports,
     through,
     through_class,
-    unbound_method,
     untouched,
     users_code,
 )
+from stadt.driver.variants import Variant, Variants
 from stadt.errors import StadtError
 from stadt.ir import types as ir_types
 from stadt.ir.nodes import Function, Value
@@ -44,18 +42,20 @@ from stadt.rules.arrays.trimming import TRIMMED, any_trimmed
 from stadt.rules.asking import ASKING, watching
 from stadt.rules.catalogue import missing_attribute, missing_rule
 from stadt.rules.kinds import can_have_rule, composite
+from stadt.rules.references import observes, unbound_method
+from stadt.runtime.c_stack import require_c_stack
+from stadt.runtime.files import flush_files, opens_a_file
 from stadt.runtime.language import apply, cached_results, compared_with_stored
 from stadt.runtime.ledger import Ledger, Target, no_pullback, run_target
 from stadt.runtime.reach import reaches_active
-from stadt.specialise.facts import IsActive
-from stadt.specialise.loops import Outlined
-from stadt.specialise.ownership import Sites, observable
+from stadt.runtime.stack import room
+from stadt.specialise.calls.custom_rules import rule_for
+from stadt.specialise.control.loops import Outlined
+from stadt.specialise.heap.facts import IsActive
+from stadt.specialise.heap.witnesses import is_code, python_function
 from stadt.specialise.specialiser import Specialiser
-from stadt.specialise.witnesses import is_code, python_function
 
 _LONGEST_WALK = 300  # past this many objects it is cheaper to compile the user's function than to look further
-_MOST_CURIOUS = 12  # variants of one call, after which its arguments are no longer looked into
-_MOST_CALLS = 5000
 _SOLVER_RULES = os.path.dirname(rules.scipy.__file__)
 _CALLS_BETWEEN_CHECKS, _CALLS_BETWEEN_RAISES = 8, 512  # of the C stack, and of the recursion limit
 
@@ -83,20 +83,34 @@ class _Refusal:
     obstacle: StadtError | None
 
 
-@dataclass(frozen=True)
-class _Variant:
-    guard: Guard
-    target: Target | _Refusal
+def _specialise(
+    values: tuple[Any, ...], names: tuple[str, ...], ledger: Ledger, trapped: bool, s: Specialiser
+) -> Function | None:
+    s.ledger = ledger
+    parameters, (callee, *args) = zip(
+        *(s.witnesses.argument(k, v, "a" if k else "function") for k, v in enumerate(values))
+    )
+    trap = Value(name="trap")
+    if isinstance(outlined := values[0], Outlined):
+        result: Value | None = outlined.specialise(s, args)
+    else:
+        s.must_resolve, s.trap = True, trap if trapped else None
+        count = len(args) - len(names)
+        result = s.resolve(callee, args[:count], dict(zip(names, args[count:])))
+    if result is None or s.is_stuck:
+        return None
+    name = describe_object(values[0]).rpartition(".")[2] if hasattr(values[0], "__name__") else "call"
+    return compiler.finish_specialising(s, name, (trap, *parameters), [result], None)
 
 
 class Dispatcher:
-    """One for each mode and choice of settings. It is the memory cache of dispatched calls."""
+    """One for each mode and choice of settings."""
 
     _holds_only_code = True
 
     def __init__(self, reverse: bool, settings: Settings) -> None:
         self.reverse, self.settings = reverse, settings
-        self.variants: dict[Hashable, list[_Variant]] = {}
+        self.variants: Variants[Target | _Refusal] = Variants()
 
     def new_ledger(self) -> Ledger:
         return Ledger(self, (None, no_pullback) if self.reverse else None)
@@ -146,7 +160,10 @@ class Dispatcher:
         is_access = function is getattr or function is setattr or function is object.__getattribute__
         trims = any_trimmed(values) if TRIMMED else False
         key = (_key(function), trapped, names, is_access and values[2], ledger.on_device, trims, *map(type, values[1:]))
-        return self._find(key, values, ledger) or self._add(key, values, names, ledger, trapped)
+        if (variant := self.variants.find(key, values, ledger)) is None:
+            compile_ = functools.partial(self._compile, values, names, ledger, trapped)
+            variant = self.variants.add(key, values, ledger, compile_)
+        return variant.code
 
     def _without_compiling(
         self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
@@ -167,61 +184,24 @@ class Dispatcher:
             return _stand_in(function, names)
         return untouched(names, self.reverse)
 
-    def _find(self, key: Hashable, values: tuple[Any, ...], ledger: Ledger) -> Target | _Refusal | None:
-        for variant in self.variants.get(key, ()):
-            if variant.guard(values, ledger):
-                return variant.target
-        return None
-
-    def _add(
-        self, key: Hashable, values: tuple[Any, ...], names: tuple[str, ...], ledger: Ledger, trapped: bool
-    ) -> Target | _Refusal:
-        with compiler.compiling:
-            known = self.variants.get(key, [])
-            variant = in_one_block(self._compile, values, names, ledger, trapped, len(known) < _MOST_CURIOUS)
-            if len(self.variants) > _MOST_CALLS:  # classes made anew by each call would otherwise pile up
-                del self.variants[next(iter(self.variants))]
-            self.variants[key] = [*known[-8 * _MOST_CURIOUS :], variant]
-        return variant.target
-
     def _compile(
-        self,
-        values: tuple[Any, ...],
-        names: tuple[str, ...],
-        ledger: Ledger,
-        trapped: bool,
-        curious: bool,
-        real: Sites = frozenset(),
-    ) -> _Variant:
-        rules.load_library_rules()
+        self, values: tuple[Any, ...], names: tuple[str, ...], ledger: Ledger, trapped: bool, reads_arguments: bool
+    ) -> Variant[Target | _Refusal]:
         if ledger.calls == 1:  # the function that a sweep was asked for
             require_unseen_finalisers(values)
-        s = Specialiser(self.settings.for_specialiser(curious))
-        s.copies.refused, s.ledger = real, ledger
-        parameters, (callee, *args) = zip(
-            *(s.witnesses.argument(k, v, "a" if k else "function") for k, v in enumerate(values))
-        )
-        trap = Value(name="trap")
-        if isinstance(outlined := values[0], Outlined):
-            result: Value | None = outlined.specialise(s, args)
-        else:
-            s.must_resolve, s.trap = True, trap if trapped else None
-            count = len(args) - len(names)
-            result = s.resolve(callee, args[:count], dict(zip(names, args[count:])))
-        if result is None or s.is_stuck:
-            return _Variant(make_guard(s.witnesses.facts), _Refusal(s.obstacle))
-        name = describe_object(values[0]).rpartition(".")[2] if hasattr(values[0], "__name__") else "call"
-        function = compiler.finish_specialising(s, name, (trap, *parameters), [result], None)
-        if seen_through := observable(s.copies, function, (), is_entry=False):
-            return self._compile(values, names, ledger, trapped, curious, real | seen_through)
+        build = functools.partial(_specialise, values, names, ledger, trapped)
+        typed = compiler.specialise(build, self.settings.for_specialiser(reads_arguments))
+        s = typed.s
+        if typed.function is None:
+            return Variant(make_guard(s.witnesses.facts), _Refusal(s.obstacle))
         active = []
         for value, witness in s.witnesses.seen.items():
             if ir_types.is_inexact(value.type) and not value.is_constant:
                 s.witnesses.assume(IsActive(witness.path, ledger.is_active(witness.value)))
                 active += [value] if ledger.is_active(witness.value) else []
         derivative = functools.partial(self.derivative, active=active)
-        stages = compiler.differentiate(function, derivative, self.settings, outlives=True)
-        return _Variant(make_guard(s.witnesses.facts), self.load(stages, active))
+        stages = compiler.differentiate(typed.function, derivative, self.settings, outlives=True)
+        return Variant(make_guard(s.witnesses.facts), self.load(stages, active))
 
     def derivative(self, function: Function, active: Sequence[Value]) -> Function:
         if self.reverse:
@@ -230,6 +210,51 @@ class Dispatcher:
 
     def load(self, stages: Stages, active: Sequence[Value]) -> Target:
         return compiler.load(stages.optimised, self.settings)
+
+
+@functools.cache
+def _through_rule(names: tuple[str, ...], is_reverse: bool) -> Target:
+    def run(ledger: Ledger, trap: Any, callee: Any, *values: Any) -> Any:
+        count = len(values) - len(names)
+        found = rule_for(callee, values[:count])
+        assert found is not None
+        rule, function, args = found
+        keywords = dict(zip(names, values[count:]))
+        if is_reverse:
+            return rule.reverse(ledger, function, args, keywords)
+        return rule.forward(ledger, function, args, keywords)
+
+    return run
+
+
+class RuleDispatcher:
+    """The dispatcher of one ledger. It looks for a rule first."""
+
+    _holds_only_code = True
+
+    def __init__(self, dispatcher: Dispatcher, is_forward: bool) -> None:
+        """`is_forward` is the mode that was asked for, which reverse mode may be standing in for."""
+        self.dispatcher, self.is_forward = dispatcher, is_forward
+        self.is_opaque = False  # the pullback holds native code or a user's, so it can only be called
+        self.undefined: dict[tuple[str, str], None] = {}  # why tangents were set to NaN: causes and remedies
+
+    def __call__(
+        self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any], trapped: bool
+    ) -> Target:
+        if rule_for(function, args) is None:
+            target = self.dispatcher(ledger, function, args, keywords, trapped)
+            self.is_opaque |= type(target) is not types.FunctionType
+            return target
+        if not reaches_active(ledger, (*args, *keywords.values(), function)):
+            return untouched(tuple(keywords), self.dispatcher.reverse)
+        self.is_opaque = True
+        return _through_rule(tuple(keywords), self.dispatcher.reverse)
+
+
+@observes
+def rule_dispatcher_of(ledger: Ledger) -> RuleDispatcher:
+    assert isinstance(ledger.dispatcher, RuleDispatcher)
+    return ledger.dispatcher
 
 
 @composite(Ledger.call)

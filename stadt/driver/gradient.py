@@ -6,6 +6,7 @@ as virtual objects. So a dict of arrays costs nothing inside, and the user's own
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,30 +15,30 @@ from typing import Any
 
 from stadt import rules
 from stadt.analysis.aliases import Aliases
+from stadt.analysis.finalisers import require_unseen_finalisers
 from stadt.autodiff.quieting import quieted
 from stadt.autodiff.reverse import gradient_mode
+from stadt.backends.gpu.loading import with_gradients_beside
 from stadt.driver import compiler
 from stadt.driver.arguments import Trees, location_of
 from stadt.driver.compiler import Stages
-from stadt.driver.finalisers import require_unseen_finalisers
-from stadt.driver.finite_checks import with_verdict
 from stadt.driver.guards import Guard, make_guard
-from stadt.driver.on_gpu import with_gradients_beside
-from stadt.driver.separating import with_inputs_apart
 from stadt.driver.settings import Settings
-from stadt.driver.steering import may_be_steered
 from stadt.errors import StadtError
 from stadt.ir import types
 from stadt.ir.nodes import Function, Value
 from stadt.ir.traverse import defined_in
 from stadt.ir.types import Instance
+from stadt.passes.finite_checks import with_verdict
 from stadt.rules.references import is_record_class
 from stadt.runtime import structure
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.structure import Fixed, Leaf, Node, Skeleton
-from stadt.specialise import containers, inlining
-from stadt.specialise.facts import Fact
-from stadt.specialise.ownership import Sites, observable
+from stadt.specialise.calls import inlining
+from stadt.specialise.calls.custom_rules import may_have_custom_rule
+from stadt.specialise.heap import containers
+from stadt.specialise.heap.facts import Fact
+from stadt.specialise.heap.separating import with_inputs_apart
 from stadt.specialise.specialiser import Specialiser
 
 _MOST_LEAVES = 200
@@ -104,7 +105,7 @@ def argument_names(function: Any, count: int, keywords: Sequence[str]) -> list[s
 
 def _specialise(
     function: Any, trees: Trees, values: Sequence[Any], keywords: Sequence[str], has_aux: bool, s: Specialiser
-) -> tuple[Function, list[Value]]:
+) -> Function:
     count, leaf_count = len(values) - len(keywords), len(trees.leaves)
     inputs, names = (inputs_of(function, trees, trees.leaves, values), argument_names(function, count, keywords))
     first_value = len(inputs) - len(values)
@@ -123,14 +124,16 @@ def _specialise(
     s.remember_containers()
     where = s.location = location_of(function)
     named = dict(zip(keywords, args[count:]))
-    is_python = isinstance(function, FunctionType) and not rules.has_rule(function) and not may_be_steered(s, callee)
+    is_python = (
+        isinstance(function, FunctionType) and not rules.has_rule(function) and not may_have_custom_rule(s, callee)
+    )
     s.location = None if is_python else where
     result = (is_python and inlining.inline(s, callee, args[:count], named, always=True)) or None
     s.location = where
     result = result or s.call(callee, args[:count], named)
     results = [s.apply(_pair_part, result, 0), s.apply(_pair_part, result, 1)] if has_aux else [result]
     title = getattr(function, "__name__", type(function).__name__)
-    return compiler.finish_specialising(s, title, parameters, results, where), parameters
+    return compiler.finish_specialising(s, title, parameters, results, where)
 
 
 def _pair_part(result: Any, position: int) -> Any:
@@ -146,17 +149,14 @@ def compile_gradient(
     keywords: Sequence[str],
     has_aux: bool,
     settings: Settings,
-    curious: bool = True,
-    real: Sites = frozenset(),
+    reads_arguments: bool = True,
 ) -> Gradient:
-    rules.load_library_rules()
     require_unseen_finalisers((function, *values))
-    s = Specialiser(settings.for_specialiser(curious))
-    s.copies.refused = real
-    typed, parameters = _specialise(function, trees, values, keywords, has_aux, s)
+    build = functools.partial(_specialise, function, trees, values, keywords, has_aux)
+    found = compiler.specialise(build, settings.for_specialiser(reads_arguments), len(trees.leaves))
+    assert found.function is not None
+    s, typed, parameters = found.s, found.function, found.function.body.parameters
     wrt = parameters[: len(trees.leaves)]
-    if seen_through := observable(s.copies, typed, wrt, is_entry=True):
-        return compile_gradient(function, trees, values, keywords, has_aux, settings, curious, real | seen_through)
     typed = with_inputs_apart(typed, wrt, s.witnesses)
     stages = compiler.differentiate(
         typed, lambda optimised: gradient_mode(optimised, wrt, settings.rewinds), settings, outlives=False

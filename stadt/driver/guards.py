@@ -13,7 +13,7 @@ from stadt.ir.types import Array, Const, Record, Type
 from stadt.runtime.devices import cp
 from stadt.runtime.memory import are_apart
 from stadt.runtime.packing import uniform_items
-from stadt.specialise.facts import (
+from stadt.specialise.heap.facts import (
     AreApart,
     Argument,
     AtLeast,
@@ -28,7 +28,7 @@ from stadt.specialise.facts import (
     Lacks,
     Path,
 )
-from stadt.specialise.witnesses import is_literal
+from stadt.specialise.heap.witnesses import is_literal
 
 Guard = Callable[[Any, Any], bool]  # of the arguments, and the ledger if there is one
 # A path that has gone missing is a fact that no longer holds.

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from stadt.driver.arguments import moves
 from stadt.errors import StadtError
 from stadt.rules.asking import ASKING, Asking
+from stadt.rules.references import moves
 from stadt.runtime.ledger import Ledger, is_inexact
 from stadt.runtime.mentions import Mentions, usage_of
 from stadt.runtime.origins import is_library, is_ours

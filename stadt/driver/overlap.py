@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from stadt.driver.arguments import Trees, observes
+from stadt.driver.arguments import Trees
 from stadt.errors import StadtError
+from stadt.rules.references import observes
 from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.memory import owner
 from stadt.runtime.mentions import Mentions

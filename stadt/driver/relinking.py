@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from stadt.driver.arguments import Trees, moves
+from stadt.driver.arguments import Trees
 from stadt.driver.overlap import containers_in, contents_of, refill
 from stadt.errors import StadtError
+from stadt.rules.references import moves
 from stadt.runtime.devices import is_array
 
 _LINKING = (types.MethodType, types.FunctionType, functools.partial, np.vectorize)

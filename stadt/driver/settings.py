@@ -19,6 +19,7 @@ class Settings:
     infer: bool = True  # tests turn this off, to run every call through the dispatcher
     check_finite: bool = False
     is_nested: bool = False  # what is compiled will itself be differentiated
+    passes_refusals: bool = False  # for `explain`, which shows the code after one
 
     @property
     def can_be_staged(self) -> bool:
@@ -34,8 +35,14 @@ class Settings:
     def rewinds(self) -> bool:
         return REWIND in self.passes
 
-    def for_specialiser(self, curious: bool) -> Options:
-        return Options(inline=INLINE in self.passes, outline=self.infer, infer=self.infer, curious=curious)
+    def for_specialiser(self, reads_arguments: bool) -> Options:
+        return Options(
+            inline=INLINE in self.passes,
+            outline=self.infer,
+            infer=self.infer,
+            reads_arguments=reads_arguments,
+            passes_refusals=self.passes_refusals,
+        )
 
 
 def settings_from(options: dict[str, Any]) -> Settings:

@@ -15,7 +15,7 @@ from stadt.driver.gradient import Gradient
 from stadt.driver.guards import GuardWriter
 from stadt.ir.types import Instance
 from stadt.runtime.structure import CHOSEN_FIELDS, Leaf, Node, Skeleton
-from stadt.specialise.facts import Argument, Fact, HasKeys, HasLength, HasType, Item, Path
+from stadt.specialise.heap.facts import Argument, Fact, HasKeys, HasLength, HasType, Item, Path
 
 Shortcut = Callable[[Any, tuple[Any, ...]], Any]  # of the function and its arguments; None if they do not fit
 _TEMPLATE = """

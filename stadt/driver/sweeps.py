@@ -9,24 +9,26 @@ from typing import Any
 import numpy as np
 
 from stadt.driver import overlap
-from stadt.driver.arguments import Trees, observes, put_together, with_own_integers
-from stadt.driver.dispatch import dispatcher_for
-from stadt.driver.hiding import hidden_in, require_unasked
-from stadt.driver.non_finite import require_finite
+from stadt.driver.arguments import Trees, put_together, with_own_integers
+from stadt.driver.dispatch import RuleDispatcher, dispatcher_for, rule_dispatcher_of
 from stadt.driver.relinking import relink
 from stadt.driver.settings import Settings
-from stadt.driver.steering import Steering, steering_of
 from stadt.errors import StadtError
 from stadt.rules.kinds import composite
+from stadt.rules.references import observes
 from stadt.runtime.devices import beside, is_array, is_on_gpu, outline
 from stadt.runtime.generators import last_missed_cleanup, require_cleanups_since
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import fresh
+from stadt.runtime.non_finite import require_finite
+from stadt.runtime.opaque_results import opaque_parts, require_unasked
 from stadt.runtime.shadows import accumulate
 from stadt.runtime.structure import flatten, matching_leaves, unflatten
 from stadt.runtime.undetermined import require_determined
 
 observes(require_determined)
+observes(opaque_parts)
+observes(require_unasked)
 
 
 def is_nested() -> bool:
@@ -43,7 +45,7 @@ def _when_compiled() -> bool:
 def new_ledger(reverse: bool, settings: Settings, nested: bool, stands_in_for_forward: bool = False) -> Ledger:
     dispatcher = dispatcher_for(reverse, replace(settings, is_nested=True) if nested else settings)
     ledger = dispatcher.new_ledger()
-    ledger.dispatcher = Steering(dispatcher, stands_in_for_forward or not reverse)
+    ledger.dispatcher = RuleDispatcher(dispatcher, stands_in_for_forward or not reverse)
     return ledger
 
 
@@ -64,12 +66,12 @@ def require_fit(derivative: Any, shadow: Any, what: str) -> None:
 
 @observes
 def _checks_finite(ledger: Ledger) -> bool:
-    return steering_of(ledger).dispatcher.settings.check_finite
+    return rule_dispatcher_of(ledger).dispatcher.settings.check_finite
 
 
 @observes
 def require_defined(ledger: Ledger, tangents: list[Any]) -> None:
-    reasons = steering_of(ledger).undefined
+    reasons = rule_dispatcher_of(ledger).undefined
     if reasons and any(np.isnan(tangent).any() for tangent in tangents):
         causes: dict[str, str] = {}  # by remedy. Those that share one differ only in the name at their end.
         for cause, remedy in reasons:
@@ -127,7 +129,7 @@ def forward_sweep(
     value = _call(ledger, function, trees, leaves, values, keywords)
     skeleton, results, fixed = flatten(value)
     if fixed:
-        require_unasked(hidden_in(ledger, value))
+        require_unasked(opaque_parts(ledger, value))
     found = [ledger.shadow(result) for result in results]
     require_defined(ledger, found)
     require_determined(found)
@@ -151,7 +153,7 @@ def sweep_with(
     shadows = [ledger.activate(leaf) for leaf in leaves]
     value, pull = _call(ledger, function, trees, leaves, values, keywords)
     skeleton, results, fixed = flatten(value)
-    hidden = hidden_in(ledger, value) if fixed else None
+    hidden = opaque_parts(ledger, value) if fixed else None
     result_shadows = [ledger.shadow(result) for result in results]
     checks_finite = _checks_finite(ledger)
 

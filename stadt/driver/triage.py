@@ -12,17 +12,19 @@ from typing import Any
 import numpy as np
 
 from stadt import rules
+from stadt.backends.gpu.loading import OnGpu
 from stadt.rules import questions, references
 from stadt.rules.iteration import LAZY
 from stadt.rules.kinds import Constant, Static, can_have_rule
-from stadt.rules.objects import BINARY_METHODS, SPECIAL_METHODS
+from stadt.rules.objects import AUGMENTED, BINARY_METHODS, SPECIAL_METHODS
+from stadt.rules.references import observes, unbound_method
 from stadt.runtime.devices import is_on_gpu
+from stadt.runtime.files import note_file
 from stadt.runtime.generators import Generator
 from stadt.runtime.ledger import Ledger, Target, no_pullback
-from stadt.runtime.origins import is_library
-from stadt.specialise.loops import Outlined
+from stadt.runtime.origins import is_library, is_ours
+from stadt.specialise.control.loops import Outlined
 
-_BOUND_BUILTINS = (types.BuiltinMethodType, types.MethodWrapperType)
 _REPORTING = (
     *(f"matplotlib.{name}" for name in ("pyplot", "axes", "figure", "artist", "lines", "image", "collections")),
     "mpl_toolkits.mplot3d", "numpy.testing",
@@ -48,28 +50,26 @@ def untouched(names: tuple[str, ...], with_pullback: bool) -> Target:
     return run_with_keywords if names else run
 
 
+observes(note_file)
+
+
+@functools.cache
+def noting_the_file(names: tuple[str, ...], with_pullback: bool) -> Target:
+    def run(ledger: Ledger, trap: Any, function: Any, *args: Any) -> Any:
+        result = call(ledger, trap, function, *args)
+        note_file(ledger, result[0] if with_pullback else result)
+        return result
+
+    call = untouched(names, with_pullback)
+    return run
+
+
 @functools.cache
 def ledgers_results(with_pullback: bool) -> Target:
     def run(ledger: Ledger, trap: Any, function: Any, cached: Any) -> Any:
         return (ledger.results_of(cached), no_pullback) if with_pullback else ledger.results_of(cached)
 
     return run
-
-
-def unbound_method(method: Any) -> Any:
-    """The descriptor behind a bound method that is written in C, or None."""
-    if not isinstance(method, _BOUND_BUILTINS) or isinstance(method.__self__, (types.ModuleType, type(None))):
-        return None
-    if isinstance(method.__self__, type) and method.__name__ != "__call__":
-        return None
-    members = (vars(cls).get(method.__name__) for cls in type(method.__self__).__mro__)
-    in_c = (
-        member for member in members if isinstance(member, (types.MethodDescriptorType, types.WrapperDescriptorType))
-    )
-    return next((member for member in in_c if member.__get__(method.__self__) == method), None)
-
-
-references.LOOKUPS.add(unbound_method)
 
 
 @functools.cache
@@ -180,3 +180,23 @@ def is_operator(function: Any) -> bool:
     """Whether `function` is an operator that changes nothing."""
     is_known = can_have_rule(function) and (function in BINARY_METHODS or function in SPECIAL_METHODS)
     return is_known and function not in (operator.setitem, operator.delitem)
+
+
+def needs_placing(function: Any, args: tuple[Any, ...]) -> bool:
+    """Whether a call with nothing to differentiate must still be compiled, in a call that runs on the GPU.
+
+    Left alone, it might create its arrays on the host, or change a number that CuPy holds as an array.
+    """
+    if type(function) is OnGpu or ((code := users_code(function)) and not is_ours(code.co_filename)):
+        return True
+    if not can_have_rule(function):
+        return False
+    home = getattr(function, "__module__", None) or ""
+    if home in ("builtins", "_operator"):
+        return (
+            function is not getattr
+            and (function in AUGMENTED or rules.has_rule(function))
+            and any(map(is_on_gpu, args))
+        )
+    has_work = rules.has_rule(function) and not isinstance(rules.primitive_for(function), Static)
+    return has_work and (home.startswith(("numpy", "stadt.rules", "stadt.runtime")) or any(map(is_on_gpu, args)))

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from stadt.driver.arguments import location_of
-from stadt.driver.derivative import code_of
+from stadt.driver.variants import code_of
 from stadt.optimize._packing import Packing, Vector, as_scalar, as_vector
 from stadt.runtime.structure import contents_of
-from stadt.specialise.witnesses import python_function
+from stadt.specialise.heap.witnesses import python_function
 from stadt.tree._layout import BadInput
 
 _TRANSFORM_OPTIONS = ("backend", "pipeline", "check_finite")

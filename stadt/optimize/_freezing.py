@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.driver.arguments import moves
+from stadt.rules.references import moves
 from stadt.runtime.devices import is_array
 from stadt.runtime.structure import LEFT_OUT, contents_of
 from stadt.tree._layout import BadInput, Layout, Path, Place, describe, layout_of, name_of

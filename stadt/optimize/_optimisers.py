@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from stadt.driver.arguments import moves, observes
 from stadt.optimize._freezing import frozen_masks, rereadable
 from stadt.optimize._schedules import Schedule, rate_at, require_number
 from stadt.optimize._starts import check_start
+from stadt.rules.references import moves, observes
 from stadt.runtime.devices import is_array
 from stadt.tree._layout import BadInput, Layout, Path, parts_in, rebuilt, shaped_like, summed
 from stadt.tree._vectors import typed_layout

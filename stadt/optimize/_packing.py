@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from stadt.driver.arguments import observes
 from stadt.errors import Location
 from stadt.optimize._freezing import frozen_masks, rereadable
 from stadt.optimize._starts import check_start
 from stadt.optimize._unpacking import Unpacking
+from stadt.rules.references import observes
 from stadt.runtime.structure import LEAF, LEFT_OUT, contents_of
 from stadt.tree._layout import BadInput, Layout, layout_of, parts_in, rebuilt, shaped_like, summed, with_own_settings
 from stadt.tree._vectors import typed_layout

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from stadt.driver.steering import Rule
 from stadt.errors import StadtError
 from stadt.runtime.ledger import Ledger
+from stadt.specialise.calls.custom_rules import Rule
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-from stadt.driver.arguments import observes
+from stadt.rules.references import observes
 from stadt.tree._layout import BadInput
 
 Schedule = Callable[[int], float]

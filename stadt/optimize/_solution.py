@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
-from stadt.driver.arguments import moves
 from stadt.optimize._bounds import limits
 from stadt.optimize._freezing import rereadable
 from stadt.optimize._packing import Packing, Vector, as_vector, start_layout
 from stadt.optimize._training import returns_gradient
 from stadt.optimize._unpacking import _shaped
 from stadt.rules import borrowed
+from stadt.rules.references import moves
 from stadt.rules.scipy._implicit import arguments_of, as_tuple, of_the_search, with_solution
 from stadt.rules.scipy._least_squares import cost_of, fitted
 from stadt.rules.scipy._minima import Constraint, Problem, constraint_from, listed, shaped_as, times

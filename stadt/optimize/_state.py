@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from stadt.driver.derivative import code_of
+from stadt.driver.variants import code_of
 from stadt.optimize._calling import class_for
 from stadt.runtime.devices import is_array
 from stadt.runtime.structure import LEAF, Node, Skeleton, flatten
-from stadt.specialise.witnesses import python_function
+from stadt.specialise.heap.witnesses import python_function
 from stadt.tree._layout import (
     Layout,
     Path,

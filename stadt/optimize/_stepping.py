@@ -7,12 +7,12 @@ from typing import Any
 
 from stadt.api import _vjp
 from stadt.driver.arguments import location_of
-from stadt.driver.derivative import Derivative, new_derivative
 from stadt.driver.settings import settings_from
 from stadt.optimize._optimisers import Optimiser
 from stadt.optimize._state import State, merged, own_copy, updated, with_model, without, written
 from stadt.runtime.shadows import require_real_scalar
 from stadt.runtime.structure import flatten
+from stadt.transforms.derivative import Derivative, new_derivative
 from stadt.tree._layout import BadInput, Layout, describe, layout_of
 
 _MOST_RESHAPINGS = 2  # of the model, each of which compiles the gradient again

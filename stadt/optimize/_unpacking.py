@@ -19,7 +19,8 @@ from stadt.driver.gradient import can_compile
 from stadt.driver.relinking import has_links
 from stadt.ir.nodes import Value
 from stadt.runtime.structure import LEAF, Skeleton
-from stadt.specialise import containers
+from stadt.specialise.calls.intrinsics import expands
+from stadt.specialise.heap import containers
 from stadt.specialise.specialiser import Specialiser
 from stadt.transforms.virtual_trees import rebuild
 from stadt.tree._layout import Layout, rebuilt
@@ -87,7 +88,7 @@ def _unpacked(whole: Unpacking, plan: Plan | None, free: Vector, start: Vector, 
     return rebuilt(whole.layout, [_leaf(free, start, is_free, *stretch) for stretch in whole.stretches])
 
 
-@containers.handles(_unpacked)
+@expands(_unpacked)
 def _expanded(
     s: Specialiser, whole: Value, given: Value, free: Value, start: Value, is_free: Value, fixed: Value
 ) -> Value | None:

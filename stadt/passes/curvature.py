@@ -28,7 +28,7 @@ from stadt.rules import batching, kinks, singular
 from stadt.rules.kinds import Elementwise
 from stadt.runtime.shadows import cast
 from stadt.specialise.builder import Scope
-from stadt.specialise.containers import entry
+from stadt.specialise.heap.containers import entry
 
 _MOST_KINKS, _LONGEST_CHAIN = 3, 24  # for one value, which keeps an unrolled recurrence linear in its length
 

@@ -14,8 +14,8 @@ from stadt.ir.nodes import FALSE, NONE, Block, Effect, Loop, Operation, Value, c
 from stadt.ir.traverse import rename
 from stadt.ir.types import INT, Array, Scalar, Type
 from stadt.runtime.language import refuse
-from stadt.specialise import regions
 from stadt.specialise.builder import Scope
+from stadt.specialise.control import regions
 from stadt.specialise.specialiser import Specialiser
 
 Elements = Callable[[Value], dict[Value, Value]]  # from a position to what stands for each batched value there

@@ -23,7 +23,7 @@ from stadt.runtime.language import refuse
 from stadt.runtime.marks import checkpoint_this_loop, checkpointed
 from stadt.runtime.origins import users_lines
 from stadt.specialise.builder import Scope
-from stadt.specialise.loops import Outlined
+from stadt.specialise.control.loops import Outlined
 from stadt.specialise.specialiser import Specialiser
 
 _OVERLAP = "a checkpointed loop writes to memory that it also reads under another name", "Pass a copy of one of them."
@@ -96,7 +96,9 @@ class _Segmenter:
     def _outlined(self, call: Call, outlined: Outlined) -> Call:
         loop = outlined.loop
         steps = loop.iterable and outlined.used.get(loop.iterable)
-        if not any(source is steps and self._is_marked(v) for source, v in zip(outlined.parcel.inputs, call.arguments)):
+        if not any(
+            source is steps and self._is_marked(v) for source, v in zip(outlined.transfer.inputs, call.arguments)
+        ):
             return call
         mark = Call((Value(),), constant(checkpoint_this_loop), (), location=loop.location)
         marked = replace(loop, body=replace(loop.body, operations=(mark, *loop.body.operations)))

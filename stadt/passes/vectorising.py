@@ -21,8 +21,8 @@ from stadt.rules.kinds import Constant, Elementwise, Shape
 from stadt.rules.shapes import blank_join
 from stadt.runtime.shadows import add_into, cast, snapshot, spread, subtract_from
 from stadt.specialise.builder import Scope
+from stadt.specialise.calls.subscripts import is_basic
 from stadt.specialise.specialiser import Specialiser
-from stadt.specialise.subscripts import is_basic
 
 _PYTHON_NUMBERS = frozenset({bool, int, float, complex})
 

@@ -22,8 +22,8 @@ import time
 import types
 import warnings
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -34,6 +34,8 @@ from stadt.runtime.ledger import Ledger, is_inexact
 from stadt.runtime.pointers import C_DATA
 from stadt.runtime.process import preload
 
+_F = TypeVar("_F", bound=Callable[..., Any])
+_BOUND_BUILTINS = (types.BuiltinMethodType, types.MethodWrapperType)
 _ARRAY_FACTS = (
     "shape",
     "ndim",
@@ -383,3 +385,29 @@ def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
     """What the class holds under `name`, with no descriptor run, or MISSING."""
     bases = cls.__mro__ if after is None else cls.__mro__[cls.__mro__.index(after) + 1 :]
     return next((vars(base)[name] for base in bases if name in vars(base)), language.MISSING)
+
+
+def moves(function: _F) -> _F:
+    """Declares that `function` only stores and fetches references, so that it runs as it is."""
+    MOVERS.add(function)
+    return function
+
+
+def observes(function: _F) -> _F:
+    """Declares that `function` only looks at its arguments, so that it runs as it is."""
+    LOOKUPS.add(function)
+    return function
+
+
+@observes
+def unbound_method(method: Any) -> Any:
+    """The descriptor behind a bound method that is written in C, or None."""
+    if not isinstance(method, _BOUND_BUILTINS) or isinstance(method.__self__, (types.ModuleType, type(None))):
+        return None
+    if isinstance(method.__self__, type) and method.__name__ != "__call__":
+        return None
+    members = (vars(cls).get(method.__name__) for cls in type(method.__self__).__mro__)
+    in_c = (
+        member for member in members if isinstance(member, (types.MethodDescriptorType, types.WrapperDescriptorType))
+    )
+    return next((member for member in in_c if member.__get__(method.__self__) == method), None)

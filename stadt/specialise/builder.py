@@ -20,7 +20,7 @@ from stadt.errors import Location
 from stadt.ir.nodes import Call, Effect, Operation, Value, constant
 from stadt.ir.types import NEVER, UNKNOWN, Const, Instance, Record, Type, class_of
 from stadt.runtime import language, structure
-from stadt.specialise.ownership import Copies
+from stadt.specialise.heap.ownership import Copies
 
 Keywords = Mapping[str, Value]
 

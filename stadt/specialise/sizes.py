@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from stadt.ir import types
 from stadt.ir.nodes import Value, constant
 from stadt.ir.types import Const, Dimension, Scalar, Size
-from stadt.specialise.facts import AtLeast, Attribute, Fact, HasType, Item
-from stadt.specialise.witnesses import Witness
+from stadt.specialise.heap.facts import AtLeast, Attribute, Fact, HasType, Item
+from stadt.specialise.heap.witnesses import Witness
 
 if TYPE_CHECKING:
     from stadt.specialise.specialiser import Specialiser
@@ -105,7 +105,7 @@ def _has_items(s: Specialiser, steps: Value) -> Proof:
 def runs_once(s: Specialiser, steps: Value | None) -> bool:
     """Whether a loop over this range, or with none, certainly starts its body."""
     facts = [] if steps is None else _has_items(s, steps)
-    if facts is None or (facts and not s.options.curious):
+    if facts is None or (facts and not s.options.reads_arguments):
         return False
     for fact in facts:
         s.witnesses.assume(fact)
@@ -139,7 +139,7 @@ def _exactly(s: Specialiser, size: Dimension, facts: list[Fact]) -> int | None:
 def is_certainly(s: Specialiser, length: Value, wanted: Value) -> bool:
     """Whether a length is that of a vector in the plane or in space, which a rule treats apart."""
     size, facts = getattr(length.type, "size", None), list[Fact]()
-    if size is None or wanted.type not in (Const(2), Const(3)) or not s.options.curious:
+    if size is None or wanted.type not in (Const(2), Const(3)) or not s.options.reads_arguments:
         return False
     if _exactly(s, size, facts) != wanted.constant:
         return False
@@ -153,7 +153,7 @@ def short_length(s: Specialiser, array: Value) -> int | None:
     facts: list[Fact] = []
     shape = types.shape_of(array.type)
     length = _exactly(s, shape[0], facts) if shape else None
-    if length is None or length > _LONGEST_PINNED or (facts and not s.options.curious):
+    if length is None or length > _LONGEST_PINNED or (facts and not s.options.reads_arguments):
         return None
     for fact in facts:
         s.witnesses.assume(fact)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import collections
 import functools
+import inspect
 import operator
 import types as python_types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -27,25 +28,16 @@ from stadt.rules.spelling import shortened
 from stadt.runtime import contexts, language, traps
 from stadt.runtime.origins import is_library, is_ours
 from stadt.runtime.reach import is_users
-from stadt.specialise import (
-    containers,
-    devices,
-    draws,
-    enumerations,
-    inlining,
-    numeric,
-    operands,
-    packed_lists,
-    protocols,
-    regions,
-    sizes,
-    unrolling,
-)
+from stadt.specialise import sizes
 from stadt.specialise.builder import Builder, Contents, Keywords
-from stadt.specialise.facts import HasType
-from stadt.specialise.fusing import Consumer
+from stadt.specialise.calls import custom_rules, devices, draws, enumerations, inlining, numeric, operands, protocols
+from stadt.specialise.calls.intrinsics import expansion_of
+from stadt.specialise.control import regions, unrolling
+from stadt.specialise.control.fusing import Consumer
+from stadt.specialise.heap import containers, packed_lists
+from stadt.specialise.heap.facts import HasType
+from stadt.specialise.heap.witnesses import Witness, Witnesses, is_code, is_literal, python_function
 from stadt.specialise.inference import FAILED, run_quietly
-from stadt.specialise.witnesses import Witness, Witnesses, is_code, is_literal, python_function
 
 _DEEPEST_RULE = 8  # a rule that keeps reaching itself is making no progress
 _COMPARISONS = frozenset({operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge})
@@ -67,7 +59,8 @@ class Options:
     inline: bool = True  # the user's own functions; rules are always inlined
     outline: bool = True
     infer: bool = True  # off, every call in the function is dispatched at run time
-    curious: bool = True  # look inside arguments, and compile again when what was seen changes
+    reads_arguments: bool = True  # look inside arguments, and compile again when what was seen changes
+    passes_refusals: bool = False  # a refusal is a call that returns, so that `explain` sees the code after it
 
 
 class Specialiser(Builder):
@@ -89,18 +82,18 @@ class Specialiser(Builder):
         self.ledger: object = None  # of the call that is being dispatched
         self.tables: dict[Value, Value | None] = {}  # packed copies of lists that were there on entry
         self.obstacle: StadtError | None = None
-        self.blind = False  # inference is off for the code being read
+        self.skips_inference = False  # inference is off for the code being read
         self.is_stuck = False  # the call being dispatched led only to one that is no better known
 
     @contextmanager
     def entering(self, code: python_types.CodeType) -> Iterator[None]:
-        before = self.location, self.call_site, self.must_resolve, self.trap, self.blind
+        before = self.location, self.call_site, self.must_resolve, self.trap, self.skips_inference
         self.call_site, self.must_resolve, self.trap = self.location, False, None
-        self.blind = not self.options.infer and not is_ours(code.co_filename)
+        self.skips_inference = not self.options.infer and not is_ours(code.co_filename)
         self.running.append(code)
         yield
         self.running.pop()
-        self.location, self.call_site, self.must_resolve, self.trap, self.blind = before
+        self.location, self.call_site, self.must_resolve, self.trap, self.skips_inference = before
 
     @property
     def _is_in_rule(self) -> bool:
@@ -125,12 +118,12 @@ class Specialiser(Builder):
     def readable(self, value: Value) -> Witness | None:
         """The object behind `value`, if what it holds now is what it held on entry."""
         allowed = self.heap_is_clean and (
-            self.options.curious or (self.must_resolve and not numeric.is_sequence(value))
+            self.options.reads_arguments or (self.must_resolve and not numeric.is_sequence(value))
         )
         return self.witnesses.of(value) if allowed else None
 
     def pin(self, value: Value) -> Value:
-        return self.witnesses.pin(value) if self.options.curious or self.must_resolve else value
+        return self.witnesses.pin(value) if self.options.reads_arguments or self.must_resolve else value
 
     def frozen(self, value: Value) -> Any:
         """The immutable object that `value` certainly is, or FAILED."""
@@ -165,7 +158,7 @@ class Specialiser(Builder):
     def call(self, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
         if self.scope.raised:
             return Value(NEVER)
-        if self.blind and not _is_syntax(callee):
+        if self.skips_inference and not _is_syntax(callee):
             return self.generic(callee, args, keywords)
         return self.resolve(callee, args, keywords) or self.generic(callee, args, keywords)
 
@@ -202,9 +195,10 @@ class Specialiser(Builder):
 
     def resolve(self, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
         """The call's result, or None if too little is known. Nothing observable is emitted in that case."""
-        for intercept in INTERCEPTORS:
-            if (result := intercept(self, callee, args, keywords)) is not None:
-                return result
+        if (result := custom_rules.resolve(self, callee, args, keywords)) is not None:
+            return result
+        if (result := self._intrinsic(callee, args, keywords)) is not None:
+            return result
         if (result := devices.resolve(self, callee, args, keywords)) is not None:
             return result
         if method := self.made_by(callee, python_types.MethodType):
@@ -217,9 +211,17 @@ class Specialiser(Builder):
             return self._known_function(callee.constant, args, keywords) or self._python(callee, args, keywords)
         return self._python(callee, args, keywords)
 
+    def _intrinsic(self, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
+        expansion = expansion_of(callee.constant) if callee.is_constant else None
+        if expansion is None or run_quietly(inspect.signature(expansion).bind, [self, *args], keywords) is FAILED:
+            return None
+        return expansion(self, *args, **keywords)
+
     def _known_function(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
         if function is traps.attempt:
             return self._attempt(args, keywords)
+        if function is language.refuse and self.options.passes_refusals:
+            return self.emit(function, args, Effect.LOOKUP)
         if function in references.NEVER_RETURN:
             return self.emit(function, args, Effect.OBSERVE, NEVER)
         rule = DISPATCHED.get(function)
@@ -409,10 +411,6 @@ class Specialiser(Builder):
             is_bare = hooks[1] is object.__new__ and hooks[0] is object.__init__
             return is_bare or (extends_container and self.must_resolve)
         return self.must_resolve or (self.options.inline and not any(_is_foreign(hook) for hook in written))
-
-
-# Each may take a call before anything else is tried, and returns None to pass. Transforms and users' rules go here.
-INTERCEPTORS: list[Callable[[Specialiser, Value, Sequence[Value], Keywords], Value | None]] = []
 
 
 def _type_of_class(cls: type | None) -> Type:

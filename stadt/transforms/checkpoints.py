@@ -1,4 +1,4 @@
-"""`checkpoint`, as a checkpointed loop of one step; and how the marks of such loops are compiled."""
+"""`checkpoint`, as a checkpointed loop of one step."""
 
 from __future__ import annotations
 
@@ -8,29 +8,18 @@ from typing import Any
 
 from stadt.analysis.effects import certain_effect, obstacles
 from stadt.ir import types
-from stadt.ir.nodes import FALSE, NONE, UNDEFINED, Effect, Loop, Value, constant
+from stadt.ir.nodes import FALSE, UNDEFINED, Loop, Value
 from stadt.ir.traverse import defined_in
-from stadt.ir.types import INT, Instance, Unknown
+from stadt.ir.types import INT, Unknown
 from stadt.passes.segmenting import refuse_side_effect, warn_unrecomputed
-from stadt.runtime.marks import checkpoint_this_loop, checkpointed
-from stadt.specialise import regions
+from stadt.runtime.marks import checkpointed
 from stadt.specialise.builder import Keywords as NamedValues
 from stadt.specialise.builder import Scope
-from stadt.specialise.containers import handles
+from stadt.specialise.control import regions
 from stadt.specialise.specialiser import Specialiser
 from stadt.transforms.staging import call_inline
 from stadt.transforms.transformed import Keywords, Recipe
 from stadt.transforms.virtual_trees import rebuild, take_apart
-
-
-@handles(checkpointed)
-def _mark(s: Specialiser, steps: Value) -> Value | None:
-    return s.emit(checkpointed, [steps], Effect.PURE, Instance(range)) if types.class_of(steps.type) is range else None
-
-
-@handles(checkpoint_this_loop)
-def _mark_inside(s: Specialiser) -> Value:
-    return s.emit(checkpoint_this_loop, [], Effect.OBSERVE, NONE.type)
 
 
 @dataclass(frozen=True)
@@ -60,6 +49,6 @@ class Recomputed(Recipe):
         parameters = [Value(INT), *(Value(end.type) for end in ends)]
         body = regions.close(s, scope, [FALSE, *ends], [FALSE.type, *(end.type for end in ends)], parameters)
         initial = tuple(regions.filled(s, UNDEFINED, end.type) for end in ends)
-        s.append(Loop(tuple(results.values()), _mark(s, constant(range(1))), initial, body, location))
+        s.append(Loop(tuple(results.values()), s.apply(checkpointed, range(1)), initial, body, location))
         leaves, fixed = ([results.get(part, part) for part in parts] for parts in (tree.leaves, tree.fixed))
         return rebuild(s, tree.skeleton, leaves, fixed) if returned in local else returned

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from stadt.driver.arguments import observes
-from stadt.driver.steering import Rule, steer, steering_of
+from stadt.driver.dispatch import rule_dispatcher_of
 from stadt.driver.sweeps import add_to
 from stadt.errors import StadtError
 from stadt.ir import types
 from stadt.ir.nodes import Value
 from stadt.rules.batching import as_it_is, batches
 from stadt.rules.kinds import Shape, constant
+from stadt.rules.references import observes
 from stadt.rules.standard.deferred import Deferred
 from stadt.runtime.language import refuse
 from stadt.runtime.ledger import Ledger
@@ -20,7 +20,8 @@ from stadt.runtime.memory import fresh
 from stadt.runtime.reach import reaches_active
 from stadt.runtime.shadows import accumulate, take
 from stadt.runtime.structure import flatten, matching_leaves, unflatten
-from stadt.specialise.containers import handles
+from stadt.specialise.calls.custom_rules import Rule, set_rule
+from stadt.specialise.calls.intrinsics import expands
 from stadt.specialise.specialiser import Specialiser
 from stadt.transforms.virtual_trees import rebuild, take_apart
 
@@ -55,7 +56,7 @@ def stop_gradient(x: Any) -> Any:
     return unflatten(skeleton, [detached(leaf) for leaf in leaves], fixed)
 
 
-@handles(stop_gradient)
+@expands(stop_gradient)
 def _stop_while_compiling(s: Specialiser, x: Value) -> Value | None:
     tree = take_apart(s, x)
     if tree is None or not all(types.is_numeric(part.type) or types.is_inert(part.type) for part in tree.fixed):
@@ -109,7 +110,7 @@ class _Hook(Rule):
         self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[Any, Callable[[], None]]:
         fn, value, before, after = _through(ledger, *args, **keywords)
-        skeleton, applies = flatten(value)[0], bool(after) and not steering_of(ledger).is_forward
+        skeleton, applies = flatten(value)[0], bool(after) and not rule_dispatcher_of(ledger).is_forward
 
         def pullback() -> None:
             cotangents = [take(shadow) for shadow in after]
@@ -120,4 +121,4 @@ class _Hook(Rule):
         return value, pullback
 
 
-steer(hook, _Hook())
+set_rule(hook, _Hook())

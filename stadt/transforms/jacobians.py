@@ -13,14 +13,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stadt.driver.arguments import Wrt, mirrored, moves, observes, place, put_together, take_apart
-from stadt.driver.hiding import hidden_in, require_unasked
+from stadt.driver.arguments import Wrt, mirrored, place, put_together, take_apart
+from stadt.driver.dispatch import rule_dispatcher_of
 from stadt.driver.settings import Settings
-from stadt.driver.steering import steering_of
 from stadt.driver.sweeps import forward_sweep, is_nested, new_ledger, sweep_with
 from stadt.errors import StadtError
 from stadt.ir.nodes import Value
+from stadt.rules.references import moves, observes
 from stadt.rules.standard.deferred import plainly
+from stadt.runtime.opaque_results import opaque_parts, require_unasked
 from stadt.runtime.structure import FIXED, LEAF, Node, Skeleton, leaf_count, matching_leaves, unflatten
 from stadt.specialise.builder import Keywords as NamedValues
 from stadt.specialise.specialiser import Specialiser
@@ -67,7 +68,7 @@ class Linearised:
         self.names, self.trees = (*keywords, *placement.defaults), take_apart(self.values, placement.positions)
         self.ledger = new_ledger(True, recipe.settings, is_nested(), recipe.mode == "forward")
         self.result, self.pullback = sweep_with(self.ledger, function, self.trees, self.values, self.names)
-        require_unasked(hidden_in(self.ledger, split_aux(self.result, recipe.has_aux)))
+        require_unasked(opaque_parts(self.ledger, split_aux(self.result, recipe.has_aux)))
         self.skeleton, leaves = _outputs(split_aux(self.result, recipe.has_aux))
         self.inputs, self.outputs = spans_of(self.trees.leaves), spans_of(leaves)
         self.value = plainly(to_vector, leaves, self.outputs)
@@ -89,7 +90,7 @@ class Linearised:
             return None
         if _is_repeatable(self.function, self.recipe.settings, self.values, self.names):
             return self._column
-        if rows <= _MANY_ROWS + 2 * columns or steering_of(self.ledger).is_opaque:
+        if rows <= _MANY_ROWS + 2 * columns or rule_dispatcher_of(self.ledger).is_opaque:
             return None
         return transposed(self.row, length_of(self.outputs), self.recipe.settings)
 

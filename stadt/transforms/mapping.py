@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from stadt.driver.arguments import location_of, moves, observes
+from stadt.driver.arguments import location_of
 from stadt.errors import StadtError
 from stadt.ir import types
 from stadt.ir.nodes import Value
 from stadt.ir.types import Array
 from stadt.passes.batching import batched
 from stadt.passes.looping import EMPTY, UNEVEN, batch_type, refuse_if
+from stadt.rules.references import moves, observes
 from stadt.runtime.structure import LEAF, Fixed, Leaf, Node, Skeleton, attributes_of, flatten, leaf_count, unflatten
 from stadt.specialise.builder import Keywords as NamedValues
 from stadt.specialise.inference import FAILED, run_quietly

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
 from typing import Any
 
-from stadt.driver.arguments import moves
-from stadt.driver.derivative import Derivative
 from stadt.ir import types
 from stadt.ir.nodes import Value, constant
 from stadt.ir.types import Const, Instance, Record, Type
-from stadt.rules.kinds import can_have_rule
-from stadt.specialise.builder import Keywords
-from stadt.specialise.facts import Attribute, HasType
+from stadt.rules.references import moves
+from stadt.specialise.calls.intrinsics import expands
+from stadt.specialise.heap.facts import Attribute, HasType
 from stadt.specialise.inference import FAILED, run_quietly
-from stadt.specialise.specialiser import INTERCEPTORS, Specialiser
+from stadt.specialise.specialiser import Specialiser
+from stadt.transforms.derivative import Derivative
 from stadt.transforms.products import Gradient
 from stadt.transforms.transformed import Recipe, Transformed, shared, staged_call
-
-_MAKERS: set[Any] = set()
 
 
 def dissolves(*makers: Any) -> None:
     """Each takes a function and options, and returns a transform of it, which need never exist."""
-    _MAKERS.update(makers)
+    for maker in makers:
+        expands(maker)(functools.partial(_make, maker))
 
 
 @moves
@@ -52,16 +50,16 @@ def _option(s: Specialiser, value: Value) -> Any:
     return s.frozen(s.pin(value))
 
 
-def _make(s: Specialiser, maker: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
-    options, named = [_option(s, value) for value in args[1:]], {k: _option(s, v) for k, v in keywords.items()}
-    cls = types.class_of(args[0].type)
+def _make(maker: Any, s: Specialiser, function: Value, /, *args: Value, **keywords: Value) -> Value | None:
+    options, named = [_option(s, value) for value in args], {k: _option(s, v) for k, v in keywords.items()}
+    cls = types.class_of(function.type)
     is_callable = cls is not None and any("__call__" in vars(base) for base in cls.__mro__)
     if not is_callable or any(option is FAILED for option in (*options, *named.values())):
         return None
 
     def wrapped(transform: Any) -> Value | None:
         if not isinstance(transform, (Derivative, Transformed)):
-            return args[0] if transform is _stand_in else None
+            return function if transform is _stand_in else None
         inner = wrapped(transform._target)
         return inner and s.virtual(applied, Instance(type(transform)), [constant(_recipe_of(transform)), inner])
 
@@ -80,16 +78,7 @@ def _parts(s: Specialiser, transform: Value) -> tuple[Recipe, Value] | None:
     return _recipe_of(witness.value), s.witnesses.attribute(transform, "_target", s.location)
 
 
-def _intercept(s: Specialiser, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
-    function = callee.constant if callee.is_constant else None
-    if not args or not can_have_rule(function):
-        return None
-    if function in _MAKERS:
-        return _make(s, function, args, keywords)
-    if function is not Derivative.__call__ and function is not Transformed.__call__:
-        return None
-    parts = _parts(s, args[0])
-    return parts and staged_call(s, *parts, args[1:], keywords)
-
-
-INTERCEPTORS.append(_intercept)
+@expands(Derivative.__call__, Transformed.__call__)
+def _call(s: Specialiser, transform: Value, /, *args: Value, **keywords: Value) -> Value | None:
+    parts = _parts(s, transform)
+    return parts and staged_call(s, *parts, args, keywords)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from stadt.driver.arguments import moves, observes
 from stadt.driver.settings import Settings
 from stadt.errors import StadtError
 from stadt.rules.linalg.conditioning import regular_inverse
+from stadt.rules.references import moves, observes
 from stadt.runtime.process import preload
 from stadt.transforms.jacobians import Jacobian
 from stadt.transforms.products import Tangent

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from stadt.driver.arguments import Wrt, take_apart
-from stadt.driver.derivative import new_derivative
 from stadt.driver.sweeps import forward_sweep
 from stadt.errors import StadtError
 from stadt.ir import types
 from stadt.ir.nodes import Value
 from stadt.specialise.builder import Keywords as NamedValues
 from stadt.specialise.specialiser import Specialiser
+from stadt.transforms.derivative import new_derivative
 from stadt.transforms.staged_modes import gradient, tangent, vary, with_extras
 from stadt.transforms.staging import call_inline
 from stadt.transforms.transformed import Keywords, Recipe

@@ -17,7 +17,6 @@ import numpy as np
 from stadt import rules
 from stadt.analysis.effects import draws, obstacles, speaks
 from stadt.analysis.flow import pushed_for
-from stadt.driver.steering import may_be_steered
 from stadt.ir import types
 from stadt.ir.nodes import TRUE, Call, Effect, Operation, Value
 from stadt.ir.traverse import calls_in, merges, walk
@@ -27,9 +26,10 @@ from stadt.rules.kinds import can_have_rule
 from stadt.rules.standard.deferred import plainly
 from stadt.runtime import language
 from stadt.runtime.origins import is_library
-from stadt.specialise import inlining
 from stadt.specialise.builder import Keywords as NamedValues
 from stadt.specialise.builder import Scope
+from stadt.specialise.calls import inlining
+from stadt.specialise.calls.custom_rules import may_have_custom_rule
 from stadt.specialise.specialiser import Options, Specialiser
 from stadt.transforms.transformed import Keywords, Recipe
 
@@ -63,7 +63,7 @@ class _Scanner(Specialiser):
             made.parts[0].constant if made else found.__code__ if isinstance(found, python_types.FunctionType) else None
         )
         is_read = code is not None and code not in self.running and not is_library(code.co_filename)
-        if is_read and self.emitted < _MOST_OPERATIONS and not may_be_steered(self, callee):
+        if is_read and self.emitted < _MOST_OPERATIONS and not may_have_custom_rule(self, callee):
             return inlining.inline(self, callee, args, keywords, always=True) or super().generic(callee, args, keywords)
         return super().generic(callee, args, keywords, type_)
 

@@ -13,18 +13,20 @@ from typing import Any
 
 import numpy as np
 
-from stadt.driver.arguments import Trees, location_of, moves, observes, put_together, take_apart
-from stadt.driver.derivative import entry_point
+from stadt.driver.arguments import Trees, location_of, put_together, take_apart
+from stadt.driver.dispatch import rule_dispatcher_of
 from stadt.driver.settings import Settings
-from stadt.driver.steering import Rule, steer, steering_of
 from stadt.driver.sweeps import reverse_sweep
 from stadt.errors import StadtError
+from stadt.rules.references import moves, observes
 from stadt.rules.standard.deferred import plainly
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import fresh
 from stadt.runtime.shadows import accumulate, take
 from stadt.runtime.structure import LEAF, flatten
+from stadt.specialise.calls.custom_rules import Rule, set_rule
 from stadt.transforms import newton
+from stadt.transforms.derivative import entry_point
 from stadt.transforms.newton import Equations
 from stadt.transforms.vectors import Array, Span, length_of, spans_of, to_leaves, to_vector
 
@@ -61,7 +63,7 @@ def _portable(settings: Settings) -> Settings:
 class _Implicit(Rule):
     def forward(self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         equations, x = args[0], _implicit(*args)
-        inverse = _inverse(equations, x, steering_of(ledger).dispatcher.settings, False)
+        inverse = _inverse(equations, x, rule_dispatcher_of(ledger).dispatcher.settings, False)
         change = inverse(np.array(ledger.shadow(ledger.call(equations, x))))
         result = fresh(x)
         accumulate(ledger.activate(result), -change)
@@ -71,7 +73,7 @@ class _Implicit(Rule):
         self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[Any, Callable[[], None]]:
         equations, x = args[0], _implicit(*args)
-        inverse = _inverse(equations, x, steering_of(ledger).dispatcher.settings, True)
+        inverse = _inverse(equations, x, rule_dispatcher_of(ledger).dispatcher.settings, True)
         errors, pull = ledger.call(equations, x)
         result = fresh(x)
         in_errors, in_result = ledger.shadow(errors), ledger.activate(result)
@@ -83,7 +85,7 @@ class _Implicit(Rule):
         return result, pullback
 
 
-steer(_implicit, _Implicit())
+set_rule(_implicit, _Implicit())
 
 
 @observes

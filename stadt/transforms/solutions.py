@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from stadt.driver.arguments import observes
-from stadt.driver.steering import Rule, steer, steering_of
+from stadt.driver.dispatch import rule_dispatcher_of
 from stadt.errors import StadtError
 from stadt.rules import borrowed
+from stadt.rules.references import observes
 from stadt.runtime.ledger import Ledger, no_pullback
 from stadt.runtime.memory import fresh
 from stadt.runtime.structure import flatten, unflatten
+from stadt.specialise.calls.custom_rules import Rule, set_rule
 
 Reason = tuple[str, str]  # a cause and a remedy
 Place = tuple[Any, Any]  # a number or an array, and an index into it
@@ -52,7 +53,7 @@ def _shadows_of(ledger: Ledger, places: list[Place]) -> list[Place]:
 def _spoil(ledger: Ledger, places: list[Place], reason: Reason) -> None:
     for shadow, index in _shadows_of(ledger, places):
         shadow[index] = np.nan
-        steering_of(ledger).undefined[reason] = None
+        rule_dispatcher_of(ledger).undefined[reason] = None
 
 
 @observes
@@ -96,8 +97,8 @@ def undefined(value: Any, reason: Reason, *sources: Any) -> Any:
     return result
 
 
-steer(order_of, _Counting())
-steer(undefine, _Undefining())
+set_rule(order_of, _Counting())
+set_rule(undefine, _Undefining())
 borrowed.lend(order_of)
 borrowed.lend(undefine)
 borrowed.lend(undefined)

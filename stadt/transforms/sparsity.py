@@ -13,17 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from stadt.driver.arguments import moves, observes
-from stadt.driver.derivative import entry_point
 from stadt.errors import StadtError
 from stadt.ir import types
 from stadt.ir.nodes import Value
 from stadt.passes.looping import lengths_of, refuse_if
+from stadt.rules.references import moves, observes
 from stadt.runtime.process import preload
 from stadt.runtime.structure import LEAF
 from stadt.specialise.builder import Keywords as NamedValues
+from stadt.specialise.heap.witnesses import python_function
 from stadt.specialise.specialiser import Specialiser
-from stadt.specialise.witnesses import python_function
+from stadt.transforms.derivative import entry_point
 from stadt.transforms.jacobians import Jacobian, Linearised
 from stadt.transforms.pattern_check import Entries, incomplete_row
 from stadt.transforms.staged_jacobians import along_batch, directional, in_shape, measured_outputs, size_of

@@ -17,7 +17,7 @@ from stadt.ir.types import Array, Scalar
 from stadt.passes.batching import batched
 from stadt.passes.looping import batch_dtype, batch_type, lengths_of
 from stadt.runtime.shadows import spread
-from stadt.specialise import regions
+from stadt.specialise.control import regions
 from stadt.specialise.specialiser import Specialiser
 from stadt.transforms.staged_modes import Varied, forward_of, reverse_of, seed_type
 from stadt.transforms.staging import Staged, claim, optimised, splice

@@ -20,7 +20,6 @@ from stadt.analysis.effects import obstacles, raises
 from stadt.analysis.flow import written_values
 from stadt.autodiff.spectral import through_ties
 from stadt.autodiff.sweep import builder_for
-from stadt.driver.steering import may_be_steered
 from stadt.ir import types
 from stadt.ir.cloning import Cloner
 from stadt.ir.nodes import Block, Call, Effect, Function, If, Operation, Value, constant
@@ -32,8 +31,10 @@ from stadt.passes.looping import batch_dtype
 from stadt.passes.pipelines import LEVELS, optimise
 from stadt.runtime import language, shadows
 from stadt.runtime.memory import fresh
-from stadt.specialise import inlining, regions
 from stadt.specialise.builder import Keywords, Scope
+from stadt.specialise.calls import inlining
+from stadt.specialise.calls.custom_rules import may_have_custom_rule
+from stadt.specialise.control import regions
 from stadt.specialise.specialiser import Specialiser
 from stadt.transforms.virtual_trees import Tree, is_fixed, rebuild, take_apart
 
@@ -46,7 +47,9 @@ def call_inline(s: Specialiser, function: Value, args: Sequence[Value], keywords
     made = s.made_by(function, language.make_function)
     is_python = witness is not None and type(witness.value) is FunctionType and not rules.has_rule(witness.value)
     code = made.parts[0].constant if made else witness.value.__code__ if witness and is_python else None
-    is_forced = code is not None and not s.options.inline and code not in s.running and not may_be_steered(s, function)
+    is_forced = (
+        code is not None and not s.options.inline and code not in s.running and not may_have_custom_rule(s, function)
+    )
     return (inlining.inline(s, function, args, keywords, always=True) if is_forced else None) or s.call(
         function, args, keywords
     )

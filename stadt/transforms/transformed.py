@@ -8,32 +8,33 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
-from stadt import rules
 from stadt.analysis.flow import uses_stacks
 from stadt.driver import compiler
-from stadt.driver.arguments import location_of, moves
-from stadt.driver.derivative import code_of
+from stadt.driver.arguments import location_of
 from stadt.driver.guards import Guard, make_guard
 from stadt.driver.settings import Settings
-from stadt.driver.stack import room
+from stadt.driver.variants import Variant, Variants, code_of, variants_for
 from stadt.ir.nodes import Function, Value
 from stadt.passes.pipelines import optimise
 from stadt.passes.segmenting import without_marks
 from stadt.passes.unread import drop_unread_writes
 from stadt.rules.kinds import composite
+from stadt.rules.references import moves
 from stadt.runtime.contexts import leave_contexts_of
 from stadt.runtime.origins import attribute_to_user
+from stadt.runtime.stack import room
 from stadt.specialise.builder import Keywords as NamedValues
+from stadt.specialise.heap.witnesses import python_function
 from stadt.specialise.specialiser import Options, Specialiser
-from stadt.specialise.witnesses import python_function
 from stadt.transforms.staging import tentatively
 
 Keywords = dict[str, Any]
-_MOST_MISSES, _MOST_VARIANTS, _MOST_FUNCTIONS = 12, 64, 1024
+Run = Callable[..., Any] | None  # a staged call, if it could be staged
+_MOST_MISSES = 12
 
 
 class _Outermost(Specialiser):
@@ -100,45 +101,23 @@ def _finished(function: Function, passes: Sequence[str]) -> Function:
 
 def stage_alone(recipe: Recipe, values: Sequence[Any], names: Sequence[str]) -> tuple[Guard, Function | None]:
     """`values` are the function and its arguments."""
-    rules.load_library_rules()
-    s = recipe.specialiser(recipe.settings.for_specialiser(curious=True))
-    parameters, (callee, *args) = zip(*(s.witnesses.argument(k, value, None) for k, value in enumerate(values)))
-    where, count = location_of(values[0]), len(args) - len(names)
-    s.location = where
-    result = staged_call(s, recipe, callee, args[:count], dict(zip(names, args[count:])))
-    if result is None:
-        return make_guard(s.witnesses.facts), None
-    function = compiler.finish_specialising(s, recipe.name, parameters, [result], where)
-    return make_guard(s.witnesses.facts), _finished(without_marks(function), recipe.settings.passes)
+
+    def build(s: Specialiser) -> Function | None:
+        parameters, (callee, *args) = zip(*(s.witnesses.argument(k, value, None) for k, value in enumerate(values)))
+        where, count = location_of(values[0]), len(args) - len(names)
+        s.location = where
+        result = staged_call(s, recipe, callee, args[:count], dict(zip(names, args[count:])))
+        return None if result is None else compiler.finish_specialising(s, recipe.name, parameters, [result], where)
+
+    settings = recipe.settings
+    typed = compiler.specialise(build, settings.for_specialiser(True), may_pack=False, specialiser=recipe.specialiser)
+    guard = make_guard(typed.s.witnesses.facts)
+    return guard, typed.function and _finished(without_marks(typed.function), settings.passes)
 
 
-class _Cache:
-    """What has been staged for one recipe and one piece of code. Guards check the rest."""
-
-    _holds_only_code = True
-
-    def __init__(self) -> None:
-        self.variants: dict[Hashable, list[tuple[Guard, Callable[..., Any] | None]]] = {}
-        self.misses = 0  # in a row
-
-    def add(self, recipe: Recipe, values: tuple[Any, ...], names: tuple[str, ...]) -> Callable[..., Any] | None:
-        """If every call differs from all before it, compiling is seldom worth its time."""
-        self.misses += 1
-        if self.misses > _MOST_MISSES and self.misses % _MOST_MISSES:
-            return None
-        with compiler.compiling, room:
-            known = self.variants.get((len(values), names), [])
-            if found := next((variant for variant in known if variant[0](values, None)), None):
-                return found[1]  # another thread was compiling it
-            guard, function = stage_alone(recipe, values, names)
-            run = compiler.load(function, recipe.settings) if function else None
-            self.variants[len(values), names] = [(guard, run), *known[:_MOST_VARIANTS]]
-        return run
-
-
-@functools.lru_cache(maxsize=_MOST_FUNCTIONS)
-def _cache_for(code: Hashable, recipe: Recipe) -> _Cache:
-    return _Cache()
+def _variant(recipe: Recipe, values: Sequence[Any], names: Sequence[str]) -> Variant[Run]:
+    guard, function = stage_alone(recipe, values, names)
+    return Variant(guard, compiler.load(function, recipe.settings) if function else None)
 
 
 class Transformed:
@@ -146,7 +125,7 @@ class Transformed:
 
     def __init__(self, function: Any, recipe: Recipe) -> None:
         self.__wrapped__, self._target, self._recipe = function, python_function(function), shared(recipe)
-        self._cache = _cache_for(code_of(self._target), self._recipe)
+        self._cache: Variants[Run] = variants_for(code_of(self._target), self._recipe)
         name = getattr(function, "__name__", type(function).__name__)
         self.__name__ = name if recipe.is_plain else f"{recipe.name}_{name}"
 
@@ -163,19 +142,20 @@ class Transformed:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    def _stage(self, values: tuple[Any, ...], names: tuple[str, ...]) -> Variant[Run] | None:
+        """If every call differs from all before it, compiling is seldom worth its time."""
+        if self._cache.misses > _MOST_MISSES and self._cache.misses % _MOST_MISSES:
+            return None
+        return self._cache.add((len(values), names), values, None, lambda _: _variant(self._recipe, values, names))
+
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if self._recipe.is_plain:
             return self._recipe.run(self._target, args, keywords)
         values, names = (self._target, *args, *keywords.values()), tuple(keywords)
         try:
-            for guard, run in self._cache.variants.get((len(values), names), ()):  # noqa: B007  (it is used below)
-                if guard(values, None):
-                    self._cache.misses = 0
-                    break
-            else:
-                run = self._cache.add(self._recipe, values, names)
-            if run is not None:
-                return run(*values)
+            found = self._cache.find((len(values), names), values) or self._stage(values, names)
+            if found and found.code:
+                return found.code(*values)
             with room:
                 return self._recipe.run(self._target, args, keywords)
         except BaseException as error:

@@ -12,15 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from stadt.driver.arguments import Trees, location_of, moves, observes, put_together, with_own_integers
-from stadt.driver.steering import Rule, own_rule, steer, steering_of
+from stadt.driver.arguments import Trees, location_of, put_together, with_own_integers
+from stadt.driver.dispatch import rule_dispatcher_of
 from stadt.driver.sweeps import add_to, read_shadow
 from stadt.errors import StadtError
+from stadt.rules.references import moves, observes
 from stadt.runtime.ledger import Ledger, is_inexact
 from stadt.runtime.memory import fresh
 from stadt.runtime.reach import reaches_active
 from stadt.runtime.shadows import accumulate, take
 from stadt.runtime.structure import Skeleton, flatten, leaf_count, matching_leaves, unflatten
+from stadt.specialise.calls.custom_rules import Rule, own_rule, set_rule
 from stadt.transforms.transposing import transposed
 from stadt.transforms.vectors import Array, Span, length_of, spans_of, to_leaves, to_vector, unit_vector
 
@@ -159,7 +161,7 @@ def _transpose(ledger: Ledger, written: _Written, linear: Any, length: int) -> C
     if length <= _SHORT:
         transpose = _times(np.array([linear(unit_vector(length, position)) for position in range(length)]))
     else:
-        transpose = transposed(linear, length, steering_of(ledger).dispatcher.settings)
+        transpose = transposed(linear, length, rule_dispatcher_of(ledger).dispatcher.settings)
     _require_linear(written, linear, transpose, length)
     return transpose
 
@@ -246,7 +248,7 @@ class _UserRule(Rule):
     jvp: _Written | None = None
 
     def _call(self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> _Call:
-        is_reverse = self.jvp is None or (self.vjp is not None and not steering_of(ledger).is_forward)
+        is_reverse = self.jvp is None or (self.vjp is not None and not rule_dispatcher_of(ledger).is_forward)
         written = self.vjp if is_reverse else self.jvp
         assert written is not None
         return _Call(ledger, written, is_reverse, function, args, keywords)
@@ -279,4 +281,4 @@ def register(function: Any, kind: str, rule: Callable[..., Any]) -> None:
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
     before = own_rule(function)
     written = {kind: _Written(rule, f"{kind}_rule for {name}")}
-    steer(function, replace(before if isinstance(before, _UserRule) else _UserRule(), **written))
+    set_rule(function, replace(before if isinstance(before, _UserRule) else _UserRule(), **written))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.driver.arguments import observes
+from stadt.rules.references import observes
 
 Array = Any
 

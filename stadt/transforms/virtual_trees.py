@@ -15,9 +15,9 @@ from stadt.ir.types import Instance, Record
 from stadt.rules.references import is_record_class
 from stadt.runtime import structure
 from stadt.runtime.structure import FIXED, LEAF, Fixed, Leaf, Node, Skeleton
-from stadt.specialise import containers
 from stadt.specialise.builder import Scope
-from stadt.specialise.facts import Attribute, HasKeys, HasLength, known
+from stadt.specialise.heap import containers
+from stadt.specialise.heap.facts import Attribute, HasKeys, HasLength, known
 from stadt.specialise.specialiser import Specialiser
 
 _MOST_PARTS = 200

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stadt.driver.arguments import Trees, moves
+from stadt.driver.arguments import Trees
 from stadt.driver.relinking import relink
 from stadt.errors import StadtError
+from stadt.rules.references import moves
 from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.ledger import is_inexact
 from stadt.runtime.structure import (

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from stadt.driver.arguments import moves, observes
+from stadt.rules.references import moves, observes
 from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.tree._layout import BadInput, Layout
 from stadt.tree._operations import layout_of_params

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from stadt.driver.arguments import moves
+from stadt.rules.references import moves
 from stadt.runtime.devices import is_array
 from stadt.runtime.structure import CHOSEN_FIELDS, contents_of, is_heap_class, is_plain_class, left_out
 from stadt.tree._layout import BadInput, Layout, is_float, layout_of, parts_in, rebuilt, summed

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from stadt.driver.arguments import _as_typed, moves, observes
+from stadt.driver.arguments import _as_typed
+from stadt.rules.references import moves, observes
 from stadt.tree._layout import BadInput, Layout, layout_of, rebuilt, shaped_like
 
 

@@ -45,7 +45,7 @@ def test_a_change_takes_effect_on_the_next_call(change, expected, pipeline, tmp_
 
 
 def compilations(gradient):
-    return sum(map(len, gradient._cache.variants.values()))
+    return sum(map(len, gradient._cache.table.values()))
 
 
 def test_new_values_counts_and_sizes_do_not_compile_again():

@@ -11,7 +11,7 @@ from checking import programs
 from stadt.backends.python.emitter import emit
 from stadt.driver.compiler import finish_specialising
 from stadt.ir.nodes import Value, constant
-from stadt.specialise.inlining import inline
+from stadt.specialise.calls.inlining import inline
 from stadt.specialise.specialiser import Options, Specialiser
 
 

@@ -226,9 +226,9 @@ def test_hvp_takes_further_arguments_and_integer_vectors():
 def test_a_new_transform_of_the_same_function_compiles_nothing():
     made = [stadt.hvp(rosenbrock, **NUMPY) for _ in range(2)]
     made[0](normal(3), normal(3))
-    before = sum(map(len, made[0]._cache.variants.values()))
+    before = sum(map(len, made[0]._cache.table.values()))
     made[1](normal(7), normal(7))
-    assert sum(map(len, made[1]._cache.variants.values())) == before
+    assert sum(map(len, made[1]._cache.table.values())) == before
 
 
 def test_a_result_that_hides_its_numbers_is_refused():

@@ -31,7 +31,7 @@ from stadt.rules.shapes import blank_join
 from stadt.runtime.contexts import enter_context, leave_context
 from stadt.runtime.language import make_tuple
 from stadt.runtime.shadows import spread, unbroadcast
-from stadt.specialise.subscripts import is_basic
+from stadt.specialise.calls.subscripts import is_basic
 
 _VIEWS = (np.transpose, np.matrix_transpose, np.swapaxes, np.moveaxis, np.expand_dims, np.flip)
 _SUBSCRIPTS = (operator.getitem, operator.setitem, *ADDITIONS)

@@ -28,7 +28,7 @@ from stadt.runtime.memory import fresh
 from stadt.runtime.origins import is_ours
 from stadt.runtime.packing import class_code
 from stadt.runtime.shadows import pop, push, replay, take
-from stadt.specialise.subscripts import is_basic
+from stadt.specialise.calls.subscripts import is_basic
 
 Edges = Mapping[Value, list[Value]]
 

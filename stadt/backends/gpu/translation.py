@@ -25,7 +25,7 @@ from stadt.rules.kinds import Constant, Linear, Memory, Static
 from stadt.rules.linalg.matrices import untyped_parts
 from stadt.runtime import gpu, language, memory, shadows
 from stadt.runtime.devices import beside, new_on_device, runs_on_gpu, to_device, to_host
-from stadt.specialise.subscripts import is_basic
+from stadt.specialise.calls.subscripts import is_basic
 
 _WRITES: dict[Any, Any] = {
     operator.setitem: gpu.assign,

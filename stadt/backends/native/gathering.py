@@ -27,7 +27,7 @@ from stadt.backends.native.subscripts import (
 from stadt.ir.nodes import Call
 from stadt.ir.types import Array
 from stadt.rules.indexing import add_at
-from stadt.specialise.subscripts import is_basic
+from stadt.specialise.calls.subscripts import is_basic
 
 _WHOLE = (None, None, None)
 

@@ -22,7 +22,7 @@ from stadt.ir.nodes import Call, Value
 from stadt.ir.types import Array, Record
 from stadt.rules.indexing import add_at
 from stadt.runtime import shadows
-from stadt.specialise.subscripts import is_basic
+from stadt.specialise.calls.subscripts import is_basic
 
 ADDITIONS: dict[Any, str] = {
     add_at: "add",

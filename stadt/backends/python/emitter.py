@@ -22,7 +22,7 @@ from stadt.ir.traverse import blocks_of, free_in, use_counts
 from stadt.rules.indexing import add_at
 from stadt.runtime import language, shadows
 from stadt.runtime.origins import register_source
-from stadt.specialise.subscripts import is_basic
+from stadt.specialise.calls.subscripts import is_basic
 
 _MOST_BLOCKS, _MOST_INDENTS = 20, 90  # limits of Python's own compiler
 _IN_PLACE: dict[Any, type[ast.operator]] = {shadows.add_into: ast.Add, shadows.subtract_from: ast.Sub}

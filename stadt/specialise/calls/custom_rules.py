@@ -1,0 +1,153 @@
+"""Calls that have a custom derivative: a user's rule, a hook, or an equation.
+
+Such a call is always left to run time, where its rule is looked up and works on the ledger. So compiled
+code depends only on which *kinds* of callee have rules, and a rule can be replaced without compiling.
+"""
+
+from __future__ import annotations
+
+import os
+import types
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from stadt import rules
+from stadt.ir.nodes import Value
+from stadt.ir.types import Const
+from stadt.rules.references import observes, unbound_method
+from stadt.runtime import language
+from stadt.runtime.language import Marker
+from stadt.runtime.ledger import Ledger
+from stadt.runtime.origins import is_generated
+from stadt.runtime.process import compiling
+from stadt.specialise.builder import Keywords
+from stadt.specialise.calls.intrinsics import expands
+from stadt.specialise.heap.facts import HasType, Item, known
+from stadt.specialise.heap.witnesses import is_code, python_function
+
+if TYPE_CHECKING:
+    from stadt.specialise.specialiser import Specialiser
+
+_RULES_FOLDER = os.path.dirname(rules.__file__) + os.sep
+
+
+class Rule:
+    """Both methods are compiled by an outer derivative, which sees their plain calls as any others."""
+
+    def forward(self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def reverse(
+        self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[Any, Callable[[], None]]:
+        raise NotImplementedError
+
+
+# By the identities of a function and of the instance that it is bound to. The callee keeps both alive.
+_rules: dict[tuple[int, int], tuple[Any, Rule]] = {}
+_kinds: dict[int, Any] = {}  # those that have rules
+_compiled_kinds: set[int] = set()  # those that compiled code assumes to have none
+_version = [Marker("rules")]
+_UNBOUND = id(None)
+
+
+def _parts(callee: Any) -> tuple[Any, Any]:
+    """The function, and the instance that it is bound to or None."""
+    if type(callee) is types.FunctionType:
+        return callee, None
+    if type(callee) is types.MethodType:
+        return python_function(callee.__func__), callee.__self__
+    method = unbound_method(callee)
+    return (method, callee.__self__) if method else (python_function(callee), None)
+
+
+def _kind(function: Any) -> Any:
+    """What compiled code can tell apart: closures over one piece of code look alike, as do a class's instances."""
+    if isinstance(function, types.FunctionType):
+        return function.__code__
+    return function if is_code(function) else type(function)
+
+
+def _leave_to_run_time(kind: Any) -> None:
+    with compiling:
+        if id(kind) in _compiled_kinds and id(kind) not in _kinds:
+            _version[0] = Marker("rules")
+        _kinds[id(kind)] = kind
+
+
+def set_rule(callee: Any, rule: Rule) -> None:
+    function, instance = _parts(callee)
+    _leave_to_run_time(_kind(function))
+    _rules[id(function), id(instance)] = callee, rule
+
+
+def own_rule(callee: Any) -> Rule | None:
+    """The rule that was registered for this very callee."""
+    function, instance = _parts(callee)
+    return _rules.get((id(function), id(instance)), (None, None))[1]
+
+
+@observes
+def rule_for(callee: Any, args: tuple[Any, ...]) -> tuple[Rule, Any, tuple[Any, ...]] | None:
+    """The rule, with the callee and the arguments that it expects."""
+    function, instance = _parts(callee)
+    if id(_kind(function)) not in _kinds:
+        return None
+    args = args if instance is None else (instance, *args)
+    if args and args[0] is not None and (found := _rules.get((id(function), id(args[0])))):
+        return found[1], found[0], args[1:]
+    found = _rules.get((id(function), _UNBOUND))
+    return found and (found[1], found[0], args)
+
+
+def _kind_of_value(s: Specialiser, callee: Value) -> Any:
+    if made := s.made_by(callee, language.make_function):
+        return made.parts[0].constant
+    if witness := s.witnesses.of(callee):
+        return _kind(python_function(witness.value))
+    return None
+
+
+def announces_rule(*functions: Any) -> None:
+    """Compiled code that calls one of these is about to register a rule for its argument, and must not inline that."""
+
+    def expect_rule(s: Specialiser, callee: Value) -> None:
+        if (kind := _kind_of_value(s, callee)) is not None:
+            _leave_to_run_time(kind)
+
+    expands(*functions)(expect_rule)
+
+
+def may_have_custom_rule(s: Specialiser, callee: Value) -> bool:
+    """Whether a rule may be found at run time. If not, the guard checks that this is still so."""
+    kind = _kind_of_value(s, callee)
+    if id(kind) in _kinds:
+        return True
+    if kind is not None:
+        _compiled_kinds.add(id(kind))
+        s.witnesses.assume(HasType(Item(known(_version), 0), Const(_version[0])))
+    return False
+
+
+def _is_our_own_use(s: Specialiser, callee: Value) -> bool:
+    """A user's rule for a NumPy function is for the user's calls of it, not for those inside other rules."""
+    file = s.running[-1].co_filename if s.running else ""
+    is_ours = is_generated(file) or (file.startswith(_RULES_FOLDER) and not _calls_back(s))
+    return is_ours and callee.is_constant and rules.has_rule(callee.constant)
+
+
+def _calls_back(s: Specialiser) -> bool:
+    """The rules for `map`, `partial` and the like call what the user gave them."""
+    names = ("iteration", "objects", os.path.join("standard", "callables"), os.path.join("standard", "iterators"))
+    return s.running[-1].co_filename.removeprefix(_RULES_FOLDER).startswith(names)
+
+
+def resolve(s: Specialiser, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
+    if s.trusted or _is_our_own_use(s, callee) or not may_have_custom_rule(s, callee):
+        return None
+    if s.must_resolve and not ((witness := s.witnesses.of(callee)) and own_rule(witness.value)):
+        return None  # the dispatcher has looked, and found no rule
+    was_stuck = s.is_stuck
+    result = s.generic(callee, args, keywords)
+    s.is_stuck, s.heap_is_clean = was_stuck, False
+    return result
