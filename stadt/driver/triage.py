@@ -13,16 +13,23 @@ import numpy as np
 
 from stadt import rules
 from stadt.backends.gpu.loading import OnGpu
+from stadt.driver.keeping import call_watching, may_keep
+from stadt.driver.remembered import LOOKUPS_BY_KEY, require_not_remembered, require_own_entry
+from stadt.errors import StadtError
 from stadt.rules import questions, references
+from stadt.rules.asking import ASKING, watching
+from stadt.rules.catalogue import missing_attribute, missing_rule
 from stadt.rules.iteration import LAZY
 from stadt.rules.kinds import Constant, Static, can_have_rule
 from stadt.rules.objects import AUGMENTED, BINARY_METHODS, SPECIAL_METHODS
 from stadt.rules.references import observes, unbound_method
 from stadt.runtime.devices import is_on_gpu
-from stadt.runtime.files import note_file
+from stadt.runtime.files import note_file, opens_a_file
 from stadt.runtime.generators import Generator
+from stadt.runtime.language import cached_results, compared_with_stored
 from stadt.runtime.ledger import Ledger, Target, no_pullback
 from stadt.runtime.origins import is_library, is_ours
+from stadt.runtime.reach import reaches_active
 from stadt.specialise.control.loops import Outlined
 
 _REPORTING = (
@@ -35,6 +42,72 @@ _MEASURING = {
     "phase_spectrum", "get_data", "get_xdata", "get_ydata", "get_xydata", "get_array",
 }  # fmt: skip
 _CONTEXT_FACTORY = contextlib.contextmanager(iter).__code__
+_LONGEST_WALK = 300  # past this many objects it is cheaper to compile the user's function than to look further
+
+
+def triage(
+    ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any], reverse: bool, places: bool = True
+) -> Target | None:
+    """The target of a call that needs no code of its own, or None if the call is to be compiled.
+
+    With `places`, a call on the GPU is compiled for the sake of where its arrays are made.
+    """
+    names = tuple(keywords)
+    unbound = unbound_method(function)
+    callee, operands = (unbound, (function.__self__, *args)) if unbound else (function, args)
+    if ledger.on_device and places and needs_placing(callee, operands):
+        return through_class(names) if unbound else None
+    if can_have_rule(callee) and (direct := _without_rule(ledger, callee, operands, keywords, reverse)):
+        return through_class(names) if unbound and direct is not untouched(names, reverse) else direct
+    if reports(function):
+        return untouched(names, reverse)
+    if not must_compile(function, args) and not any(map(ledger.is_active, args)):
+        budget = _LONGEST_WALK if users_code(function) else float("inf")
+        if not reaches_active(ledger, (function, *args, *keywords.values()), budget):
+            return (noting_the_file if opens_a_file(function) else untouched)(names, reverse)
+    return through_class(names) if unbound else None
+
+
+def untouched_or_refused(
+    ledger: Ledger,
+    function: Any,
+    args: tuple[Any, ...],
+    keywords: dict[str, Any],
+    reverse: bool,
+    obstacle: StadtError | None,
+) -> Target:
+    """The target of a call that could not be compiled. With no `obstacle`, that was for want of a rule."""
+    if ledger.on_device and (target := triage(ledger, function, args, keywords, reverse, places=False)):
+        return target
+    names, values = tuple(keywords), (*args, *keywords.values())
+    if not callable(function) or not reaches_active(ledger, (function, *values)):
+        return untouched(names, reverse)
+    if is_operator(function):
+        function(*args, **keywords)  # if Python rejects these operands, that is the error to give
+    if obstacle:
+        raise StadtError(*obstacle.args)
+    raise missing_attribute(*values[:2]) if function is getattr else missing_rule(function, values, names)
+
+
+def _without_rule(
+    ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any], reverse: bool
+) -> Target | None:
+    """The target for a call that needs no rule, or that is a question to the ledger."""
+    names = tuple(keywords)
+    if function is cached_results:
+        return ledgers_results(reverse)
+    if function is watching and reaches_active(ledger, args):
+        return through(call_watching, names)
+    if function in LOOKUPS_BY_KEY and len(args) > 1:
+        require_own_entry(ledger, *(args[position] for position in LOOKUPS_BY_KEY[function]))
+    if function is compared_with_stored:
+        require_not_remembered(ledger, *args)
+    elif function is not watching and not needs_no_rule(function, args, keywords):
+        return None
+    if function in ASKING and may_keep(ledger, ASKING[function], args):
+        equivalent = ASKING[function].equivalent
+        return through(equivalent, names) if equivalent else through(watching, names, function)
+    return untouched(names, reverse)
 
 
 @functools.cache
