@@ -17,35 +17,19 @@ from stadt.autodiff.reverse import pullback_mode
 from stadt.driver import compiler
 from stadt.driver.compiler import Stages
 from stadt.driver.guards import make_guard
-from stadt.driver.keeping import call_watching, may_keep
-from stadt.driver.remembered import LOOKUPS_BY_KEY, require_not_remembered, require_own_entry
 from stadt.driver.settings import Settings
-from stadt.driver.triage import (
-    is_operator,
-    ledgers_results,
-    must_compile,
-    needs_no_rule,
-    needs_placing,
-    noting_the_file,
-    reports,
-    through,
-    through_class,
-    untouched,
-    users_code,
-)
+from stadt.driver.triage import triage, untouched, untouched_or_refused
 from stadt.driver.variants import Variant, Variants
 from stadt.errors import StadtError
 from stadt.ir import types as ir_types
 from stadt.ir.nodes import Function, Value
 from stadt.ir.printer import describe_object
 from stadt.rules.arrays.trimming import TRIMMED, any_trimmed
-from stadt.rules.asking import ASKING, watching
-from stadt.rules.catalogue import missing_attribute, missing_rule
-from stadt.rules.kinds import can_have_rule, composite
-from stadt.rules.references import observes, unbound_method
+from stadt.rules.kinds import composite
+from stadt.rules.references import observes
 from stadt.runtime.c_stack import require_c_stack
-from stadt.runtime.files import flush_files, opens_a_file
-from stadt.runtime.language import apply, cached_results, compared_with_stored
+from stadt.runtime.files import flush_files
+from stadt.runtime.language import apply
 from stadt.runtime.ledger import Ledger, Target, no_pullback, run_target
 from stadt.runtime.reach import reaches_active
 from stadt.runtime.stack import room
@@ -55,7 +39,6 @@ from stadt.specialise.heap.facts import IsActive
 from stadt.specialise.heap.witnesses import is_code, python_function
 from stadt.specialise.specialiser import Specialiser
 
-_LONGEST_WALK = 300  # past this many objects it is cheaper to compile the user's function than to look further
 _SOLVER_RULES = os.path.dirname(rules.scipy.__file__)
 _CALLS_BETWEEN_CHECKS, _CALLS_BETWEEN_RAISES = 8, 512  # of the C stack, and of the recursion limit
 
@@ -120,33 +103,12 @@ class Dispatcher:
     ) -> Target:
         if ledger.files:
             flush_files(ledger)
-        names = tuple(keywords)
-        values = (function, *args, *keywords.values())
-        unbound = unbound_method(function)
-        callee, operands = (unbound, (function.__self__, *args)) if unbound else (function, args)
-        if ledger.on_device and needs_placing(callee, operands):
-            target = through_class(names) if unbound else self._compiled(ledger, values, names, trapped)
-            if not isinstance(target, _Refusal):
-                return target
-        if can_have_rule(callee) and (direct := self._without_compiling(ledger, callee, operands, keywords)):
-            return through_class(names) if unbound and direct is not untouched(names, self.reverse) else direct
-        if reports(function):
-            return untouched(names, self.reverse)
-        is_forced = must_compile(function, args)
-        if not is_forced and not any(map(ledger.is_active, args)):
-            budget = _LONGEST_WALK if users_code(function) else float("inf")
-            if not reaches_active(ledger, values, budget):
-                return (noting_the_file if opens_a_file(function) else untouched)(names, self.reverse)
-        if unbound:
-            return through_class(names)
-        target = self._compiled(ledger, values, names, trapped)
-        if not isinstance(target, _Refusal):
+        if target := triage(ledger, function, args, keywords, self.reverse):
             return target
-        if not callable(function) or not reaches_active(ledger, values):
-            return untouched(names, self.reverse)
-        if is_operator(function):
-            function(*args, **keywords)  # if Python rejects these operands, that is the error to give
-        raise StadtError(*target.obstacle.args) if target.obstacle else _no_rule(values, names)
+        compiled = self._compiled(ledger, (function, *args, *keywords.values()), tuple(keywords), trapped)
+        if isinstance(compiled, _Refusal):
+            return untouched_or_refused(ledger, function, args, keywords, self.reverse, compiled.obstacle)
+        return compiled
 
     def _compiled(
         self, ledger: Ledger, values: tuple[Any, ...], names: tuple[str, ...], trapped: bool
@@ -164,25 +126,6 @@ class Dispatcher:
             compile_ = functools.partial(self._compile, values, names, ledger, trapped)
             variant = self.variants.add(key, values, ledger, compile_)
         return variant.code
-
-    def _without_compiling(
-        self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> Target | None:
-        """The target for a call that needs no rule, or that is a question to the ledger."""
-        names = tuple(keywords)
-        if function is cached_results:
-            return ledgers_results(self.reverse)
-        if function is watching and reaches_active(ledger, args):
-            return through(call_watching, names)
-        if function in LOOKUPS_BY_KEY and len(args) > 1:
-            require_own_entry(ledger, *(args[position] for position in LOOKUPS_BY_KEY[function]))
-        if function is compared_with_stored:
-            require_not_remembered(ledger, *args)
-        elif function is not watching and not needs_no_rule(function, args, keywords):
-            return None
-        if function in ASKING and may_keep(ledger, ASKING[function], args):
-            return _stand_in(function, names)
-        return untouched(names, self.reverse)
 
     def _compile(
         self, values: tuple[Any, ...], names: tuple[str, ...], ledger: Ledger, trapped: bool, reads_arguments: bool
@@ -268,16 +211,6 @@ def _call_inside_another(ledger: Ledger, function: Any, /, *args: Any, **keyword
 @composite(run_target)
 def _run_inside_another(target: Target, ledger: Ledger, trap: Any, function: Any, values: tuple[Any, ...]) -> Any:
     return target(ledger, trap, function, *values)
-
-
-def _stand_in(function: Any, names: tuple[str, ...]) -> Target:
-    equivalent = ASKING[function].equivalent
-    return through(equivalent, names) if equivalent else through(watching, names, function)
-
-
-def _no_rule(values: tuple[Any, ...], names: tuple[str, ...]) -> StadtError:
-    function, *args = values
-    return missing_attribute(*args[:2]) if function is getattr else missing_rule(function, args, names)
 
 
 @functools.cache
