@@ -7,8 +7,8 @@ import stadt
 
 ROOT = Path(stadt.__file__).parent
 ORDER = """
-errors runtime ir frontend rules analysis specialise autodiff passes backends driver transforms inspect api _decorator
-tree optimize distributed cli
+errors runtime ops ir frontend rules analysis specialise autodiff passes backends driver transforms inspect api
+_decorator tree optimize distributed cli
 """.split()
 
 
