@@ -14,6 +14,7 @@ from typing import Any
 
 from stadt.errors import Location
 from stadt.ir.types import NEVER, UNKNOWN, Const, Never, Type
+from stadt.ops.record import UNDECLARED, Op, op_for
 
 
 @dataclass(eq=False, slots=True)
@@ -111,6 +112,12 @@ class Call:
     def function(self) -> Any:
         """The callee, or None if it is known only at run time."""
         return self.callee.constant if self.callee.is_constant else None
+
+    @property
+    def op(self) -> Op:
+        """The record of the callee, however it is spelt."""
+        type_ = self.callee.type
+        return op_for(type_.value) if isinstance(type_, Const) else UNDECLARED
 
     @property
     def positional(self) -> tuple[Value, ...]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
-from stadt.rules.kinds import Array, Shape, composite, constant, sample, static, with_method
+from stadt.rules.kinds import Array, Shape, composite, constant, op, sample, static, with_method
 from stadt.runtime.memory import overlaps_itself
 from stadt.runtime.packing import class_code
 
@@ -33,8 +33,8 @@ constant(
     shape=Shape.BROADCAST,
 )  # fmt: skip
 constant(
-    *with_method(np.round), np.around, *with_method(np.any), *with_method(np.all), np.count_nonzero,
-    *with_method(np.argmax), *with_method(np.argmin), np.nanargmax, np.nanargmin,
+    op(*with_method(np.round), np.around), op(*with_method(np.any)), op(*with_method(np.all)), np.count_nonzero,
+    op(*with_method(np.argmax)), op(*with_method(np.argmin)), np.nanargmax, np.nanargmin,
     np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64, np.bool_,
     shape=Shape.AXES,
 )  # fmt: skip
@@ -42,8 +42,8 @@ constant(
     bool, int, round, range, float.is_integer, int.bit_length,
     math.floor, math.ceil, math.trunc, math.isnan, math.isinf, math.isfinite, math.isclose, math.isqrt,
     math.factorial, math.comb, math.perm, math.gcd, math.lcm, cmath.isnan, cmath.isinf, cmath.isfinite,
-    *with_method(np.argsort), *with_method(np.argpartition), *with_method(np.nonzero), np.lexsort,
-    *with_method(np.searchsorted), np.digitize, np.flatnonzero, np.argwhere, np.isin,
+    op(*with_method(np.argsort)), op(*with_method(np.argpartition)), op(*with_method(np.nonzero)), np.lexsort,
+    op(*with_method(np.searchsorted)), np.digitize, np.flatnonzero, np.argwhere, np.isin,
     np.allclose, np.array_equal, np.array_equiv, np.linalg.matrix_rank,
     np.eye, np.identity, np.tri, np.indices, np.ix_, np.tril_indices, np.triu_indices, np.diag_indices,
     np.unravel_index, np.ravel_multi_index, np.hanning, np.hamming, np.blackman, np.bartlett,

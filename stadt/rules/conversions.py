@@ -16,6 +16,7 @@ from stadt.rules.kinds import (
     constant,
     elementwise,
     linear,
+    op,
     sample,
     with_method,
 )
@@ -139,7 +140,7 @@ def contiguous(g: Array, a: Array, dtype: Any = None) -> Products:
     return (np.reshape(g, np.shape(a)),)
 
 
-@linear(np.ndarray.astype, np.generic.astype, samples=sample((3,), rest=(complex,)), shape=Shape.AXES)
+@linear(op(np.ndarray.astype, np.generic.astype), samples=sample((3,), rest=(complex,)), shape=Shape.AXES)
 def astype(g: Array, a: Array, dtype: Any) -> Products:
     return (g,)
 
@@ -166,7 +167,13 @@ def astype_if_needed(
     np.float32, np.float16, np.complex64, np.longdouble, np.clongdouble, samples=(), shape=Shape.AXES
 )  # too coarse for differences
 @linear(
-    float, complex, np.float64, np.complex128, np.ndarray.item, np.generic.item, samples=sample(0.3), shape=Shape.AXES
+    float,
+    complex,
+    np.float64,
+    np.complex128,
+    op(np.ndarray.item, np.generic.item),
+    samples=sample(0.3),
+    shape=Shape.AXES,
 )
 def number(g: Array, x: Array) -> Products:
     return (g if np.ndim(x) == 0 else np.reshape(g, np.shape(x)),)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.kinds import Array, Products, Shape, composite, constant, elementwise, sample, static, with_method
+from stadt.rules.kinds import Array, Products, Shape, composite, constant, elementwise, op, sample, static, with_method
 from stadt.rules.references import OBSERVERS
 from stadt.runtime.shadows import if_used
 from stadt.runtime.slopes import tanh_slope
@@ -276,12 +276,12 @@ def arctanh(d: Array, out: Array, x: Array) -> Products:
     return (np.divide(d, (1 - x) * (1 + x)),)
 
 
-@elementwise(np.deg2rad, np.radians, math.radians, at=(0.3,))
+@elementwise(op(np.deg2rad, np.radians), math.radians, at=(0.3,))
 def radians(d: Array, out: Array, x: Array) -> Products:
     return (d * (math.pi / 180),)
 
 
-@elementwise(np.rad2deg, np.degrees, math.degrees, at=(0.3,))
+@elementwise(op(np.rad2deg, np.degrees), math.degrees, at=(0.3,))
 def degrees(d: Array, out: Array, x: Array) -> Products:
     return (d * (180 / math.pi),)
 
@@ -311,7 +311,7 @@ def hypot_of_many(*coordinates: float) -> float:
     return length
 
 
-@elementwise(abs, operator.abs, np.absolute, np.fabs, math.fabs, at=(-0.3,))
+@elementwise(op(abs, operator.abs), np.absolute, np.fabs, math.fabs, at=(-0.3,))
 def absolute(d: Array, out: Array, x: Array) -> Products:
     """The slope at 0 is 0. For a complex `x` only the real part of the tangent's product counts."""
     if np.iscomplexobj(x):

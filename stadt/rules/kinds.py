@@ -1,55 +1,64 @@
-"""The kinds of rule, and the table of them.
+"""Declares operations, each with one kind of rule, and the equivalents of other functions.
 
 A rule is plain NumPy that goes through the front end like a user's code. Its signature says which
 arguments it handles: a call that does not fit is refused if it meets an active number. Each carries
 a sample call, which one test runs through every mode and back end.
+
+Each function given to a primitive's declaration is an operation of its own. `op(f, g)` makes them spellings of one.
 """
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from types import BuiltinFunctionType
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
-Array = Any
-Products = tuple[Array, ...]
+from stadt.ops.derivatives import Array as Array
+from stadt.ops.derivatives import Constant as Constant
+from stadt.ops.derivatives import Elementwise as Elementwise
+from stadt.ops.derivatives import General as General
+from stadt.ops.derivatives import Linear as Linear
+from stadt.ops.derivatives import Memory as Memory
+from stadt.ops.derivatives import Primitive as Primitive
+from stadt.ops.derivatives import Products as Products
+from stadt.ops.derivatives import Sample as Sample
+from stadt.ops.derivatives import Shape as Shape
+from stadt.ops.derivatives import Static as Static
+from stadt.ops.derivatives import Write as Write
+from stadt.ops.record import OPS, op_for
+from stadt.ops.record import can_have_rule as can_have_rule
+from stadt.ops.record import op as op
+
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
-class Memory(enum.Enum):
-    NEW = enum.auto()
-    VIEW = enum.auto()
-    EITHER = enum.auto()
+class Column(Mapping[Any, Any]):
+    """One field of the records, by spelling, where it is set."""
+
+    def __init__(self, field: str) -> None:
+        self.field = field
+
+    def __getitem__(self, function: Any) -> Any:
+        if (found := getattr(op_for(function), self.field)) is None:
+            raise KeyError(function)
+        return found
+
+    def __setitem__(self, function: Any, value: Any) -> None:
+        setattr(op(function), self.field, value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([function for function, record in OPS.items() if getattr(record, self.field) is not None])
+
+    def __len__(self) -> int:
+        return len([*iter(self)])
 
 
-class Shape(enum.Enum):
-    """How the result's lengths follow from the arguments. Class, dtype and rank come from samples."""
-
-    BROADCAST = enum.auto()
-    AXES = enum.auto()  # each axis is one of the first argument's, or has length 1
-    GIVEN = enum.auto()  # the argument called `shape`
-    MATMUL = enum.auto()
-    STACKED = enum.auto()  # the arguments, along a new first axis
-    RANK = enum.auto()  # only the rank is known
-    UNKNOWN = enum.auto()  # the rank or dtype depends on the data
-
-
-@dataclass(frozen=True)
-class Sample:
-    """A call for the tests, differentiated in `arrays`.
-
-    A tuple there stands for a random array of that shape, in (0.2, 0.9), and a list for a list of
-    such things. Anything else is passed as it is.
-    """
-
-    arrays: tuple[Any, ...]
-    rest: tuple[Any, ...] = ()
-    keywords: dict[str, Any] = field(default_factory=dict)
-    before: tuple[Any, ...] = ()
+PRIMITIVES = Column("rule")
+# These belong to a spelling and not to its operation, since each spelling has its own signature.
+COMPOSITES: dict[Any, Callable[..., Any]] = {}
+DISPATCHED: dict[Any, Callable[..., Any]] = {}
+SAMPLES: dict[Any, tuple[Sample, ...]] = {}
 
 
 def sample(*arrays: Any, before: tuple[Any, ...] = (), rest: tuple[Any, ...] = (), **keywords: Any) -> Sample:
@@ -57,89 +66,31 @@ def sample(*arrays: Any, before: tuple[Any, ...] = (), rest: tuple[Any, ...] = (
     return Sample(arrays, rest, keywords, before)
 
 
-@dataclass(frozen=True)
-class Elementwise:
-    """`products(d, out, *args)` is `d` times each partial, or None. Both modes use it."""
-
-    products: Callable[..., Products]
-    selects: bool = False  # it discards elements, as `where` does
-
-
-@dataclass(frozen=True)
-class Linear:
-    """Linear in each of its first `operands` arguments. `transposes(g, *args)` gives their cotangents."""
-
-    transposes: Callable[..., Products]
-    operands: int | None  # None: all of them, jointly
-    shape: Shape
-    memory: Memory
-    mixes: bool  # elements are weighted and summed, so a zero cotangent may be mere cancellation
-
-    @property
-    def is_product(self) -> bool:
-        """Whether it sums products of its two operands' elements, with no signs."""
-        return self.mixes and self.operands == 2 and self.shape is not Shape.BROADCAST
-
-
-@dataclass(frozen=True)
-class General:
-    """`tangent(*tangents, out, *args)` and `pullback(g, out, *args)`, in the first `operands` arguments."""
-
-    tangent: Callable[..., Array]
-    pullback: Callable[..., Products]
-    operands: int
-    shape: Shape
-    selects: bool
-    saturates: bool  # an infinite element can leave the result finite
-
-
-@dataclass(frozen=True)
-class Write:
-    """Changes its first argument, linearly in its last. `pullback(shadow, *args)` undoes that in the shadow."""
-
-    pullback: Callable[..., Array]
-    overwrites: bool
-
-
-@dataclass(frozen=True)
-class Constant:
-    """Pure, with a result that is new and has no derivative."""
-
-    shape: Shape
-    reads_values: bool  # otherwise only classes, dtypes and shapes matter
-
-
-@dataclass(frozen=True)
-class Static:
-    """Depends only on its arguments' classes, dtypes and ranks, so it is answered while compiling."""
-
-
-Primitive = Elementwise | Linear | General | Write | Constant | Static
-
-PRIMITIVES: dict[Any, Primitive] = {}
-COMPOSITES: dict[Any, Callable[..., Any]] = {}
-DISPATCHED: dict[Any, Callable[..., Any]] = {}
-SAMPLES: dict[Any, tuple[Sample, ...]] = {}
-
-
-def can_have_rule(function: Any) -> bool:
-    """Whether `function` can be looked up without running a `__hash__` of the user's."""
-    cls: Any = type(function)
-    return cls.__hash__ is object.__hash__ or cls is BuiltinFunctionType
-
-
 def has_rule(function: Any) -> bool:
-    return can_have_rule(function) and (function in PRIMITIVES or function in COMPOSITES)
+    return op_for(function).rule is not None or (can_have_rule(function) and function in COMPOSITES)
 
 
-def _declare(
-    table: dict[Any, Any], functions: tuple[Any, ...], samples: Any, make: Callable[[Any], Any]
-) -> Callable[[_F], _F]:
+def _note_samples(functions: Iterable[Any], samples: Any) -> tuple[Sample, ...]:
+    given = (samples,) if isinstance(samples, Sample) else tuple(samples)
+    for function in functions:
+        SAMPLES[function] = SAMPLES.get(function, ()) + given
+    return given
+
+
+def _primitive(functions: tuple[Any, ...], samples: Any, make: Callable[[Any], Primitive]) -> Callable[[_F], _F]:
     def register(rule: _F) -> _F:
-        for function in functions:
-            table[function] = make(rule)
-            given = (samples,) if isinstance(samples, Sample) else tuple(samples)
-            SAMPLES[function] = SAMPLES.get(function, ()) + given
+        for record in map(op, functions):
+            record.rule = make(rule)
+            record.samples += _note_samples(record.spellings, samples)
+        return rule
+
+    return register
+
+
+def _equivalent(table: dict[Any, Any], functions: tuple[Any, ...], samples: Any) -> Callable[[_F], _F]:
+    def register(rule: _F) -> _F:
+        table.update(dict.fromkeys(functions, rule))
+        _note_samples(functions, samples)
         return rule
 
     return register
@@ -147,7 +98,7 @@ def _declare(
 
 def elementwise(*functions: Any, at: tuple[Any, ...] | None, selects: bool = False) -> Callable[[_F], _F]:
     """`at` is a point where the function is smooth."""
-    return _declare(PRIMITIVES, functions, Sample(at) if at else (), lambda rule: Elementwise(rule, selects))
+    return _primitive(functions, Sample(at) if at else (), lambda rule: Elementwise(rule, selects))
 
 
 def linear(
@@ -158,7 +109,7 @@ def linear(
     memory: Memory = Memory.NEW,
     mixes: bool = False,
 ) -> Callable[[_F], _F]:
-    return _declare(PRIMITIVES, functions, samples, lambda rule: Linear(rule, operands, shape, memory, mixes))
+    return _primitive(functions, samples, lambda rule: Linear(rule, operands, shape, memory, mixes))
 
 
 def general(
@@ -171,13 +122,11 @@ def general(
     saturates: bool = False,
 ) -> Callable[[_F], _F]:
     """Decorates the pullback."""
-    return _declare(
-        PRIMITIVES, functions, samples, lambda rule: General(tangent, rule, operands, shape, selects, saturates)
-    )
+    return _primitive(functions, samples, lambda rule: General(tangent, rule, operands, shape, selects, saturates))
 
 
 def write(*functions: Any, overwrites: bool = False) -> Callable[[_F], _F]:
-    return _declare(PRIMITIVES, functions, (), lambda rule: Write(rule, overwrites))
+    return _primitive(functions, (), lambda rule: Write(rule, overwrites))
 
 
 def composite(*functions: Any, samples: Any = ()) -> Callable[[_F], _F]:
@@ -185,20 +134,22 @@ def composite(*functions: Any, samples: Any = ()) -> Callable[[_F], _F]:
 
     A function may have a primitive rule too, which then takes the calls that fit it.
     """
-    return _declare(COMPOSITES, functions, samples, lambda rule: rule)
+    return _equivalent(COMPOSITES, functions, samples)
 
 
 def when_dispatched(*functions: Any) -> Callable[[_F], _F]:
     """A composite that comes before the other rules, in a dispatched call or one on a trimmed array."""
-    return _declare(DISPATCHED, functions, (), lambda rule: rule)
+    return _equivalent(DISPATCHED, functions, ())
 
 
 def constant(*functions: Any, shape: Shape = Shape.RANK, reads_values: bool = True) -> None:
-    PRIMITIVES.update(dict.fromkeys(functions, Constant(shape, reads_values)))
+    for record in map(op, functions):
+        record.rule = Constant(shape, reads_values)
 
 
 def static(*functions: Any) -> None:
-    PRIMITIVES.update(dict.fromkeys(functions, Static()))
+    for record in map(op, functions):
+        record.rule = Static()
 
 
 def with_method(function: Any) -> tuple[Any, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
-from stadt.rules.kinds import Array, Products, Shape, composite, elementwise, general, linear, sample, with_method
+from stadt.rules.kinds import Array, Products, Shape, composite, elementwise, general, linear, op, sample, with_method
 from stadt.rules.samples import CUBE
 from stadt.runtime.shadows import spread
 
@@ -51,18 +51,18 @@ def count_where(where: Array, a: Array, axis: Any, keepdims: bool) -> Array:
     return np.sum(chosen, axis, keepdims=keepdims).astype(np.result_type(np.real(a), 1.0))
 
 
-@linear(*with_method(np.sum), samples=_AXES, shape=Shape.AXES)
+@linear(op(*with_method(np.sum)), samples=_AXES, shape=Shape.AXES)
 def total(g: Array, a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Products:
     return (spread(with_axes(g, axis, keepdims), np.shape(a), np.result_type(a)),)
 
 
-@linear(*with_method(np.mean), samples=_AXES, shape=Shape.AXES)
+@linear(op(*with_method(np.mean)), samples=_AXES, shape=Shape.AXES)
 def mean(g: Array, a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Products:
     share = with_axes(g, axis, keepdims) / max(count_along(a, axis), 1)
     return (spread(share, np.shape(a), np.result_type(a)),)
 
 
-@linear(*with_method(np.cumsum), samples=[sample(CUBE), sample(CUBE, axis=1)])
+@linear(op(*with_method(np.cumsum)), samples=[sample(CUBE), sample(CUBE, axis=1)])
 def cumsum(g: Array, a: Array, axis: int | None = None) -> Products:
     return (np.reshape(np.flip(np.cumsum(np.flip(g, axis), axis), axis), np.shape(a)),)
 
@@ -79,10 +79,8 @@ def _extreme_tangent(d: Array, out: Array, a: Array, axis: Any = None, *, keepdi
 
 
 @general(
-    *with_method(np.max),
-    *with_method(np.min),
-    np.amax,
-    np.amin,
+    op(*with_method(np.max), np.amax),
+    op(*with_method(np.min), np.amin),
     tangent=_extreme_tangent,
     samples=_AXES,
     shape=Shape.AXES,
@@ -109,7 +107,7 @@ def _product_tangent(d: Array, out: Array, a: Array, axis: Any = None, *, keepdi
     return np.sum(d * _product_of_others(a, axis), axis, keepdims=keepdims)
 
 
-@general(*with_method(np.prod), tangent=_product_tangent, samples=_AXES, shape=Shape.AXES)
+@general(op(*with_method(np.prod)), tangent=_product_tangent, samples=_AXES, shape=Shape.AXES)
 def product(g: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool = False) -> Products:
     return (with_axes(g, axis, keepdims) * np.conjugate(_product_of_others(a, axis)),)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.elementwise import is_python_number
-from stadt.rules.kinds import Array, Memory, Products, Shape, composite, constant, linear, sample, with_method
+from stadt.rules.kinds import Array, Memory, Products, Shape, composite, constant, linear, op, sample, with_method
 from stadt.rules.samples import CUBE, MATRIX
 from stadt.runtime.shadows import unbroadcast
 
@@ -48,7 +48,7 @@ def memory_order(a: Array) -> tuple[int, ...]:
 constant(memory_order, np.isfortran, reads_values=False)
 
 
-@linear(*with_method(np.ravel), samples=sample(MATRIX), memory=Memory.EITHER)
+@linear(op(*with_method(np.ravel)), samples=sample(MATRIX), memory=Memory.EITHER)
 def ravel(g: Array, a: Array) -> Products:
     return (np.reshape(g, np.shape(a)),)
 
@@ -85,7 +85,7 @@ def transpose_method(a: Array, *axes: Any) -> Array:
     return np.transpose(a, axes[0] if len(axes) == 1 else axes) if axes else np.transpose(a)
 
 
-@linear(np.swapaxes, np.ndarray.swapaxes, samples=sample(CUBE, rest=(0, -1)), shape=Shape.AXES, memory=Memory.VIEW)
+@linear(op(np.swapaxes, np.ndarray.swapaxes), samples=sample(CUBE, rest=(0, -1)), shape=Shape.AXES, memory=Memory.VIEW)
 def swapaxes(g: Array, a: Array, axis1: int, axis2: int) -> Products:
     return (np.swapaxes(g, axis1, axis2),)
 
@@ -105,7 +105,7 @@ def expand_dims(g: Array, a: Array, axis: Any) -> Products:
     return (np.reshape(g, np.shape(a)),)
 
 
-@linear(*with_method(np.squeeze), samples=sample((2, 1, 3)), shape=Shape.UNKNOWN, memory=Memory.VIEW)
+@linear(op(*with_method(np.squeeze)), samples=sample((2, 1, 3)), shape=Shape.UNKNOWN, memory=Memory.VIEW)
 def squeeze(g: Array, a: Array) -> Products:
     return (np.reshape(g, np.shape(a)),)
 
@@ -197,12 +197,12 @@ def tile(g: Array, A: Array, reps: Any) -> Products:
     return gathered_back(g, A, np.tile(numbered(A), reps))
 
 
-@linear(*with_method(np.repeat), samples=[sample(MATRIX, rest=(2,)), sample(MATRIX, rest=([2, 0, 3], 1))])
+@linear(op(*with_method(np.repeat)), samples=[sample(MATRIX, rest=(2,)), sample(MATRIX, rest=([2, 0, 3], 1))])
 def repeat(g: Array, a: Array, repeats: Any, axis: int | None = None) -> Products:
     return gathered_back(g, a, np.repeat(numbered(a), repeats, axis))
 
 
-@linear(np.take, np.ndarray.take, samples=sample(MATRIX, rest=([0, 7, 0],), mode="wrap"))
+@linear(op(np.take, np.ndarray.take), samples=sample(MATRIX, rest=([0, 7, 0],), mode="wrap"))
 def take(g: Array, a: Array, indices: Any, axis: int | None = None, *, mode: Any = "raise") -> Products:
     return gathered_back(g, a, np.take(numbered(a), indices, axis, mode=mode))
 
@@ -217,7 +217,7 @@ def diag(g: Array, v: Array, k: int = 0) -> Products:
     return gathered_back(g, v, np.diag(numbered(v), k))
 
 
-@linear(np.diagonal, np.ndarray.diagonal, samples=sample(CUBE, rest=(1, 1, 2)), memory=Memory.EITHER)
+@linear(op(np.diagonal, np.ndarray.diagonal), samples=sample(CUBE, rest=(1, 1, 2)), memory=Memory.EITHER)
 def diagonal(g: Array, a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Products:
     return gathered_back(g, a, np.diagonal(numbered(a), offset, axis1, axis2))
 
