@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.runtime.devices import is_on_gpu
+from stadt.runtime.devices import is_plain_array
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +100,7 @@ class Scalar:
 
 @dataclass(frozen=True, slots=True)
 class Array:
-    """A CuPy array is typed as its NumPy twin. `on_gpu` is exact for inputs alone: the back end follows the rest."""
+    """A CuPy array is typed as a NumPy array. `on_gpu` is exact for inputs alone: the back end follows the rest."""
 
     dtype: np.dtype[Any]
     shape: tuple[Dimension, ...]
@@ -141,7 +141,7 @@ def type_of(value: Any) -> Type:
         return Const(value)
     if cls in NUMBER_CLASSES:
         return scalar(cls)
-    if (cls is np.ndarray or is_on_gpu(value)) and value.dtype.kind in "biufc":
+    if is_plain_array(value) and value.dtype.kind in "biufc":
         shape = tuple(1 if n == 1 else new_size(wide=True) for n in value.shape)
         return Array(value.dtype, shape, cls is not np.ndarray)
     if cls is slice:

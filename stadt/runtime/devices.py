@@ -1,4 +1,7 @@
-"""Arrays on a GPU: telling them apart, and moving them. CuPy is imported only when one is asked for."""
+"""Operations on arrays wherever they are, so that a caller need not ask, and moves between the host and a GPU.
+
+CuPy is imported only when a GPU is asked for.
+"""
 
 from __future__ import annotations
 
@@ -55,6 +58,52 @@ def is_on_gpu(value: Any) -> bool:
 
 def is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) or is_on_gpu(value)
+
+
+def is_plain_array(value: Any) -> bool:
+    """Whether it is an array, and of no subclass."""
+    return type(value) is np.ndarray or is_on_gpu(value)
+
+
+def is_array_class(cls: type) -> bool:
+    return issubclass(cls, np.ndarray) or is_device_class(cls)
+
+
+def on_same_device(a: Any, b: Any) -> bool:
+    return is_on_gpu(a) == is_on_gpu(b)
+
+
+def namespace(value: Any) -> Any:
+    """The module that makes arrays where `value` is."""
+    return cp if is_on_gpu(value) else np
+
+
+def address(array: Array) -> int:
+    """Of the first element, in the memory of its own device."""
+    return int(array.data.ptr if is_on_gpu(array) else array.__array_interface__["data"][0])
+
+
+def view_of(memory: Array, offset: int, shape: tuple[int, ...], dtype: Any, strides: Any = None) -> Array:
+    """An array that starts `offset` bytes into `memory`."""
+    if is_on_gpu(memory):
+        return cp.ndarray(shape, dtype, memory.data + offset, strides)
+    return np.ndarray(shape, dtype, memory, offset, strides)
+
+
+def shares_memory(a: Array, b: Array) -> bool:
+    """On a GPU only the bounds are compared, since the exact answer would take a wait."""
+    return on_same_device(a, b) and (np.may_share_memory(a, b) if is_on_gpu(a) else np.shares_memory(a, b))
+
+
+def is_writeable(array: Array) -> bool:
+    return is_on_gpu(array) or array.flags.writeable
+
+
+def copy_like(source: Any, other: Array) -> Array:
+    """`source` in new memory, with the dtype and the device of `other`."""
+    if is_on_gpu(other):
+        return np.array(source, dtype=other.dtype, like=other)
+    return np.array(source.get() if is_on_gpu(source) else source, dtype=other.dtype)
 
 
 def to_device(value: Any) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stadt.errors import StadtError
-from stadt.runtime.devices import is_on_gpu, outline
+from stadt.runtime.devices import is_array, outline
 from stadt.runtime.memory import distinct_elements, overlaps_itself
 
 Array = Any
@@ -42,7 +42,7 @@ def subtract_from(target: Array, value: Array) -> None:
 
 def snapshot(value: Array) -> Array:
     """A copy that the reverse pass can read after `value` has been overwritten."""
-    return value.copy(order="K") if isinstance(value, np.ndarray) or is_on_gpu(value) else value
+    return value.copy(order="K") if is_array(value) else value
 
 
 def unbroadcast(cotangent: Array, shape: tuple[int, ...]) -> Array:

@@ -11,7 +11,7 @@ from stadt.rules.kinds import Array, composite, from_source, has_rule, sample, s
 from stadt.rules.objects import ARRAY_ATTRIBUTES, CALLERS
 from stadt.rules.references import LOOKUPS, OBSERVERS
 from stadt.rules.samples import MATRIX
-from stadt.runtime.devices import is_on_gpu
+from stadt.runtime.devices import is_plain_array
 from stadt.runtime.language import refuse
 
 
@@ -38,7 +38,7 @@ def _has_own_dispatch(value: Any) -> bool:
     if isinstance(value, (list, tuple)):
         return any(map(_has_own_dispatch, value))
     method = getattr(type(value), "__array_function__", None)
-    return method not in (None, np.ndarray.__array_function__) and not is_on_gpu(value)
+    return method not in (None, np.ndarray.__array_function__) and not is_plain_array(value)
 
 
 def _require_numpys_own(function: Any, *args: Any, **keywords: Any) -> None:
