@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.kinds import composite
+from stadt.rules.references import observes
 from stadt.runtime import structure
 from stadt.runtime.language import MISSING, refuse
 
@@ -87,8 +88,16 @@ def assign_to_array(array: Any, name: str, value: Any) -> None:
         array.imag[...] = value
     elif name == "flat":
         array.flat[:] = value
-    else:
+    elif name in ("shape", "strides", "dtype", "data"):
         refuse("an attribute of an array is assigned", "Use reshape, astype or a slice assignment.")
+    else:
+        _fail_to_assign(name)
+
+
+@observes
+def _fail_to_assign(name: str) -> None:
+    """Raise what NumPy does for an attribute that a real array lacks, or that cannot be set."""
+    setattr(np.empty(0), name, None)
 
 
 def _as_operator(function: Any, is_reflected: bool = False) -> Callable[..., Any]:

@@ -16,10 +16,12 @@ from typing import Any
 import numpy as np
 
 from stadt.errors import StadtError
-from stadt.runtime.devices import is_on_gpu
+from stadt.runtime.devices import is_plain_array
+from stadt.runtime.introspection import instance_dict, is_instance, stored_attribute
 from stadt.runtime.ledger import is_inexact
 
 _HEAP_TYPE = 1 << 9
+_EMPTY = object()
 _MOST_VISITS, _DEEPEST = 10_000, 150
 _OPAQUE_PACKAGES = frozenset({"numpy", "cupy", "scipy", "pandas", "logging", "pathlib", "threading", "stadt"})
 
@@ -83,25 +85,34 @@ def is_plain_class(cls: type) -> bool:
     if cls.__module__.partition(".")[0] in _OPAQUE_PACKAGES or issubclass(cls, enum.Enum):
         return False
     constructors = (vars(base).get("__new__") for base in cls.__mro__[:-1])
-    in_python = all(is_heap_class(base) for base in cls.__mro__[:-1])
+    in_python = all(is_heap_class(base) for base in cls.__mro__[:-1]) and not _has_fields_in_c(cls)
     return cls is not object and in_python and not any(isinstance(c, types.BuiltinFunctionType) for c in constructors)
 
 
+def _has_fields_in_c(cls: type) -> bool:
+    """A class that C makes at run time shows itself by instances that are larger than their slots."""
+    members = (member for base in cls.__mro__ if "__slots__" in vars(base) for member in vars(base).values())
+    pointers = sum(type(member) is types.MemberDescriptorType for member in members)
+    pointers += (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
+    return cls.__basicsize__ > object.__basicsize__ + pointers * tuple.__itemsize__
+
+
 def attributes_of(value: Any) -> dict[str, Any]:
+    """What `value` stores, past any property or `__getattr__`."""
     cls: Any = type(value)
-    slots = {name: getattr(value, name) for name in slot_names(cls) if hasattr(value, name)}
-    return {**slots, **getattr(value, "__dict__", {})}
+    slots = {name: held for name in slot_names(cls) if (held := stored_attribute(value, name, _EMPTY)) is not _EMPTY}
+    return {**slots, **instance_dict(value)}
 
 
 def contents_of(value: Any) -> tuple[dict[Any, Any], dict[str, Any]] | None:
     """The items and the attributes of a container, or None for anything else."""
     cls: type = type(value)
     items: dict[Any, Any] = {}
-    if isinstance(value, dict):
+    if is_instance(value, dict):
         items = value
-    elif isinstance(value, (list, tuple, collections.deque)):
+    elif is_instance(value, (list, tuple, collections.deque)):
         items = dict(enumerate(value))
-    elif isinstance(value, type) or not is_plain_class(cls):
+    elif is_instance(value, type) or not is_plain_class(cls):
         return None
     attributes = {} if cls in (list, tuple, dict) or _is_own_dict(value) else attributes_of(value)
     if cls in CHOSEN_FIELDS:
@@ -110,13 +121,13 @@ def contents_of(value: Any) -> tuple[dict[Any, Any], dict[str, Any]] | None:
 
 
 def _is_own_dict(value: Any) -> bool:
-    return isinstance(value, dict) and type(value).__dictoffset__ != 0 and vars(value) is value
+    return is_instance(value, dict) and instance_dict(value) is value
 
 
 def _factory_of(value: Any) -> Any:
-    if isinstance(value, collections.deque):
+    if is_instance(value, collections.deque):
         return value.maxlen
-    if isinstance(value, collections.defaultdict):
+    if is_instance(value, collections.defaultdict):
         return value.default_factory
     return _ITEMS_ARE_ATTRIBUTES if _is_own_dict(value) else None
 
@@ -146,7 +157,7 @@ def flatten(tree: Any) -> tuple[Skeleton, list[Any], list[Any]]:
 
 def _flatten(value: Any, leaves: list[Any], fixed: list[Any], path: list[int], seen: dict[int, list[int]]) -> Skeleton:
     if is_inexact(value):
-        is_plain = type(value) in (np.ndarray, float, complex) or is_on_gpu(value)
+        is_plain = type(value) in (float, complex) or is_plain_array(value)
         if not is_plain and type(value) is not np.asarray(value).dtype.type:
             raise StadtError(
                 f"a {type(value).__name__} cannot be differentiated, since it changes what operators mean",
@@ -154,7 +165,7 @@ def _flatten(value: Any, leaves: list[Any], fixed: list[Any], path: list[int], s
             )
         leaves.append(value)
         return LEAF
-    is_mutable = not isinstance(value, tuple)
+    is_mutable = not is_instance(value, tuple)
     if is_mutable and id(value) in path:  # a tuple does not exist until its items do, so it cannot close a cycle
         return Ancestor(len(path) - path.index(id(value)))
     if (contents := contents_of(value)) is None:
@@ -216,8 +227,8 @@ def _unflatten(
     items = children[: len(skeleton.keys)]
     if tree is None:
         tree = tuple.__new__(cls, items)
-    elif isinstance(tree, dict):
-        base: Any = collections.OrderedDict if isinstance(tree, collections.OrderedDict) else dict
+    elif is_instance(tree, dict):
+        base: Any = collections.OrderedDict if is_instance(tree, collections.OrderedDict) else dict
         for key, item in zip(skeleton.keys, items):
             base.__setitem__(tree, key, item)
     elif items:
@@ -234,7 +245,7 @@ def _empty(cls: Any, factory: Any) -> Any:
         return queue
     base: Any = next((b for b in (dict, list, types.SimpleNamespace) if issubclass(cls, b)), object)
     tree = collections.OrderedDict.__new__(cls) if issubclass(cls, collections.OrderedDict) else base.__new__(cls)
-    if factory == _ITEMS_ARE_ATTRIBUTES:
+    if type(factory) is str and factory == _ITEMS_ARE_ATTRIBUTES:
         object.__setattr__(tree, "__dict__", tree)
     elif factory is not None:
         tree.default_factory = factory
@@ -250,8 +261,10 @@ def store_attribute(instance: Any, name: str, value: Any) -> None:
     cls: Any = type(instance)
     if name in slot_names(cls):
         getattr(cls, name).__set__(instance, value)
+    elif cls.__dictoffset__:
+        instance_dict(instance)[name] = value
     else:
-        vars(instance)[name] = value
+        raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
 
 
 def matching_leaves(skeleton: Skeleton, tree: Any, what: str) -> list[Any]:
@@ -273,9 +286,9 @@ def matching_leaves(skeleton: Skeleton, tree: Any, what: str) -> list[Any]:
 def matching_children(node: Node, tree: Any) -> list[Any] | None:
     """The parts of `tree` that stand where `node` has children, or None if it has other keys, lengths or attributes."""
     if issubclass(node.cls, dict):
-        fits = isinstance(tree, dict) and tree.keys() == set(node.keys)
+        fits = is_instance(tree, dict) and tree.keys() == set(node.keys)
     else:
-        is_sequence = hasattr(tree, "__len__") and not isinstance(tree, (dict, str)) and getattr(tree, "ndim", 1) > 0
+        is_sequence = hasattr(tree, "__len__") and not is_instance(tree, (dict, str)) and getattr(tree, "ndim", 1) > 0
         fits = not node.keys or (is_sequence and len(tree) == len(node.keys))
     attributes = attributes_of(tree) if node.attributes else {}
     if not fits or not attributes.keys() >= set(node.attributes):
