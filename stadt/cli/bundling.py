@@ -19,6 +19,7 @@ from stadt.cli import standalone
 from stadt.errors import StadtError
 from stadt.rules.catalogue import public_name
 from stadt.runtime import contexts, devices
+from stadt.runtime.memory import address, owner
 from stadt.runtime.origins import is_ours
 
 _MOST_ELEMENTS = 100_000
@@ -67,6 +68,8 @@ class Bundle:
         self.imports = {"import numpy as np"}
         self.definitions: list[ast.stmt] = []
         self.names: dict[int, str] = {}
+        self.variables: dict[int, tuple[Any, ast.Assign]] = {}  # arrays, lists and dicts, each with its definition
+        self.blocks: dict[int, str] = {}  # the names of the memory that several of them view
 
     def new_name(self, hint: str) -> str:
         while hint in self.taken:
@@ -81,8 +84,10 @@ class Bundle:
         else:
             self.assign(name, self.expression(value))
 
-    def assign(self, name: str, value: ast.expr) -> None:
-        self.definitions.append(ast.Assign([ast.Name(name, ast.Store())], value, lineno=0))
+    def assign(self, name: str, value: ast.expr) -> ast.Assign:
+        definition = ast.Assign([ast.Name(name, ast.Store())], value, lineno=0)
+        self.definitions.append(definition)
+        return definition
 
     def named(self, hint: str, value: Any) -> str:
         if id(value) not in self.names:
@@ -147,6 +152,44 @@ class Bundle:
         if not _is_available(module.__name__):
             raise Unportable(f"the module {module.__name__}")
         return self._imported(module.__name__)
+
+    def variable(self, hint: str, value: Any) -> ast.expr:
+        """Data that the code may change. It is defined once, so that a write is seen under each of its names."""
+        if type(value) is tuple:
+            return ast.Tuple([self.variable(hint, item) for item in value], ast.Load())
+        if type(value) not in (np.ndarray, list, dict):
+            return self.expression(value)
+        if id(value) not in self.names:
+            name = self.new_name(hint)
+            self.variables[id(value)] = value, self.assign(name, self._contents(hint, value))
+            self.names[id(value)] = name
+            if type(value) is np.ndarray:
+                self._join_views(value)
+        return ast.Name(self.names[id(value)], ast.Load())
+
+    def _contents(self, hint: str, value: Any) -> ast.expr:
+        if type(value) is np.ndarray:
+            return self._data(value)
+        items = [self.variable(hint, item) for item in (value.values() if type(value) is dict else value)]
+        return ast.Dict([*map(self.expression, value)], items) if type(value) is dict else ast.List(items, ast.Load())
+
+    def _join_views(self, array: Any) -> None:
+        """Define the arrays that overlap this one as views of one block of memory."""
+        arrays = [pair for pair in self.variables.values() if type(pair[0]) is np.ndarray]
+        overlapping = [pair for pair in arrays if np.may_share_memory(pair[0], array)]
+        if len(overlapping) < 2:
+            return
+        whole = owner(array)
+        if not whole.flags.forc or any(owner(view) is not whole for view, _ in overlapping):
+            raise Unportable("arrays that share memory which no array owns")
+        if id(whole) not in self.blocks:
+            self.blocks[id(whole)] = self.new_name("memory")
+            self.assign(self.blocks[id(whole)], self._data(whole))
+            self.definitions.insert(0, self.definitions.pop())
+        for view, definition in overlapping:
+            shape, offset, strides = map(self._data, (view.shape, address(view) - address(whole), view.strides))
+            block = ast.Name(self.blocks[id(whole)], ast.Load())
+            definition.value = _call(self.expression(np.ndarray), shape, self._data(view.dtype), block, offset, strides)
 
     def _data(self, value: Any) -> ast.expr:
         cls = type(value)

@@ -109,7 +109,7 @@ def _bind_names(bundle: Bundle, emitted: Emitted, module: ast.Module, where: Loc
                 with _blaming(emitted.origins.get(node.lineno, where)):
                     if isinstance(node.ctx, ast.Store):
                         raise Unportable("a global variable that it changes")
-                    fields[node.attr] = ast.keyword(node.attr, bundle.expression(getattr(value, node.attr)))
+                    fields[node.attr] = ast.keyword(node.attr, bundle.variable(node.attr, getattr(value, node.attr)))
         bundle.assign(name, ast.Call(bundle.expression(types.SimpleNamespace), [], list(fields.values())))
 
 

@@ -1,6 +1,7 @@
 """An exported gradient gives what stadt gives, in a process that cannot import stadt."""
 
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -131,3 +132,21 @@ def test_the_line_that_prevents_it_is_named(command, model, tmp_path, name, line
 def test_the_source_is_never_overwritten(command, model, tmp_path):
     assert command("export", "source.py:loop", "--example", "loop_inputs", "-o", "./source.py")[0] == 1
     assert (tmp_path / "source.py").read_text() == MODEL
+
+
+@pytest.mark.parametrize("names", ["WEIGHTS", "FIRST", "TABLE['weights']"])
+def test_a_write_is_seen_under_each_name_of_a_global(command, tmp_path, monkeypatch, names):
+    grid = """import numpy as np
+WEIGHTS = np.ones(3)
+FIRST, TABLE = WEIGHTS[1::-1], {"weights": WEIGHTS}
+def weigh(x):
+    return np.sum(WEIGHTS * x**2)
+"""
+    monkeypatch.setitem(sys.modules, "grid", load_module(tmp_path, grid, "grid"))
+    text = f"from grid import *\ndef loss(x, spacing):\n    {names}[:2] = spacing\n    return weigh(x)\n"
+    model = load_module(tmp_path, text, "sharing")
+    status, out, err = command("export", "sharing.py:loss", "--args", "f64[:]", "f64")
+    assert status == 0, err
+    x = np.array([1.0, 2.0, 3.0])
+    found = load_module(tmp_path, out, "exported").value_and_grad(x, 0.5)
+    np.testing.assert_equal(found, (model.loss(x, 0.5), [1.0, 2.0, 6.0]))
