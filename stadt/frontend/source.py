@@ -9,8 +9,10 @@ from __future__ import annotations
 import ast
 import dis
 import functools
+import inspect
 import linecache
 import os
+import time
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,10 +21,12 @@ from types import CodeType
 from typing import Any
 
 from stadt.errors import Location, StadtError
+from stadt.frontend import generated
 from stadt.runtime.origins import is_library
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _Key = tuple[str, int]
+_STARTED = time.time() - 2  # some file systems round a time down to two seconds
 
 
 @dataclass(frozen=True)
@@ -159,26 +163,59 @@ def _text(code: CodeType, module_globals: dict[str, Any]) -> str:
     return "".join(lines)
 
 
+def _match_anywhere(code: CodeType, text: str, line: int | None = None) -> Definition | None:
+    """The definition in `text` that compiles to `code`, whose name and place a decorator may have replaced."""
+    index = _index(code.co_filename, text)
+    for key, candidates in index.codes.items() if index else ():
+        found = index.definitions.get(key, []) if index and line in (None, key[1]) else []
+        if len(found) == 1 and _signature(candidates[0]) == _signature(code) and is_same_code(candidates[0], code):
+            return found[0]
+    return None
+
+
+def _signature(code: CodeType) -> Any:
+    stars = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    return code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, stars, code.co_exceptiontable
+
+
+def _was_edited(code: CodeType, module_globals: dict[str, Any], text: str) -> bool:
+    """A generated function may borrow a file's name, so a mismatch alone proves no edit."""
+    file = code.co_filename
+    if module_globals.get("__file__") != file or not os.path.isfile(file) or os.path.getmtime(file) < _STARTED:
+        return False
+    index = _index(file, text)
+    is_defined = index is None or any(name == code.co_name for name, _ in index.definitions)
+    return is_defined and not generated.imitates_wrapped(code, module_globals)
+
+
 def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definition | StadtError:
     """The definition of `code`, or the refusal to raise if its derivative turns out to be needed."""
-    where = Location(code.co_filename, code.co_firstlineno, code.co_name)
     text = _text(code, module_globals)
     found = _match(code, text) if text else None
     if found is None:
         linecache.checkcache(code.co_filename)
         text = _text(code, module_globals)
-        found = _match(code, text) if text else None
+        found = (_match(code, text) or _match_anywhere(code, text, code.co_firstlineno)) if text else None
     if found is not None:
         return found
+    if text and code.co_name == "<genexpr>":
+        return StadtError("this generator was started outside the differentiated function", "Pass a list.")
+    if _was_edited(code, module_globals, text):
+        return StadtError(
+            f"{code.co_qualname} is not what this file now says: it was edited after it was imported",
+            "Reload the module, or restart Python.",
+            Location(code.co_filename, code.co_firstlineno, code.co_name),
+        )
+    for candidate in generated.possible_sources(code, module_globals):
+        if found := _match_anywhere(code, candidate):
+            return found
     if not text:
         return StadtError(
             f"the source of {code.co_qualname} cannot be found: it was made from {code.co_filename}",
             "Define it in a file, in a notebook or in IPython.",
         )
-    if code.co_name == "<genexpr>":
-        return StadtError("this generator was started outside the differentiated function", "Pass a list.")
     return StadtError(
-        f"{code.co_qualname} is not what this file now says: it was edited after it was imported",
-        "Reload the module, or restart Python.",
-        where,
+        f"the source of {code.co_qualname} cannot be found: it is not at line {code.co_firstlineno} "
+        f"of {code.co_filename}, which its code names",
+        "If it is generated, keep its text in its __source__ attribute. If the file is newer, reload the module.",
     )
