@@ -16,6 +16,7 @@ from stadt.rules import (  # noqa: F401
     conversions,
     devices,
     elementwise,
+    frames,
     indexing,
     iteration,
     linalg,
