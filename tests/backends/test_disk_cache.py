@@ -141,12 +141,11 @@ def test_a_folder_that_cannot_be_made_costs_only_time(folder):
     assert folder.parent.read_text() == "a file"
 
 
-def test_the_least_recently_used_entries_go_and_so_do_those_of_earlier_versions(folder, monkeypatch):
+def test_the_least_recently_used_entries_go(folder, monkeypatch):
     monkeypatch.setattr(cache, "LARGEST_SIZE", 2500)
     for age, key in enumerate([KEY, OTHER_KEY]):
         cache.write(key, bytes(1000))
         os.utime(folder / key, (age, age))
-    (folder / ("e" * 32) / "__pycache__").mkdir(parents=True)
     cache.read(KEY)
     cache.write("c" * 40, bytes(1000))
     assert sorted(path.name[0] for path in folder.iterdir()) == ["a", "c"]

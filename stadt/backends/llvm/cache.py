@@ -11,14 +11,12 @@ import contextlib
 import hashlib
 import os
 import re
-import shutil
-import stat
 import tempfile
 from pathlib import Path
 
 LARGEST_SIZE = 1 << 27
 _CHECKSUM_LENGTH = 32
-_OUR_NAME = re.compile(r"[0-9a-f]{32,40}|unfinished-\w{8}")
+_OUR_NAME = re.compile(r"[0-9a-f]{40}|unfinished-\w{8}")
 
 
 def cache_folder() -> Path:
@@ -78,9 +76,7 @@ def entries() -> dict[Path, os.stat_result]:
 
 
 def shrink_to(size: int) -> None:
-    """Folders are entries of earlier versions."""
+    """Removes the least recently used entries."""
     for path, status in entries().items():
-        if stat.S_ISDIR(status.st_mode):
-            shutil.rmtree(path, ignore_errors=True)
-        elif (size := size - max(status.st_size, 1)) < 0:
+        if (size := size - max(status.st_size, 1)) < 0:
             path.unlink(missing_ok=True)
