@@ -116,16 +116,6 @@ def test_a_check_with_a_message_stays_native():
         stadt.grad(f)(np.ones(3), 2)
 
 
-def test_an_integer_that_would_wrap_is_refused():
-    def f(x, big):
-        for k in range(big, big + 20):
-            x = x + k * k * 1e-30 * x
-        return x
-
-    with pytest.raises(stadt.StadtError, match=r'test_native\.py:\d+(.|\n)*backend="numpy"'):
-        stadt.grad(f)(1.0, 10**10)
-
-
 def test_a_read_only_array_is_not_written():
     def f(x, work):
         for k in range(len(work)):

@@ -15,6 +15,7 @@ from stadt.backends.loops.writer import Writer
 from stadt.ir.nodes import Value
 
 Shape = tuple[Expr, ...]
+Order = tuple[Expr, ...]  # a weight for each axis: the larger is the outer in memory, and a stretched axis has 0
 SMALL = 16  # an array of this many elements is copied sooner than pointed to
 
 

@@ -23,9 +23,11 @@ from stadt.backends.loops.terms import (
     select,
     table,
 )
-from stadt.backends.native.arrays import Stored, dense_strides, fill
+from stadt.backends.native.arrays import Stored, dense_strides
+from stadt.backends.native.big_integers import when_object
 from stadt.backends.native.crossing import classes_of
 from stadt.backends.native.frame import RAISED, Frame, Handle
+from stadt.backends.native.orders import copy_in_order, is_out_of_order
 from stadt.backends.native.support.interpreter import WRITEABLE
 from stadt.ir import types
 from stadt.ir.nodes import Value
@@ -53,6 +55,11 @@ def _number(frame: Frame, value: Expr, cls: type) -> Expr:
 
 def _scalar(frame: Frame, value: Expr, type_: Type, class_index: Expr | None) -> Expr:
     classes = classes_of(type_)
+    if value in frame.big:
+        result = frame.evaluate(frame.owned(_number(frame, value, int)), is_mutable=True)
+        with when_object(frame, value) as reference:
+            frame.assign(result, reference)
+        return result
     if class_index is None or class_index.number is not None:
         return frame.owned(_number(frame, value, classes[-1 if class_index is None else class_index.number]))
     result = frame.evaluate(NULL, is_mutable=True)
@@ -79,6 +86,15 @@ def _array(frame: Frame, array: Stored) -> Expr:
     return frame.owned(frame.call("stadt.view", keeper, frame.held(array.dtype), *layout, data, flags))
 
 
+def _array_in_order(frame: Frame, array: Stored) -> Expr:
+    if (is_wrong := is_out_of_order(frame, array)).number is not None:
+        return _array(frame, copy_in_order(frame, array) if is_wrong.number else array)
+    result = frame.evaluate(_array(frame, array), is_mutable=True)
+    with frame.when(is_wrong):
+        frame.assign(result, _array(frame, copy_in_order(frame, array)))
+    return result
+
+
 def boxed(frame: Frame, found: Any, type_: Type, class_index: Expr | None = None) -> Expr:
     """A borrowed reference."""
     if isinstance(found, Handle):
@@ -91,7 +107,7 @@ def boxed(frame: Frame, found: Any, type_: Type, class_index: Expr | None = None
         case Scalar():
             return _scalar(frame, found, type_, class_index)
         case Array():
-            return _array(frame, found)
+            return _array_in_order(frame, found)
         case Record(cls, items):
             parts = [boxed(frame, *pair) for pair in zip(found, items)]
             return new_tuple(frame, parts) if cls is tuple else call_python(frame, cls, parts)
@@ -115,12 +131,7 @@ def as_objects(frame: Frame, found: Any, is_kept: bool) -> Any:
         allocation = frame.allocations[found.pointer]
         allocation.owner = allocation.owner or Var(ADDRESS, "owner")
         return found
-    return copy_as_object(frame, found)
-
-
-def copy_as_object(frame: Frame, array: Stored) -> Stored:
-    fill(frame, copy := frame.allocate(array.dtype, array.shape, is_object=True), array)
-    return copy
+    return copy_in_order(frame, found)
 
 
 def _move_to_aligned_memory(frame: Frame, outputs: Sequence[Value]) -> None:
@@ -142,7 +153,7 @@ def _move_to_aligned_memory(frame: Frame, outputs: Sequence[Value]) -> None:
                 and not frame.context.shared_stacks
             ):
                 allocation.owner = None
-                frame.values[value] = copy_as_object(frame, array)
+                frame.values[value] = copy_in_order(frame, array)
 
 
 def results_tuple(frame: Frame, outputs: Sequence[Value]) -> Expr:

@@ -13,8 +13,9 @@ from typing import Any
 from stadt.backends.loops.statements import Fail
 from stadt.backends.loops.terms import TRUE, Pointer
 from stadt.backends.native.arrays import Stored
-from stadt.backends.native.boxing import as_objects, boxed, call_python, copy_as_object
+from stadt.backends.native.boxing import as_objects, boxed, call_python
 from stadt.backends.native.frame import RAISED, Frame, Handle
+from stadt.backends.native.orders import copy_in_order
 from stadt.backends.native.support.interpreter import TUPLE_ITEMS
 from stadt.backends.native.support.procedures import word
 from stadt.backends.native.unboxing import receive_result
@@ -73,8 +74,7 @@ def call_out(frame: Frame, run: Sequence[Call]) -> bool:
         call.effect.is_droppable or call.effect is Effect.WRITE for call in run
     )  # a log may keep what it is shown
     given = [
-        copy_as_object(frame, f) if is_observed and isinstance(f, Stored) else as_objects(frame, f, False)
-        for f in given
+        copy_in_order(frame, f) if is_observed and isinstance(f, Stored) else as_objects(frame, f, False) for f in given
     ]
     frame.pinned.update(_pointers_in(tuple(given)))
     frame.do("stadt.hold", frame.state)

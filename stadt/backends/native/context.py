@@ -21,6 +21,9 @@ class Context:
     shared_stacks: set[int]  # those that outlive a kernel
     is_lowered: Callable[[Operation], bool]  # any other operation in a kernel is done by Python
     records: dict[int, Sequence[Value]] = field(default_factory=dict)  # for each stack, values that fit all it holds
+    ordered: frozenset[Value] = frozenset()  # arrays whose memory order could be seen
+    kept_in_order: frozenset[Value] = frozenset()  # groups of those that Python gets, and for which no copy would do
+    has_big_integers: bool = False  # otherwise a kernel fails where an int outgrows a machine word
     callouts: dict[Operation, Callable[..., Any]] = field(default_factory=dict)
 
     def is_value(self, value: Value) -> bool:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from stadt.backends.loops.terms import INTEGER, ONE, ZERO, Expr, Num, select
-from stadt.backends.native import arrays
-from stadt.backends.native.arrays import Computed, Point, Source
+from stadt.backends.native import arrays, orders
+from stadt.backends.native.arrays import Computed, Order, Point, Source
 from stadt.backends.native.broadcasting import axes_of, fitted
 from stadt.backends.native.frame import Frame
 from stadt.backends.native.ranges import steps_between
@@ -55,7 +55,7 @@ def _blank(frame: Frame, result: Value, shape: arrays.Shape) -> None:
         arrays.fill(frame, array, ZERO)
 
 
-@lowers(*FILLS, when=_can_fill)
+@lowers(*FILLS, when=_can_fill, order=orders.like_first)
 def _filled(frame: Frame, call: Call) -> None:
     first, number = call.arguments[0], Num(FILLS[call.function])
     shape = frame.get(first).shape if takes_array(call) else given_shape(frame, first)
@@ -101,8 +101,22 @@ def _pack(frame: Frame, call: Call) -> None:
         arrays.fill(frame, result.view(shape, result.strides[1:], result.strides[0] * position), row)
 
 
+def _joined_order(frame: Frame, call: Call) -> Order:
+    """NumPy sorts these axes as its iterator does, but from the other end."""
+    rank = rank_of(call.result)
+
+    def mirrored(order: Order) -> Order:
+        return tuple(Num(rank + 1) - weight for weight in order[::-1])
+
+    parts = orders.operands(frame, call.arguments[1:])
+    given = [(mirrored(orders.without_gaps(frame, order)), shape[::-1]) for order, shape in parts]
+    return mirrored(orders.common_order(frame, given, rank))
+
+
 @lowers(
-    blank_join, when=lambda call: gives_array(call) and call.arguments[0].is_constant and _are_alike(call.arguments[1:])
+    blank_join,
+    when=lambda call: gives_array(call) and call.arguments[0].is_constant and _are_alike(call.arguments[1:]),
+    order=_joined_order,
 )
 def _blank_join(frame: Frame, call: Call) -> None:
     shape, *others = (list(frame.get(value).shape) for value in call.arguments[1:])
@@ -147,7 +161,17 @@ def _has_integer_option(call: Call, position: int, name: str) -> bool:
     return takes_array(call) and gives_array(call) and (option is None or types.is_integer(option.type))
 
 
-@lowers(np.triu, np.tril, when=lambda call: _has_integer_option(call, 1, "k") and rank_of(call.arguments[0]) > 1)
+def _masked_order(frame: Frame, call: Call) -> Order:
+    order, shape = orders.operand(frame, call.arguments[0])
+    return orders.common_order(frame, [(orders.c_order(2), shape[-2:]), (order, shape)], len(shape))
+
+
+@lowers(
+    np.triu,
+    np.tril,
+    when=lambda call: _has_integer_option(call, 1, "k") and rank_of(call.arguments[0]) > 1,
+    order=_masked_order,
+)
 def _triangle(frame: Frame, call: Call) -> None:
     value, option = call.arguments[0], argument_of(call, 1, "k")
     source, first = frame.get(value), as_integer(frame, frame.get(option)) if option else ZERO
@@ -168,7 +192,7 @@ def _can_roll(call: Call) -> bool:
     )
 
 
-@lowers(np.roll, when=_can_roll)
+@lowers(np.roll, when=_can_roll, order=orders.like_first)
 def _roll(frame: Frame, call: Call) -> None:
     """Two block copies, so that each still vectorises."""
     array, shift = frame.stored(call.arguments[0]), argument_of(call, 1, "shift")

@@ -22,13 +22,13 @@ from stadt.backends.loops.terms import (
     select,
 )
 from stadt.backends.native.arrays import Stored
+from stadt.backends.native.big_integers import LARGEST_INTEGER, fitted_to
 from stadt.backends.native.frame import Frame, known_as
 from stadt.backends.native.ranges import Steps
 from stadt.ir import types
 from stadt.ir.nodes import Call, Value
 from stadt.ir.types import Array, Const, Record, Scalar, Type
 
-LARGEST_INTEGER = 1 << 56  # sums of a few of these cannot overflow, so only products and carried values are checked
 COMPUTED = tuple(map(np.dtype, (np.float64, np.float32, np.int64, bool)))
 STORED = (*COMPUTED, COMPLEX, *map(np.dtype, (np.int32, np.int16, np.int8, np.uint32, np.uint16, np.uint8)))
 OWNER, SHAPE = (
@@ -69,8 +69,10 @@ def is_representable(type_: Type) -> bool:
     return type_ == types.NEVER or types.class_of(type_) is range
 
 
-def fits(found: Any, type_: Type) -> bool:
+def fits(found: Any, type_: Type, may_be_big: bool = False) -> bool:
     match type_:
+        case Scalar(classes) if may_be_big and classes == {int}:
+            return type(found) is int
         case Scalar(classes):
             return type(found) in classes and (
                 not isinstance(found, (int, np.integer)) or abs(int(found)) < LARGEST_INTEGER
@@ -179,7 +181,9 @@ def pointable(frame: Frame, value: Value, like: Value) -> Stored:
 
 def parts_of(frame: Frame, value: Value, like: Value) -> list[Expr]:
     """The numbers that stand for `value` where `like` is expected."""
-    found = pointable(frame, value, like) if isinstance(like.type, Array) else frame.get(value)
+    found = (
+        pointable(frame, value, like) if isinstance(like.type, Array) else fitted_to(frame, frame.get(value), like.type)
+    )
     parts = to_parts(found, like.type, frame.aliases.group(like) in frame.context.exposed)
     return [*parts, class_index(frame, value, like.type)] if has_varying_class(like.type) else parts
 

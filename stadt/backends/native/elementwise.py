@@ -11,12 +11,12 @@ import numpy as np
 from stadt import rules
 from stadt.backends.loops.nesting import SHORT
 from stadt.backends.loops.terms import ONE, ZERO, Expr, product
-from stadt.backends.native import arrays, complexes, scalars
-from stadt.backends.native.arrays import Point, Shape, Source, Stored
+from stadt.backends.native import arrays, complexes, orders, scalars
+from stadt.backends.native.arrays import Order, Point, Shape, Source, Stored
 from stadt.backends.native.broadcasting import axes_of, common_axes, fitted
 from stadt.backends.native.crossing import track_class
 from stadt.backends.native.frame import Frame
-from stadt.backends.native.registry import formula_for, gives_array
+from stadt.backends.native.registry import Lowering, formula_for, gives_array
 from stadt.backends.native.ufuncs import has_loop, run_loop
 from stadt.ir import types
 from stadt.ir.nodes import Call
@@ -109,3 +109,12 @@ def elementwise(frame: Frame, call: Call) -> Any:
     if all(isinstance(types.widen(value.type), types.Scalar) for value in call.arguments):
         track_class(frame, call)
     return result
+
+
+def _order(frame: Frame, call: Call) -> Order:
+    if call.function is np.ndarray.copy:
+        return orders.in_c_order(frame, call)
+    return (orders.like_first if scalars.is_cast(call) else orders.like_operands)(frame, call)
+
+
+ELEMENTWISE = Lowering(is_elementwise, elementwise, _order)

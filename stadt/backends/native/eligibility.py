@@ -14,12 +14,12 @@ from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, If, Loop, Operation, Pullback, Value
 from stadt.ir.printer import describe_object, describe_type
 from stadt.ir.traverse import blocks_of, calls_in, is_one_of, merges, walk
-from stadt.rules.algebra import IDENTITY_QUERIES, LAYOUT_QUERIES
+from stadt.rules.algebra import IDENTITY_QUERIES
 from stadt.runtime.contexts import enter_context, leave_context
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.marks import evaluated
 from stadt.runtime.memory import fresh
-from stadt.runtime.shadows import new_stack, pop, push, replay, unbroadcast
+from stadt.runtime.shadows import new_stack, pop, push, replay
 
 MOST_OPERATIONS = 4000  # beyond which compiling takes longer than anybody would wait
 Obstacle = tuple[Operation, str]
@@ -61,11 +61,6 @@ class Eligibility:
         self.aliases, self._lowered = aliases, dict[Operation, bool]()
         self.original = {call.result: call.arguments[0] for call in calls if call.function is replay}
         self.stacks = {call.result for call in calls if call.function is new_stack}  # those that are still native
-        # A kernel's arrays are in C order, which could change whether a later `reshape` aliases.
-        unsure = (call for call in calls if call.effect is Effect.MAYBE_VIEW and call.function is not unbroadcast)
-        self.layout_matters = any(is_one_of(call, LAYOUT_QUERIES) for call in calls) or any(
-            map(self._is_written_later, unsure)
-        )
 
     def _is_written_later(self, call: Call) -> bool:
         """Whether a write could show that the result is a view or a copy. One that is made afresh starts unwritten."""
@@ -81,7 +76,7 @@ class Eligibility:
             not is_local or any(self.aliases.group(w.arguments[0]) is group for w in later)
         )
 
-    def _may_be_copied(self, view: Call) -> bool:
+    def may_be_copied(self, view: Call) -> bool:
         """Whether nothing could tell if the result of a view were a copy."""
         group = self.aliases.group(view.result)
         leaves = group in self.aliases.escaping_groups or any(
@@ -108,7 +103,7 @@ class Eligibility:
             return False
         if is_item_of_tuple(call):
             return not self.aliases.is_written(call.result)
-        if is_one_of(call, REGROUPINGS) and call.effect is not Effect.VIEW and not self._may_be_copied(call):
+        if is_one_of(call, REGROUPINGS) and call.effect is not Effect.VIEW and not self.may_be_copied(call):
             return False
         return call.effect not in (Effect.UNKNOWN, Effect.MOVE, Effect.LOAD) and lowering_for(call) is not None
 
@@ -121,8 +116,6 @@ class Eligibility:
             return None if stack in self.stacks else self.OTHER_PASS
         if call.function is enter_context and not all(value.is_constant for value in call.arguments):
             return "a context has settings that vary"
-        if self.layout_matters and call.effect is Effect.PURE and len(types.shape_of(call.result.type)) > 1:
-            return "the function depends on the memory order of its arrays"
         return None if self.is_lowered(call) else self._against_calling_out(call)
 
     def _against_calling_out(self, call: Call) -> str | None:
@@ -145,7 +138,7 @@ class Eligibility:
         if is_one_of(call, IDENTITY_QUERIES) and (has_arrays or call.function is fresh):
             return f"{name} depends on the identity of an array"
         is_view = call.effect in (Effect.VIEW, Effect.MAYBE_VIEW) or is_item_of_tuple(call)
-        return f"{name} gives a view that may be written" if is_view and not self._may_be_copied(call) else None
+        return f"{name} gives a view that may be written" if is_view and not self.may_be_copied(call) else None
 
     def _against_region(self, region: If | Loop) -> str | None:
         if is_rare(region):

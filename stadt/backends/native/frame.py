@@ -26,7 +26,7 @@ from stadt.backends.loops.terms import (
 )
 from stadt.backends.loops.writer import Scope, Writer
 from stadt.backends.native import arrays
-from stadt.backends.native.arrays import Computed, Shape, Source, Stored, Tensor
+from stadt.backends.native.arrays import Computed, Order, Shape, Source, Stored, Tensor
 from stadt.backends.native.context import Context
 from stadt.backends.native.ranges import steps_of
 from stadt.backends.native.support.interpreter import FIRST_SLOT, TUPLE_ITEMS
@@ -77,6 +77,8 @@ class Frame(Writer):
         self.slots = 0
         self.values: dict[Value, Any] = {}
         self.classes: dict[Value, Expr] = {}  # which of its possible classes a scalar has, where that varies
+        self.orders: dict[Tensor, Order] = {}  # NumPy's, where it could be seen and may differ from the kernel's
+        self.big: set[Expr] = set()  # variables that may stand for an int object
         self.pending: dict[Value, int] = {}  # formulas of this block, with the uses that they have left
         self.originals: dict[Value, Expr] = {}  # each input, as the object that it was given as
         self.lengths: dict[types.Dimension, Expr] = {}  # of the inputs
@@ -115,10 +117,13 @@ class Frame(Writer):
         self.add(Fail(reference.equals(0), RAISED))
         return reference
 
+    def rule_out(self, condition: Expr) -> None:
+        """The rest of this block need not check it."""
+        self.scope.known["checked", condition] = condition
+
     def fail_if(self, condition: Expr, explain: Callable[..., BaseException], *numbers: Expr) -> None:
-        checked = ("checked", condition)
-        if condition != FALSE and checked not in self.scope.known:
-            self.scope.known[checked] = condition
+        if condition != FALSE and ("checked", condition) not in self.scope.known:
+            self.rule_out(condition)
             are_floats = tuple(number.dtype.kind == "f" for number in numbers)
             self.links.failures.append(Failure(explain, are_floats, self.location))
             words = (
@@ -138,7 +143,9 @@ class Frame(Writer):
         if isinstance(self.values[value], Computed):
             here, source = self.location, self.aliases.order.definition.get(value)
             self.location = (source and source.location) or here  # a formula belongs to the line that wrote it
-            self.values[value] = self.store(self.values[value], value)
+            formula = self.values[value]
+            self.values[value] = array = self.store(formula, value)
+            self.orders.update({array: self.orders[formula]} if formula in self.orders else {})
             self.location = here
         self.pending.pop(value, None)
         found: Stored = self.values[value]

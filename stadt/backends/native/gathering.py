@@ -17,11 +17,13 @@ from stadt.backends.native.ranges import checked_index
 from stadt.backends.native.reductions import total_of
 from stadt.backends.native.registry import as_integer, gives_array, lowers
 from stadt.backends.native.subscripts import (
+    axes_used_by,
     can_store,
     has_enough_axes,
     index_parts,
     part_types,
     subscripted,
+    subscripted_order,
     to_be_written,
 )
 from stadt.ir.nodes import Call
@@ -81,26 +83,18 @@ def _offsets(frame: Frame, lists: Sequence[Stored], array: Stored, axes: Sequenc
 def _selection(frame: Frame, call: Call) -> tuple[Stored, Shape, Callable[[Point], Load]]:
     """The array, the shape of what is selected from it, and where each selected element is."""
     array, parts = frame.stored(call.arguments[0]), index_parts(frame, call.arguments[1])
-
-    def width(part: Any) -> int:
-        return (
-            len(part.shape)
-            if isinstance(part, Stored) and part.dtype == BOOLEAN
-            else part is not None and part is not ...
-        )
-
-    spare, kept, used = len(array.shape) - sum(map(width, parts)), 0, 0
+    spare, kept, used = len(array.shape) - sum(map(axes_used_by, parts)), 0, 0
     basic, taken, own = list[Any](), list[int](), list[int]()
     advanced = [k for k, part in enumerate(parts) if isinstance(part, (Stored, Expr))]
     for position, part in enumerate(parts):
         if position == advanced[0]:
             first = kept if advanced[-1] - position < len(advanced) else 0  # scattered ones come first
         if isinstance(part, Stored):
-            taken += range(kept, kept + width(part))
+            taken += range(kept, kept + axes_used_by(part))
             own.append(used)
-        basic += [_WHOLE] * width(part) if isinstance(part, Stored) else [part]
-        kept += spare if part is ... else 0 if isinstance(part, Expr) else max(width(part), 1)
-        used += spare if part is ... else width(part)
+        basic += [_WHOLE] * axes_used_by(part) if isinstance(part, Stored) else [part]
+        kept += spare if part is ... else 0 if isinstance(part, Expr) else max(axes_used_by(part), 1)
+        used += spare if part is ... else axes_used_by(part)
     view = subscripted(frame, array, basic)
     indexed, rest = view.permuted(taken), view.permuted([k for k in range(len(view.shape)) if k not in taken])
     offsets = _offsets(
@@ -118,7 +112,7 @@ def _selection(frame: Frame, call: Call) -> tuple[Stored, Shape, Callable[[Point
     return array, (*rest.shape[:first], *offsets.shape, *rest.shape[first:]), place
 
 
-@lowers(operator.getitem, when=lambda call: gives_array(call) and _is_advanced(call))
+@lowers(operator.getitem, when=lambda call: gives_array(call) and _is_advanced(call), order=subscripted_order)
 def _gather(frame: Frame, call: Call) -> None:
     _, shape, place = _selection(frame, call)
     result = frame.new_array(call.result, shape)

@@ -94,7 +94,11 @@ class Kernel:
         task = self.task
         memory, given = args[: task.has_shared_stacks], args[task.has_shared_stacks :]
         inputs = [_stand_in(value.type) if found is None else found for value, found in zip(task.inputs, given)]
-        fit = all(fits(found, v.type) for v, found in zip(task.inputs, inputs) if is_representable(v.type))
+        fit = all(
+            fits(found, v.type, task.has_shared_stacks)
+            for v, found in zip(task.inputs, inputs)
+            if is_representable(v.type)
+        )
         tried, obstacle = 0, None
         while fit and tried <= _MOST_WITH_ASSUMPTIONS:
             with compiling:

@@ -6,14 +6,15 @@ import itertools
 from collections.abc import Sequence
 
 from stadt.backends.loops import statements as st
-from stadt.backends.loops.terms import BOOLEAN, FALSE, INTEGER, ZERO, Expr, Var, converted, next_serial, unary
-from stadt.backends.native import scalars
+from stadt.backends.loops.terms import BOOLEAN, FALSE, INTEGER, ZERO, Expr, Var, converted, next_serial
+from stadt.backends.native.big_integers import has_big
 from stadt.backends.native.callouts import call_out
 from stadt.backends.native.context import Context
-from stadt.backends.native.crossing import LARGEST_INTEGER
 from stadt.backends.native.frame import RAISED, Frame
-from stadt.backends.native.merging import Carried, Doubts, choose, merge_branches
+from stadt.backends.native.merging import Carried, Doubts, choose, merge_branches, merge_orders
 from stadt.backends.native.operations import lowering_for
+from stadt.backends.native.orders import c_order, needs_note, note_order
+from stadt.backends.native.overflow import is_running_sum, write_call
 from stadt.backends.native.ranges import Steps
 from stadt.backends.native.stacks import Stack
 from stadt.backends.native.worth import is_pass
@@ -68,13 +69,16 @@ class Lowering(Frame):
             self.stacks[call.arguments[0]].push(call.arguments[1:], retraced)
         elif function is pop:
             self.stacks[call.arguments[0]].pop(call.results, self.mirrored)
+            for array in (self.values[value] for value in call.results if needs_note(self, value)):
+                self.orders[array] = c_order(len(array.shape))  # only derivatives follow it, and they may have any
         elif function is enter_context or function is leave_context:
             self.quieting = [*self.quieting, call] if function is enter_context else self.quieting[:-1]
         else:
-            lower = lowering_for(call)
-            assert lower is not None
-            if (found := lower(self, call)) is not None:
+            lowering = lowering_for(call)
+            assert lowering is not None
+            if (found := write_call(self, call, lowering)) is not None:
                 self.values[call.result] = found
+            note_order(self, call, lowering.order)
 
     def _region(self, region: Operation) -> bool:
         self.settle(lambda read, _: self.aliases.disturbs(region, read), free_values((region,)))
@@ -100,17 +104,24 @@ class Lowering(Frame):
             goes_on |= ends
         self.location, is_idle = region.location, not any(scope.statements for scope in scopes)
         for result, *arrivals in zip(region.results, *yields):
-            if is_idle and isinstance(result.type, types.Scalar) and not any(v.is_undefined for v in arrivals):
+            are_plain = not any(v.is_undefined or has_big(self, self.values.get(v)) for v in arrivals)
+            if is_idle and isinstance(result.type, types.Scalar) and are_plain:
                 choose(self, result, condition, *arrivals)
             else:
                 merge_branches(self, result, list(zip(scopes, arrivals)), first_inside)
+                merge_orders(self, result, list(zip(scopes, arrivals)))
         self.add(st.If(condition, scopes[0].statements, scopes[1].statements))
         return goes_on
 
     def _loop(self, loop: Loop) -> None:
         (item, *parameters), body = loop.body.parameters, loop.body
         steps: Steps | None = self.get(loop.iterable) if loop.iterable else None
-        carried, held = Carried(self, parameters, loop.initial, self.doubts), len(self.carried)
+        sums = [
+            p
+            for p, end in zip(parameters, body.yields[1:])
+            if types.class_of(p.type) is int and is_running_sum(end, self.aliases)
+        ]
+        carried, held = Carried(self, parameters, loop.initial, self.doubts, sums), len(self.carried)
         index = self.values[item] = self.items[body.tag] = Var(INTEGER, item.name or "step")
         if steps is not None and steps.bounds is not None:
             self.facts.bound(index, steps.bounds[:1], steps.bounds[1:])
@@ -154,11 +165,6 @@ class Lowering(Frame):
             return
         stop = self._truth(body.yields[0])
         stop = stop if stop.number is not None else self.evaluate(stop, "stop")
-        for end in body.yields[1:]:
-            source = self.aliases.order.definition.get(end)
-            counts = isinstance(source, Call) and any(v.is_constant and v.constant in (1, -1) for v in source.arguments)
-            if types.class_of(end.type) is int and isinstance(source, Call) and not counts:
-                self.fail_if(unary("abs", self.get(end)) > LARGEST_INTEGER, scalars.beyond_machine_numbers)
         carried.go_round(body.yields[1:])
         if stop != FALSE:
             self.leave_if(stop)

@@ -11,8 +11,9 @@ from collections.abc import Sequence
 
 from stadt.backends.loops.terms import INTEGER, ZERO, Expr, Num, Pointer, Var, select
 from stadt.backends.loops.writer import Scope
-from stadt.backends.native import arrays
-from stadt.backends.native.arrays import Stored, Tensor
+from stadt.backends.native import arrays, orders
+from stadt.backends.native.arrays import Order, Stored, Tensor
+from stadt.backends.native.big_integers import keep_for_next_step
 from stadt.backends.native.crossing import OWNER, SHAPE, bind, has_varying_class, part_dtypes, parts_of
 from stadt.backends.native.frame import Frame
 from stadt.ir.nodes import Value
@@ -20,6 +21,8 @@ from stadt.ir.types import Array
 
 Doubts = set[tuple[Value, int]]  # the parts of carried arrays that are known to change
 _GAPS = -1  # as a part: the array is not always dense
+_ORDER = -2  # and NumPy would not always give it the same order in memory
+_BIG = -3  # and downwards, for each part of a value that is no array: it may be a big int
 
 
 def _zeros(value: Value) -> list[Expr]:
@@ -61,6 +64,7 @@ class _Merged:
                 self.frame.nullable.add(pointer)
             pointer.arrivals += [arrival[0]] if isinstance(arrival[0], Pointer) else []
             self.frame.arrived.update(pointer.arrivals)
+        self.frame.big.update(variable for k, variable in self.variables.items() if arrival[k] in self.frame.big)
         return [(variable, arrival[k]) for k, variable in self.variables.items()]
 
 
@@ -113,6 +117,25 @@ def merge_branches(frame: Frame, result: Value, arms: Sequence[tuple[Scope, Valu
     bind(frame, result, merged.parts)
 
 
+def _order_of(frame: Frame, value: Value) -> Order:
+    return orders.plain(frame, *orders.operand(frame, value))
+
+
+def merge_orders(frame: Frame, result: Value, arms: Sequence[tuple[Scope, Value]]) -> None:
+    found: list[tuple[Scope, Order]] = []
+    for scope, value in arms if orders.needs_note(frame, result) else ():
+        with frame.inside(scope):
+            found.append((scope, orders.c_order(_rank(result)) if value.is_undefined else _order_of(frame, value)))
+    given = [order for (_, order), (_, value) in zip(found, arms) if not value.is_undefined]
+    if given and given[0] == given[-1] and all(weight.number is not None for weight in given[0]):
+        frame.orders[frame.values[result]] = given[0]
+    elif given:
+        frame.orders[frame.values[result]] = weights = tuple(Var(INTEGER, is_mutable=True) for _ in given[0])
+        for scope, order in found:
+            with frame.inside(scope):
+                frame.move(weights, order)
+
+
 def choose(frame: Frame, result: Value, condition: Expr, then: Value, otherwise: Value) -> None:
     """For scalars from arms that do nothing."""
     pairs = zip(parts_of(frame, then, result), parts_of(frame, otherwise, result))
@@ -122,9 +145,28 @@ def choose(frame: Frame, result: Value, condition: Expr, then: Value, otherwise:
 class Carried:
     """What a loop carries. It is made before the loop, and gives each value its initial parts."""
 
-    def __init__(self, frame: Frame, parameters: Sequence[Value], initial: Sequence[Value], doubts: Doubts) -> None:
+    def __init__(
+        self, frame: Frame, parameters: Sequence[Value], initial: Sequence[Value], doubts: Doubts, sums: Sequence[Value]
+    ) -> None:
+        """`sums` are ints that may grow without bound."""
         self.frame, self.parameters, self.doubts = frame, parameters, doubts
+        doubts.update((parameter, _BIG) for parameter in sums)
         self.places = [self._enter(parameter, start) for parameter, start in zip(parameters, initial)]
+        self.orders = {
+            p: self._first_order(p, start) for p, start in zip(parameters, initial) if orders.needs_note(frame, p)
+        }
+
+    def _first_order(self, parameter: Value, start: Value) -> Order:
+        order = orders.c_order(_rank(parameter)) if start.is_undefined else _order_of(self.frame, start)
+        is_varying = (parameter, _ORDER) in self.doubts
+        return tuple(self.frame.evaluate(weight, is_mutable=True) for weight in order) if is_varying else order
+
+    def _order_moves(self, parameter: Value, end: Value) -> list[tuple[Var, Expr]]:
+        pairs = list(zip(self.orders[parameter], _order_of(self.frame, end)))
+        if (parameter, _ORDER) in self.doubts:
+            return [(weight, new) for weight, new in pairs if isinstance(weight, Var)]
+        self.doubts.update((parameter, _ORDER) for weight, new in pairs if weight != new)
+        return []
 
     def _enter(self, parameter: Value, start: Value) -> Stored | _Merged:
         frame, lengths = self.frame, range(SHAPE, SHAPE + _rank(parameter))
@@ -139,6 +181,7 @@ class Carried:
             varies[OWNER] = frame.aliases.group(parameter) in frame.context.exposed
         is_dense = is_array and (parameter, _GAPS) not in self.doubts and _is_dense(frame, parameter, parts)
         merged = _Merged(frame, parameter, parts, varies, is_dense)
+        frame.big.update(variable for k, variable in merged.variables.items() if (parameter, _BIG - k) in self.doubts)
         _move(frame, merged.moves(parts))
         return merged
 
@@ -149,11 +192,13 @@ class Carried:
         ]
 
     def bind(self, values: Sequence[Value]) -> None:
-        for value, place in zip(values, self.places):
+        for value, parameter, place in zip(values, self.parameters, self.places):
             if isinstance(place, Stored):
                 self.frame.values[value] = place
             else:
                 bind(self.frame, value, place.parts)
+            if parameter in self.orders:
+                self.frame.orders[self.frame.values[value]] = self.orders[parameter]
 
     def _doubt(self, parameter: Value, assumed: Sequence[Expr], found: Sequence[Expr], first: int) -> None:
         for position, (a, b) in enumerate(zip(assumed, found), first):
@@ -166,6 +211,7 @@ class Carried:
         for parameter, place, end in zip(self.parameters, self.places, ends):
             if end.is_undefined:
                 continue
+            moves += self._order_moves(parameter, end) if parameter in self.orders else []
             if isinstance(place, Stored):
                 source: Tensor = frame.get(end)
                 self._doubt(parameter, place.shape, source.shape, SHAPE)
@@ -176,7 +222,9 @@ class Carried:
             self._doubt(parameter, fixed, parts, 0)
             if place.is_dense and not _is_dense(frame, parameter, parts):
                 self.doubts.add((parameter, _GAPS))
+            self.doubts.update((parameter, _BIG - k) for k in place.variables if parts[k] in frame.big)
             moves += place.moves(parts)
         for place, copy in copies:
             arrays.fill(frame, place, copy)
+        keep_for_next_step(frame, [new for old, new in moves if new != old])
         _move(frame, moves)

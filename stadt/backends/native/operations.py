@@ -11,8 +11,9 @@ import numpy as np
 from stadt.backends.loops.terms import ONE, ZERO, Expr, Num, product, select
 from stadt.backends.native import creation, gathering, products, views  # noqa: F401
 from stadt.backends.native.crossing import classes_of
-from stadt.backends.native.elementwise import elementwise, is_elementwise
+from stadt.backends.native.elementwise import ELEMENTWISE, is_elementwise
 from stadt.backends.native.frame import Frame
+from stadt.backends.native.orders import order_of
 from stadt.backends.native.ranges import Steps, checked_index, steps_between
 from stadt.backends.native.registry import LOWERINGS, Lowering, as_integer, lowers, takes_array
 from stadt.ir import types
@@ -47,7 +48,7 @@ def is_item_of_tuple(call: Call) -> bool:
     )
 
 
-@lowers(operator.getitem, when=is_item_of_tuple)
+@lowers(operator.getitem, when=is_item_of_tuple, order=lambda frame, call: order_of(frame, frame.values[call.result]))
 def _item(frame: Frame, call: Call) -> Any:
     return frame.get(call.arguments[0])[call.arguments[1].constant]
 
@@ -117,5 +118,5 @@ def _require_count(frame: Frame, call: Call) -> None:
 def lowering_for(call: Call) -> Lowering | None:
     if not can_have_rule(call.function):
         return None
-    found = next((lowering for applies, lowering in LOWERINGS.get(call.function, ()) if applies(call)), None)
-    return found or (elementwise if is_elementwise(call) else None)
+    found = next((lowering for lowering in LOWERINGS.get(call.function, ()) if lowering.applies(call)), None)
+    return found or (ELEMENTWISE if is_elementwise(call) else None)

@@ -13,6 +13,7 @@ from stadt.backends.native.context import Context
 from stadt.backends.native.crossing import is_representable
 from stadt.backends.native.eligibility import MOST_OPERATIONS, Eligibility, unmatched_contexts
 from stadt.backends.native.kernel import Kernel
+from stadt.backends.native.observers import values_with_visible_order
 from stadt.backends.native.stacks import new_memory, new_shared_stack
 from stadt.backends.native.variants import Task
 from stadt.backends.native.worth import FEW_PASSES, FEW_TRIPS, MOST_PASSES, is_pass, is_rare
@@ -29,7 +30,7 @@ class Partition:
     """Without `everything`, a run must have a loop or a good deal of array arithmetic."""
 
     def __init__(self, function: Function, everything: bool) -> None:
-        self.everything, self.aliases = everything, Aliases(function)
+        self.function, self.everything, self.aliases = function, everything, Aliases(function)
         self.eligibility, self.uses = Eligibility(function, self.aliases), use_counts(function.body)
         self.calls = list(calls_in(function.body.operations))
         self.accesses = [call for call in self.calls if call.function is push or call.function is pop]
@@ -94,13 +95,21 @@ class Partition:
                 return runs
             self.eligibility.stacks -= in_python
 
-    def _exposed(self) -> set[Value]:
-        aliases, group = self.aliases, self.aliases.group
+    def _arrays_given_back(self) -> list[Value]:
         outputs = [value for run in self.runs for value in outputs_of(run, self.uses)]
         for value in outputs:
-            source = aliases.order.definition.get(value)
+            source = self.aliases.order.definition.get(value)
             outputs += source.arguments if isinstance(source, Call) and source.effect is Effect.BUILD else ()
-        outputs = [value for value in outputs if isinstance(value.type, types.Array)]
+        return [value for value in outputs if isinstance(value.type, types.Array)]
+
+    def _kept_in_order(self, ordered: frozenset[Value], exposed: set[Value]) -> frozenset[Value]:
+        callouts = (call for call in self.calls if call in self.run_of and not self.eligibility.is_lowered(call))
+        handed = ordered & {*self._arrays_given_back(), *(value for call in callouts for value in call.arguments)}
+        group = self.aliases.group
+        return frozenset(group(value) for value in handed if group(value) in exposed or self.aliases.is_written(value))
+
+    def _exposed(self) -> set[Value]:
+        aliases, group, outputs = self.aliases, self.aliases.group, self._arrays_given_back()
         counts, fetched = Counter(map(group, outputs)), {*map(group, aliases.given)}
         asked = {group(value) for call in self.calls if is_one_of(call, IDENTITY_QUERIES) for value in call.arguments}
         is_seen = (
@@ -125,15 +134,19 @@ class Partition:
             for call in self.calls
             if is_one_of(call, MEASURES) and len(call.arguments) == 1 and self._is_native(call)
         )
+        ordered, exposed = values_with_visible_order(self.function, self.eligibility), self._exposed()
         return Context(
             self.aliases,
             self.uses,
             reads,
-            self._exposed(),
+            exposed,
             numbers,
             {numbers[s] for s in shared},
             self.eligibility.is_lowered,
             {number: self._record_of(stack) for number, stack in enumerate(stacks)},
+            ordered,
+            self._kept_in_order(ordered, exposed),
+            has_big_integers=True,
         )
 
     def _record_of(self, stack: Value) -> tuple[Value, ...]:

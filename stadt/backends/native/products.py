@@ -10,8 +10,8 @@ import numpy as np
 
 from stadt.backends.loops.nesting import SHORT
 from stadt.backends.loops.terms import FALSE, ONE, ZERO, Dtype, Expr, Num, binary, converted, product, select
-from stadt.backends.native import arrays
-from stadt.backends.native.arrays import Computed, Shape, Stored, Tensor
+from stadt.backends.native import arrays, orders
+from stadt.backends.native.arrays import Computed, Order, Shape, Stored, Tensor
 from stadt.backends.native.broadcasting import axes_of, common_axes, stretched, stretching
 from stadt.backends.native.frame import Frame
 from stadt.backends.native.reductions import total_of
@@ -103,8 +103,17 @@ def _matrix_strides(matrix: Stored) -> Shape:
     return across * columns if rows == ONE else down, across
 
 
+def _order(frame: Frame, call: Call) -> Order:
+    """Each matrix is in C order, and the stack of them follows the operands."""
+    core = sum(rank_of(value) > 1 for value in call.arguments)
+    if (rank := rank_of(call.result) - core) < 2:
+        return orders.in_c_order(frame, call)
+    stacks = [(order[:-2], shape[:-2]) for order, shape in orders.operands(frame, call.arguments)]
+    return (*(weight + core for weight in orders.common_order(frame, stacks, rank)), *orders.c_order(core))
+
+
 @lowers(matmul_if_used, when=lambda call: _is_product(call) and gives_array(call))
-@lowers(operator.matmul, np.matmul, when=_is_product)
+@lowers(operator.matmul, np.matmul, when=_is_product, order=_order)
 def _matmul(frame: Frame, call: Call) -> Any:
     dtype, (left, right) = types.dtype_of(call.result.type), call.arguments
     if not gives_array(call):

@@ -24,8 +24,8 @@ from stadt.backends.loops.terms import (
     select,
     unary,
 )
-from stadt.backends.native import arrays
-from stadt.backends.native.arrays import Computed, Point, Stored, Tensor
+from stadt.backends.native import arrays, orders
+from stadt.backends.native.arrays import Computed, Order, Point, Stored, Tensor
 from stadt.backends.native.broadcasting import axes_of, stretched, stretching
 from stadt.backends.native.crossing import COMPUTED
 from stadt.backends.native.frame import Frame
@@ -104,7 +104,13 @@ def _require_elements(frame: Frame, count: Expr) -> None:
         )
 
 
-@lowers(*OPERATIONS, when=_is_reduction)
+def _reduced_order(frame: Frame, call: Call) -> Order:
+    rank = rank_of(call.arguments[0])
+    order, axes = orders.common_order(frame, orders.operands(frame, call.arguments[:1]), rank), _axes(call)
+    return tuple(weight for axis, weight in enumerate(order) if rank_of(call.result) == rank or axis not in axes)
+
+
+@lowers(*OPERATIONS, when=_is_reduction, order=_reduced_order)
 def _reduce(frame: Frame, call: Call) -> Any:
     source, result, axes = frame.get(call.arguments[0]), call.result, _axes(call)
     operation, dtype, count = (
@@ -182,6 +188,7 @@ def _is_along_one_axis(call: Call) -> bool:
         and rank_of(call.arguments[0]) > 0
         and types.dtype_of(call.result.type) in (*COMPUTED, COMPLEX)
     ),
+    order=orders.like_operands,
 )
 def _cumsum(frame: Frame, call: Call) -> None:
     source, [axis] = frame.get(call.arguments[0]), _axes(call)

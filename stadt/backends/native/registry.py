@@ -3,29 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from stadt.backends.loops.terms import FLOAT, INTEGER, ONE, ZERO, Expr, Num, converted, product
+from stadt.backends.native import orders
 from stadt.backends.native.arrays import Computed, Point, Shape, Source, Stored, best_inner_axis
-from stadt.backends.native.crossing import LARGEST_INTEGER
+from stadt.backends.native.big_integers import LARGEST_INTEGER
 from stadt.backends.native.frame import Frame
 from stadt.ir import types
 from stadt.ir.nodes import Call, Value
 from stadt.ir.types import Array, Record
 
-Lowering = Callable[[Frame, Call], Any]
-LOWERINGS: dict[Any, list[tuple[Callable[[Call], bool], Lowering]]] = {}
+Writing = Callable[[Frame, Call], Any]
+
+
+@dataclass(frozen=True)
+class Lowering:
+    applies: Callable[[Call], bool]
+    write: Writing  # returns the result, or None if it has defined that itself
+    order: orders.Rule  # that of NumPy's result in memory
+
+
+LOWERINGS: dict[Any, list[Lowering]] = {}
 
 
 def lowers(
-    *functions: Any, when: Callable[[Call], bool] = lambda call: not call.keywords
-) -> Callable[[Lowering], Lowering]:
-    """A lowering returns the result, or None if it has defined that itself."""
-
-    def register(lowering: Lowering) -> Lowering:
+    *functions: Any,
+    when: Callable[[Call], bool] = lambda call: not call.keywords,
+    order: orders.Rule = orders.in_c_order,
+) -> Callable[[Writing], Writing]:
+    def register(write: Writing) -> Writing:
         for function in functions:
-            LOWERINGS.setdefault(function, []).append((when, lowering))
-        return lowering
+            LOWERINGS.setdefault(function, []).append(Lowering(when, write, order))
+        return write
 
     return register
 

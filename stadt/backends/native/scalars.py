@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ import numpy as np
 from stadt.backends.loops.terms import (
     BOOLEAN,
     COMPLEX,
+    FALSE,
     FLOAT,
     INTEGER,
     ONE,
@@ -27,11 +28,13 @@ from stadt.backends.loops.terms import (
     binary,
     compare,
     converted,
+    product,
     select,
     unary,
 )
 from stadt.backends.native import complexes
-from stadt.backends.native.crossing import COMPUTED, LARGEST_INTEGER
+from stadt.backends.native.big_integers import LARGEST_INTEGER, is_large
+from stadt.backends.native.crossing import COMPUTED
 from stadt.backends.native.frame import Frame
 from stadt.errors import StadtError
 from stadt.ir import types
@@ -120,6 +123,14 @@ _CASTS = (
 def is_python(type_: Type) -> bool:
     wide = types.widen(type_)
     return isinstance(wide, Scalar) and not any(issubclass(cls, np.generic) for cls in wide.classes)
+
+
+def is_cast(call: Call) -> bool:
+    return call.function in _CASTS
+
+
+def is_comparison(call: Call) -> bool:
+    return call.function in _COMPARISONS
 
 
 def operands(call: Call) -> Sequence[Value]:
@@ -262,10 +273,10 @@ def formula(frame: Frame, call: Call, given: Sequence[Expr], is_long: bool = Fal
     if function is np.where:
         return select(*cast_to(BOOLEAN, result, result))
     if function is if_used:
-        product, factor = cast_to(result, given[1].dtype)
+        term, factor = cast_to(result, given[1].dtype)
         if is_long and factor.dtype.kind == "f":  # the product is 0 there if it is not NaN
-            return select(factor.equals(0), product.like(0), product)
-        return Op("rarely", result, product.differs(product) & factor.equals(0), product.like(0), product)
+            return select(factor.equals(0), term.like(0), term)
+        return Op("rarely", result, term.differs(term) & factor.equals(0), term.like(0), term)
     if function in LIBRARY:
         name = f"{'vector' if is_long and function in VECTORISED else 'libm'}_{LIBRARY[function]}"
         if function is tanh_slope:
@@ -275,7 +286,7 @@ def formula(frame: Frame, call: Call, given: Sequence[Expr], is_long: bool = Fal
     return _arithmetic(frame, call, cast_to(result))
 
 
-def beyond_machine_numbers() -> StadtError:
+def _beyond_machine_numbers() -> StadtError:
     return StadtError("a Python number here does not fit a machine integer or float", 'Pass backend="numpy".')
 
 
@@ -284,7 +295,24 @@ def _rerun(function: Any, *numbers: Any) -> BaseException:
         function(*numbers)
     except (ArithmeticError, ValueError) as error:
         return error
-    return beyond_machine_numbers()
+    return _beyond_machine_numbers()
+
+
+def outgrows(frame: Frame, call: Call, given: Sequence[Expr]) -> Expr:
+    """Whether the result is a Python int that is too large to compute with."""
+    function, values = call.function, operands(call)
+    if complexes.is_involved(call) or not is_python(call.result.type) or dtype_of(call.result.type) != INTEGER:
+        return FALSE
+    if function in _ROUNDINGS and types.is_inexact(values[0].type):
+        return ~(unary("abs", converted(given[0], FLOAT)) < LARGEST_INTEGER)
+    if not is_python(values[0].type):
+        return is_large(given[0]) if given[0].dtype == INTEGER else FALSE
+    if function not in (operator.mul, operator.pow):
+        return FALSE
+    factors = given if function is operator.mul else [given[0]] * int(small_power(call) or 0)
+    if frame.facts.is_within(product(converted(x, INTEGER) for x in factors), LARGEST_INTEGER):
+        return FALSE
+    return unary("abs", reduce(operator.mul, (converted(x, FLOAT) for x in factors))) > LARGEST_INTEGER
 
 
 def check_before(frame: Frame, call: Call, given: Sequence[Expr]) -> None:
@@ -293,22 +321,12 @@ def check_before(frame: Frame, call: Call, given: Sequence[Expr]) -> None:
         if function is operator.truediv and all(is_python(value.type) for value in values):
             complexes.check_division(frame, given[1])
         return
-    as_floats = [converted(x, FLOAT) for x in given]
-    if function in _ROUNDINGS and types.is_inexact(values[0].type):
-        frame.fail_if(~(unary("abs", as_floats[0]) < LARGEST_INTEGER), explain, *given)
+    frame.fail_if(outgrows(frame, call, given), explain, *given)
     if not all(is_python(value.type) for value in values):
         return
     if function in (operator.truediv, operator.floordiv, operator.mod) and not given[1].number:
         is_positive = given[1].dtype == INTEGER and frame.facts.is_ordered(ONE, given[1])
         frame.fail_if(ZERO > 0 if is_positive else given[1].equals(0), explain, *given)
-    if function is operator.pow and not types.is_inexact(call.result.type):
-        frame.fail_if(
-            unary("abs", _power(as_floats[0], as_floats[1], small_power(call))) > LARGEST_INTEGER, explain, *given
-        )
-    if function is operator.mul and not types.is_inexact(call.result.type):
-        left, right = (converted(x, INTEGER) for x in given)
-        if not frame.facts.is_within(left * right, LARGEST_INTEGER):
-            frame.fail_if(unary("abs", as_floats[0] * as_floats[1]) > LARGEST_INTEGER, explain, *given)
 
 
 def check_after(frame: Frame, call: Call, given: Sequence[Expr], result: Expr) -> None:

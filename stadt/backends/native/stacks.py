@@ -27,6 +27,7 @@ from stadt.backends.loops.terms import (
 )
 from stadt.backends.native import arrays
 from stadt.backends.native.arrays import Shape, Stored
+from stadt.backends.native.big_integers import keep_for_reverse_pass
 from stadt.backends.native.crossing import OWNER, SHAPE, bind, has_varying_class, part_dtypes, parts_of
 from stadt.backends.native.frame import OUTSIDE, Frame
 from stadt.backends.native.support.arenas import STACK_BASE, STACK_ROOM
@@ -43,6 +44,13 @@ def new_shared_stack() -> bytearray:
 def new_memory() -> list[object]:
     """Holds the arena of a function's shared stacks, and then each array that they point into."""
     return []
+
+
+def _python_integers(type_: types.Type) -> list[bool]:
+    """For each part, whether it is one."""
+    if isinstance(type_, types.Record):
+        return [found for item in type_.items for found in _python_integers(item)]
+    return [types.class_of(type_) is int] * len(part_dtypes(type_))
 
 
 @dataclass
@@ -95,6 +103,7 @@ class Stack:
             if isinstance(value.type, Array):
                 is_exposed = context.aliases.group(value) in context.exposed
                 parts[OWNER], parts[SHAPE : SHAPE + len(shape)] = parts[OWNER] if is_exposed else NULL, shape
+            self.frame.big.update(part for part, is_int in zip(parts, _python_integers(value.type)) if is_int)
             layout.values.append(parts)
             layout.fields += [part for part in parts if isinstance(part, Var)]
         return layout
@@ -117,6 +126,7 @@ class Stack:
         for value, like, parts in zip(saved, self.likes, layout.values) if self.is_shared else ():
             given.update(zip(parts, parts_of(frame, value, like)) if isinstance(parts, list) else ())
         frame.lasting.update(part for part in given.values() if isinstance(part, Pointer))
+        keep_for_reverse_pass(frame, (given[field] for field in layout.fields))
         *starts, size = layout.starts(saved)
         self._make_room(8 * size)
         record = self._record(0, ADDRESS)
@@ -149,6 +159,7 @@ class Stack:
                 self._pointer(arrays_at[field], field) if field in arrays_at else Var(field.dtype, field.hint)
             )
             frame.assign(copy, word(record, position, field.dtype))
+            frame.big.update([copy] * (field in frame.big))
         for value, entry, start in zip(saved, layout.values, starts):
             if isinstance(entry, tuple):
                 frame.values[value] = self._small_array(value, entry, start)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from stadt.backends.loops.terms import COMPLEX, ONE, ZERO, Expr
-from stadt.backends.native import arrays
-from stadt.backends.native.arrays import Computed, Shape, Source, Stored
+from stadt.backends.loops.terms import BOOLEAN, COMPLEX, ONE, ZERO, Expr
+from stadt.backends.native import arrays, orders
+from stadt.backends.native.arrays import Computed, Order, Shape, Source, Stored
 from stadt.backends.native.broadcasting import axes_of, fitted
 from stadt.backends.native.crossing import COMPUTED
 from stadt.backends.native.frame import Frame
@@ -79,7 +79,33 @@ def _is_basic(call: Call) -> bool:
     return is_basic(call.arguments[1].type) and has_enough_axes(call)
 
 
-@lowers(operator.getitem, when=_is_basic)
+def axes_used_by(part: Any) -> int:
+    return (
+        len(part.shape) if isinstance(part, Stored) and part.dtype == BOOLEAN else part is not None and part is not ...
+    )
+
+
+def subscripted_order(frame: Frame, call: Call) -> Order:
+    """The axes that index arrays make lie outside all the others."""
+    order, parts = orders.as_first(frame, call), index_parts(frame, call.arguments[1])
+    kept, places, axis = list[Expr](), dict[int, int](), 0
+    for position, part in enumerate(parts if any(part is ... for part in parts) else [*parts, ...]):
+        width = len(order) - sum(map(axes_used_by, parts)) if part is ... else axes_used_by(part)
+        if isinstance(part, (Stored, Expr)):
+            places[position] = len(kept)
+        else:
+            kept += [ZERO] if part is None else order[axis : axis + width]
+        axis += width
+    if not (rank := rank_of(call.result) - len(kept)):
+        return tuple(kept)
+    first = min(places.values()) if max(places) - min(places) < len(places) else 0
+    lists = [part for part in parts if isinstance(part, Stored) and part.dtype != BOOLEAN]
+    given = [(orders.order_of(frame, part), part.shape) for part in lists] if not kept else []
+    inner = orders.without_gaps(frame, tuple(kept))
+    return (*inner[:first], *(w + len(kept) for w in orders.common_order(frame, given, rank)), *inner[first:])
+
+
+@lowers(operator.getitem, when=_is_basic, order=subscripted_order)
 def _getitem(frame: Frame, call: Call) -> Any:
     view = subscripted(frame, frame.stored(call.arguments[0]), index_parts(frame, call.arguments[1]))
     return view if gives_array(call) else frame.evaluate(view.at(()), call.result.name)

@@ -30,10 +30,11 @@ from stadt.backends.loops.terms import (
     select,
     unary,
 )
-from stadt.backends.native import arrays
+from stadt.backends.native import arrays, orders
 from stadt.backends.native.arrays import SMALL, Shape, Stored
+from stadt.backends.native.big_integers import LARGEST_INTEGER, is_large, standing_for
 from stadt.backends.native.boxing import call_python
-from stadt.backends.native.crossing import LARGEST_INTEGER, classes_of, has_varying_class, is_representable
+from stadt.backends.native.crossing import classes_of, has_varying_class, is_representable
 from stadt.backends.native.frame import MISSED, OUTSIDE, Frame, Handle, known_as
 from stadt.backends.native.ranges import Steps
 from stadt.backends.native.registry import constant_of
@@ -73,6 +74,9 @@ class _Reader:
     def integer(self, found: Expr, hint: str | None, example: Any) -> Expr:
         return self.frame.evaluate(found, hint)
 
+    def may_be_big(self, value: Value, example: Any) -> bool:
+        return types.class_of(value.type) is not range
+
     def bind(self, value: Value, reference: Expr, example: Any = None) -> None:
         frame = self.frame
         if not is_representable(value.type):
@@ -93,7 +97,7 @@ class _Reader:
         if isinstance(type_, Record) and constant_of(type_) is not NotImplemented:
             return tuple(self.read(found, item, value, None) for item in type_.items)
         if isinstance(type_, Scalar):
-            return self._scalar(found, type_, value.name, example)
+            return self._scalar(found, type_, value, example)
         self._require_class(found, [types.class_of(type_)])
         if isinstance(type_, Array):
             return self.array(found, type_, value, example)
@@ -123,8 +127,8 @@ class _Reader:
             )
         self.require(matches)
 
-    def _scalar(self, found: Pointer, type_: Scalar, hint: str | None, example: Any) -> Expr:
-        frame, dtype = self.frame, types.dtype_of(type_)
+    def _scalar(self, found: Pointer, type_: Scalar, value: Value, example: Any) -> Expr:
+        frame, dtype, hint = self.frame, types.dtype_of(type_), value.name
         self._require_class(found, classes_of(type_))
         if dtype.kind in "fc":
             readers = (
@@ -139,9 +143,23 @@ class _Reader:
             return frame.evaluate(frame.call("PyObject_IsTrue", found, returns=INT32).differs(0), hint)
         overflow = frame.pointer(Op("local", ADDRESS, Num(8)), INT32)
         number = frame.call("PyLong_AsLongLongAndOverflow", found, overflow, returns=INTEGER)
+        if self.may_be_big(value, example):
+            return self._any_integer(found, type_, number, frame.evaluate(overflow[0]), hint)
         self.require(overflow[0].equals(0) & (number < LARGEST_INTEGER) & (number > -LARGEST_INTEGER))
         whole = self.integer(number, hint, None if example is None else int(example))
         return frame.let(converted(whole, dtype), hint)
+
+    def _any_integer(self, found: Pointer, type_: Scalar, number: Expr, overflow: Expr, hint: str | None) -> Expr:
+        """`overflow` has the sign of an int that does not fit `number`."""
+        if type_.classes != {int}:
+            self.require(overflow.equals(0))
+            return self.frame.let(converted(number, types.dtype_of(type_)), hint)
+        is_negative = select(overflow.equals(0), number < 0, overflow < 0)
+        result = self.frame.evaluate(
+            select(overflow.differs(0) | is_large(number), standing_for(found, is_negative), number), hint
+        )
+        self.frame.big.add(result)
+        return result
 
     def _header(self, found: Pointer, type_: Array, hint: str | None, example: Any) -> tuple[list[Expr], list[Expr]]:
         """The lengths, and the strides in bytes."""
@@ -174,8 +192,14 @@ class _Reader:
         lengths, strides = self._header(found, type_, value.name, None)
         shape = tuple(map(self._known_length, lengths, type_.shape))
         frame.assign(data := Pointer(type_.dtype), word(found, api.DATA))
+        given = Stored(data, shape, tuple(self._in_elements(s, type_) for s in strides))
+        if is_ordered := value in frame.context.ordered and len(shape) > 1:
+            frame.orders[given] = orders.order_of_strides(frame, given)
+        if is_ordered and frame.aliases.group(value) in frame.context.kept_in_order:
+            return orders.copy_in_order(frame, given, value, is_object=value.type is not type_)
         result = frame.allocate(type_.dtype, shape, value, is_object=value.type is not type_)
-        arrays.fill(frame, result, Stored(data, shape, tuple(self._in_elements(s, type_) for s in strides)))
+        arrays.fill(frame, result, given)
+        frame.orders.update({result: frame.orders[given]} if is_ordered else {})
         return result
 
 
@@ -198,9 +222,9 @@ class Input:
 class Inputs(_Reader):
     """Reads a kernel's inputs in its prologue. What is usual about their examples is assumed."""
 
-    def __init__(self, frame: Frame, fixes_sizes: bool, written: set[Value]) -> None:
+    def __init__(self, frame: Frame, fixes_sizes: bool, written: set[Value], takes_big: bool = False) -> None:
         super().__init__(frame)
-        self.fixes_sizes, self.written = fixes_sizes, written
+        self.fixes_sizes, self.written, self.takes_big = fixes_sizes, written, takes_big
         self.arrays: list[Input] = []
         self.seen: dict[types.Dimension, Expr] = {}
 
@@ -212,6 +236,10 @@ class Inputs(_Reader):
         variable = self.frame.evaluate(found, hint)
         self.frame.facts.declare(variable, example)
         return variable
+
+    def may_be_big(self, value: Value, example: Any) -> bool:
+        is_int = self.takes_big and types.class_of(value.type) is int
+        return is_int and (example is None or abs(example) >= LARGEST_INTEGER)
 
     def _length(self, length: Expr, dimension: types.Dimension, is_given: bool) -> Expr:
         """Only an array that `is_given` must match its type. Another may stand in for one from a branch not taken."""

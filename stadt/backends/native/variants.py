@@ -81,7 +81,7 @@ class Variant:
     def _lower(self, examples: Sequence[Any], fixes_sizes: bool) -> None:
         frame, task, calls = self.frame, self.task, list(calls_in(self.task.run))
         written = {frame.aliases.group(call.arguments[0]) for call in calls if call.effect is Effect.WRITE}
-        reader, tops = Inputs(frame, fixes_sizes, written), dict[Value, Pointer]()
+        reader, tops = Inputs(frame, fixes_sizes, written, task.has_shared_stacks), dict[Value, Pointer]()
         frame.location = next((operation.location for operation in task.run if operation.location), None)
         with frame.inside(frame.prologue):
             for position, (value, example) in enumerate(zip(task.inputs, examples), task.has_shared_stacks):

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
-from stadt.backends.loops.terms import FALSE, FLOAT, ONE, ZERO, Expr, Pointer, product, select
-from stadt.backends.native import arrays
-from stadt.backends.native.arrays import Shape, Stored
+from stadt.backends.loops.terms import FALSE, FLOAT, ONE, TRUE, ZERO, Expr, Pointer, product, select
+from stadt.backends.native import arrays, orders
+from stadt.backends.native.arrays import Order, Shape, Stored
 from stadt.backends.native.broadcasting import axes_of, stretched, stretching
 from stadt.backends.native.complexes import is_involved
 from stadt.backends.native.frame import Frame
@@ -37,6 +40,18 @@ def _is_plain_view(call: Call) -> bool:
     return has_constant_options(call) and gives_array(call)
 
 
+def _moved_axes(call: Call) -> list[int | None]:
+    probe = np.broadcast_to(0, range(2, rank_of(call.arguments[0]) + 2))  # each axis is known by its length
+    options = [constant_of(value.type) for value in call.positional[1:]]
+    moved = call.function(probe, *options, **{name: constant_of(value.type) for name, value in call.named.items()})
+    return [length - 2 if length > 1 else None for length in moved.shape]
+
+
+def _moved_order(frame: Frame, call: Call) -> Order:
+    order = orders.as_first(frame, call)
+    return tuple(ZERO if axis is None else order[axis] for axis in _moved_axes(call))
+
+
 @lowers(
     np.transpose,
     np.matrix_transpose,
@@ -45,17 +60,14 @@ def _is_plain_view(call: Call) -> bool:
     np.moveaxis,
     np.expand_dims,
     when=_is_plain_view,
+    order=_moved_order,
 )
-@lowers(np.real, when=lambda call: _is_plain_view(call) and not is_involved(call))
+@lowers(np.real, when=lambda call: _is_plain_view(call) and not is_involved(call), order=orders.as_first)
 def _reorder(frame: Frame, call: Call) -> Stored:
-    array = frame.stored(call.arguments[0])
-    probe = np.broadcast_to(0, range(2, len(array.shape) + 2))  # each axis is known by its length
-    options = [constant_of(value.type) for value in call.positional[1:]]
-    moved = call.function(probe, *options, **{name: constant_of(value.type) for name, value in call.named.items()})
-    return array.permuted([length - 2 if length > 1 else None for length in moved.shape])
+    return frame.stored(call.arguments[0]).permuted(_moved_axes(call))
 
 
-@lowers(np.real, np.imag, when=lambda call: _is_plain_view(call) and is_involved(call))
+@lowers(np.real, np.imag, when=lambda call: _is_plain_view(call) and is_involved(call), order=orders.as_first)
 def _part(frame: Frame, call: Call) -> Stored:
     """The same memory, as floats."""
     array = frame.stored(call.arguments[0])
@@ -67,7 +79,7 @@ def _part(frame: Frame, call: Call) -> Stored:
     return replace(array.view(array.shape, [stride * 2 for stride in array.strides], offset), pointer=pointer)
 
 
-@lowers(np.flip, when=_is_plain_view)
+@lowers(np.flip, when=_is_plain_view, order=orders.as_first)
 def _flip(frame: Frame, call: Call) -> Stored:
     array, axis = frame.stored(call.arguments[0]), option_of(call, 1, "axis")
     offset, strides = array.offset, list(array.strides)
@@ -85,7 +97,17 @@ def _takes_shape(call: Call) -> bool:
     )
 
 
-@lowers(np.broadcast_to, when=lambda call: _takes_shape(call) and rank_of(call.arguments[0]) <= rank_of(call.result))
+def _stretched_order(frame: Frame, call: Call) -> Order:
+    own = zip(*orders.operand(frame, call.arguments[0]))
+    weights = [frame.let(select(orders.decided(frame, length.equals(1)), ZERO, weight)) for weight, length in own]
+    return (*[ZERO] * (rank_of(call.result) - len(weights)), *weights)
+
+
+@lowers(
+    np.broadcast_to,
+    when=lambda call: _takes_shape(call) and rank_of(call.arguments[0]) <= rank_of(call.result),
+    order=_stretched_order,
+)
 def _broadcast(frame: Frame, call: Call) -> Stored:
     array, shape = frame.stored(call.arguments[0]), given_shape(frame, call.arguments[1])
     array = stretched(
@@ -109,7 +131,28 @@ def _with_unknown_length(frame: Frame, lengths: Shape, size: Expr) -> Shape:
     return tuple(frame.let(select(gap, rest, length)) for length, gap in zip(lengths, missing))
 
 
-@lowers(np.reshape, when=_takes_shape)
+def _regrouped_order(frame: Frame, call: Call) -> Order:
+    """NumPy gives a view, in the source's order, unless a new axis spans two that do not follow each other."""
+    (order, shape), lengths = orders.operand(frame, call.arguments[0]), frame.values[call.result].shape
+    if orders.is_c_order(order, shape):
+        return orders.in_c_order(frame, call)
+    axes = [(weight, product(shape[k + 1 :])) for k, weight in enumerate(order) if shape[k] != ONE]
+    steps = [product(lengths[k + 1 :]) for k in range(len(lengths))]
+    is_view: Expr = TRUE
+    for (outer, step), (inner, _) in itertools.pairwise(axes):
+        between = (((outer > other) & (other > inner)) for other, _ in axes)
+        follows = (outer > inner) & ~reduce(operator.or_, between)
+        is_view &= reduce(operator.or_, (orders.decided(frame, step.equals(own)) for own in steps), follows)
+    found = []
+    for own, place in zip(steps, orders.c_order(len(lengths))):
+        weight: Expr = ZERO
+        for source, step in axes[::-1]:
+            weight = frame.let(select(orders.decided(frame, own >= step), source, weight))
+        found.append(frame.let(select(is_view, weight * len(lengths), ZERO) + place))
+    return tuple(found)
+
+
+@lowers(np.reshape, when=_takes_shape, order=_regrouped_order)
 @lowers(
     *with_method(np.ravel),
     when=lambda call: takes_array(call) and len(call.arguments) == 1 and types.is_numeric(call.result.type),
