@@ -21,6 +21,7 @@ from stadt.ir import types
 from stadt.ir.nodes import Value
 from stadt.ir.printer import describe_type
 from stadt.runtime.contexts import leave_contexts_of
+from stadt.runtime.introspection import is_instance
 from stadt.runtime.ledger import Ledger, Target, is_inexact
 from stadt.runtime.memory import fresh
 from stadt.runtime.origins import attribute_to_user, chain_of, is_generated, origin_of, users_lines
@@ -113,7 +114,7 @@ class _Surveyor(RuleDispatcher):
             if any(map(ledger.is_active, args)) and _gives_numbers(function, args, keywords):
                 self.survey.stops += filter(None, [stop_at(function, _calling_line(is_direct=True))])
         elif line := _calling_line():
-            is_loop = isinstance(function, Outlined)
+            is_loop = is_instance(function, Outlined)
             how = _EACH_STEP if is_loop and function.is_step else _WHOLE_LOOP if is_loop else _EACH_CALL
             self.survey.dispatched.setdefault(replace(line, caller=None), how)
         return target

@@ -5,14 +5,19 @@
 
 from __future__ import annotations
 
-from types import GetSetDescriptorType, MemberDescriptorType, MethodType
-from typing import Any, TypeGuard, TypeVar
+import inspect
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType
+from typing import Any, TypeGuard, TypeVar, overload
 
 _T = TypeVar("_T")
 _FIELDS = (GetSetDescriptorType, MemberDescriptorType)  # descriptors that are written in C
 
 
-def is_instance(value: Any, classes: type[_T] | tuple[type[_T], ...]) -> TypeGuard[_T]:
+@overload
+def is_instance(value: Any, classes: type[_T]) -> TypeGuard[_T]: ...
+@overload
+def is_instance(value: Any, classes: tuple[type, ...]) -> TypeGuard[Any]: ...
+def is_instance(value: Any, classes: Any) -> bool:
     """`isinstance`, by the class that `value` really has."""
     return issubclass(type(value), classes)
 
@@ -35,12 +40,27 @@ def instance_dict(value: Any) -> dict[str, Any]:
     return found
 
 
-def name_of(function: Any) -> str:
-    """The name of a callable, or else of its class."""
-    name = stored_attribute(function.__func__ if type(function) is MethodType else function, "__name__")
-    return name if type(name) is str else type(function).__name__
-
-
 def stored_attribute(value: Any, name: str, default: Any = None) -> Any:
     """What `value` itself holds under `name`: in a slot, in a field of a class written in C, or in its dict."""
     return _field(value, name, instance_dict(value).get(name, default))
+
+
+def _stored_name(function: Any) -> Any:
+    return stored_attribute(function.__func__ if type(function) is MethodType else function, "__name__")
+
+
+def has_name(function: Any) -> bool:
+    return type(_stored_name(function)) is str
+
+
+def name_of(function: Any) -> str:
+    """The name of a callable, or else of its class."""
+    return str(_stored_name(function)) if has_name(function) else type(function).__name__
+
+
+def signature_of(function: Any) -> inspect.Signature:
+    """An instance is called through its class, unless it says what it wraps."""
+    call = inspect.getattr_static(type(function), "__call__", None)
+    is_wrapper = not instance_dict(function).keys().isdisjoint(("__wrapped__", "__signature__"))
+    is_own = type(call) is FunctionType and not is_wrapper and not is_instance(function, type)
+    return inspect.signature(MethodType(call, function) if call and is_own else function)

@@ -74,7 +74,7 @@ def slot_names(cls: type) -> tuple[str, ...]:
     """In the order of their declaration. A class's own dict has them sorted."""
     tables = [vars(base) for base in reversed(cls.__mro__) if is_heap_class(base)]
     names = ((name, table) for table in tables for name in (*table.get("__slots__", ()), *table))
-    return tuple({name: None for name, table in names if isinstance(table.get(name), types.MemberDescriptorType)})
+    return tuple({name: None for name, table in names if type(table.get(name)) is types.MemberDescriptorType})
 
 
 @functools.cache
@@ -287,9 +287,11 @@ def matching_children(node: Node, tree: Any) -> list[Any] | None:
     """The parts of `tree` that stand where `node` has children, or None if it has other keys, lengths or attributes."""
     if issubclass(node.cls, dict):
         fits = is_instance(tree, dict) and tree.keys() == set(node.keys)
+    elif not node.keys:
+        fits = True
     else:
         is_sequence = hasattr(tree, "__len__") and not is_instance(tree, (dict, str)) and getattr(tree, "ndim", 1) > 0
-        fits = not node.keys or (is_sequence and len(tree) == len(node.keys))
+        fits = is_sequence and len(tree) == len(node.keys)
     attributes = attributes_of(tree) if node.attributes else {}
     if not fits or not attributes.keys() >= set(node.attributes):
         return None

@@ -8,6 +8,7 @@ import numpy as np
 
 from stadt.rules import borrowed
 from stadt.rules.standard.deferred import plainly
+from stadt.runtime.introspection import is_instance
 from stadt.runtime.ledger import is_inexact
 from stadt.runtime.memory import owner
 from stadt.runtime.reach import neighbours
@@ -24,9 +25,9 @@ def _numbers_in_reach(roots: Any) -> list[Any] | None:
     for item in pending:
         if id(item) not in seen:
             seen[id(item)] = item
-            if isinstance(item, (float, complex, np.generic, np.ndarray)) and is_inexact(item):
+            if is_instance(item, (float, complex, np.generic, np.ndarray)) and is_inexact(item):
                 numbers.append(item)
-            elif not isinstance(item, (int, str)):
+            elif not is_instance(item, (int, str)):
                 pending += neighbours(item)
         if len(pending) > _LONGEST_WALK:
             return None
