@@ -9,7 +9,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Collection, Iterable
 
-from stadt import rules
 from stadt.analysis.aliases import Aliases, may_be_array
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Operation, Value
@@ -25,7 +24,7 @@ _MOST_SOURCES = 8
 
 def operands(call: Call) -> tuple[Value, ...]:
     """The arguments of a primitive through which a derivative passes."""
-    match rules.primitive_for(call.function):
+    match call.op.rule:
         case Write():
             return call.arguments[-1:]
         case Elementwise() | Linear(operands=None):

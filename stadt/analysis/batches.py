@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from stadt import rules
 from stadt.analysis.aliases import Aliases
 from stadt.analysis.effects import raises
 from stadt.analysis.flow import pushed_for
@@ -16,7 +15,7 @@ from stadt.runtime.shadows import pop, push
 
 
 def reads_only_shapes(call: Call) -> bool:
-    rule = rules.primitive_for(call.function)
+    rule = call.op.rule
     return isinstance(rule, Constant) and not rule.reads_values
 
 

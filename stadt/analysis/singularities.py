@@ -9,18 +9,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from stadt import rules
 from stadt.analysis.activity import Activity, operands
 from stadt.analysis.flow import pushed_for
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Value
 from stadt.ir.traverse import calls_in, is_one_of, merges, walk
-from stadt.rules import singular
-from stadt.rules.batching import COPYING
+from stadt.ops.traits import Singularity, Trait
 from stadt.rules.conversions import pack
 from stadt.rules.kinds import Elementwise, General
-from stadt.rules.kinks import MOVES
-from stadt.rules.singular import Trait
 
 _FEW = 3
 Edges = Mapping[Value, list[Value]]
@@ -33,7 +29,10 @@ class _Sign(enum.IntEnum):
     POSITIVE = 3
 
 
-_AVOIDED = {_Sign.EXPONENTIAL: Trait.POLE, _Sign.POSITIVE: Trait.POLE | Trait.ROOT | Trait.STEEP}
+_AVOIDED = {
+    _Sign.EXPONENTIAL: Singularity.POLE,
+    _Sign.POSITIVE: Singularity.POLE | Singularity.ROOT | Singularity.STEEP,
+}
 
 
 def last_constant(call: Call) -> Any:
@@ -41,8 +40,10 @@ def last_constant(call: Call) -> Any:
 
 
 def is_square(call: Call) -> bool:
-    rule = rules.primitive_for(call.function)
-    return isinstance(rule, Elementwise) and singular.is_square(rule, last_constant(call), len({*call.arguments}) == 1)
+    """Whether it is an even power of its first operand."""
+    if call.has(Trait.POWER):
+        return isinstance(exponent := last_constant(call), (int, float)) and exponent % 2 == 0
+    return call.has(Trait.SQUARES) or (call.has(Trait.MULTIPLIES) and len({*call.arguments}) == 1)
 
 
 def _target(call: Call) -> Value:
@@ -63,7 +64,7 @@ class Singularities:
         self._function, self._activity, self._aliases = function, activity, activity.aliases
         self._sources: defaultdict[Value, list[Value]] = defaultdict(list)
         self._users: defaultdict[Value, list[Value]] = defaultdict(list)
-        self._traits: dict[tuple[Call, int], Trait] = {}
+        self._traits: dict[tuple[Call, int], Singularity] = {}
         self._signs: dict[Value, _Sign] = {}
         aliases = self._aliases
         self._leaving = aliases.escaping | aliases.shared if activity.uses_ledger else set()
@@ -74,10 +75,10 @@ class Singularities:
                 self._users[source].append(value)
         for call in calls_in(function.body.operations):
             self._note_sign(call)
-            if isinstance(rule := rules.primitive_for(call.function), Elementwise):
-                self._note_traits(call, rule)
+            if isinstance(rule := call.op.rule, Elementwise):
+                self._note_traits(call)
             elif isinstance(rule, General) and rule.saturates:
-                self._traits[call, 0] = Trait.SATURATES
+                self._traits[call, 0] = Singularity.SATURATES
 
     def _flows(self, function: Function) -> Iterator[tuple[Value, Value]]:
         group = self._aliases.group
@@ -99,33 +100,39 @@ class Singularities:
         if len(call.results) != 1 or types.kinds_of(call.result.type) != {"f"} or self._activity.is_memory(call.result):
             return
         signs = [self._sign(value) for value in operands(call)]
-        if is_one_of(call, singular.EXPONENTIALS):
+        if call.has(Trait.EXPONENTIAL):
             self._signs[call.result] = _Sign.EXPONENTIAL
-        elif is_one_of(call, singular.NOT_NEGATIVE) or is_square(call):
+        elif call.has(Trait.NOT_NEGATIVE) or is_square(call):
             self._signs[call.result] = _Sign.NOT_NEGATIVE
-        elif is_one_of(call, singular.SUMS) and min(signs):
+        elif call.has(Trait.ADDS) and min(signs):
             self._signs[call.result] = max(signs)
-        elif is_one_of(call, singular.KEEPING_SIGN):
+        elif call.has(Trait.KEEPS_SIGN):
             self._signs[call.result] = min(*signs, _Sign.POSITIVE if len(signs) == 1 else _Sign.EXPONENTIAL)
 
-    def _note_traits(self, call: Call, rule: Elementwise) -> None:
+    def _note_traits(self, call: Call) -> None:
         for position, value in enumerate(call.arguments):
             if self._activity.is_active(value, call):
-                traits = singular.traits_of(rule, position, last_constant(call))
-                avoided = Trait.TAME if Trait.OFF_ZERO in traits else _AVOIDED.get(self._sign(value), Trait.TAME)
+                traits = call.op.singularity_in(position, last_constant(call))
+                avoided = (
+                    Singularity.TAME
+                    if Singularity.OFF_ZERO in traits
+                    else _AVOIDED.get(self._sign(value), Singularity.TAME)
+                )
                 self._traits[call, position] = traits & ~avoided
 
-    def traits(self, call: Call, position: int) -> Trait:
-        return self._traits.get((call, position), Trait.TAME)
+    def traits(self, call: Call, position: int) -> Singularity:
+        return self._traits.get((call, position), Singularity.TAME)
 
-    def _having(self, wanted: Trait) -> list[tuple[Value, Value]]:
+    def _having(self, wanted: Singularity) -> list[tuple[Value, Value]]:
         """The operand and the result of each operation with any of these traits."""
         return [(call.arguments[k], call.result) for (call, k), traits in self._traits.items() if traits & wanted]
 
     @functools.cached_property
     def before_saturation(self) -> set[Value]:
         """If one of these is infinite, the result may still be finite."""
-        return _reached(self._sources, [*self._leaving, *(operand for operand, _ in self._having(Trait.SATURATES))])
+        return _reached(
+            self._sources, [*self._leaving, *(operand for operand, _ in self._having(Singularity.SATURATES))]
+        )
 
     @functools.cached_property
     def feeding_saturation(self) -> set[Value]:
@@ -133,42 +140,44 @@ class Singularities:
         elementwise: defaultdict[Value, list[Value]] = defaultdict(list)
         for call, position in self._traits:
             elementwise[call.result].append(call.arguments[position])
-        return _reached(elementwise, (operand for operand, _ in self._having(Trait.SATURATES)))
+        return _reached(elementwise, (operand for operand, _ in self._having(Singularity.SATURATES)))
 
     @functools.cached_property
     def before_singularity(self) -> set[Value]:
         """The result may be finite, and yet its slope in one of these be infinite."""
-        roots = (operand for operand, _ in self._having(Trait.ROOT))
-        poles = (operand for operand, result in self._having(Trait.POLE) if result in self.before_saturation)
+        roots = (operand for operand, _ in self._having(Singularity.ROOT))
+        poles = (operand for operand, result in self._having(Singularity.POLE) if result in self.before_saturation)
         return _reached(self._sources, [*self._leaving, *roots, *poles])
 
     @functools.cached_property
     def before_root(self) -> set[Value]:
         """Those of them that reach a root through a few elementwise operations, or leave the function."""
-        near = {*self._leaving, *(operand for operand, _ in self._having(Trait.ROOT))}
+        near = {*self._leaving, *(operand for operand, _ in self._having(Singularity.ROOT))}
         for _ in range(_FEW):
             near |= {call.arguments[position] for call, position in self._traits if call.result in near}
         return near
 
     @functools.cached_property
     def before_steep_root(self) -> set[Value]:
-        return _reached(self._sources, (operand for operand, _ in self._having(Trait.STEEP)))
+        return _reached(self._sources, (operand for operand, _ in self._having(Singularity.STEEP)))
 
     @functools.cached_property
     def after_singularity(self) -> set[Value]:
         """A root or a pole in this function may give one of these an infinite slope."""
-        return _reached(self._users, (result for _, result in self._having(Trait.ROOT | Trait.POLE)))
+        return _reached(self._users, (result for _, result in self._having(Singularity.ROOT | Singularity.POLE)))
 
     @functools.cached_property
     def copies_of_roots(self) -> set[Value]:
         """Each of their active elements is a root's result, which has only been moved since."""
-        roots = {call.result for (call, _), traits in self._traits.items() if traits & ~Trait.STEEP == Trait.ROOT}
+        roots = {
+            call.result for (call, _), traits in self._traits.items() if traits & ~Singularity.STEEP == Singularity.ROOT
+        }
         if not roots:
             return roots
         others = {*self._function.body.parameters, *self._aliases.fetched}
         for call in calls_in(self._function.body.operations):
             is_active = any(map(self._activity.is_ever_active, operands(call)))
-            if is_active and not is_one_of(call, (*MOVES, *COPYING, pack, operator.setitem)):
+            if is_active and not (call.has(Trait.MOVES | Trait.CONVERTS) or is_one_of(call, (pack, operator.setitem))):
                 others.add(_target(call))
         roots -= {root for root in roots if self._aliases.is_written(root)}
         moves = {value: [user for user in users if user not in roots] for value, users in self._users.items()}

@@ -8,7 +8,6 @@ from functools import reduce
 
 import numpy as np
 
-from stadt import rules
 from stadt.analysis.activity import operands
 from stadt.analysis.aliases import may_be_array
 from stadt.autodiff.limits import passed_forward, saturated, summed_forward
@@ -54,7 +53,7 @@ class _Forward(Sweep):
 
     def _write(self, call: Call) -> None:
         target, *index, value = call.arguments
-        rule = rules.primitive_for(call.function)
+        rule = call.op.rule
         assert isinstance(rule, Write)
         if self.activity.is_active(value, call):
             tangent = self.real_if_needed(self.shadow_of(value), target)
@@ -66,7 +65,7 @@ class _Forward(Sweep):
         self.announce(call)
 
     def _tangent(self, call: Call) -> Value:
-        s, out, rule = self.s, call.result, rules.primitive_for(call.function)
+        s, out, rule = self.s, call.result, call.op.rule
         inputs = operands(call)
         active = [k for k, value in enumerate(inputs) if self.activity.is_active(value, call)]
         if isinstance(rule, Elementwise):

@@ -15,18 +15,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-import numpy as np
-
-from stadt import rules
 from stadt.analysis.singularities import is_square, last_constant
 from stadt.autodiff.sweep import Sweep
 from stadt.autodiff.terms import Term, masked
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Value, constant
 from stadt.ir.traverse import is_one_of
+from stadt.ops.traits import Singularity, Trait
 from stadt.rules import singular
 from stadt.rules.kinds import Elementwise, Linear
-from stadt.rules.singular import Trait
 from stadt.runtime.shadows import if_used
 from stadt.runtime.slopes import matmul_if_used, product_if_used
 from stadt.specialise.heap.containers import entry
@@ -35,14 +32,19 @@ _GUARDED = (matmul_if_used, product_if_used)
 
 
 def _rule_of(call: Call) -> Elementwise:
-    rule = rules.primitive_for(call.function)
+    rule = call.op.rule
     assert isinstance(rule, Elementwise)
     return rule
 
 
+def _factor_beside(call: Call, position: int) -> int | None:
+    """The position of an operand whose zero makes the result independent of this one."""
+    return 1 - position if call.has(Trait.MULTIPLIES) or (call.has(Trait.DIVIDES) and position) else None
+
+
 def _constant_factor(sweep: Sweep, call: Call, position: int) -> int | None:
     """The position of a factor that is data. Where it is zero, it discards the operand."""
-    other = singular.factor_beside(_rule_of(call), position)
+    other = _factor_beside(call, position)
     if other is None or sweep.activity.is_active(factor := call.arguments[other], call):
         return None
     return None if factor.is_constant and factor.constant != 0 else other
@@ -56,17 +58,17 @@ def _may_be_level(sweep: Sweep, call: Call, position: int) -> bool:
 
 
 def _is_monomial(call: Call | None) -> bool:
-    if call is None or not isinstance(rule := rules.primitive_for(call.function), Elementwise):
+    if call is None:
         return False
-    is_power = is_one_of(call, singular.POWERS) and isinstance(last_constant(call), (int, float))
-    return last_constant(call) > 1 if is_power else singular.factor_beside(rule, 0) is not None
+    is_power = call.has(Trait.POWER) and isinstance(last_constant(call), (int, float))
+    return last_constant(call) > 1 if is_power else call.has(Trait.MULTIPLIES)
 
 
 def _squares_a_moved_root(sweep: Sweep, call: Call, position: int) -> bool:
     """Or is as level at 0. A cotangent that goes straight to the root needs no help."""
     copies, order, operand = sweep.singularities.copies_of_roots, sweep.aliases.order, call.arguments[position]
-    factors = call.arguments[:1] if is_one_of(call, singular.POWERS) else call.arguments
-    if not (is_one_of(call, singular.LEVEL_AT_ZERO) or _is_monomial(call)) or not copies.issuperset(factors):
+    factors = call.arguments[:1] if call.has(Trait.POWER) else call.arguments
+    if not (call.has(Trait.LEVEL_AT_ZERO) or _is_monomial(call)) or not copies.issuperset(factors):
         return False
     source = order.definition.get(operand)
     is_root = isinstance(source, Call) and bool(sweep.singularities.traits(source, 0))
@@ -75,7 +77,7 @@ def _squares_a_moved_root(sweep: Sweep, call: Call, position: int) -> bool:
 
 def _bounds(sweep: Sweep, call: Call | None) -> list[Value]:
     """Those of a clamp, such as `maximum(x, 0)`."""
-    if call is None or not is_one_of(call, singular.CLAMPS):
+    if call is None or not call.has(Trait.CLAMPS):
         return []
     return [value for value in call.arguments if not sweep.activity.is_active(value, call)]
 
@@ -93,7 +95,7 @@ def passed_back(sweep: Sweep, call: Call, read: Call, position: int, term: Term,
     traits, value, other = found.traits(call, position), product.value, _constant_factor(sweep, call, position)
     if term.may_saturate:
         is_used = term.value
-        if traits & (Trait.ROOT | Trait.POLE):
+        if traits & (Singularity.ROOT | Singularity.POLE):
             at_risk = sweep.rule(singular.may_be_singular, [read.arguments[position], _is_off_zero(traits)])
             is_used = s.apply(operator.or_, s.apply(operator.ne, term.value, 0), at_risk)
         value = s.apply(if_used, value, is_used)
@@ -103,10 +105,11 @@ def passed_back(sweep: Sweep, call: Call, read: Call, position: int, term: Term,
     elif other is not None and operand in found.after_singularity:
         product = replace(product, masks=(*product.masks, read.arguments[other]))
     elif _may_be_level(sweep, call, position):
-        slopes = sweep.rule(singular.slopes_like(_rule_of(call)), [constant(1.0), read.result, *read.arguments])
+        products = singular.like_a_quotient if call.has(Trait.DIVIDES) else _rule_of(call).products
+        slopes = sweep.rule(products, [constant(1.0), read.result, *read.arguments])
         value = s.apply(if_used, value, entry(s, slopes, position))
     product = replace(product, value=value)
-    return with_new_zeros(sweep, product, operand) if Trait.SATURATES in traits else product
+    return with_new_zeros(sweep, product, operand) if Singularity.SATURATES in traits else product
 
 
 def with_new_zeros(sweep: Sweep, term: Term, operand: Value) -> Term:
@@ -116,8 +119,8 @@ def with_new_zeros(sweep: Sweep, term: Term, operand: Value) -> Term:
     return Term(masked(sweep.s, term).value, has_holes=True)  # every zero is then as good as a discarded element
 
 
-def _is_off_zero(traits: Trait) -> Value:
-    return constant(Trait.OFF_ZERO in traits)
+def _is_off_zero(traits: Singularity) -> Value:
+    return constant(Singularity.OFF_ZERO in traits)
 
 
 @contextmanager
@@ -141,14 +144,14 @@ def zeros_prevailing(sweep: Sweep, undone: Call, cotangent: Value, may_be_unused
 
 
 def _guarded(call: Call, factors: Sequence[Value]) -> Iterator[Call]:
-    rule = rules.primitive_for(call.function)
+    rule = call.op.rule
     if is_one_of(call, (operator.mul, operator.truediv)) and types.is_inexact(call.result.type):
         factors = [value for value in factors if call.function is operator.mul or value is call.arguments[0]]
         steps = [*(Value(call.result.type) for _ in factors), call.result]
         yield replace(call, results=(steps[0],))
         for before, after, factor in zip(steps, steps[1:], factors):
             yield replace(call, results=(after,), callee=constant(if_used), arguments=(before, factor))
-    elif is_one_of(call, (operator.matmul, np.matmul)):
+    elif call.has(Trait.MATMUL):
         yield replace(call, callee=constant(matmul_if_used))
     elif isinstance(rule, Linear) and rule.is_product and not is_one_of(call, _GUARDED) and not call.keywords:
         a, b, *options = call.arguments
@@ -161,14 +164,14 @@ def passed_forward(sweep: Sweep, call: Call, position: int, product: Value) -> V
     """An operand's part of an elementwise tangent, from a `product` with a slope that may be 0 or infinite."""
     s, found, operand = sweep.s, sweep.singularities, call.arguments[position]
     traits, other = found.traits(call, position), _constant_factor(sweep, call, position)
-    if Trait.POLE in traits and call.result in found.before_saturation:
+    if Singularity.POLE in traits and call.result in found.before_saturation:
         product = sweep.rule(singular.unknown_at_pole, [product, call.result, operand, _is_off_zero(traits)])
-    clamp = s.definitions.get(operand) if Trait.ROOT in traits else None
+    clamp = s.definitions.get(operand) if Singularity.ROOT in traits else None
     while clamp and (bounds := _bounds(sweep, clamp)) and not any(map(sweep.activity.is_memory, clamp.arguments)):
         product = sweep.rule(singular.unless_clamped, [product, operand, bounds[0]])
         clamp = s.definitions.get(clamp.arguments[bounds[0] is clamp.arguments[0]])
     moves = sweep.shadow_of(operand)
-    if Trait.STEEP in traits and _is_monomial(s.definitions.get(operand)):
+    if Singularity.STEEP in traits and _is_monomial(s.definitions.get(operand)):
         moves = s.apply(operator.add, s.apply(abs, moves), s.apply(abs, _leading_term(sweep, operand)))
     product = s.apply(if_used, product, moves)
     if other is not None and (operand in found.after_singularity or operand in found.from_outside):
@@ -188,7 +191,7 @@ def _leading_term(sweep: Sweep, value: Value, depth: int = 6) -> Value:
 
 def summed_forward(sweep: Sweep, call: Call, tangent: Value) -> Value:
     """The tangent of a sum, in which infinite terms that cannot move do not cancel to NaN."""
-    if not is_one_of(call, singular.TOTALS) or call.result not in sweep.singularities.feeding_saturation:
+    if not call.has(Trait.TOTALS) or call.result not in sweep.singularities.feeding_saturation:
         return tangent
     s = sweep.s
     sizes = s.call(call.callee, [s.apply(abs, sweep.shadow_of(call.arguments[0])), *call.positional[1:]], call.named)
@@ -200,9 +203,9 @@ def saturated(sweep: Sweep, call: Call, active: Sequence[int], tangent: Value) -
     found = sweep.singularities
     for position in active:
         operand, traits = call.arguments[position], found.traits(call, position)
-        divides = bool(singular.traits_of(_rule_of(call), position, last_constant(call)))  # inf / inf, as `log` does
+        divides = bool(call.op.singularity_in(position, last_constant(call)))  # inf / inf, as `log` does
         may_cancel = call.result in found.feeding_saturation and (len(active) > 1 or divides)
-        if Trait.SATURATES in traits or may_cancel:
+        if Singularity.SATURATES in traits or may_cancel:
             is_unsaturated = sweep.rule(singular.is_unsaturated, [operand, sweep.shadow_of(operand)])
             tangent = sweep.s.apply(if_used, tangent, is_unsaturated)
     return tangent

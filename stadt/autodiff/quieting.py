@@ -9,7 +9,7 @@ import numpy as np
 
 from stadt.ir.nodes import NONE, Call, Effect, Function, Value, constant
 from stadt.ir.traverse import calls_in
-from stadt.rules.algebra import SINGULAR
+from stadt.ops.traits import Trait
 from stadt.runtime.contexts import enter_context, leave_context
 from stadt.runtime.shadows import if_used
 
@@ -21,7 +21,7 @@ def quieted(gradient: Function, forward: Collection[Value]) -> Function:
     start = max(ours, default=-1) + 1
     calls = list(calls_in(operations[start:]))
     masks = any(call.function is if_used or call.function is np.where for call in calls)
-    is_singular = any(call.callee.holds(function) for call in calls for function in SINGULAR)
+    is_singular = any(call.has(Trait.WARNS_AT_ZERO) for call in calls)
     was_quieted = any(call.function is enter_context for call in calls_in(operations[:start]))
     if not (masks and (is_singular or was_quieted)) and not any(call.effect is Effect.UNKNOWN for call in calls):
         return gradient

@@ -6,13 +6,14 @@ Only correctly rounded operations are done again, so the reverse pass sees the s
 from __future__ import annotations
 
 import math
+import operator
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
 
 from stadt.analysis.aliases import Aliases
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Value
-from stadt.rules.algebra import is_exact
+from stadt.ops.traits import Trait
 from stadt.specialise.calls.subscripts import is_basic
 
 _USUAL_LENGTH = 64
@@ -29,6 +30,17 @@ def _size(value: Value, aliases: Aliases) -> float:
     return math.prod(lengths) * root.type.dtype.itemsize / 8
 
 
+def _is_exact(call: Call) -> bool:
+    """Whether it is cheap, and gives the same bits however it is compiled."""
+    if call.function is operator.getitem:
+        index = call.arguments[1]
+        return not index.holds(False) if index.is_constant else is_basic(index.type)
+    if call.has(Trait.EXACT_SQUARE):
+        exponent = call.arguments[1]
+        return exponent.is_constant and type(exponent.constant) in (int, float) and exponent.constant in (1, 2)
+    return call.has(Trait.EXACT)
+
+
 def _can_repeat(call: Call, is_steady: Callable[[Value], bool]) -> bool:
     if call.effect is Effect.VIEW or (call.effect is Effect.BUILD and types.is_inert(call.result.type)):
         return True
@@ -36,8 +48,7 @@ def _can_repeat(call: Call, is_steady: Callable[[Value], bool]) -> bool:
         return False
     if not all(types.is_numeric(value.type) or types.is_inert(value.type) for value in (call.result, *call.arguments)):
         return False
-    options = [value.constant if value.is_constant else is_basic(value.type) for value in call.arguments[1:]]
-    return is_exact(call.function, options) and "c" not in types.kinds_of(call.result.type)
+    return _is_exact(call) and "c" not in types.kinds_of(call.result.type)
 
 
 class _Network:

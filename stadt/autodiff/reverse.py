@@ -14,7 +14,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from stadt import rules
 from stadt.analysis.activity import operands
 from stadt.analysis.flow import is_running_total
 from stadt.autodiff.limits import off_bounds, passed_back, with_new_zeros, zeros_prevailing
@@ -169,14 +168,14 @@ class _Reverse(Primal):
 
     def _undo_write(self, call: Call) -> None:
         target, value = call.arguments[0], call.arguments[-1]
-        rule = rules.primitive_for(call.function)
+        rule = call.op.rule
         assert isinstance(rule, Write)
         g = self.rule(rule.pullback, [self.shadow_of(target), *self.as_read[call].arguments])
         if self.activity.is_active(value, call):
             self.contribute(value, summed_to(self.s, Term(g, True), value, g.type))
 
     def _undo_primitive(self, call: Call, term: Term) -> None:
-        s, read, rule = self.s, self.as_read[call], rules.primitive_for(call.function)
+        s, read, rule = self.s, self.as_read[call], call.op.rule
         active = [(k, value) for k, value in enumerate(operands(call)) if self.activity.is_active(value, call)]
         if isinstance(rule, Elementwise):
             self._undo_elementwise(call, rule, term, active)
@@ -222,7 +221,7 @@ class _Reverse(Primal):
     def _feeds_from_chain(self, active: list[tuple[int, Value]]) -> bool:
         """Whether the chain goes on through every operand, so that masking now would be done again."""
         sources = (self.aliases.order.definition.get(value) for _, value in active)
-        return all(isinstance(c, Call) and isinstance(rules.primitive_for(c.function), Elementwise) for c in sources)
+        return all(isinstance(c, Call) and isinstance(c.op.rule, Elementwise) for c in sources)
 
     def _by_value(self, merged: Value) -> bool:
         return (

@@ -6,7 +6,6 @@ copy. A Cholesky factorisation then saves a number for each dot product, and not
 
 from __future__ import annotations
 
-import operator
 from collections import Counter
 from collections.abc import Iterator
 
@@ -14,8 +13,8 @@ from stadt.analysis.aliases import Aliases
 from stadt.ir import types
 from stadt.ir.nodes import Block, Call, Function, Loop, Value
 from stadt.ir.traverse import blocks_of
-from stadt.rules.indexing import add_at
-from stadt.runtime.shadows import add_into, snapshot, subtract_from
+from stadt.ops.traits import Trait
+from stadt.runtime.shadows import snapshot
 from stadt.specialise.calls.subscripts import is_basic
 
 
@@ -38,9 +37,8 @@ def _rank_written(write: Call) -> int:
 
 
 def _can_undo(write: Call, root: Value, aliases: Aliases) -> bool:
-    is_plain = any(map(write.callee.holds, (operator.setitem, add_at, add_into, subtract_from)))
     has_basic_index = all(is_basic(index.type) for index in write.arguments[1:-1])
-    return is_plain and has_basic_index and aliases.root(write.arguments[0]) is root
+    return write.has(Trait.WRITES_AT_INDEX) and has_basic_index and aliases.root(write.arguments[0]) is root
 
 
 def _can_rewind(root: Value, function: Function, aliases: Aliases) -> bool:

@@ -12,9 +12,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from stadt import rules
 from stadt.analysis.aliases import Aliases
 from stadt.autodiff.recomputing import worth_recomputing
 from stadt.ir import types
@@ -35,11 +32,9 @@ from stadt.ir.nodes import (
 from stadt.ir.pruning import prune
 from stadt.ir.traverse import blocks_of, definitions, operands_of, rename, substitute, uses_in, walk, with_blocks
 from stadt.ir.types import Array, Instance, Record, Scalar
+from stadt.ops.traits import Trait
 from stadt.rules.kinds import Constant
 from stadt.runtime.shadows import new_stack, pop, push, replay, reversed_range
-
-_SHAPE_QUERIES = (np.shape, np.size, len)
-_CHEAP = (operator.add, operator.sub, operator.mul, operator.neg, operator.truediv, float)
 
 
 def _move(results: Sequence[Value], function: Any, *args: Value) -> Call:
@@ -92,7 +87,7 @@ class _Saver:
                     self._index(inner, inner.tag, inner.tag in self.repeated)
 
     def _is_cheap(self, call: Call) -> bool:
-        if call.effect is Effect.VIEW or (call.function in _SHAPE_QUERIES and call.effect is Effect.PURE):
+        if call.effect is Effect.VIEW or (call.has(Trait.MEASURES) and call.effect is Effect.PURE):
             return True
         if call.effect is not Effect.PURE or not isinstance(call.result.type, Scalar):
             return False
@@ -100,9 +95,7 @@ class _Saver:
             sources = call.arguments
             return not any(self.aliases.may_change(v) or (self.outlives and self.aliases.outlives(v)) for v in sources)
         is_simple = (
-            call.function in _CHEAP
-            or isinstance(rules.primitive_for(call.function), Constant)
-            or not types.is_inexact(call.result.type)
+            call.has(Trait.CHEAP) or isinstance(call.op.rule, Constant) or not types.is_inexact(call.result.type)
         )
         return is_simple and all(isinstance(types.widen(value.type), Scalar) for value in call.arguments)
 
@@ -142,7 +135,7 @@ class _Saver:
 
     def _measure_early(self, operation: Operation) -> bool:
         """Ask for a shape in the forward pass, so that the array itself need not be saved."""
-        if not (isinstance(operation, Call) and operation.function in _SHAPE_QUERIES and len(operation.arguments) == 1):
+        if not (isinstance(operation, Call) and operation.has(Trait.MEASURES) and len(operation.arguments) == 1):
             return False
         [array] = operation.arguments
         if array not in self.home or self._is_free(array):

@@ -15,6 +15,7 @@ from typing import Any
 from stadt.errors import Location
 from stadt.ir.types import NEVER, UNKNOWN, Const, Never, Type
 from stadt.ops.record import UNDECLARED, Op, op_for
+from stadt.ops.traits import Trait
 
 
 @dataclass(eq=False, slots=True)
@@ -118,6 +119,10 @@ class Call:
         """The record of the callee, however it is spelt."""
         type_ = self.callee.type
         return op_for(type_.value) if isinstance(type_, Const) else UNDECLARED
+
+    def has(self, traits: Trait) -> bool:
+        """Whether its operation has any of them."""
+        return self.op.has(traits)
 
     @property
     def positional(self) -> tuple[Value, ...]:

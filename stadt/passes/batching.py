@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from stadt import rules
 from stadt.analysis.activity import operands
 from stadt.analysis.aliases import Aliases
 from stadt.analysis.batches import Batches, reads_only_shapes
@@ -152,7 +151,7 @@ class _Batcher(Vectoriser):
 
 def _has_one_shape(call: Call, marked: Batches) -> bool:
     """Whether the result has the same shape for every element."""
-    type_, rule = call.result.type, rules.primitive_for(call.function)
+    type_, rule = call.result.type, call.op.rule
     if call.effect is Effect.WRITE or isinstance(type_, types.Scalar) or call.result.holds(None):
         return True
     if not isinstance(type_, types.Array):

@@ -8,13 +8,13 @@ from stadt.analysis.aliases import Aliases
 from stadt.ir.nodes import Block, Call, Effect, Function, Operation, Value
 from stadt.ir.traverse import blocks_of, rewrite, use_counts, uses_in, walk
 from stadt.ir.types import Array
-from stadt.rules.conversions import COPIES
+from stadt.ops.traits import Trait
 
 
 def is_copy(operation: Operation) -> bool:
     if not (isinstance(operation, Call) and operation.effect is Effect.PURE and len(operation.arguments) == 1):
         return False
-    return any(map(operation.callee.holds, COPIES)) and isinstance(operation.arguments[0].type, Array)
+    return operation.has(Trait.COPIES) and isinstance(operation.arguments[0].type, Array)
 
 
 def _is_needless(block: Block, position: int, aliases: Aliases, uses: Counter[Value]) -> bool:

@@ -16,21 +16,22 @@ from typing import Any
 
 import numpy as np
 
-from stadt import rules
 from stadt.analysis.aliases import Aliases
 from stadt.analysis.singularities import last_constant
 from stadt.autodiff.sweep import builder_for, is_complex
 from stadt.ir import types
 from stadt.ir.nodes import Block, Call, Effect, Function, Operation, Value, constant
 from stadt.ir.pruning import prune
-from stadt.ir.traverse import calls_in, is_one_of, rewrite, with_operands
-from stadt.rules import batching, kinks, singular
+from stadt.ir.traverse import calls_in, rewrite, with_operands
+from stadt.ops.traits import Kink, Singularity, Trait
+from stadt.rules import kinks
 from stadt.rules.kinds import Elementwise
 from stadt.runtime.shadows import cast
 from stadt.specialise.builder import Scope
 from stadt.specialise.heap.containers import entry
 
 _MOST_KINKS, _LONGEST_CHAIN = 3, 24  # for one value, which keeps an unrolled recurrence linear in its length
+_POLES_AT_ZERO = (Singularity.POLE, Singularity.POLE | Singularity.SATURATES)
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,12 @@ Dependences = dict[Hashable, _Dependence]
 
 
 def _is_root(call: Call) -> bool:
-    return is_one_of(call, singular.POWERS) and type(last_constant(call)) is float and last_constant(call) == 0.5
+    return call.has(Trait.POWER) and type(last_constant(call)) is float and last_constant(call) == 0.5
 
 
 def _has_kink(call: Call) -> bool:
     is_typed = all(types.is_numeric(value.type) for value in (*call.results, *call.positional))
-    is_listed = is_one_of(call, kinks.KINKS) or _is_root(call)
+    is_listed = call.op.kink is not None or _is_root(call)
     return is_listed and is_typed and call.effect is Effect.PURE and types.kinds_of(call.result.type) == {"f"}
 
 
@@ -101,31 +102,31 @@ class _Bender:
 
     def _stripped(self, value: Value) -> Value:
         call = self.s.definitions.get(value)
-        return self._stripped(call.arguments[0]) if call and is_one_of(call, (operator.neg, np.negative)) else value
+        return self._stripped(call.arguments[0]) if call and call.has(Trait.NEGATES) else value
 
     def _name_of_kink(self, call: Call) -> Hashable:
         """`abs(a - b)`, `maximum(a, b)` and `minimum(a, b)` have one kink, at which they may cancel."""
-        if is_one_of(call, kinks.EXTREMES):
+        if call.has(Trait.CLAMPS):
             sides = list(call.arguments)
-        elif is_one_of(call, kinks.SIZES):
+        elif call.has(Trait.ABSOLUTE):
             sides = [call.arguments[0], constant(0)]
         else:
             return call.result
         varying = [self._stripped(side) for side in sides if _identity(side) != 0]
         if len(varying) == 1:
             source = self.s.definitions.get(varying[0])
-            is_difference = source is not None and is_one_of(source, (operator.sub, np.subtract))
+            is_difference = source is not None and source.has(Trait.SUBTRACTS)
             sides = list(source.arguments) if source and is_difference else [*varying, constant(0)]
         return call.result if any(map(self.aliases.may_change, sides)) else frozenset(map(_identity, sides))
 
     def _own(self, call: Call, inherited: Dependences) -> Dependences:
-        rule = kinks.KINKS.get(call.function, kinks.of_root)
+        kink = call.op.kink or Kink(kinks.of_root)
         with self.s.inside(Scope()) as scope:
-            pair = self._rule(rule, call.result, *call.positional, **call.named)
+            pair = self._rule(kink.distance, call.result, *call.positional, **call.named)
             is_at_kink, square = (entry(self.s, pair, k) for k in range(2))
         for operation in scope.operations:  # the square may itself be one of an earlier kink
             self.s.scope.operations += self(with_operands(operation, self.renamed))
-        name, slope = self._name_of_kink(call), constant(kinks.EXTREMES.get(call.function, 1.0))
+        name, slope = self._name_of_kink(call), constant(kink.slope)
         if name in inherited:
             slope = self._sum([slope, inherited[name].slope])
         return {name: _Dependence(is_at_kink, self.renamed.get(square, square), slope)}
@@ -133,17 +134,17 @@ class _Bender:
     def _through(self, call: Call) -> tuple[Dependences, list[Value]]:
         """How the result depends on its operands' kinks, and the terms that it lacks."""
         sources = [self.found.get(value, {}) for value in call.arguments]
-        rule = rules.primitive_for(call.function)
+        rule = call.op.rule
         keeps_rank = len(types.shape_of(call.result.type)) == len(types.shape_of(call.arguments[0].type))
-        if is_one_of(call, batching.COPYING) and keeps_rank:
+        if call.has(Trait.CONVERTS) and keeps_rank:
             return dict(sources[0]), []
-        if is_one_of(call, kinks.MOVES):
+        if call.has(Trait.MOVES):
             how = tuple(map(_identity, (call.callee, *call.arguments[1:])))
             return {(name, how): new for name, old in sources[0].items() if (new := self._moved(call, old))}, []
-        if is_one_of(call, (operator.matmul, np.matmul)) and not types.shape_of(call.result.type):
+        if call.has(Trait.MATMUL) and not types.shape_of(call.result.type):
             return {}, [self._of_dot(a, sources[1][name]) for name, a in sources[0].items() if name in sources[1]]
         found, bends = Dependences(), list[Value]()
-        if not isinstance(rule, Elementwise) or self._is_infinite_at_kink(call, rule):
+        if not isinstance(rule, Elementwise) or self._is_infinite_at_kink(call):
             return found, bends
         for name, source in ChainMap(*sources).items():
             slopes = {v: each[name].slope for v, each in zip(call.arguments, sources) if name in each}
@@ -154,17 +155,17 @@ class _Bender:
                     bends.append(self._rule(kinks.bend, source.is_at_kink, second, source.square))
         return found, bends
 
-    def _is_infinite_at_kink(self, call: Call, rule: Elementwise) -> bool:
+    def _is_infinite_at_kink(self, call: Call) -> bool:
         """As the inverse of a distance is, so that nothing after it is smooth."""
         for position, value in enumerate(call.arguments):
             source = self.s.definitions.get(value)
-            is_distance = source is not None and _has_kink(source) and not is_one_of(source, kinks.EXTREMES)
-            if is_distance and singular.traits_of(rule, position, last_constant(call)) in singular.POLES_AT_ZERO:
+            is_distance = source is not None and _has_kink(source) and not source.has(Trait.CLAMPS)
+            if is_distance and call.op.singularity_in(position, last_constant(call)) in _POLES_AT_ZERO:
                 return True
         return False
 
     def _slope(self, call: Call, slopes: Mapping[Value, Value]) -> Value | None:
-        rule = rules.primitive_for(call.function)
+        rule = call.op.rule
         if not isinstance(rule, Elementwise):
             return None
         products = [

@@ -13,10 +13,11 @@ from stadt.ir.nodes import Call, Function, Operation, Value, constant
 from stadt.ir.pruning import prune
 from stadt.ir.traverse import calls_in, definitions, rewrite, use_counts
 from stadt.ir.types import Array
-from stadt.rules.algebra import LAYOUT_QUERIES
+from stadt.ops.record import op
+from stadt.ops.traits import Trait
 from stadt.runtime.idioms import kept, summed
 
-_SUMS = (np.sum, np.ndarray.sum)
+_SUM = op(np.sum)
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 
@@ -79,14 +80,14 @@ class _Chooser:
             return [operation]
         if operation.function is np.where and len(operation.positional) == 3:
             return self._selection(operation)
-        return self._sum(operation) if any(map(operation.callee.holds, _SUMS)) and operation.positional else [operation]
+        return self._sum(operation) if operation.op is _SUM and operation.positional else [operation]
 
 
 def with_idioms(function: Function) -> Function:
     """`function` itself if it has nothing to gain. Sums may round differently, and all else is the same."""
     calls = list(calls_in(function.body.operations))
-    has_candidate = any(call.callee.holds(known) for call in calls for known in (np.where, *_SUMS))
-    if not has_candidate or any(call.callee.holds(query) for call in calls for query in LAYOUT_QUERIES):
+    has_candidate = any(call.function is np.where or call.op is _SUM for call in calls)
+    if not has_candidate or any(call.has(Trait.SEES_LAYOUT) for call in calls):
         return function
     chosen = rewrite(function, _Chooser(function))
     return function if {*calls_in(chosen.body.operations)} == {*calls} else prune(chosen)

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from stadt import rules
 from stadt.analysis.aliases import Aliases
 from stadt.autodiff.sweep import builder_for, is_zero_derivative
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Operation, Pullback, Value, constant
 from stadt.ir.traverse import rewrite
 from stadt.ir.types import Array, Scalar
-from stadt.rules.algebra import IDENTITIES, OPERATOR_FORMS
+from stadt.ops.traits import Trait
 from stadt.rules.kinds import Elementwise
 from stadt.runtime.shadows import add_into, if_used, spread, subtract_from
 from stadt.specialise.builder import Scope
@@ -113,7 +112,7 @@ class _Simplifier:
         return s.apply(operator.neg, s.apply(function, *plain)) if is_whole else None
 
     def _identity(self, call: Call) -> Value | None:
-        for position, neutral in IDENTITIES.get(call.function, ()):
+        for position, neutral in call.op.identities:
             if len(call.arguments) == 2 and _equals(call.arguments[position], neutral) and _keeps_signs(call, position):
                 return call.arguments[1 - position]
         if call.function is if_used:
@@ -125,14 +124,14 @@ class _Simplifier:
 
     def _cheaper(self, call: Call) -> Value | None:
         s, arguments = self.s, call.arguments
-        if call.function in OPERATOR_FORMS and any(map(_is_numpy, arguments)):
-            return s.apply(OPERATOR_FORMS[call.function], *arguments)
+        if call.op.operator_form and any(map(_is_numpy, arguments)):
+            return s.apply(call.op.operator_form, *arguments)
         return self._signs_absorbed(call) or self._signs_moved(call)
 
     def _unspread(self, call: Call) -> Value | None:
         """Let the operation do the broadcasting, or do it afterwards on less work."""
         spreads = [self._made_by(value, spread) for value in call.arguments]
-        if not isinstance(rules.primitive_for(call.function), Elementwise) or not any(spreads):
+        if not isinstance(call.op.rule, Elementwise) or not any(spreads):
             return None
         narrow = [found.arguments[0] if found else value for found, value in zip(spreads, call.arguments)]
         result = self.s.apply(call.function, *narrow)
@@ -145,9 +144,7 @@ class _Simplifier:
         )
         if covering is None or not all(found or not types.shape_of(v.type) for found, v in zip(spreads, narrow)):
             return None
-        if call.function not in (operator.mul, operator.add, operator.sub, operator.neg, if_used) and not any(
-            map(_is_numpy, narrow)
-        ):
+        if not (call.has(Trait.NEVER_RAISES) or call.function is if_used or any(map(_is_numpy, narrow))):
             return None  # Python's arithmetic raises where NumPy's does not
         return self.s.emit(
             spread, [result, covering.arguments[1], constant(call.result.type.dtype)], Effect.PURE, call.result.type

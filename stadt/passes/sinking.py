@@ -5,28 +5,28 @@ In a pair loop with a cutoff, the pairs that were skipped then cost the reverse 
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from stadt.ir import types
 from stadt.ir.nodes import Block, Call, Effect, Function, If, Loop, Operation, Value, constant
 from stadt.ir.traverse import defined_in, is_one_of, rewrite, substitute, uses_in, with_blocks
-from stadt.runtime.shadows import add_into, if_used, spread, subtract_from, unbroadcast
-from stadt.runtime.slopes import matmul_if_used
-
-_PRODUCTS = (operator.mul, np.multiply, operator.matmul, np.matmul, matmul_if_used)
-_SUMS = (operator.add, operator.sub)
-_LINEAR_IN_FIRST = (
-    operator.neg, operator.truediv, np.divide, operator.getitem, np.conjugate, np.expand_dims, if_used, spread,
-    unbroadcast, np.sum,
-)  # fmt: skip
+from stadt.ops.traits import Trait
+from stadt.rules.kinds import Linear
+from stadt.runtime.shadows import add_into, if_used, subtract_from
 
 
 def _makes_zeros(operation: Operation) -> bool:
-    return isinstance(operation, Call) and is_one_of(operation, (np.zeros, np.zeros_like))
+    return isinstance(operation, Call) and operation.has(Trait.ZEROS)
+
+
+def _factor_count(call: Call) -> int:
+    """How many of the first arguments each make the result zero by being zero."""
+    if isinstance(rule := call.op.rule, Linear):
+        return rule.operands or 0
+    if call.has(Trait.MULTIPLIES):
+        return 2
+    return int(call.has(Trait.NEGATES | Trait.DIVIDES | Trait.MOVES) or call.function is if_used)
 
 
 class _IdlePath:
@@ -51,11 +51,11 @@ class _IdlePath:
         zero = [self.is_zero(value) for value in operation.arguments]
         if operation.effect is Effect.WRITE:
             return is_one_of(operation, (add_into, subtract_from)) and zero[1]
-        is_sum = is_one_of(operation, _SUMS)
-        if is_sum and (zero[1] or (zero[0] and operation.function is operator.add)):
+        is_sum = operation.has(Trait.ADDS | Trait.SUBTRACTS)
+        if is_sum and (zero[1] or (zero[0] and operation.has(Trait.ADDS))):
             kept = operation.arguments[0 if zero[1] else 1]
             self.equals[operation.result] = self.equals.get(kept, kept)
-        elif (is_one_of(operation, _PRODUCTS) and any(zero)) or (is_one_of(operation, _LINEAR_IN_FIRST) and zero[0]):
+        elif any(zero[: _factor_count(operation)]):
             self.zeros.add(operation.result)
         return operation.effect.computes
 

@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from stadt import rules
 from stadt.analysis.aliases import Aliases
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Call, Effect, Value, constant
 from stadt.ir.traverse import calls_in
 from stadt.ir.types import Array, Record, Scalar
+from stadt.ops.traits import Trait
 from stadt.passes.looping import batch_dtype, batch_type, lengths_of
 from stadt.rules import batching
 from stadt.rules.indexing import add_at
 from stadt.rules.kinds import Constant, Elementwise, Shape
-from stadt.rules.shapes import blank_join
 from stadt.runtime.shadows import add_into, cast, snapshot, spread, subtract_from
 from stadt.specialise.builder import Scope
 from stadt.specialise.calls.subscripts import is_basic
@@ -56,7 +55,7 @@ class Vectoriser:
         """A batch of copies. Nothing has been written to a value that `is_new`."""
         s, type_ = self.s, Array(dtype, batch_type(self.count, value.type).shape)
         source = s.definitions.get(value)
-        if is_new and source is not None and source.function in (np.zeros, np.empty) and source.positional:
+        if is_new and source is not None and source.has(Trait.BLANK) and source.positional:
             given = source.arguments[0]
             lengths = [given] if types.is_integer(given.type) else s.items(given) or lengths_of(s, value)
             return s.emit(source.callee, [s.record([self.count, *lengths]), constant(dtype)], Effect.PURE, type_)
@@ -79,14 +78,14 @@ class Vectoriser:
         s, function = self.s, call.function
         if not self.are_ready(call.arguments):
             return None
-        if function in batching.SHAPE_QUESTIONS and len(call.arguments) == 1:
+        if call.has(Trait.MEASURES) and len(call.arguments) == 1:
             lengths, size = self._lengths(call.arguments[0]), constant(1)
             for length in lengths if function is np.size else ():
                 size = s.apply(operator.mul, size, length)
             answer = s.record(lengths) if function is np.shape else size if function is np.size else lengths[0]
             s.realise([answer])
             return answer
-        if function not in batching.FILLED_LIKE and function is not blank_join:
+        if not call.has(Trait.FILLS_LIKE):
             return None
         stand_ins = [
             s.emit(np.empty, [s.record(self._lengths(v)), constant(batch_dtype(v.type))], Effect.PURE, like)
@@ -135,15 +134,16 @@ class Vectoriser:
         args = [self.batch.get(value, value) for value in call.positional]
         if any(value in self.batch for value in call.named.values()):
             return None
-        if rule := batching.JOINT_RULES.get(function):
+        if rule := call.op.joint_batching:
             flags = s.lift(tuple(value in self.batch for value in call.positional))
             return s.inline_rule(rule, [flags, *args], call.named)
         if first not in self.batch or any(value in self.batch for value in call.arguments[1:]):
             return None
-        if function in batching.COPYING:
+        if call.has(Trait.CONVERTS):
             return self._copy(self.batch[first], batch_dtype(call.result.type))
-        rule = batching.rule_for(function)
-        return rule and s.inline_rule(rule, [call.callee, *args], call.named)
+        rule = batching.rule_for(call.op)
+        callee = call.callee if isinstance(first.type, Array) else constant(call.op.function)  # no scalar's method
+        return rule and s.inline_rule(rule, [callee, *args], call.named)
 
     def _copy(self, batch: Value, dtype: np.dtype[Any]) -> Value | None:
         if dtype.kind == "b":
@@ -151,16 +151,16 @@ class Vectoriser:
         return self._in_dtype(batch, dtype)
 
     def _broadcasts(self, call: Call) -> bool:
-        function, rule = call.function, rules.primitive_for(call.function)
+        function, rule = call.function, call.op.rule
         is_pointwise = isinstance(rule, Elementwise) or (isinstance(rule, Constant) and rule.shape is Shape.BROADCAST)
         if not is_pointwise or call.keywords or not all(types.is_numeric(value.type) for value in call.arguments):
             return False
         classes = [_python_classes(value) for value in call.arguments]
         if not isinstance(function, np.ufunc) and all(classes):  # Python's own arithmetic
             are_floats = any(found is not None and found <= {float, complex} for found in classes)
-            if function in batching.RAISING or not are_floats:
+            if call.has(Trait.RAISES_ON_FLOATS) or not are_floats:
                 return False
-        return isinstance(function, np.ufunc) or function in batching.BROADCASTING
+        return isinstance(function, np.ufunc) or call.has(Trait.BROADCASTS)
 
     def _aligned(self, value: Value, rank: int) -> Value:
         """`value`, ready to broadcast against a batch whose elements have this rank."""
@@ -172,7 +172,7 @@ class Vectoriser:
 
     def _elementwise(self, call: Call) -> Value:
         args = [self._aligned(value, _rank(call.result)) for value in call.arguments]
-        whole = batching.WHOLE_OPERAND.get(call.function)
+        whole = call.op.whole_operand
         if whole is not None and call.arguments[whole] not in self.batch:
             args[whole] = self.spread_out(args[whole], batch_dtype(args[whole].type))
         return self.s.call(call.callee, args, {})

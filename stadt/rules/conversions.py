@@ -7,6 +7,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from stadt.ops.traits import Trait
+from stadt.rules.batching import as_it_is, batches, to_shape, with_rank
 from stadt.rules.kinds import (
     Array,
     Memory,
@@ -28,17 +30,34 @@ from stadt.runtime.shadows import cast, snapshot, spread, unbroadcast
 COPIES = (np.array, *with_method(np.copy))
 
 
-@linear(*with_method(np.copy), samples=sample((2, 3)), shape=Shape.AXES)
+@linear(
+    op(np.copy, traits=Trait.KEEPS_ORDER),
+    *with_method(np.copy)[1:],
+    samples=sample((2, 3)),
+    shape=Shape.AXES,
+    traits=Trait.COPIES | Trait.CONVERTS | Trait.KEEPS_ELEMENTS,
+)
 def copy(g: Array, a: Array, order: str = "K") -> Products:
     return (g,)
 
 
-@linear(fresh, snapshot, samples=sample((2, 3)), shape=Shape.AXES)
+@linear(
+    op(fresh, traits=Trait.SEES_IDENTITY | Trait.KEEPS_ELEMENTS),
+    snapshot,
+    samples=sample((2, 3)),
+    shape=Shape.AXES,
+    traits=Trait.CONVERTS,
+)
 def identical(g: Array, value: Array) -> Products:
     return (g,)
 
 
-@linear(np.array, samples=sample((2, 3)), shape=Shape.AXES)
+@linear(
+    np.array,
+    samples=sample((2, 3)),
+    shape=Shape.AXES,
+    traits=Trait.COPIES | Trait.CONVERTS | Trait.CASTS | Trait.KEEPS_ELEMENTS | Trait.KEEPS_ORDER,
+)
 def array(g: Array, object: Array, dtype: Any = None, *, order: str = "K") -> Products:
     return (g,)
 
@@ -48,7 +67,7 @@ def is_laid_out(a: Array, order: str | None) -> bool:
     return a.flags.c_contiguous if order == "C" else a.flags.f_contiguous if order == "F" else True
 
 
-constant(is_laid_out, reads_values=False)
+constant(is_laid_out, reads_values=False, traits=Trait.SEES_IDENTITY | Trait.SEES_LAYOUT)
 
 
 def _copy_mode(copy: Any) -> Any:
@@ -135,17 +154,28 @@ def broadcast_with_options(array: Array, shape: Any, subok: bool) -> Any:
     return np.broadcast_to(array, shape) if _is_plain_data(array) else NotImplemented
 
 
-@linear(np.ascontiguousarray, np.asfortranarray, samples=sample((2, 3)), memory=Memory.EITHER)
+@linear(
+    np.ascontiguousarray,
+    np.asfortranarray,
+    samples=sample((2, 3)),
+    memory=Memory.EITHER,
+    traits=Trait.CASTS | Trait.KEEPS_ELEMENTS,
+)
 def contiguous(g: Array, a: Array, dtype: Any = None) -> Products:
     return (np.reshape(g, np.shape(a)),)
 
 
-@linear(op(np.ndarray.astype, np.generic.astype), samples=sample((3,), rest=(complex,)), shape=Shape.AXES)
+@linear(
+    op(np.ndarray.astype, np.generic.astype),
+    samples=sample((3,), rest=(complex,)),
+    shape=Shape.AXES,
+    traits=Trait.CONVERTS | Trait.CASTS | Trait.KEEPS_ELEMENTS,
+)
 def astype(g: Array, a: Array, dtype: Any) -> Products:
     return (g,)
 
 
-@linear(cast, samples=sample(0.3 + 0.8j, rest=(float,)), shape=Shape.AXES)
+@linear(cast, samples=sample(0.3 + 0.8j, rest=(float,)), shape=Shape.AXES, traits=Trait.CONVERTS)
 def recast(g: Array, value: Array, dtype: Any) -> Products:
     return (g,)
 
@@ -163,17 +193,17 @@ def astype_if_needed(
     return np.asarray(a, dtype, order, copy=True if copy else None)
 
 
+@linear(np.longdouble, np.clongdouble, samples=(), shape=Shape.AXES)
+@linear(np.float32, np.float16, np.complex64, samples=(), shape=Shape.AXES, traits=Trait.CONVERTS)  # too coarse
 @linear(
-    np.float32, np.float16, np.complex64, np.longdouble, np.clongdouble, samples=(), shape=Shape.AXES
-)  # too coarse for differences
-@linear(
-    float,
+    op(float, traits=Trait.EXACT | Trait.CHEAP | Trait.NEVER_RAISES),
     complex,
     np.float64,
     np.complex128,
     op(np.ndarray.item, np.generic.item),
     samples=sample(0.3),
     shape=Shape.AXES,
+    traits=Trait.CONVERTS,
 )
 def number(g: Array, x: Array) -> Products:
     return (g if np.ndim(x) == 0 else np.reshape(g, np.shape(x)),)
@@ -198,17 +228,30 @@ def tolist(a: Array) -> Any:
     return a.item() if a.ndim == 0 else [row.tolist() for row in a]
 
 
-@linear(np.real, samples=sample(0.3 + 0.8j), shape=Shape.AXES, memory=Memory.VIEW)
+@linear(
+    np.real,
+    samples=sample(0.3 + 0.8j),
+    shape=Shape.AXES,
+    memory=Memory.VIEW,
+    traits=Trait.KEEPS_ELEMENTS,
+    batching=as_it_is,
+)
 def real(g: Array, val: Array) -> Products:
     return (g,)
 
 
-@linear(np.imag, samples=sample(0.3 + 0.8j), shape=Shape.AXES, memory=Memory.EITHER)
+@linear(np.imag, samples=sample(0.3 + 0.8j), shape=Shape.AXES, memory=Memory.EITHER, batching=as_it_is)
 def imag(g: Array, val: Array) -> Products:
     return (1j * g,)
 
 
-@linear(np.conjugate, complex.conjugate, float.conjugate, samples=sample(0.3 + 0.8j), shape=Shape.AXES)
+@linear(
+    op(np.conjugate, traits=Trait.CONJUGATES | Trait.KEEPS_ELEMENTS, batching=as_it_is),
+    complex.conjugate,
+    float.conjugate,
+    samples=sample(0.3 + 0.8j),
+    shape=Shape.AXES,
+)
 def conjugate(g: Array, x: Array) -> Products:
     return (np.conjugate(g),)
 
@@ -218,7 +261,7 @@ def conjugate_method(a: Array) -> Array:
     return np.conjugate(a) if np.iscomplexobj(a) else a
 
 
-@elementwise(np.angle, at=(0.3 + 0.8j,))
+@elementwise(np.angle, at=(0.3 + 0.8j,), traits=Trait.BROADCASTS)
 def angle(d: Array, out: Array, z: Array) -> Products:
     return (np.divide(-1j * d, z + (z == 0)),)
 
@@ -229,7 +272,14 @@ def angle_in_degrees(z: Array, deg: bool) -> Array:
     return radians * (180 / np.pi) if deg else radians
 
 
-@linear(spread, samples=sample((3,), rest=((2, 3), float)), shape=Shape.GIVEN)
+@linear(
+    spread,
+    samples=sample((3,), rest=((2, 3), float)),
+    shape=Shape.GIVEN,
+    traits=Trait.EXACT,
+    batching=to_shape,
+    c_order_arguments=3,
+)
 def spread_out(g: Array, value: Array, shape: Any, dtype: Any) -> Products:
     return (unbroadcast(g, np.shape(value)),)
 
@@ -237,6 +287,13 @@ def spread_out(g: Array, value: Array, shape: Any, dtype: Any) -> Products:
 @linear(unbroadcast, samples=sample((2, 3), rest=((1, 3),)), shape=Shape.GIVEN, memory=Memory.EITHER)
 def summed_back(g: Array, cotangent: Array, shape: Any) -> Products:
     return (spread(g, np.shape(cotangent), np.result_type(g)),)
+
+
+@batches(unbroadcast)
+def _unbroadcast_batch(function: Any, a: Array, shape: Any) -> Array:
+    whole = with_rank(a, len(shape))
+    extra = whole.ndim - 1 - len(shape)
+    return function(np.sum(whole, tuple(range(1, extra + 1))) if extra else whole, (len(a), *shape))
 
 
 @composite(np.full, samples=sample(0.3, before=((2, 3),)))
@@ -265,9 +322,19 @@ def pack(*items: Array) -> Array:
     return np.array(items)
 
 
-@linear(pack, samples=sample((3,), (3,)), operands=None, shape=Shape.STACKED)
+@linear(pack, samples=sample((3,), (3,)), operands=None, shape=Shape.STACKED, traits=Trait.EXACT | Trait.JOINS)
 def packed(g: Array, *items: Array) -> Products:
     return tuple([g[position] for position in range(len(items))])
+
+
+@batches(pack, jointly=True)
+def _pack_batch(batched: tuple[bool, ...], *items: Array) -> Array:
+    like = [item for item, is_batch in zip(items, batched) if is_batch][0]  # noqa: RUF015  (this folds; `next` does not)
+    rows = [
+        item if is_batch else spread(item, (len(like), *np.shape(item)), np.result_type(item))
+        for item, is_batch in zip(items, batched)
+    ]
+    return np.swapaxes(pack(*rows), 0, 1)
 
 
 def unlinked_array(items: Any) -> Array:

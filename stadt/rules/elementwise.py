@@ -13,12 +13,19 @@ from typing import Any
 
 import numpy as np
 
+from stadt.ops.traits import Kink, Singularity, Switching, Trait
+from stadt.rules import kinks, levels
+from stadt.rules.batching import batches
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, elementwise, op, sample, static, with_method
 from stadt.rules.references import OBSERVERS
 from stadt.runtime.shadows import if_used
 from stadt.runtime.slopes import tanh_slope
 
 _LN2, _LN10 = math.log(2.0), math.log(10.0)
+_TAME, _ROOT, _STEEP, _POLE = Singularity.TAME, Singularity.ROOT, Singularity.STEEP, Singularity.POLE
+_OFF_ZERO, _SATURATES = Singularity.OFF_ZERO, Singularity.SATURATES
+_PLAIN_OPERATOR = Trait.BROADCASTS | Trait.CHEAP | Trait.NEVER_RAISES
+_RAISING_OPERATOR = Trait.BROADCASTS | Trait.RAISES_ON_FLOATS
 
 
 def is_python_number(x: Any) -> bool:
@@ -56,44 +63,89 @@ constant(plainly_untyped, shape=Shape.UNKNOWN)
 OBSERVERS.update({plainly: None, plainly_untyped: None})  # for data that is no array, such as a column of a table
 
 
-@elementwise(operator.add, np.add, at=(0.3, 0.8))
+@batches(plainly, jointly=True)
+def _values_alone(batched: tuple[bool, ...], function: Any, a: Array = None, *rest: Any) -> Any:
+    takes_stacks = function is np.linalg.eigvalsh or function is np.linalg.svdvals
+    return plainly(function, a, *rest) if takes_stacks and batched[1] and a.ndim > 2 else NotImplemented
+
+
+@elementwise(
+    op(operator.add, traits=_PLAIN_OPERATOR, identities=((0, 0), (1, 0))),
+    np.add,
+    at=(0.3, 0.8),
+    traits=Trait.ADDS | Trait.EXACT,
+    singularity=_TAME,
+)
 def add(d: Array, out: Array, x: Array, y: Array) -> Products:
     return d, d
 
 
-@elementwise(operator.sub, np.subtract, at=(0.3, 0.8))
+@elementwise(
+    op(operator.sub, traits=_PLAIN_OPERATOR, identities=((1, 0),)),
+    np.subtract,
+    at=(0.3, 0.8),
+    traits=Trait.SUBTRACTS | Trait.EXACT,
+    singularity=_TAME,
+)
 def subtract(d: Array, out: Array, x: Array, y: Array) -> Products:
     return d, -d
 
 
-@elementwise(operator.mul, np.multiply, at=(0.3, 0.8))
+@elementwise(
+    op(operator.mul, traits=_PLAIN_OPERATOR, identities=((0, 1), (1, 1))),
+    np.multiply,
+    at=(0.3, 0.8),
+    traits=Trait.MULTIPLIES | Trait.KEEPS_SIGN | Trait.EXACT,
+    singularity=_TAME,
+)
 def multiply(d: Array, out: Array, x: Array, y: Array) -> Products:
     return d * y, d * x
 
 
-@elementwise(operator.truediv, np.divide, at=(0.3, 0.8))
+@elementwise(
+    op(operator.truediv, traits=_RAISING_OPERATOR | Trait.CHEAP, identities=((1, 1),)),
+    op(np.divide, operator_form=operator.truediv),
+    at=(0.3, 0.8),
+    traits=Trait.DIVIDES | Trait.KEEPS_SIGN | Trait.EXACT | Trait.WARNS_AT_ZERO,
+    singularity=lambda position, last: _POLE | _SATURATES if position else _TAME,
+)
 def divide(d: Array, out: Array, x: Array, y: Array) -> Products:
     """Squaring `y` could overflow where the slope does not."""
     share = np.divide(d, y)
     return share, -share * out
 
 
-@elementwise(operator.neg, np.negative, at=(0.3,))
+@elementwise(
+    op(operator.neg, traits=_PLAIN_OPERATOR),
+    np.negative,
+    at=(0.3,),
+    traits=Trait.NEGATES | Trait.KEEPS_ELEMENTS | Trait.EXACT,
+    singularity=_TAME,
+)
 def negative(d: Array, out: Array, x: Array) -> Products:
     return (-d,)
 
 
-@elementwise(operator.pos, np.positive, at=(0.3,))
+@elementwise(operator.pos, np.positive, at=(0.3,), traits=Trait.BROADCASTS | Trait.KEEPS_ELEMENTS, singularity=_TAME)
 def positive(d: Array, out: Array, x: Array) -> Products:
     return (d,)
 
 
-@elementwise(operator.mod, np.remainder, at=(-7.3, 2.1))
+@elementwise(
+    op(operator.mod, traits=_RAISING_OPERATOR),
+    np.remainder,
+    at=(-7.3, 2.1),
+    singularity=_TAME,
+    switching=Switching(levels.quotient, counts=True),
+)
 def remainder(d: Array, out: Array, x: Array, y: Array) -> Products:
     return d, -d * (x // y)
 
 
-@elementwise(np.fmod, math.fmod, math.remainder, at=(-7.3, 2.1))
+@elementwise(
+    math.remainder, at=(-7.3, 2.1), singularity=_TAME, switching=Switching(levels.nearest_quotient, counts=True)
+)
+@elementwise(np.fmod, math.fmod, at=(-7.3, 2.1), singularity=_TAME, switching=Switching(levels.quotient, counts=True))
 def fmod(d: Array, out: Array, x: Array, y: Array) -> Products:
     return d, -d * np.rint((x - out) / y)
 
@@ -108,7 +160,28 @@ def array_quotient_and_remainder(x: Array, y: Array, /) -> Products:
     return np.floor_divide(x, y), np.remainder(x, y)
 
 
-@elementwise(operator.pow, np.power, np.float_power, math.pow, at=(0.7, 2.5))
+def _power_singularity(position: int, exponent: Any) -> Singularity:
+    if position:
+        return _SATURATES
+    if exponent is None or isinstance(exponent, (complex, np.complexfloating)):
+        return _ROOT | _POLE | _SATURATES
+    if exponent < 0:
+        return _POLE | _SATURATES
+    return _ROOT | _STEEP if 0 < exponent < 0.5 else _ROOT if 0 < exponent < 1 else _TAME
+
+
+_POWER = Trait.EXACT_SQUARE | Trait.WARNS_AT_ZERO | Trait.BRANCH_CUT
+
+
+@elementwise(
+    op(operator.pow, traits=_POWER | _RAISING_OPERATOR, identities=((1, 1),)),
+    op(np.power, traits=_POWER, identities=((1, 1),), operator_form=operator.pow),
+    np.float_power,
+    op(math.pow, array_form=np.power),
+    at=(0.7, 2.5),
+    traits=Trait.POWER,
+    singularity=_power_singularity,
+)
 def power(d: Array, out: Array, x: Array, y: Array) -> Products:
     """`x**0` has slope 0 everywhere, and so has `0**y` in `y`."""
     exponent = y if is_python_number(y) or not has_integer_type(y) else y * 1.0
@@ -128,42 +201,64 @@ def builtin_power(base: Array, exp: Array) -> Array:
     return base**exp
 
 
-@elementwise(np.square, at=(0.3,))
+@elementwise(
+    np.square,
+    at=(0.3,),
+    traits=Trait.SQUARES | Trait.LEVEL_AT_ZERO | Trait.KEEPS_DIAGONAL | Trait.EXACT,
+    singularity=_TAME,
+)
 def square(d: Array, out: Array, x: Array) -> Products:
     return (d * 2 * x,)
 
 
-@elementwise(np.reciprocal, at=(0.3,))
+@elementwise(np.reciprocal, at=(0.3,), singularity=_POLE | _SATURATES)
 def reciprocal(d: Array, out: Array, x: Array) -> Products:
     return (-d * out * out,)
 
 
-@elementwise(np.sqrt, math.sqrt, cmath.sqrt, at=(0.3,))
+@elementwise(
+    op(np.sqrt, traits=Trait.EXACT),
+    op(math.sqrt, array_form=np.sqrt),
+    cmath.sqrt,
+    at=(0.3,),
+    traits=Trait.KEEPS_SIGN | Trait.KEEPS_DIAGONAL | Trait.BRANCH_CUT,
+    singularity=_ROOT,
+    kink=Kink(kinks.of_root),
+)
 def sqrt(d: Array, out: Array, x: Array) -> Products:
     return (np.divide(d * 0.5, out),)
 
 
-@elementwise(np.cbrt, math.cbrt, at=(-0.3,))
+@elementwise(np.cbrt, math.cbrt, at=(-0.3,), singularity=_ROOT | _STEEP)
 def cbrt(d: Array, out: Array, x: Array) -> Products:
     return (np.divide(d, 3 * out * out),)
 
 
-@elementwise(np.exp, math.exp, cmath.exp, at=(0.3,))
+@elementwise(
+    np.exp, op(math.exp, array_form=np.exp), cmath.exp, at=(0.3,), traits=Trait.EXPONENTIAL, singularity=_SATURATES
+)
 def exp(d: Array, out: Array, x: Array) -> Products:
     return (d * out,)
 
 
-@elementwise(np.exp2, math.exp2, at=(0.3,))
+@elementwise(np.exp2, math.exp2, at=(0.3,), traits=Trait.EXPONENTIAL, singularity=_SATURATES)
 def exp2(d: Array, out: Array, x: Array) -> Products:
     return (d * _LN2 * out,)
 
 
-@elementwise(np.expm1, math.expm1, at=(0.3,))
+@elementwise(np.expm1, op(math.expm1, array_form=np.expm1), at=(0.3,), singularity=_SATURATES)
 def expm1(d: Array, out: Array, x: Array) -> Products:
     return (d * np.exp(x),)
 
 
-@elementwise(np.log, math.log, cmath.log, at=(0.3,))
+@elementwise(
+    op(np.log, traits=Trait.WARNS_AT_ZERO),
+    op(math.log, array_form=np.log),
+    cmath.log,
+    at=(0.3,),
+    traits=Trait.BRANCH_CUT,
+    singularity=_POLE,
+)
 def log(d: Array, out: Array, x: Array) -> Products:
     return (np.divide(d, x),)
 
@@ -173,81 +268,85 @@ def log_in_base(x: float, base: float) -> float:
     return math.log(x) / math.log(base)
 
 
-@elementwise(np.log2, math.log2, at=(0.3,))
+@elementwise(np.log2, math.log2, at=(0.3,), traits=Trait.BRANCH_CUT, singularity=_POLE)
 def log2(d: Array, out: Array, x: Array) -> Products:
     return (np.divide(d, _LN2 * x),)
 
 
-@elementwise(np.log10, math.log10, cmath.log10, at=(0.3,))
+@elementwise(np.log10, math.log10, cmath.log10, at=(0.3,), traits=Trait.BRANCH_CUT, singularity=_POLE)
 def log10(d: Array, out: Array, x: Array) -> Products:
     return (np.divide(d, _LN10 * x),)
 
 
-@elementwise(np.log1p, math.log1p, at=(0.3,))
+@elementwise(
+    np.log1p, op(math.log1p, array_form=np.log1p), at=(0.3,), traits=Trait.BRANCH_CUT, singularity=_POLE | _OFF_ZERO
+)
 def log1p(d: Array, out: Array, x: Array) -> Products:
     return (np.divide(d, 1 + x),)
 
 
-@elementwise(np.logaddexp, at=(0.3, 0.8))
+@elementwise(np.logaddexp, at=(0.3, 0.8), singularity=_SATURATES)
 def logaddexp(d: Array, out: Array, x: Array, y: Array) -> Products:
     total = np.where(out == -np.inf, 0, out)
     return d * np.exp(x - total), d * np.exp(y - total)
 
 
-@elementwise(np.logaddexp2, at=(0.3, 0.8))
+@elementwise(np.logaddexp2, at=(0.3, 0.8), singularity=_SATURATES)
 def logaddexp2(d: Array, out: Array, x: Array, y: Array) -> Products:
     total = np.where(out == -np.inf, 0, out)
     return d * np.exp2(x - total), d * np.exp2(y - total)
 
 
-@elementwise(np.sin, math.sin, cmath.sin, at=(0.3,))
+@elementwise(np.sin, op(math.sin, array_form=np.sin), cmath.sin, at=(0.3,), singularity=_TAME)
 def sin(d: Array, out: Array, x: Array) -> Products:
     return (d * np.cos(x),)
 
 
-@elementwise(np.cos, math.cos, cmath.cos, at=(0.3,))
+@elementwise(
+    np.cos, op(math.cos, array_form=np.cos), cmath.cos, at=(0.3,), traits=Trait.LEVEL_AT_ZERO, singularity=_TAME
+)
 def cos(d: Array, out: Array, x: Array) -> Products:
     return (-d * np.sin(x),)
 
 
-@elementwise(np.tan, math.tan, cmath.tan, at=(0.3,))
+@elementwise(np.tan, math.tan, cmath.tan, at=(0.3,), singularity=_TAME)
 def tan(d: Array, out: Array, x: Array) -> Products:
     return (d * (1 + out * out),)
 
 
-@elementwise(np.arcsin, math.asin, cmath.asin, at=(0.3,))
+@elementwise(np.arcsin, math.asin, cmath.asin, at=(0.3,), singularity=_ROOT | _OFF_ZERO)
 def arcsin(d: Array, out: Array, x: Array) -> Products:
     """On a branch cut only `out` tells which side was meant."""
     return (d / (np.cos(out) if np.iscomplexobj(x) else np.sqrt((1 - x) * (1 + x))),)
 
 
-@elementwise(np.arccos, math.acos, cmath.acos, at=(0.3,))
+@elementwise(np.arccos, math.acos, cmath.acos, at=(0.3,), singularity=_ROOT | _OFF_ZERO)
 def arccos(d: Array, out: Array, x: Array) -> Products:
     return (-d / (np.sin(out) if np.iscomplexobj(x) else np.sqrt((1 - x) * (1 + x))),)
 
 
-@elementwise(np.arctan, math.atan, cmath.atan, at=(0.3,))
+@elementwise(np.arctan, math.atan, cmath.atan, at=(0.3,), singularity=_SATURATES)
 def arctan(d: Array, out: Array, x: Array) -> Products:
     return (np.divide(d, 1 + x * x),)
 
 
-@elementwise(np.arctan2, math.atan2, at=(0.3, -0.8))
+@elementwise(np.arctan2, math.atan2, at=(0.3, -0.8), singularity=_ROOT | _SATURATES, switching=Switching(levels.first))
 def arctan2(d: Array, out: Array, y: Array, x: Array) -> Products:
     nearness = 1 / np.hypot(x, y)
     return d * if_used(x * nearness * nearness, nearness), -d * if_used(y * nearness * nearness, nearness)
 
 
-@elementwise(np.sinh, math.sinh, cmath.sinh, at=(0.3,))
+@elementwise(np.sinh, math.sinh, cmath.sinh, at=(0.3,), singularity=_TAME)
 def sinh(d: Array, out: Array, x: Array) -> Products:
     return (d * np.cosh(x),)
 
 
-@elementwise(np.cosh, math.cosh, cmath.cosh, at=(0.3,))
+@elementwise(np.cosh, math.cosh, cmath.cosh, at=(0.3,), traits=Trait.LEVEL_AT_ZERO, singularity=_TAME)
 def cosh(d: Array, out: Array, x: Array) -> Products:
     return (d * np.sinh(x),)
 
 
-@elementwise(np.tanh, math.tanh, cmath.tanh, at=(0.3,))
+@elementwise(np.tanh, op(math.tanh, array_form=np.tanh), cmath.tanh, at=(0.3,), singularity=_SATURATES)
 def tanh(d: Array, out: Array, x: Array) -> Products:
     """`1 - out**2` would round to 0 in the tails."""
     if np.iscomplexobj(x):
@@ -256,47 +355,49 @@ def tanh(d: Array, out: Array, x: Array) -> Products:
     return (d * tanh_slope(x),)
 
 
-@elementwise(tanh_slope, at=None)
+@elementwise(tanh_slope, at=None, traits=Trait.BROADCASTS, singularity=_SATURATES)
 def tanh_curvature(d: Array, out: Array, x: Array) -> Products:
     return (d * (-2 * out * np.tanh(x)),)
 
 
-@elementwise(np.arcsinh, math.asinh, cmath.asinh, at=(0.3,))
+@elementwise(np.arcsinh, math.asinh, cmath.asinh, at=(0.3,), singularity=_TAME)
 def arcsinh(d: Array, out: Array, x: Array) -> Products:
     return (d / np.cosh(out),)
 
 
-@elementwise(np.arccosh, math.acosh, cmath.acosh, at=(1.3,))
+@elementwise(np.arccosh, math.acosh, cmath.acosh, at=(1.3,), singularity=_ROOT | _OFF_ZERO)
 def arccosh(d: Array, out: Array, x: Array) -> Products:
     return (d / np.sinh(out),)
 
 
-@elementwise(np.arctanh, math.atanh, cmath.atanh, at=(0.3,))
+@elementwise(np.arctanh, math.atanh, cmath.atanh, at=(0.3,), singularity=_POLE | _OFF_ZERO)
 def arctanh(d: Array, out: Array, x: Array) -> Products:
     return (np.divide(d, (1 - x) * (1 + x)),)
 
 
-@elementwise(op(np.deg2rad, np.radians), math.radians, at=(0.3,))
+@elementwise(op(np.deg2rad, np.radians), math.radians, at=(0.3,), singularity=_TAME)
 def radians(d: Array, out: Array, x: Array) -> Products:
     return (d * (math.pi / 180),)
 
 
-@elementwise(op(np.rad2deg, np.degrees), math.degrees, at=(0.3,))
+@elementwise(op(np.rad2deg, np.degrees), math.degrees, at=(0.3,), singularity=_TAME)
 def degrees(d: Array, out: Array, x: Array) -> Products:
     return (d * (180 / math.pi),)
 
 
-@elementwise(math.erf, at=(0.3,))
+@elementwise(math.erf, at=(0.3,), singularity=_SATURATES)
 def erf(d: Array, out: Array, x: Array) -> Products:
     return (d * (2 / math.sqrt(math.pi)) * np.exp(-x * x),)
 
 
-@elementwise(math.erfc, at=(0.3,))
+@elementwise(math.erfc, at=(0.3,), singularity=_SATURATES)
 def erfc(d: Array, out: Array, x: Array) -> Products:
     return (d * (-2 / math.sqrt(math.pi)) * np.exp(-x * x),)
 
 
-@elementwise(np.hypot, math.hypot, at=(3.0, -4.0))
+@elementwise(
+    np.hypot, math.hypot, at=(3.0, -4.0), traits=Trait.NOT_NEGATIVE, singularity=_TAME, kink=Kink(kinks.of_hypot)
+)
 def hypot(d: Array, out: Array, x: Array, y: Array) -> Products:
     """The slope at the origin is 0."""
     length = out + (out == 0)
@@ -311,7 +412,17 @@ def hypot_of_many(*coordinates: float) -> float:
     return length
 
 
-@elementwise(op(abs, operator.abs), np.absolute, np.fabs, math.fabs, at=(-0.3,))
+@elementwise(
+    op(abs, operator.abs, traits=Trait.BROADCASTS | Trait.EXACT),
+    op(np.absolute, traits=Trait.EXACT),
+    np.fabs,
+    math.fabs,
+    at=(-0.3,),
+    traits=Trait.ABSOLUTE | Trait.NOT_NEGATIVE,
+    singularity=_TAME,
+    kink=Kink(kinks.of_size),
+    switching=Switching(levels.first, is_continuous=True),
+)
 def absolute(d: Array, out: Array, x: Array) -> Products:
     """The slope at 0 is 0. For a complex `x` only the real part of the tangent's product counts."""
     if np.iscomplexobj(x):
@@ -319,12 +430,25 @@ def absolute(d: Array, out: Array, x: Array) -> Products:
     return (d * np.sign(x),)
 
 
-@elementwise(np.copysign, math.copysign, at=(0.3, -0.8))
+@elementwise(np.copysign, math.copysign, at=(0.3, -0.8), singularity=_TAME, switching=Switching(levels.each))
 def copysign(d: Array, out: Array, x: Array, y: Array) -> Products:
     return d * np.sign(x) * np.sign(out), None
 
 
-@elementwise(np.maximum, np.minimum, np.fmax, np.fmin, at=(0.3, 0.8), selects=True)
+_GREATER, _LESSER = Kink(kinks.of_extreme, 0.5), Kink(kinks.of_extreme, -0.5)  # times `abs(x - y)`, beside the mean
+
+
+@elementwise(
+    op(np.maximum, traits=Trait.EXACT, kink=_GREATER),
+    op(np.minimum, traits=Trait.EXACT, kink=_LESSER),
+    op(np.fmax, kink=_GREATER),
+    op(np.fmin, kink=_LESSER),
+    at=(0.3, 0.8),
+    selects=True,
+    traits=Trait.CLAMPS,
+    singularity=_TAME,
+    switching=Switching(levels.excess, is_continuous=True),
+)
 def extreme(d: Array, out: Array, x: Array, y: Array) -> Products:
     """A tie is shared equally. A NaN that comes out takes the cotangent with it."""
     shared = np.where(x == y, 0.5 * d, d)
@@ -362,12 +486,14 @@ def clip_method(a: Array, min: Array = None, max: Array = None) -> Array:
     return np.clip(a, min, max)
 
 
-@elementwise(np.where, at=(True, 0.3, 0.8), selects=True)
+@elementwise(np.where, at=(True, 0.3, 0.8), selects=True, traits=Trait.BROADCASTS | Trait.EXACT, singularity=_TAME)
 def where(d: Array, out: Array, condition: Array, x: Array, y: Array) -> Products:
     return None, np.where(condition, d, 0), np.where(condition, 0, d)
 
 
-@elementwise(if_used, at=(0.3, 0.8), selects=True)
+@elementwise(
+    if_used, at=(0.3, 0.8), selects=True, traits=Trait.BROADCASTS | Trait.EXACT, singularity=_TAME, whole_operand=0
+)
 def unless_discarded(d: Array, out: Array, product: Array, factor: Array) -> Products:
     return np.where((product != product) & (factor == 0), 0, d), None
 
@@ -377,6 +503,12 @@ def with_value(equivalent: Array, value: Array) -> Array:
     return value.copy(order="K")
 
 
-@elementwise(with_value, at=None)
+@elementwise(
+    with_value,
+    at=None,
+    traits=Trait.BROADCASTS | Trait.CASTS | Trait.KEEPS_ELEMENTS,
+    singularity=_TAME,
+    whole_operand=1,
+)
 def valued(d: Array, out: Array, equivalent: Array, value: Array) -> Products:
     return d, None

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from stadt.ops.traits import Trait
 from stadt.rules.elementwise import has_integer_type, is_python_number, plainly
-from stadt.rules.kinds import Array, composite, constant, sample, static, write
+from stadt.rules.kinds import Array, composite, constant, op, sample, static, write
 from stadt.runtime.shadows import add_into, last_writes, subtract_from
 
 
@@ -30,6 +31,7 @@ def add_at(target: Array, index: Any, value: Array) -> None:
         target[index] += value
 
 
+op(operator.getitem, traits=Trait.MOVES)  # its derivative is a subscript of the shadow, which needs no rule
 static(may_repeat, has_arrays)
 constant(last_writes)
 
@@ -38,7 +40,7 @@ def _read(view: Array) -> Array:
     return view.copy() if isinstance(view, np.ndarray) else view
 
 
-@write(operator.setitem, overwrites=True)
+@write(operator.setitem, overwrites=True, traits=Trait.WRITES_AT_INDEX)
 def overwrite(shadow: Array, target: Array, index: Any, value: Array) -> Array:
     g = _read(shadow[index])
     shadow[index] = 0.0
@@ -50,17 +52,17 @@ def overwrite(shadow: Array, target: Array, index: Any, value: Array) -> Array:
     return np.where(counted, g, 0)
 
 
-@write(add_at)
+@write(add_at, traits=Trait.WRITES_AT_INDEX)
 def added_at(shadow: Array, target: Array, index: Any, value: Array) -> Array:
     return _read(shadow[index])
 
 
-@write(add_into)
+@write(add_into, traits=Trait.WRITES_AT_INDEX)
 def added(shadow: Array, target: Array, value: Array) -> Array:
     return shadow.copy()
 
 
-@write(subtract_from)
+@write(subtract_from, traits=Trait.WRITES_AT_INDEX)
 def subtracted(shadow: Array, target: Array, value: Array) -> Array:
     return -shadow
 

@@ -13,7 +13,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from stadt.rules.kinds import composite, static
+from stadt.ops.traits import Switching
+from stadt.rules import levels
+from stadt.rules.kinds import composite, op, static
 from stadt.rules.references import LOOKUPS, OBSERVERS
 from stadt.runtime import language
 from stadt.runtime.generators import Generator
@@ -339,6 +341,10 @@ def sorting_order(ranks: list[Any], reverse: bool) -> list[int]:
 
 
 OBSERVERS[sorting_order] = list
+op(sorting_order, switching=Switching(levels.ranking))
+op(sorted, switching=Switching(levels.ranking))
+op(min, switching=Switching(levels.ranking_of_arguments, is_continuous=True))
+op(max, switching=Switching(levels.ranking_of_arguments, is_continuous=True))
 
 
 @composite(sorted)

@@ -5,6 +5,7 @@ arguments it handles: a call that does not fit is refused if it meets an active 
 a sample call, which one test runs through every mode and back end.
 
 Each function given to a primitive's declaration is an operation of its own. `op(f, g)` makes them spellings of one.
+The `facts` are other fields of the records. Those given to `op` hold for that operation alone.
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ from stadt.ops.derivatives import Write as Write
 from stadt.ops.record import OPS, op_for
 from stadt.ops.record import can_have_rule as can_have_rule
 from stadt.ops.record import op as op
+from stadt.ops.traits import Singularity
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -59,6 +61,7 @@ PRIMITIVES = Column("rule")
 COMPOSITES: dict[Any, Callable[..., Any]] = {}
 DISPATCHED: dict[Any, Callable[..., Any]] = {}
 SAMPLES: dict[Any, tuple[Sample, ...]] = {}
+_SINGULARITIES: dict[Callable[..., Any], Any] = {}
 
 
 def sample(*arrays: Any, before: tuple[Any, ...] = (), rest: tuple[Any, ...] = (), **keywords: Any) -> Sample:
@@ -77,10 +80,12 @@ def _note_samples(functions: Iterable[Any], samples: Any) -> tuple[Sample, ...]:
     return given
 
 
-def _primitive(functions: tuple[Any, ...], samples: Any, make: Callable[[Any], Primitive]) -> Callable[[_F], _F]:
+def _primitive(
+    functions: tuple[Any, ...], samples: Any, facts: dict[str, Any], make: Callable[[Any], Primitive]
+) -> Callable[[_F], _F]:
     def register(rule: _F) -> _F:
-        for record in map(op, functions):
-            record.rule = make(rule)
+        for function in functions:
+            record = op(function, rule=make(rule), **facts)
             record.samples += _note_samples(record.spellings, samples)
         return rule
 
@@ -96,9 +101,14 @@ def _equivalent(table: dict[Any, Any], functions: tuple[Any, ...], samples: Any)
     return register
 
 
-def elementwise(*functions: Any, at: tuple[Any, ...] | None, selects: bool = False) -> Callable[[_F], _F]:
-    """`at` is a point where the function is smooth."""
-    return _primitive(functions, Sample(at) if at else (), lambda rule: Elementwise(rule, selects))
+def elementwise(*functions: Any, at: tuple[Any, ...] | None, selects: bool = False, **facts: Any) -> Callable[[_F], _F]:
+    """`at` is a point where the function is smooth. A rule that is used again brings its `singularity` with it."""
+
+    def register(rule: _F) -> _F:
+        known = {"singularity": _SINGULARITIES.setdefault(rule, facts.get("singularity", Singularity.UNKNOWN))} | facts
+        return _primitive(functions, Sample(at) if at else (), known, lambda rule: Elementwise(rule, selects))(rule)
+
+    return register
 
 
 def linear(
@@ -108,8 +118,9 @@ def linear(
     shape: Shape = Shape.RANK,
     memory: Memory = Memory.NEW,
     mixes: bool = False,
+    **facts: Any,
 ) -> Callable[[_F], _F]:
-    return _primitive(functions, samples, lambda rule: Linear(rule, operands, shape, memory, mixes))
+    return _primitive(functions, samples, facts, lambda rule: Linear(rule, operands, shape, memory, mixes))
 
 
 def general(
@@ -120,13 +131,16 @@ def general(
     shape: Shape = Shape.RANK,
     selects: bool = False,
     saturates: bool = False,
+    **facts: Any,
 ) -> Callable[[_F], _F]:
     """Decorates the pullback."""
-    return _primitive(functions, samples, lambda rule: General(tangent, rule, operands, shape, selects, saturates))
+    return _primitive(
+        functions, samples, facts, lambda rule: General(tangent, rule, operands, shape, selects, saturates)
+    )
 
 
-def write(*functions: Any, overwrites: bool = False) -> Callable[[_F], _F]:
-    return _primitive(functions, (), lambda rule: Write(rule, overwrites))
+def write(*functions: Any, overwrites: bool = False, **facts: Any) -> Callable[[_F], _F]:
+    return _primitive(functions, (), facts, lambda rule: Write(rule, overwrites))
 
 
 def composite(*functions: Any, samples: Any = ()) -> Callable[[_F], _F]:
@@ -142,14 +156,14 @@ def when_dispatched(*functions: Any) -> Callable[[_F], _F]:
     return _equivalent(DISPATCHED, functions, ())
 
 
-def constant(*functions: Any, shape: Shape = Shape.RANK, reads_values: bool = True) -> None:
-    for record in map(op, functions):
-        record.rule = Constant(shape, reads_values)
+def constant(*functions: Any, shape: Shape = Shape.RANK, reads_values: bool = True, **facts: Any) -> None:
+    for function in functions:
+        op(function, rule=Constant(shape, reads_values), **facts)
 
 
 def static(*functions: Any) -> None:
-    for record in map(op, functions):
-        record.rule = Static()
+    for function in functions:
+        op(function, rule=Static())
 
 
 def with_method(function: Any) -> tuple[Any, ...]:

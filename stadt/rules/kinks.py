@@ -2,54 +2,31 @@
 
 from __future__ import annotations
 
-import math
-import operator
-from collections.abc import Callable, Iterable
-from typing import Any
-
 import numpy as np
 
 from stadt.rules.kinds import Array
-from stadt.rules.reductions import root_with_flat_zero, squared_size
 
-Kink = tuple[Array, Array]  # where the operands are at the kink, and the square of their distance from it
+Distance = tuple[Array, Array]  # where the operands are at the kink, and the square of their distance from it
 
 
-def _of_size(out: Array, x: Array) -> Kink:
+def squared_size(a: Array) -> Array:
+    return np.real(a * np.conjugate(a)) if np.iscomplexobj(a) else a * a
+
+
+def of_size(out: Array, x: Array) -> Distance:
     return out == 0, squared_size(x)
 
 
-def _of_hypot(out: Array, x: Array, y: Array) -> Kink:
+def of_hypot(out: Array, x: Array, y: Array) -> Distance:
     return out == 0, x * x + y * y
 
 
-def _of_norm(out: Array, x: Array, *, axis: Any = None, keepdims: bool = False) -> Kink:
-    return out == 0, np.sum(squared_size(x), axis, keepdims=keepdims)
-
-
-def of_root(out: Array, square: Array, exponent: float = 0.5) -> Kink:
+def of_root(out: Array, square: Array, exponent: float = 0.5) -> Distance:
     return out == 0, square
 
 
-def _of_extreme(out: Array, x: Array, y: Array) -> Kink:
+def of_extreme(out: Array, x: Array, y: Array) -> Distance:
     return x == y, (x - y) * (x - y)
-
-
-SIZES = (abs, operator.abs, np.absolute, np.fabs, math.fabs)
-EXTREMES = {np.maximum: 0.5, np.fmax: 0.5, np.minimum: -0.5, np.fmin: -0.5}  # times `abs(x - y)`, beside the mean
-_KINDS: list[tuple[Callable[..., Kink], Iterable[Any]]] = [
-    (_of_size, SIZES),
-    (_of_extreme, EXTREMES),
-    (_of_hypot, (np.hypot, math.hypot)),
-    (of_root, (np.sqrt, math.sqrt, root_with_flat_zero)),
-    (_of_norm, (np.linalg.norm,)),
-]
-KINKS = {function: kink for kink, functions in _KINDS for function in functions}
-# These copy elements of their first argument, to places that the other arguments decide.
-MOVES = (
-    operator.getitem, np.reshape, np.ndarray.reshape, np.ravel, np.ndarray.ravel, np.ndarray.flatten, np.transpose,
-    np.ndarray.transpose, np.swapaxes, np.moveaxis, np.expand_dims, np.squeeze, np.ndarray.squeeze, np.broadcast_to,
-)  # fmt: skip
 
 
 def bend(is_at_kink: Array, second_derivative: Array, square: Array) -> Array:

@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.kinds import PRIMITIVES, Array, Products, Shape, composite, linear, sample, static
+from stadt.ops.record import op_for
+from stadt.ops.traits import Trait
+from stadt.rules.batching import batches, with_rank
+from stadt.rules.kinds import Array, Products, Shape, composite, linear, sample, static
 from stadt.runtime.shadows import unbroadcast
 from stadt.runtime.slopes import matmul_if_used, product_if_used
 
@@ -22,7 +25,7 @@ def conjugated(a: Array) -> Array:
 
 
 @linear(matmul_if_used, samples=_RANKS[3], operands=2, shape=Shape.MATMUL, mixes=True)
-@linear(operator.matmul, np.matmul, samples=_RANKS, operands=2, shape=Shape.MATMUL, mixes=True)
+@linear(operator.matmul, np.matmul, samples=_RANKS, operands=2, shape=Shape.MATMUL, mixes=True, traits=Trait.MATMUL)
 def matmul(g: Array, x1: Array, x2: Array) -> Products:
     a, b = conjugated(x1), conjugated(x2)
     if a.ndim == 1 and b.ndim == 1:
@@ -45,8 +48,34 @@ def matmul(g: Array, x1: Array, x2: Array) -> Products:
     return unbroadcast(g @ b.mT, a.shape), unbroadcast(a.mT @ g, b.shape)
 
 
+def _multiplied(multiply: Any, batched: tuple[bool, bool], a: Array, b: Array) -> Array:
+    left, right = a.ndim - (1 if batched[0] else 0), b.ndim - (1 if batched[1] else 0)
+    if not batched[1] and right <= 2:
+        return multiply(a, b)
+    if not batched[0] and right == 1 and left <= 2:
+        return multiply(b, a.T)
+    rows, columns = a[..., None, :] if left == 1 else a, b[..., None] if right == 1 else b
+    rank = max(left, right, 2)
+    product = multiply(
+        with_rank(rows, rank) if batched[0] else rows, with_rank(columns, rank) if batched[1] else columns
+    )
+    if left == 1:
+        return product[..., 0, 0] if right == 1 else product[..., 0, :]
+    return product[..., 0] if right == 1 else product
+
+
+@batches(operator.matmul, np.matmul, jointly=True)
+def _matmul_batch(batched: tuple[bool, bool], a: Array, b: Array) -> Array:
+    return _multiplied(operator.matmul, batched, a, b)
+
+
+@batches(matmul_if_used, jointly=True)
+def _matmul_if_used_batch(batched: tuple[bool, bool], a: Array, b: Array) -> Array:
+    return _multiplied(matmul_if_used, batched, a, b)
+
+
 def _transposes_of(multiply: Any) -> Any:
-    rule: Any = PRIMITIVES[multiply]
+    rule: Any = op_for(multiply).rule
     return rule.transposes
 
 

@@ -6,8 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from stadt.ops.traits import Kink, Singularity, Switching, Trait
+from stadt.rules import levels
+from stadt.rules.batching import along_axis, batches, flattened, over_axes, shifted
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, Products, Shape, composite, elementwise, general, linear, op, sample, with_method
+from stadt.rules.kinks import Distance, of_root
+from stadt.rules.kinks import squared_size as squared_size
 from stadt.rules.samples import CUBE
 from stadt.runtime.shadows import spread
 
@@ -51,18 +56,30 @@ def count_where(where: Array, a: Array, axis: Any, keepdims: bool) -> Array:
     return np.sum(chosen, axis, keepdims=keepdims).astype(np.result_type(np.real(a), 1.0))
 
 
-@linear(op(*with_method(np.sum)), samples=_AXES, shape=Shape.AXES)
+@linear(
+    op(*with_method(np.sum)),
+    samples=_AXES,
+    shape=Shape.AXES,
+    traits=Trait.TOTALS | Trait.KEEPS_SIGN,
+    batching=over_axes,
+)
 def total(g: Array, a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Products:
     return (spread(with_axes(g, axis, keepdims), np.shape(a), np.result_type(a)),)
 
 
-@linear(op(*with_method(np.mean)), samples=_AXES, shape=Shape.AXES)
+@linear(
+    op(*with_method(np.mean)),
+    samples=_AXES,
+    shape=Shape.AXES,
+    traits=Trait.TOTALS | Trait.KEEPS_SIGN,
+    batching=over_axes,
+)
 def mean(g: Array, a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Products:
     share = with_axes(g, axis, keepdims) / max(count_along(a, axis), 1)
     return (spread(share, np.shape(a), np.result_type(a)),)
 
 
-@linear(op(*with_method(np.cumsum)), samples=[sample(CUBE), sample(CUBE, axis=1)])
+@linear(op(*with_method(np.cumsum)), samples=[sample(CUBE), sample(CUBE, axis=1)], batching=along_axis)
 def cumsum(g: Array, a: Array, axis: int | None = None) -> Products:
     return (np.reshape(np.flip(np.cumsum(np.flip(g, axis), axis), axis), np.shape(a)),)
 
@@ -85,6 +102,8 @@ def _extreme_tangent(d: Array, out: Array, a: Array, axis: Any = None, *, keepdi
     samples=_AXES,
     shape=Shape.AXES,
     selects=True,
+    batching=over_axes,
+    switching=Switching(levels.ranking, is_continuous=True),
 )
 def extreme(g: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool = False) -> Products:
     wins, count = _winners(out, a, axis, keepdims)
@@ -107,7 +126,7 @@ def _product_tangent(d: Array, out: Array, a: Array, axis: Any = None, *, keepdi
     return np.sum(d * _product_of_others(a, axis), axis, keepdims=keepdims)
 
 
-@general(op(*with_method(np.prod)), tangent=_product_tangent, samples=_AXES, shape=Shape.AXES)
+@general(op(*with_method(np.prod)), tangent=_product_tangent, samples=_AXES, shape=Shape.AXES, batching=over_axes)
 def product(g: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool = False) -> Products:
     return (with_axes(g, axis, keepdims) * np.conjugate(_product_of_others(a, axis)),)
 
@@ -132,16 +151,18 @@ def cumprod(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
     return with_value(scanned(np.multiply, in_dtype(factors, dtype), 0 if axis is None else axis), value)
 
 
-def squared_size(a: Array) -> Array:
-    return np.real(a * np.conjugate(a)) if np.iscomplexobj(a) else a * a
-
-
 def root_with_flat_zero(square: Array) -> Array:
     """`sqrt`, with slope 0 at 0."""
     return np.sqrt(square)
 
 
-@elementwise(root_with_flat_zero, at=(0.3,))
+@elementwise(
+    root_with_flat_zero,
+    at=(0.3,),
+    traits=Trait.BROADCASTS | Trait.KEEPS_SIGN,
+    singularity=Singularity.TAME,
+    kink=Kink(of_root),
+)
 def flat_root(d: Array, out: Array, square: Array) -> Products:
     return (np.where(out == 0, 0, d * 0.5 / (out + (out == 0))),)
 
@@ -187,9 +208,27 @@ def _norm_tangent(d: Array, out: Array, x: Array, *, axis: Any = None, keepdims:
     return np.sum(np.real(d * np.conjugate(x)), axis, keepdims=keepdims) / (out + (out == 0))
 
 
-@general(np.linalg.norm, tangent=_norm_tangent, samples=_AXES[:3], shape=Shape.AXES)
+def _norm_distance(out: Array, x: Array, *, axis: Any = None, keepdims: bool = False) -> Distance:
+    return out == 0, np.sum(squared_size(x), axis, keepdims=keepdims)
+
+
+@general(
+    np.linalg.norm,
+    tangent=_norm_tangent,
+    samples=_AXES[:3],
+    shape=Shape.AXES,
+    traits=Trait.NOT_NEGATIVE,
+    kink=Kink(_norm_distance),
+)
 def euclidean_norm(g: Array, out: Array, x: Array, *, axis: Any = None, keepdims: bool = False) -> Products:
     return (with_axes(g / (out + (out == 0)), axis, keepdims) * x,)
+
+
+@batches(np.linalg.norm)
+def _norm_batch(function: Any, x: Array, *, axis: Any = None, keepdims: bool = False) -> Any:
+    if axis is None and x.ndim != 2:
+        return NotImplemented if keepdims else function(flattened(x), axis=1)
+    return function(x, axis=1 if axis is None else shifted(axis, x), keepdims=keepdims)
 
 
 @composite(np.trace, np.ndarray.trace, samples=sample((3, 4), rest=(1,)))

@@ -6,15 +6,38 @@ from typing import Any
 
 import numpy as np
 
+from stadt.ops.traits import Trait
+from stadt.rules.batching import (
+    as_it_is,
+    as_tuple,
+    batches,
+    between_axes,
+    flattened,
+    over_axes,
+    picking,
+    shifted,
+    to_shape,
+)
 from stadt.rules.elementwise import is_python_number
 from stadt.rules.kinds import Array, Memory, Products, Shape, composite, constant, linear, op, sample, with_method
 from stadt.rules.samples import CUBE, MATRIX
 from stadt.runtime.shadows import unbroadcast
 
 
-@linear(np.reshape, samples=sample(MATRIX, rest=((3, -1),)), shape=Shape.GIVEN, memory=Memory.EITHER)
+@linear(
+    np.reshape,
+    samples=sample(MATRIX, rest=((3, -1),)),
+    shape=Shape.GIVEN,
+    memory=Memory.EITHER,
+    traits=Trait.MOVES | Trait.RESHAPES,
+)
 def reshape(g: Array, a: Array, shape: Any) -> Products:
     return (np.reshape(g, np.shape(a)),)
+
+
+@batches(np.reshape)
+def _reshape_batch(function: Any, a: Array, shape: Any) -> Array:
+    return function(a, (len(a), *as_tuple(shape)))
 
 
 @composite(np.reshape, samples=[sample(MATRIX, rest=((3, -1),), order=order, copy=True) for order in "FA"])
@@ -45,12 +68,17 @@ def memory_order(a: Array) -> tuple[int, ...]:
     return tuple(sorted(range(a.ndim), key=lambda axis: -abs(a.strides[axis])))
 
 
-constant(memory_order, np.isfortran, reads_values=False)
+constant(memory_order, np.isfortran, reads_values=False, traits=Trait.SEES_IDENTITY | Trait.SEES_LAYOUT)
 
 
-@linear(op(*with_method(np.ravel)), samples=sample(MATRIX), memory=Memory.EITHER)
+@linear(op(*with_method(np.ravel)), samples=sample(MATRIX), memory=Memory.EITHER, traits=Trait.MOVES | Trait.RESHAPES)
 def ravel(g: Array, a: Array) -> Products:
     return (np.reshape(g, np.shape(a)),)
+
+
+@batches(np.ravel)
+def _ravel_batch(function: Any, a: Array) -> Array:
+    return flattened(a)
 
 
 @composite(*with_method(np.ravel), samples=[sample(MATRIX, order=order) for order in "CFAK"])
@@ -75,9 +103,20 @@ def inverse_permutation(axes: Any) -> tuple[int, ...]:
 constant(inverse_permutation)
 
 
-@linear(np.transpose, samples=[sample(CUBE), sample(CUBE, rest=((-1, 0, 1),))], shape=Shape.AXES, memory=Memory.VIEW)
+@linear(
+    np.transpose,
+    samples=[sample(CUBE), sample(CUBE, rest=((-1, 0, 1),))],
+    shape=Shape.AXES,
+    memory=Memory.VIEW,
+    traits=Trait.MOVES | Trait.MOVES_AXES,
+)
 def transpose(g: Array, a: Array, axes: Any = None) -> Products:
     return (np.transpose(g) if axes is None else np.transpose(g, inverse_permutation(axes)),)
+
+
+@batches(np.transpose)
+def _transpose_batch(function: Any, a: Array, axes: Any = None) -> Array:
+    return function(a, (0, *shifted(axes, a)) if axes is not None else (0, *shifted(None, a)[::-1]))
 
 
 @composite(np.ndarray.transpose, np.generic.transpose, samples=sample(CUBE, rest=(1, 2, 0)))
@@ -85,27 +124,65 @@ def transpose_method(a: Array, *axes: Any) -> Array:
     return np.transpose(a, axes[0] if len(axes) == 1 else axes) if axes else np.transpose(a)
 
 
-@linear(op(np.swapaxes, np.ndarray.swapaxes), samples=sample(CUBE, rest=(0, -1)), shape=Shape.AXES, memory=Memory.VIEW)
+@linear(
+    op(np.swapaxes, np.ndarray.swapaxes),
+    samples=sample(CUBE, rest=(0, -1)),
+    shape=Shape.AXES,
+    memory=Memory.VIEW,
+    traits=Trait.MOVES | Trait.MOVES_AXES,
+    batching=between_axes,
+)
 def swapaxes(g: Array, a: Array, axis1: int, axis2: int) -> Products:
     return (np.swapaxes(g, axis1, axis2),)
 
 
-@linear(np.matrix_transpose, samples=sample(CUBE), shape=Shape.AXES, memory=Memory.VIEW)
+@linear(
+    np.matrix_transpose,
+    samples=sample(CUBE),
+    shape=Shape.AXES,
+    memory=Memory.VIEW,
+    traits=Trait.MOVES_AXES,
+    batching=as_it_is,
+)
 def matrix_transpose(g: Array, x: Array) -> Products:
     return (np.matrix_transpose(g),)
 
 
-@linear(np.moveaxis, samples=sample(CUBE, rest=(0, -1)), shape=Shape.AXES, memory=Memory.VIEW)
+@linear(
+    np.moveaxis,
+    samples=sample(CUBE, rest=(0, -1)),
+    shape=Shape.AXES,
+    memory=Memory.VIEW,
+    traits=Trait.MOVES | Trait.MOVES_AXES,
+    batching=between_axes,
+)
 def moveaxis(g: Array, a: Array, source: Any, destination: Any) -> Products:
     return (np.moveaxis(g, destination, source),)
 
 
-@linear(np.expand_dims, samples=sample(MATRIX, rest=(1,)), shape=Shape.AXES, memory=Memory.VIEW)
+@linear(
+    np.expand_dims,
+    samples=sample(MATRIX, rest=(1,)),
+    shape=Shape.AXES,
+    memory=Memory.VIEW,
+    traits=Trait.MOVES | Trait.MOVES_AXES,
+)
 def expand_dims(g: Array, a: Array, axis: Any) -> Products:
     return (np.reshape(g, np.shape(a)),)
 
 
-@linear(op(*with_method(np.squeeze)), samples=sample((2, 1, 3)), shape=Shape.UNKNOWN, memory=Memory.VIEW)
+@batches(np.expand_dims)
+def _expand_batch(function: Any, a: Array, axis: Any) -> Array:
+    return function(a, shifted(axis, a))
+
+
+@linear(
+    op(*with_method(np.squeeze)),
+    samples=sample((2, 1, 3)),
+    shape=Shape.UNKNOWN,
+    memory=Memory.VIEW,
+    traits=Trait.MOVES | Trait.MOVES_AXES,
+)
 def squeeze(g: Array, a: Array) -> Products:
     return (np.reshape(g, np.shape(a)),)
 
@@ -130,19 +207,45 @@ def _distinct_axes(axis: Any, ndim: int) -> tuple[int, ...]:
 constant(_distinct_axes)
 
 
-@linear(np.flip, samples=[sample(MATRIX), sample(MATRIX, axis=1)], shape=Shape.AXES, memory=Memory.VIEW)
+@linear(
+    np.flip,
+    samples=[sample(MATRIX), sample(MATRIX, axis=1)],
+    shape=Shape.AXES,
+    memory=Memory.VIEW,
+    traits=Trait.MOVES_AXES,
+    batching=over_axes,
+)
 def flip(g: Array, m: Array, axis: Any = None) -> Products:
     return (np.flip(g, axis),)
 
 
-@linear(np.broadcast_to, samples=sample((3,), rest=(MATRIX,)), shape=Shape.GIVEN, memory=Memory.EITHER)
+@linear(
+    np.broadcast_to,
+    samples=sample((3,), rest=(MATRIX,)),
+    shape=Shape.GIVEN,
+    memory=Memory.EITHER,
+    traits=Trait.MOVES,
+    batching=to_shape,
+)
 def broadcast_to(g: Array, array: Array, shape: Any) -> Products:
     return (unbroadcast(g, np.shape(array)),)
 
 
-@linear(np.roll, samples=[sample(MATRIX, rest=(4,)), sample(MATRIX, rest=((1, -1), (0, 1)))], shape=Shape.AXES)
+@linear(
+    np.roll,
+    samples=[sample(MATRIX, rest=(4,)), sample(MATRIX, rest=((1, -1), (0, 1)))],
+    shape=Shape.AXES,
+    traits=Trait.EXACT,
+)
 def roll(g: Array, a: Array, shift: Any, axis: Any = None) -> Products:
     return (np.roll(g, -int(shift) if np.ndim(shift) == 0 else np.negative(np.asarray(shift, np.intp)), axis),)
+
+
+@batches(np.roll)
+def _roll_batch(function: Any, a: Array, shift: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return function(a, shift, 1) if a.ndim == 2 else NotImplemented
+    return function(a, shift, shifted(axis, a))
 
 
 def _at_least(rank: int, a: Array) -> Array:
@@ -197,12 +300,16 @@ def tile(g: Array, A: Array, reps: Any) -> Products:
     return gathered_back(g, A, np.tile(numbered(A), reps))
 
 
-@linear(op(*with_method(np.repeat)), samples=[sample(MATRIX, rest=(2,)), sample(MATRIX, rest=([2, 0, 3], 1))])
+@linear(
+    op(*with_method(np.repeat)),
+    samples=[sample(MATRIX, rest=(2,)), sample(MATRIX, rest=([2, 0, 3], 1))],
+    batching=picking,
+)
 def repeat(g: Array, a: Array, repeats: Any, axis: int | None = None) -> Products:
     return gathered_back(g, a, np.repeat(numbered(a), repeats, axis))
 
 
-@linear(op(np.take, np.ndarray.take), samples=sample(MATRIX, rest=([0, 7, 0],), mode="wrap"))
+@linear(op(np.take, np.ndarray.take), samples=sample(MATRIX, rest=([0, 7, 0],), mode="wrap"), batching=picking)
 def take(g: Array, a: Array, indices: Any, axis: int | None = None, *, mode: Any = "raise") -> Products:
     return gathered_back(g, a, np.take(numbered(a), indices, axis, mode=mode))
 
@@ -212,14 +319,37 @@ def take_along_axis(g: Array, arr: Array, indices: Array, axis: int | None = -1)
     return gathered_back(g, arr, np.take_along_axis(numbered(arr), indices, axis))
 
 
-@linear(np.diag, samples=[sample(MATRIX, rest=(1,)), sample((3,), rest=(-1,))], memory=Memory.EITHER)
+@batches(np.take_along_axis, jointly=True)
+def _take_along_axis_batch(batched: tuple[bool, ...], arr: Array, indices: Array, axis: Any = -1) -> Any:
+    if axis is None or (len(batched) > 2 and batched[2]):
+        return NotImplemented
+    whole = arr if batched[0] else arr[None]
+    return np.take_along_axis(whole, indices if batched[1] else indices[None], shifted(axis, whole))
+
+
+@linear(
+    np.diag,
+    samples=[sample(MATRIX, rest=(1,)), sample((3,), rest=(-1,))],
+    memory=Memory.EITHER,
+    traits=Trait.MOVES_AXES | Trait.SELECTS_FEW,
+)
 def diag(g: Array, v: Array, k: int = 0) -> Products:
     return gathered_back(g, v, np.diag(numbered(v), k))
 
 
-@linear(op(np.diagonal, np.ndarray.diagonal), samples=sample(CUBE, rest=(1, 1, 2)), memory=Memory.EITHER)
+@linear(
+    op(np.diagonal, np.ndarray.diagonal),
+    samples=sample(CUBE, rest=(1, 1, 2)),
+    memory=Memory.EITHER,
+    traits=Trait.MOVES_AXES | Trait.SELECTS_FEW,
+)
 def diagonal(g: Array, a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Products:
     return gathered_back(g, a, np.diagonal(numbered(a), offset, axis1, axis2))
+
+
+@batches(np.diagonal)
+def _diagonal_batch(function: Any, a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    return function(a, offset, shifted(axis1, a), shifted(axis2, a))
 
 
 @linear(np.triu, samples=sample(MATRIX, rest=(1,)))
@@ -232,12 +362,17 @@ def tril(g: Array, m: Array, k: int = 0) -> Products:
     return (unbroadcast(np.tril(g, k), np.shape(m)),)
 
 
+@batches(np.triu, np.tril)
+def _triangle_batch(function: Any, m: Array, k: int = 0) -> Any:
+    return function(m, k) if m.ndim > 2 else NotImplemented
+
+
 def blank_join(axis: int, *arrays: Array) -> Array:
     """Uninitialised memory in the shape and dtype of `np.concatenate(arrays, axis)`."""
     return np.concatenate([np.empty_like(part) for part in arrays], axis)
 
 
-constant(blank_join, reads_values=False)
+constant(blank_join, reads_values=False, traits=Trait.FILLS_LIKE | Trait.JOINS)
 
 
 @composite(np.concatenate, samples=[sample([MATRIX, (2, 1)], axis=-1), sample([MATRIX, (3,)], axis=None)])

@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
 from stadt.ir import types
 from stadt.ir.nodes import Call, Value
-from stadt.ir.traverse import is_one_of
 from stadt.ir.types import Array, Const, Record, Type
-from stadt.rules.kinds import with_method
-from stadt.rules.linalg.einsum import contract, relabelled
+from stadt.ops.traits import Trait
+from stadt.rules.linalg.einsum import contract
 from stadt.specialise.inference import FAILED, run_quietly, samples_of
 
 Axes = tuple[int, ...]
 Labels = Sequence[Hashable]
 
-MATMULS = (operator.matmul, np.matmul)
-SUMS = (*with_method(np.sum), *with_method(np.mean))
-RESHAPES = (*with_method(np.reshape), *with_method(np.ravel), np.ndarray.flatten)
-REARRANGING = (
-    *with_method(np.transpose), *with_method(np.swapaxes), *with_method(np.diagonal), *with_method(np.squeeze),
-    np.matrix_transpose, np.moveaxis, np.expand_dims, np.diag, np.diagflat, np.flip, relabelled,
-)  # fmt: skip
 _OWN_LENGTH, _BATCH_LENGTHS, _OTHER_LENGTHS = 7, (5, 6, 8), (2, 3, 4, 9, 10)
 
 
@@ -94,7 +85,7 @@ def labelled(call: Call) -> tuple[list[Labels], Labels]:
     if call.function is contract:
         *operands, result = call.arguments[2].constant.replace("->", ",").split(",")
         return operands, result
-    if not is_one_of(call, MATMULS):
+    if not call.has(Trait.MATMUL):
         return [range(-rank(value), 0) for value in call.arguments], range(-rank(call.result), 0)
     left, right = map(rank, call.arguments)
     rows, columns = ["row"] * (left > 1), ["column"] * (right > 1)

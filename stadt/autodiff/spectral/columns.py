@@ -11,8 +11,8 @@ from stadt.autodiff.spectral.axes import subscripted
 from stadt.autodiff.spectral.roles import Kind, Picks, Roles, is_basis, picked
 from stadt.autodiff.sweep import builder_for
 from stadt.ir.nodes import Call, Effect, Function, Operation, Value, constant
-from stadt.ir.traverse import calls_in, is_one_of, rewrite
-from stadt.rules.algebra import MEASURES
+from stadt.ir.traverse import calls_in, rewrite
+from stadt.ops.traits import Trait
 from stadt.rules.elementwise import plainly
 from stadt.rules.linalg.probes import probing
 from stadt.specialise.builder import Scope
@@ -24,7 +24,7 @@ def _selections(roles: Roles, value: Value) -> dict[Call, Picks] | None:
     for user in roles.users[value]:
         if not isinstance(user, Call) or not user.effect.computes:
             return None
-        if is_one_of(user, (*MEASURES, plainly)):
+        if user.has(Trait.MEASURES) or user.function is plainly:
             continue
         step = roles.steps.get(user.result)
         is_moved = step is not None and step.role.kind is Kind.LINEAR and step.carriers == (0,) and step.factor is None

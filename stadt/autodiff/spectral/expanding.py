@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 
 from stadt.autodiff.seeded import tangent_mode
-from stadt.autodiff.spectral.roles import ADDITIONS, CASTS, CONJUGATES, DIVISIONS, Kind, Roles, Step, is_square, picked
+from stadt.autodiff.spectral.roles import Kind, Roles, Step, is_square, picked
 from stadt.autodiff.sweep import is_complex
 from stadt.ir.cloning import Cloner
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, If, Operation, Value, constant
-from stadt.ir.traverse import free_values, is_one_of, rename
+from stadt.ir.traverse import free_values, rename
+from stadt.ops.traits import Trait
 from stadt.rules.elementwise import with_value
 from stadt.rules.linalg import clustering, expansions
 from stadt.rules.linalg.degenerate import linked_pairs
@@ -56,11 +57,13 @@ def _uses_in(step: Step, factors: _Factors) -> list[_Use]:
     """What each carrier of `step` takes. A square has its one twice. Of a pair, the first takes all of the factors."""
     call = step.call
     if step.factor is not None:
-        factors = (*factors, _Factor(call.arguments[step.factor], is_one_of(call, DIVISIONS)))
-    if is_one_of(call, (*CONJUGATES, np.linalg.inv)):
+        factors = (*factors, _Factor(call.arguments[step.factor], call.has(Trait.DIVIDES)))
+    if call.has(Trait.CONJUGATES) or call.function is np.linalg.inv:
         factors = tuple(replace(factor, is_conjugate=not factor.is_conjugate) for factor in factors)
     carriers = [call.arguments[k] for k in step.carriers] * (1 + is_square(call))
-    return [(value, factors if k == 0 or is_one_of(call, ADDITIONS) else ()) for k, value in enumerate(carriers)]
+    return [
+        (value, factors if k == 0 or call.has(Trait.ADDS | Trait.SUBTRACTS) else ()) for k, value in enumerate(carriers)
+    ]
 
 
 class Expansion:
@@ -185,8 +188,8 @@ class Expansion:
             return s.apply(np.real, s.apply(operator.mul, carried[0], s.apply(np.conjugate, carried[1])))
         if is_square(call):
             return s.apply(operator.mul, *carried)
-        if step.role.kind is Kind.MODULUS or is_one_of(call, CASTS):
-            drops_part = is_one_of(call, CASTS) and is_complex(call.arguments[0]) and not is_complex(call.result)
+        if step.role.kind is Kind.MODULUS or call.has(Trait.CASTS):
+            drops_part = call.has(Trait.CASTS) and is_complex(call.arguments[0]) and not is_complex(call.result)
             return s.apply(np.real, carried[0]) if drops_part else carried[0]
         if call.function is np.linalg.inv:
             return self._rule(adjoint, carried[0])

@@ -13,50 +13,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stadt import rules
-from stadt.autodiff.spectral.axes import (
-    MATMULS,
-    REARRANGING,
-    RESHAPES,
-    SUMS,
-    Axes,
-    Labels,
-    labelled,
-    rank,
-    sampled,
-    subscripted,
-)
+from stadt.autodiff.spectral.axes import Axes, Labels, labelled, rank, sampled, subscripted
 from stadt.autodiff.spectral.steadiness import Steadiness, Users, users_in
 from stadt.autodiff.sweep import is_complex
 from stadt.ir import types
 from stadt.ir.nodes import Call, Function, Value, constant
-from stadt.ir.traverse import calls_in, definitions, is_one_of
+from stadt.ir.traverse import calls_in, definitions
 from stadt.ir.types import Const
+from stadt.ops.traits import Trait
 from stadt.rules.elementwise import with_value
-from stadt.rules.kinds import Constant, Elementwise, Shape, with_method
+from stadt.rules.kinds import Constant, Elementwise, Shape
 from stadt.rules.linalg.einsum import contract
 from stadt.rules.linalg.probes import GENERAL, probing, unprobed, with_probes
-from stadt.runtime.memory import fresh
 from stadt.specialise.specialiser import Specialiser
 
-CONJUGATES = (*with_method(np.conjugate), np.ndarray.conj)
-DIVISIONS = (operator.truediv, np.divide)
-_PRODUCTS = (operator.mul, np.multiply, *MATMULS, contract)
-ADDITIONS = (operator.add, np.add, operator.sub, np.subtract)
-_POWERS = (operator.pow, np.power)
-_MODULI = (abs, operator.abs, np.absolute)
-CASTS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray, np.ndarray.astype, with_value)
-_COPIES = (
-    *with_method(np.copy),
-    fresh,
-    operator.neg,
-    np.negative,
-    operator.pos,
-    np.positive,
-    np.real,
-    *CASTS,
-    *CONJUGATES,
-)
 _REVERSED = constant("reversed")  # a pick that stands for the slice `::-1`
 
 Picks = tuple[Value, ...]  # the indices that the own axis has been through
@@ -112,11 +82,15 @@ def is_basis(call: Call) -> bool:
 
 
 def is_square(call: Call) -> bool:
-    return call.function is np.square or (is_one_of(call, _POWERS) and call.arguments[1].type in (Const(2), Const(2.0)))
+    return call.has(Trait.SQUARES) or (call.has(Trait.POWER) and call.arguments[1].type in (Const(2), Const(2.0)))
+
+
+def _is_product(call: Call) -> bool:
+    return call.has(Trait.MULTIPLIES | Trait.MATMUL) or call.function is contract
 
 
 def is_pointwise(call: Call) -> bool:
-    rule = rules.primitive_for(call.function)
+    rule = call.op.rule
     is_typed = not call.keywords and all(types.is_numeric(value.type) for value in call.arguments)
     return is_typed and (
         isinstance(rule, Elementwise) or (isinstance(rule, Constant) and rule.shape is Shape.BROADCAST)
@@ -197,30 +171,29 @@ class Roles:
             found.pop(1, None)
         if not found or len({role.source for role in found.values()}) > 1:
             return None
-        if 0 in found and is_one_of(call, _COPIES):
+        if 0 in found and call.has(Trait.KEEPS_ELEMENTS):
             return self._copied(call, found[0])
-        if [*found] == [0] and is_one_of(
-            call, (operator.getitem, *RESHAPES, *REARRANGING, *SUMS, *with_method(np.trace))
-        ):
+        rearranges = call.function is operator.getitem or call.has(Trait.RESHAPES | Trait.MOVES_AXES | Trait.TOTALS)
+        if [*found] == [0] and rearranges:
             role = self._rearranged(call, found[0])
             return None if role is None else Step(call, role, (0,))
         if all(role.kind is Kind.FUNCTION for role in found.values()):
             return self._function(call, found)
         if call.function is np.linalg.inv:
             return _inverted(call, found[0])
-        if is_square(call) or is_one_of(call, _MODULI):
+        if is_square(call) or call.has(Trait.ABSOLUTE):
             return self._squared(call, found[0]) if [*found] == [0] else None
         if call.keywords or any(role.kind is Kind.MODULUS for role in found.values()):
             return None
-        if is_one_of(call, ADDITIONS):
+        if call.has(Trait.ADDS | Trait.SUBTRACTS):
             return self._added(call, found)
         is_known = call.function is not contract or call.arguments[2].is_constant
-        return self._product(call, found) if is_known and is_one_of(call, (*_PRODUCTS, *DIVISIONS)) else None
+        return self._product(call, found) if is_known and (_is_product(call) or call.has(Trait.DIVIDES)) else None
 
     def _copied(self, call: Call, role: Role) -> Step | None:
         if rank(call.result) != rank(call.arguments[0]) or not types.is_inexact(call.result.type):
             return None
-        if role.kind is Kind.LINEAR and is_one_of(call, CONJUGATES):
+        if role.kind is Kind.LINEAR and call.has(Trait.CONJUGATES):
             role = replace(role, is_conjugate=not role.is_conjugate)
         if role.kind is not Kind.FUNCTION and is_complex(call.arguments[0]) and not is_complex(call.result):
             if role.kind is Kind.LINEAR and self.is_complex(role):
@@ -234,25 +207,22 @@ class Roles:
     def _rearranged(self, call: Call, role: Role) -> Role | None:
         if call.function is operator.getitem:
             return self._subscripted(call, role)
-        if is_one_of(call, RESHAPES):
+        if call.has(Trait.RESHAPES):
             long = [k for k, length in enumerate(types.shape_of(call.result.type)) if length != 1]
             is_vector = len(role.own) == 1 and not role.batch and not _other_axes(role, call.arguments[0])
             return replace(role, own=(*long,), is_basis=False) if is_vector and len(long) == 1 else None
-        if is_one_of(call, with_method(np.trace)):
-            is_whole = role.kind is Kind.QUADRATIC and len(call.arguments) == 1 and sorted(role.own) == [0, 1]
-            return replace(role, kind=Kind.INVARIANT, own=(), batch=(), is_basis=False) if is_whole else None
         found = sampled(call, role.own, role.batch)
         if found is None or role.kind is Kind.MODULUS or (call.function is np.flip and len(role.own) > 1):
             return None
         own, batch, is_reversed = found
-        if not own and is_one_of(call, SUMS) and role.kind is Kind.QUADRATIC and len(role.own) == 1:
+        if not own and call.has(Trait.TOTALS) and role.kind is Kind.QUADRATIC and len(role.own) == 1:
             return replace(role, kind=Kind.INVARIANT, own=(), batch=(), is_basis=False)
         grows = len(own) > len(role.own) and role.kind is not Kind.FUNCTION
-        if not own or grows or len(batch) != len(role.batch) or (is_one_of(call, SUMS) and len(role.own) > 1):
+        if not own or grows or len(batch) != len(role.batch) or (call.has(Trait.TOTALS) and len(role.own) > 1):
             return None
         if call.function is np.flip and role.batch:
             return None
-        is_same = role.is_basis and rank(call.result) == rank(call.arguments[0]) and not is_one_of(call, SUMS)
+        is_same = role.is_basis and rank(call.result) == rank(call.arguments[0]) and not call.has(Trait.TOTALS)
         return replace(role, own=own, batch=batch, picks=role.picks + (_REVERSED,) * is_reversed, is_basis=is_same)
 
     def _subscripted(self, call: Call, role: Role) -> Role | None:
@@ -286,14 +256,14 @@ class Roles:
         weights = [(k, axis) for k, axis in others.items() if k not in found and axis is not None]
         if len(weights) > 1 or not all(self.steadiness.is_steady(call.arguments[k]) for k, _ in weights):
             return None
-        if weights and len(extra := _other_axes(role, call.result)) == 1 and is_one_of(call, _PRODUCTS):
+        if weights and len(extra := _other_axes(role, call.result)) == 1 and _is_product(call):
             is_matrix = rank(call.arguments[weights[0][0]]) > 1
             diagonal = replace(role, own=(*role.own, *extra))
             return Step(call, diagonal, (*found,), weight=(weights[0][0], None)) if is_matrix else None
         return Step(call, role, (*found,), weight=weights[0] if weights else None)
 
     def _squared(self, call: Call, role: Role) -> Step | None:
-        if is_one_of(call, _MODULI):
+        if call.has(Trait.ABSOLUTE):
             modulus = replace(role, kind=Kind.MODULUS, factors=role.factors.replace("c", ""), is_basis=False)
             return Step(call, modulus, (0,)) if role.kind is Kind.LINEAR else None
         if role.kind is Kind.MODULUS or (role.kind is Kind.LINEAR and not self.is_complex(role)):
@@ -317,7 +287,7 @@ class Roles:
 
     def _product(self, call: Call, found: dict[int, Role]) -> Step | None:
         carriers = [k for k, role in found.items() if role.kind is not Kind.FUNCTION]
-        if is_one_of(call, DIVISIONS) and carriers != [0]:
+        if call.has(Trait.DIVIDES) and carriers != [0]:
             return None
         labels, result = labelled(call)
         if len({tuple(labels[k][axis] for axis in role.batch) for k, role in found.items()}) > 1:
@@ -331,7 +301,7 @@ class Roles:
         if factor is None and not varying:
             moved = _moved(role, labels[mine], result)
             return None if moved is None else Step(call, moved, (mine,))
-        is_matrix = is_one_of(call, MATMULS) and own == ["inner"] and rank(call.arguments[other]) > 1
+        is_matrix = call.has(Trait.MATMUL) and own == ["inner"] and rank(call.arguments[other]) > 1
         is_diagonal = is_matrix and (len(factor.own) == 2 if factor else role.kind is Kind.LINEAR)
         renamed = [("row", "column")[other] if label == "inner" else label for label in labels[mine]]
         moved = _moved(role, renamed if is_diagonal else labels[mine], result)
@@ -350,7 +320,7 @@ class Roles:
         if left.kind is not Kind.LINEAR or right.kind is not Kind.LINEAR or not are_dual:
             return None
         (first, second), result = labelled(call)
-        is_whole = left.is_basis and right.is_basis and is_one_of(call, MATMULS)
+        is_whole = left.is_basis and right.is_basis and call.has(Trait.MATMUL)
         pair = replace(left, kind=Kind.QUADRATIC, sides=left.sides + right.sides, is_conjugate=False, is_basis=False)
         role, label = _moved(pair, first, result), second[right.own[0]]
         if role is not None and label != first[left.own[0]]:
@@ -375,8 +345,8 @@ def _stays_diagonal(call: Call, found: dict[int, Role]) -> bool:
     if len({(frozenset(role.own), role.batch) for role in found.values()}) > 1 or any(map(rank, others)):
         return False
     if not others:
-        return is_one_of(call, (np.sqrt, np.square, np.linalg.inv, *ADDITIONS, *_PRODUCTS[:-1]))
-    if is_one_of(call, _POWERS):
+        return call.has(Trait.KEEPS_DIAGONAL | Trait.ADDS | Trait.SUBTRACTS | Trait.MULTIPLIES | Trait.MATMUL)
+    if call.has(Trait.POWER):
         exponent = call.arguments[1]
         return exponent.is_constant and not is_complex(exponent) and exponent.constant > 0
-    return len(first.own) == 2 and (is_one_of(call, _PRODUCTS[:2]) or (is_one_of(call, DIVISIONS) and 0 in found))
+    return len(first.own) == 2 and (call.has(Trait.MULTIPLIES) or (call.has(Trait.DIVIDES) and 0 in found))

@@ -7,7 +7,6 @@ from collections import defaultdict
 
 import numpy as np
 
-from stadt import rules
 from stadt.analysis.activity import operands
 from stadt.analysis.aliases import Aliases
 from stadt.ir import types
@@ -30,9 +29,7 @@ def users_in(function: Function) -> Users:
 
 
 def _has_rule(call: Call) -> bool:
-    return call.effect.computes and (
-        call.function is operator.getitem or rules.primitive_for(call.function) is not None
-    )
+    return call.effect.computes and (call.function is operator.getitem or call.op.rule is not None)
 
 
 def _is_sign(call: Call) -> bool:

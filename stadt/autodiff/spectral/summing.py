@@ -5,29 +5,23 @@ One such is `total += f(w[k]) * np.outer(v[:, k], v[:, k])`. The loop still give
 
 from __future__ import annotations
 
-import math
 import operator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from stadt.autodiff.spectral.axes import MATMULS, rank, subscripted
-from stadt.autodiff.spectral.roles import CONJUGATES, Kind, Roles, is_pointwise
+from stadt.autodiff.spectral.axes import rank, subscripted
+from stadt.autodiff.spectral.roles import Kind, Roles, is_pointwise
 from stadt.autodiff.sweep import builder_for
 from stadt.ir import types
 from stadt.ir.cloning import Cloner
 from stadt.ir.nodes import NONE, Call, Effect, Function, Loop, Operation, Value, constant
-from stadt.ir.traverse import free_values, is_one_of, rewrite, substitute
+from stadt.ir.traverse import free_values, rewrite, substitute
+from stadt.ops.traits import Trait
 from stadt.rules.elementwise import plainly, with_value
 from stadt.runtime.shadows import add_into, snapshot
 from stadt.specialise.builder import Scope
 from stadt.specialise.specialiser import Specialiser
-
-_PRODUCTS = (operator.mul, np.multiply)
-_ARRAY_FUNCTIONS: dict[Any, Any] = {
-    getattr(math, name): getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tanh")
-} | {math.pow: np.power}
 
 
 @dataclass(frozen=True)
@@ -75,7 +69,7 @@ class _AllIterations:
         """A column times a row, or either or both scaled by a number."""
         first, *others = call.arguments if call.arguments[0] in self.matrices else call.arguments[::-1]
         matrix = self.matrices[first]
-        scales = is_one_of(call, _PRODUCTS) or (call.function is operator.truediv and first is call.arguments[0])
+        scales = call.has(Trait.MULTIPLIES) or (call.function is operator.truediv and first is call.arguments[0])
         if not scales:
             return None
         other = self.matrices.get(others[0]) or (
@@ -88,7 +82,7 @@ class _AllIterations:
             return replace(matrix, columns=self.s.call(call.callee, [matrix.columns, number], {}))
         pair = _Matrices(matrix.columns or other.columns, matrix.rows or other.rows)
         parts = [matrix.columns, matrix.rows, other.columns, other.rows]
-        return pair if is_one_of(call, _PRODUCTS) and pair.columns and pair.rows and parts.count(None) == 2 else None
+        return pair if call.has(Trait.MULTIPLIES) and pair.columns and pair.rows and parts.count(None) == 2 else None
 
     def _computed(self, call: Call) -> Value | _Matrices | None:
         if call.function is operator.getitem:
@@ -100,11 +94,11 @@ class _AllIterations:
             return None
         if call.function is np.ravel and rank(call.arguments[0]) == 1:
             return args[0]
-        if is_one_of(call, MATMULS):
+        if call.has(Trait.MATMUL):
             return self.s.apply(np.sum, self.s.apply(operator.mul, *args), 0)
-        function = _ARRAY_FUNCTIONS.get(call.function, call.function)
+        function = call.op.array_form or call.function
         takes_arrays = is_pointwise(call) and getattr(function, "__module__", None) not in ("math", "cmath")
-        return self.s.apply(function, *args) if takes_arrays or is_one_of(call, CONJUGATES) else None
+        return self.s.apply(function, *args) if takes_arrays or call.has(Trait.CONJUGATES) else None
 
     def add(self, call: Call) -> bool:
         varies = any((v in self.local and v not in self.hoisted) or v in self.roles.steps for v in call.arguments)

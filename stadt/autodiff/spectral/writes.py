@@ -15,10 +15,8 @@ from stadt.autodiff.spectral.axes import rank
 from stadt.autodiff.spectral.roles import Kind, Roles
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Operation, Value, constant
-from stadt.ir.traverse import calls_in, is_one_of, rewrite
-from stadt.rules.algebra import IDENTITY_QUERIES, LAYOUT_QUERIES, MEASURES
-
-_SCALINGS = (operator.mul, np.multiply, operator.neg, np.negative)
+from stadt.ir.traverse import calls_in, rewrite
+from stadt.ops.traits import Trait
 
 
 def _is_same_index(first: Value, second: Value, definitions: Mapping[Value, Call]) -> bool:
@@ -33,7 +31,7 @@ def _is_same_index(first: Value, second: Value, definitions: Mapping[Value, Call
 def _scaling(roles: Roles, write: Call) -> Call | None:
     """The call whose result `write` stores, if that is what was there times something steady."""
     scaling = roles.definitions.get(write.arguments[-1])
-    if write.function is not operator.setitem or scaling is None or not is_one_of(scaling, _SCALINGS):
+    if write.function is not operator.setitem or scaling is None or not scaling.has(Trait.MULTIPLIES | Trait.NEGATES):
         return None
     target, index, _ = write.arguments
     old = [value for value in scaling.arguments if not roles.steadiness.is_steady(value)]
@@ -70,11 +68,11 @@ def with_signs_apart(function: Function, roles: Roles) -> Function:
         if is_factor and (found := _flips(roles, value)):
             flips |= found
             unflipped[value] = Value(value.type, value.name)
-    if not flips or any(is_one_of(c, (*IDENTITY_QUERIES, *LAYOUT_QUERIES)) for c in calls_in(function.body.operations)):
+    if not flips or any(c.has(Trait.SEES_IDENTITY) for c in calls_in(function.body.operations)):
         return function
 
     def separate(operation: Operation) -> list[Operation]:
-        if not isinstance(operation, Call) or operation in flips or is_one_of(operation, MEASURES):
+        if not isinstance(operation, Call) or operation in flips or operation.has(Trait.MEASURES):
             return [operation]
 
         def pure(result: Value, callee: object, *arguments: Value) -> Call:

@@ -61,7 +61,7 @@ def inputs_of(function: Function) -> Iterator[Value]:
 
 def is_query(call: Call) -> bool:
     """Whether it asks about an array, and reads no element."""
-    function, rule = call.function, rules.primitive_for(call.function)
+    function, rule = call.function, call.op.rule
     if function in (*MEASURES, *IDENTITY_QUERIES, class_code):
         return function is not fresh
     reads_nothing = isinstance(rule, Static) or (isinstance(rule, Constant) and not rule.reads_values)

@@ -71,7 +71,7 @@ class Translator:
 
 def _is_rules_own_on_data(call: Call) -> bool:
     """Whether it is a constant or a check of a rule's, whose arguments were too little known for it to be typed."""
-    is_constant = isinstance(rules.primitive_for(call.function), Constant)
+    is_constant = isinstance(call.op.rule, Constant)
     home = getattr(call.function, "__module__", None) or ""
     if call.effect is Effect.LOOKUP:
         return is_constant and not is_query(call)
@@ -283,6 +283,6 @@ class _Translation:
             self.note("waits", f"for {_name(original)} to report whether it failed")
         elif _name(original) in _COUNTING:
             self.note("waits", f"for the length of the result of {_name(original)}")
-        rule = rules.primitive_for(original.function)
+        rule = original.op.rule
         may_be_view = isinstance(rule, Linear) and rule.memory is not Memory.NEW
         return self.then(call, gpu.detach) if may_be_view and isinstance(call.result.type, Scalar) else call

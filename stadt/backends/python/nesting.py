@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 from collections import Counter
 
 from stadt.errors import Location
 from stadt.ir import types
 from stadt.ir.nodes import Block, Call, Effect, Function, Operation, Value
 from stadt.ir.traverse import blocks_of, operands_of, use_counts
+from stadt.ops.traits import Trait
 from stadt.runtime.origins import users_lines
 
 _LARGEST = 12  # operations in one expression
@@ -32,7 +32,7 @@ def _is_notation(call: Call) -> bool:
 def _is_harmless(call: Call) -> bool:
     """Arithmetic that reads no memory and cannot raise may be done anywhere."""
     on_scalars = all(isinstance(types.widen(value.type), types.Scalar) for value in call.arguments)
-    return on_scalars and any(map(call.callee.holds, (operator.add, operator.sub, operator.mul, operator.neg, float)))
+    return on_scalars and call.has(Trait.NEVER_RAISES)
 
 
 def _nest_block(block: Block, uses: Counter[Value], nested: dict[Value, Call], is_outermost: bool = False) -> None:

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from stadt.ops.traits import Switching
 from stadt.rules.elementwise import as_floats, has_integer_type, plainly, with_value
-from stadt.rules.kinds import Array, Products, composite, constant, linear, sample
+from stadt.rules.kinds import Array, Products, composite, constant, linear, op, sample, with_method
 from stadt.rules.products import conjugated
 from stadt.rules.shapes import along
+from stadt.rules.switches import past_edges, past_knots
 
 _PAIRS = [
     sample((5,), (2,)),
@@ -46,7 +48,9 @@ def _intervals(x: Array, xp: Array) -> Array:
     return np.clip(found.astype(np.intp), 0, max(len(xp) - 2, 0))
 
 
-constant(_intervals)
+constant(_intervals, switching=Switching(past_edges, counts=True, is_continuous=True))
+constant(np.digitize, switching=Switching(past_edges, counts=True))
+constant(op(*with_method(np.searchsorted)), switching=Switching(past_knots, counts=True))
 
 
 @composite(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from stadt.ops.traits import Trait
 from stadt.rules.kinds import Array, Memory, Products, composite, constant, linear, sample
 from stadt.rules.samples import CUBE, MATRIX
 from stadt.rules.shapes import gathered_back, numbered
@@ -150,7 +151,7 @@ def resize(g: Array, a: Array, new_shape: Any) -> Products:
     return gathered_back(g, a, np.resize(numbered(a), new_shape))
 
 
-@linear(np.diagflat, samples=sample((2, 2), rest=(1,)))
+@linear(np.diagflat, samples=sample((2, 2), rest=(1,)), traits=Trait.MOVES_AXES)
 def diagflat(g: Array, v: Array, k: int = 0) -> Products:
     return (np.reshape(np.diagonal(g, k), np.shape(v)),)
 

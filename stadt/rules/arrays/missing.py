@@ -9,7 +9,8 @@ import numpy as np
 from stadt.rules.arrays.options import extreme_like
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, composite, sample
-from stadt.rules.reductions import count_where, root_with_flat_zero, squared_size
+from stadt.rules.kinks import squared_size
+from stadt.rules.reductions import count_where, root_with_flat_zero
 
 _ROWS = sample((2, 3), axis=1)
 

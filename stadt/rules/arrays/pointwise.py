@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from stadt.ops.traits import Switching
+from stadt.rules import levels
 from stadt.rules.elementwise import has_integer_type, is_python_number, plainly, with_value
-from stadt.rules.kinds import Array, Products, composite, elementwise, sample
+from stadt.rules.kinds import Array, Products, composite, elementwise, op, sample
 
 _SERIES_LIMIT, _NODES = 0.1, 64
 
@@ -41,7 +43,7 @@ def kaiser(M: int, beta: Array) -> Array:
     return with_value(np.i0(beta * np.sqrt(1 - offsets * offsets)) / np.i0(beta), value)
 
 
-@elementwise(np.heaviside, at=(0.3, 0.8), selects=True)
+@elementwise(np.heaviside, at=(0.3, 0.8), selects=True, switching=Switching(levels.both_signs))
 def heaviside(d: Array, out: Array, x1: Array, x2: Array) -> Products:
     return None, np.where(x1 == 0, d, 0)
 
@@ -60,6 +62,9 @@ def ldexp(d: Array, out: Array, x1: Array, x2: Array) -> Products:
 def frexp(x: Array, /) -> Products:
     mantissa, exponent = plainly(np.frexp, x)
     return with_value(np.ldexp(x, -exponent), mantissa), exponent
+
+
+op(np.modf, switching=levels.TRUNCATION)
 
 
 @composite(np.modf, samples=sample(-5.3))

@@ -8,7 +8,7 @@ import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, plainly, plainly_untyped, with_value
 from stadt.rules.kinds import Array, Products, Shape, composite, general, sample
-from stadt.rules.reductions import squared_size
+from stadt.rules.kinks import squared_size
 
 
 @composite(np.polyval, samples=[sample((3,), (2, 2)), sample([0.3, 0.5], 0.7)])

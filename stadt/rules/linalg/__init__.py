@@ -9,7 +9,6 @@ from stadt.rules.linalg import (  # noqa: F401
     norms,
     singular_values,
     solving,
-    stacks,
     tensors,
     triangular_factors,
 )

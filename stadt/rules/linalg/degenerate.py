@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from stadt.rules.batching import taking_stacks
 from stadt.rules.kinds import Array, constant
 from stadt.rules.linalg.matrices import adjoint
 from stadt.rules.linalg.ties import resolution
@@ -128,4 +129,5 @@ def agreed(turn: Array, askers: Array) -> Array:
     return turn
 
 
-constant(zero_values, tied_pairs, linked_pairs, adapted, partings, unevenness, disagreement, smooth)
+constant(zero_values, linked_pairs, smooth)
+constant(*map(taking_stacks, (tied_pairs, adapted, partings, unevenness, disagreement)))

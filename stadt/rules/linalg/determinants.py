@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.rules.batching import as_it_is
 from stadt.rules.elementwise import has_integer_type, plainly
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, general, sample
 from stadt.rules.linalg.matrices import adjoint, identity_like
@@ -100,6 +101,7 @@ def _determinant_tangent(d: Array, out: Array, a: Array) -> Array:
     np.linalg.det,
     tangent=_determinant_tangent,
     samples=[sample((2, 3, 3)), sample(0.3 * COMPLEX), sample(np.outer([1.0, 2.0, 0.5], [1.0, -1.0, 2.0]))],
+    batching=as_it_is,
 )
 def determinant(g: Array, out: Array, a: Array) -> Products:
     return (np.expand_dims(g, _MATRIX_AXES) * conjugated(cofactors(a)),)

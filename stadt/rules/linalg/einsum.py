@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.kinds import Array, Memory, Products, Shape, composite, constant, linear, sample
+from stadt.ops.traits import Trait
+from stadt.rules.batching import batches
+from stadt.rules.kinds import Array, Memory, Products, Shape, composite, constant, linear, sample, static
 from stadt.rules.products import conjugated
 from stadt.rules.shapes import gathered_back, numbered
+from stadt.runtime.slopes import product_if_used
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order of NumPy's integer labels
 _WORTH_BLAS = 1 << 16  # the product of two sizes above which planning a matrix product pays
@@ -24,7 +27,7 @@ def relabelled(a: Array, subscripts: str) -> Array:
     return np.einsum(subscripts, a)
 
 
-@linear(relabelled, samples=sample((2, 3, 2), rest=("iji->ji",)), memory=Memory.VIEW)
+@linear(relabelled, samples=sample((2, 3, 2), rest=("iji->ji",)), memory=Memory.VIEW, traits=Trait.MOVES_AXES)
 def relabelled_back(g: Array, a: Array, subscripts: str) -> Products:
     return gathered_back(g, a, relabelled(numbered(a), subscripts))
 
@@ -60,6 +63,27 @@ def contracted_back(g: Array, a: Array, b: Array, subscripts: str) -> Products:
         fitted(contract(g, conjugated(b), to_a), np.shape(a)),
         fitted(contract(conjugated(a), g, to_b), np.shape(b)),
     )
+
+
+def _with_batch_label(subscripts: str, first: bool, second: bool) -> str:
+    label = next(letter for letter in map(chr, (*range(65, 91), *range(97, 123))) if letter not in subscripts)
+    a, b, out = subscripts.replace("->", ",").split(",")
+    return f"{label * first}{a},{label * second}{b}->{label}{out}"
+
+
+static(_with_batch_label)
+
+
+@batches(contract, jointly=True)
+def _contract_batch(batched: tuple[bool, bool], a: Array, b: Array, subscripts: str) -> Array:
+    return contract(a, b, _with_batch_label(subscripts, batched[0], batched[1]))
+
+
+@batches(product_if_used, jointly=True)
+def _contract_if_used_batch(batched: tuple[bool, ...], a: Array, b: Array, multiply: Any, *options: Any) -> Any:
+    if multiply is not contract:
+        return NotImplemented
+    return product_if_used(a, b, contract, _with_batch_label(options[0], batched[0], batched[1]))
 
 
 def _explicit(subscripts: str, ranks: tuple[int, ...]) -> tuple[list[str], str]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from stadt.rules.batching import taking_stacks
 from stadt.rules.elementwise import with_value
 from stadt.rules.kinds import Array, Products, Shape, constant, linear, sample
 from stadt.rules.linalg.clustering import is_expandable, members, places
@@ -26,7 +27,7 @@ def small_product(a: Array, b: Array) -> Array:
     return np.zeros((*a.shape[:-1], b.shape[-1]), np.result_type(a, b))
 
 
-@linear(small_product, samples=sample((2, 3), (3, 2)), operands=2, shape=Shape.MATMUL, mixes=True)
+@linear(taking_stacks(small_product), samples=sample((2, 3), (3, 2)), operands=2, shape=Shape.MATMUL, mixes=True)
 def small_product_back(g: Array, a: Array, b: Array) -> Products:
     return small_product(g, adjoint(b)), small_product(adjoint(a), g)
 

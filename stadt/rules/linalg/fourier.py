@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.rules.batching import shifted
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, linear, sample
 from stadt.rules.linalg.matrices import resized
@@ -51,12 +52,18 @@ constant(transformed_axes, real_lengths)
 constant(multiplicities, reads_values=False)
 
 
-@linear(np.fft.fft, samples=[sample(COMPLEX, n=4, axis=0), sample((5,), n=3, norm="ortho")], mixes=True)
+def _batch(function: Any, a: Array, n: Any = None, axis: int = -1, norm: Any = None) -> Array:
+    return function(a, n, shifted(axis, a), norm)
+
+
+@linear(
+    np.fft.fft, samples=[sample(COMPLEX, n=4, axis=0), sample((5,), n=3, norm="ortho")], mixes=True, batching=_batch
+)
 def fft(g: Array, a: Array, n: Any = None, axis: int = -1, norm: Any = None, *, workers: Any = None) -> Products:
     return (resized(np.fft.ifft(g, None, axis, opposite(norm)), np.shape(a)),)
 
 
-@linear(np.fft.ifft, samples=sample(COMPLEX, norm="forward"), mixes=True)
+@linear(np.fft.ifft, samples=sample(COMPLEX, norm="forward"), mixes=True, batching=_batch)
 def ifft(g: Array, a: Array, n: Any = None, axis: int = -1, norm: Any = None, *, workers: Any = None) -> Products:
     return (resized(np.fft.fft(g, None, axis, opposite(norm)), np.shape(a)),)
 
@@ -81,7 +88,7 @@ def ifft2(g: Array, a: Array, s: Any = None, axes: Any = ..., norm: Any = None, 
     return ifftn(g, a, s, LAST_TWO if axes is ... else axes, norm)
 
 
-@linear(np.fft.rfft, samples=[sample((5,)), sample((3, 2), n=4, axis=0, norm="ortho")], mixes=True)
+@linear(np.fft.rfft, samples=[sample((5,)), sample((3, 2), n=4, axis=0, norm="ortho")], mixes=True, batching=_batch)
 def rfft(g: Array, a: Array, n: Any = None, axis: int = -1, norm: Any = None, *, workers: Any = None) -> Products:
     length = np.shape(a)[axis] if n is None else n
     signal = np.fft.irfft(g / multiplicities(g, length, axis), length, axis, opposite(norm))
@@ -102,7 +109,7 @@ def rfft2(g: Array, a: Array, s: Any = None, axes: Any = ..., norm: Any = None, 
 
 
 # The real inverses are primitives only when given lengths: the default for a sample of length 1 is 0.
-@linear(np.fft.irfft, samples=[sample(COMPLEX, n=5, axis=0), sample(COMPLEX[0], n=2)], mixes=True)
+@linear(np.fft.irfft, samples=[sample(COMPLEX, n=5, axis=0), sample(COMPLEX[0], n=2)], mixes=True, batching=_batch)
 def irfft(g: Array, a: Array, n: Any, axis: int = -1, norm: Any = None, *, workers: Any = None) -> Products:
     spectrum = np.fft.rfft(g, None, axis, opposite(norm))
     return (resized(spectrum * multiplicities(spectrum, g.shape[axis], axis), np.shape(a)),)

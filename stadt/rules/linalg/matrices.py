@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.rules.batching import as_it_is
 from stadt.rules.kinds import Array, Memory, Products, Shape, constant, linear, sample
 from stadt.rules.products import conjugated
 
@@ -38,7 +39,7 @@ def half_triangle(a: Array, lower: bool) -> Array:
     return part
 
 
-@linear(half_triangle, samples=sample((2, 3, 3), rest=(False,)), shape=Shape.AXES)
+@linear(half_triangle, samples=sample((2, 3, 3), rest=(False,)), shape=Shape.AXES, batching=as_it_is)
 def halved(g: Array, a: Array, lower: bool) -> Products:
     return (half_triangle(g, lower),)
 

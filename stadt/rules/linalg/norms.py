@@ -8,8 +8,9 @@ import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, composite, sample
+from stadt.rules.kinks import squared_size
 from stadt.rules.linalg.matrices import identity_like
-from stadt.rules.reductions import root_with_flat_zero, squared_size
+from stadt.rules.reductions import root_with_flat_zero
 from stadt.rules.samples import COMPLEX, SQUARE
 
 

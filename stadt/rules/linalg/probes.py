@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.rules.batching import as_it_is
 from stadt.rules.kinds import Array, Products, Shape, constant, general, linear, sample
 from stadt.rules.linalg.ties import gaps, resolution
 from stadt.runtime.language import refuse
@@ -73,12 +74,12 @@ def unprobed(probed: Array) -> Array:
     return probed[..., 0, :].copy()
 
 
-@linear(padded, samples=sample((2, 4)))
+@linear(padded, samples=sample((2, 4)), batching=as_it_is)
 def padded_back(g: Array, values: Array) -> Products:
     return (unprobed(g),)
 
 
-@linear(unprobed, samples=sample((3, 4)))
+@linear(unprobed, samples=sample((3, 4)), batching=as_it_is)
 def unprobed_back(g: Array, probed: Array) -> Products:
     return (padded(g),)
 

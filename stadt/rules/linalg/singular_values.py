@@ -8,11 +8,11 @@ import numpy as np
 
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, Products, composite, constant, general, linear, sample
+from stadt.rules.kinks import squared_size
 from stadt.rules.linalg.matrices import adjoint, hermitian_from
 from stadt.rules.linalg.probes import LEFT, RIGHT, SINGULAR, probing, unprobed, with_probes
 from stadt.rules.linalg.spectrum import values, vectors
 from stadt.rules.linalg.ties import completed, phases
-from stadt.rules.reductions import squared_size
 from stadt.rules.samples import COMPLEX, SQUARE
 
 SVDResult = type(np.linalg.svd(np.eye(1)))

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from stadt.ops.traits import Trait
+from stadt.rules.batching import as_it_is, batches
 from stadt.rules.elementwise import has_integer_type
 from stadt.rules.kinds import Array, Products, Shape, composite, general, sample
 from stadt.rules.linalg.matrices import adjoint, identity_like
@@ -44,6 +46,20 @@ def solve(g: Array, out: Array, a: Array, b: Array) -> Products:
     return system_cotangents(np.linalg.solve(adjoint(a), as_columns(g, b)), out, a, b)
 
 
+@batches(np.linalg.solve, jointly=True)
+def _solve_batch(batched: tuple[bool, bool], a: Array, b: Array) -> Any:
+    left, right = a.ndim - (1 if batched[0] else 0), b.ndim - (1 if batched[1] else 0)
+    if left != 2 or right > 2:
+        return NotImplemented
+    if batched[0]:
+        return np.linalg.solve(a, b[..., None])[..., 0] if right == 1 else np.linalg.solve(a, b)
+    if right == 1:
+        return np.linalg.solve(a, b.T).T
+    count, rows, columns = b.shape  # side by side, so that `a` is factorised once
+    solved = np.linalg.solve(a, np.reshape(np.swapaxes(b, 0, 1), (rows, count * columns)))
+    return np.swapaxes(np.reshape(solved, (rows, count, columns)), 0, 1)
+
+
 def solution(a: Array, b: Array, x: Array) -> Array:
     """`x`, which some other solver found for `a @ x == b`."""
     return x.copy(order="K")
@@ -62,7 +78,14 @@ def inverse_tangent(d: Array, out: Array, a: Array) -> Array:
     return -out @ d @ out
 
 
-@general(np.linalg.inv, tangent=inverse_tangent, samples=[sample(BATCH), sample(COMPLEX)], shape=Shape.AXES)
+@general(
+    np.linalg.inv,
+    tangent=inverse_tangent,
+    samples=[sample(BATCH), sample(COMPLEX)],
+    shape=Shape.AXES,
+    traits=Trait.KEEPS_DIAGONAL,
+    batching=as_it_is,
+)
 def inverse(g: Array, out: Array, a: Array) -> Products:
     return (-adjoint(out) @ g @ adjoint(out),)
 

@@ -7,8 +7,11 @@ direction. In reverse mode that direction is known late, so the basis goes back 
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
+from stadt.rules.batching import taking_stacks
 from stadt.rules.kinds import Array, Products, constant, general
 from stadt.rules.linalg.degenerate import adapted, agreed, disagreement, partings, smooth, tied_pairs, unevenness
 from stadt.rules.linalg.matrices import adjoint
@@ -28,7 +31,12 @@ from stadt.runtime.undetermined import undetermined
 
 _NOTES = 2  # after the values: how many have asked for a basis, and their `unevenness`
 
-constant(is_reversed, was_reversed)
+
+def _asked_once(function: Any, a: Array) -> Array:
+    return np.full(len(a), function(a))
+
+
+constant(is_reversed, was_reversed, batching=_asked_once)
 
 
 def vectors(a: Array, u: Array, s: Array, v: Array, hermitian: bool, quiet: bool) -> Array:
@@ -77,7 +85,7 @@ def _accurate(cotangent: Array, g: Array, a: Array, s: Array, quiet: bool) -> Ar
     return cotangent if quiet else cotangent + vanishing(a, further_orders(g, s))
 
 
-@general(vectors, tangent=_vectors_tangent, samples=())
+@general(taking_stacks(vectors), tangent=_vectors_tangent, samples=())
 def vectors_pullback(
     g: Array, out: Array, a: Array, u: Array, s: Array, v: Array, hermitian: bool, quiet: bool
 ) -> Products:
@@ -117,7 +125,7 @@ def found_vectors(a: Array, hermitian: bool) -> Array:
     return np.concatenate([u, adjoint(vh)], -2)
 
 
-constant(found_vectors)
+constant(taking_stacks(found_vectors))
 
 
 def _found(a: Array, u: Array, v: Array, hermitian: bool) -> tuple[Array, Array]:
@@ -171,10 +179,10 @@ def request(both: Array, u: Array, v: Array, d: Array, uneven: Array) -> Array:
     return np.concatenate([np.zeros_like(turn[..., : u.shape[-1]]), d.any((-2, -1))[..., None], uneven, turn], -1)
 
 
-constant(requested, request)
+constant(taking_stacks(requested), taking_stacks(request))
 
 
-@general(spectrum, tangent=_spectrum_tangent, samples=())
+@general(taking_stacks(spectrum), tangent=_spectrum_tangent, samples=())
 def spectrum_pullback(
     g: Array, out: Array, a: Array, u: Array, s: Array, v: Array, hermitian: bool, nearly: bool
 ) -> Products:
@@ -193,7 +201,7 @@ def counts(g: Array, s: Array) -> Array:
     return (s != 0) | (g[..., :count] == 0) | (g[..., count : count + 1] != 0)
 
 
-constant(counts)
+constant(taking_stacks(counts))
 
 
 def _inverses(w: Array, ties: Array, hermitian: bool) -> tuple[Array, Array, Array]:
@@ -243,7 +251,7 @@ def _projectors_tangent(
     return bent + _weighted(dg + checks, left, right)
 
 
-@general(projectors, tangent=_projectors_tangent, operands=3, samples=())
+@general(taking_stacks(projectors), tangent=_projectors_tangent, operands=3, samples=())
 def projectors_pullback(
     d: Array, out: Array, a: Array, packed: Array, g: Array, u: Array, s: Array, v: Array, hermitian: bool, nearly: bool
 ) -> Products:
@@ -270,7 +278,7 @@ def _rates_tangent(
     return change + disagreement(_diagonal(da, left, right), _values_in(dpacked, s), ties)
 
 
-@general(rates, tangent=_rates_tangent, operands=3, samples=())
+@general(taking_stacks(rates), tangent=_rates_tangent, operands=3, samples=())
 def rates_pullback(
     g: Array, out: Array, a: Array, packed: Array, d: Array, u: Array, s: Array, v: Array, hermitian: bool, nearly: bool
 ) -> Products:

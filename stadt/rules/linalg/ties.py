@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from stadt.ops.traits import Trait
+from stadt.rules.batching import as_it_is
 from stadt.rules.elementwise import with_value
 from stadt.rules.kinds import Array, Products, Shape, constant, elementwise, general
 from stadt.rules.linalg.matrices import adjoint
@@ -26,7 +28,7 @@ def quotient(x: Array, divisor: Array) -> Array:
         return np.where(x == 0, 0, x / divisor)[()]
 
 
-@elementwise(quotient, at=(0.3, 0.8))
+@elementwise(quotient, at=(0.3, 0.8), traits=Trait.BROADCASTS)
 def divided(d: Array, out: Array, x: Array, divisor: Array) -> Products:
     return quotient(d, divisor), -quotient(d * out, divisor)
 
@@ -134,7 +136,7 @@ def _result_tangent(d: Array, out: Array, result: Array) -> Array:
     return d + require_number(d)
 
 
-@general(result_of_spectrum, tangent=_result_tangent, samples=(), shape=Shape.AXES)
+@general(result_of_spectrum, tangent=_result_tangent, samples=(), shape=Shape.AXES, batching=as_it_is)
 def result_pullback(g: Array, out: Array, result: Array) -> Products:
     return (g,)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.rules.batching import as_it_is
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, general, sample
 from stadt.rules.linalg import solving
@@ -45,6 +46,7 @@ def cholesky_tangent(d: Array, out: Array, a: Array, *, upper: bool = False) -> 
     tangent=cholesky_tangent,
     samples=[sample(BATCH), sample(COMPLEX), sample(COMPLEX, upper=True)],
     shape=Shape.AXES,
+    batching=as_it_is,
 )
 def cholesky(g: Array, out: Array, a: Array, *, upper: bool = False) -> Products:
     factor = adjoint(out) if upper else out

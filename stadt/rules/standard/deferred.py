@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from stadt.ops.traits import Trait
 from stadt.rules.kinds import Array, Products, composite, elementwise, static
 from stadt.rules.objects import CALLERS
 from stadt.rules.references import MOVERS, OBSERVERS
@@ -156,7 +157,7 @@ def pinned(equivalent: Array, value: Array) -> Array:
     return fresh(value)
 
 
-@elementwise(pinned, at=None)
+@elementwise(pinned, at=None, traits=Trait.BROADCASTS, whole_operand=1)
 def _pinned(d: Array, out: Array, equivalent: Array, value: Array) -> Products:
     return d, None
 

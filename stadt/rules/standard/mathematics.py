@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.rules import levels
 from stadt.rules.elementwise import is_python_number
 from stadt.rules.kinds import SAMPLES, Array, Products, composite, constant, elementwise, linear, sample
 from stadt.rules.references import OBSERVERS
@@ -67,10 +68,11 @@ def binary_exponent(x: float) -> int:
     return math.frexp(x)[1]
 
 
-constant(whole_part, binary_exponent)
+constant(whole_part, switching=levels.TRUNCATION)
+constant(binary_exponent)
 
 
-@elementwise(fractional_part, at=None)
+@elementwise(fractional_part, at=None, switching=levels.TRUNCATION)
 def _fractional_part(d: Array, out: Array, x: Array) -> Products:
     return (d,)
 
