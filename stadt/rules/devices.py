@@ -1,4 +1,4 @@
-"""CuPy's functions, which share the rules of their NumPy twins, and moves between the host and a GPU."""
+"""CuPy's functions, which share the rules of their NumPy counterparts, and moves between the host and a GPU."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def _pairs(modules: tuple[Any, ...]) -> Iterator[tuple[Any, Any]]:
 
 
 @functools.lru_cache(maxsize=1)
-def _twins(modules: tuple[Any, ...]) -> dict[Any, Any]:
+def _counterparts(modules: tuple[Any, ...]) -> dict[Any, Any]:
     from stadt.rules import load_library_rules
 
     pairs, cupy = list(_pairs(modules)), sys.modules["cupy"]
@@ -68,16 +68,23 @@ def _twins(modules: tuple[Any, ...]) -> dict[Any, Any]:
         # Through `vars` of a module, since asking for a lazy or deprecated name would import or warn.
         members = [(name, getattr(theirs, name, None)) for name in dir(theirs)] if isinstance(theirs, type) else None
         for name, function in members or list(vars(theirs).items()):
-            twin = getattr(ours, name, None) if members else vars(ours).get(name)
-            is_covered = callable(twin) and can_have_rule(twin) and (has_rule(twin) or twin in SAMPLES)
-            if is_covered and function is not twin and callable(function) and can_have_rule(function):
-                found.setdefault(function, twin)
+            counterpart = getattr(ours, name, None) if members else vars(ours).get(name)
+            is_covered = (
+                callable(counterpart)
+                and can_have_rule(counterpart)
+                and (has_rule(counterpart) or counterpart in SAMPLES)
+            )
+            if is_covered and function is not counterpart and callable(function) and can_have_rule(function):
+                found.setdefault(function, counterpart)
     return found | {cupy.ndarray.__setitem__: operator.setitem}
 
 
-def twin_of(function: Any) -> Any:
+def counterpart_of(function: Any) -> Any:
     """What stands for one of CuPy's functions while compiling, or None."""
     if sys.modules.get("cupy") is None or not can_have_rule(function):
         return None
     names = [*(f"cupy{part}" for part in _NUMPY), *(f"cupyx.scipy.{part}" for part in _SCIPY)]
-    return _twins(tuple(map(sys.modules.get, names))).get(function)
+    return _counterparts(tuple(map(sys.modules.get, names))).get(function)
+
+
+twin_of = counterpart_of

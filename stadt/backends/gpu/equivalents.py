@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,101 +13,28 @@ import numpy as np
 from stadt.backends.python.constants import Imported
 from stadt.ir import types
 from stadt.ir.nodes import Call, Value, constant
-from stadt.rules.constants import plain_arange, plain_linspace
-from stadt.rules.elementwise import plainly, plainly_untyped
-from stadt.runtime import gpu
-from stadt.runtime.slopes import product_if_used
+from stadt.ops.record import Op, op
+from stadt.rules.arrays.layout import windows
+from stadt.rules.constants import plain_arange, plain_linspace, real_sign
+from stadt.rules.conversions import pack
+from stadt.rules.elementwise import plainly, plainly_untyped, with_value
+from stadt.rules.indexing import add_at
+from stadt.rules.kinds import with_method
+from stadt.rules.linalg import einsum
+from stadt.rules.linalg.matrices import half_triangle
+from stadt.rules.linalg.solving import solution
+from stadt.rules.linalg.triangular_factors import lower_inverse
+from stadt.rules.reductions import root_with_flat_zero
+from stadt.rules.shapes import blank_join
+from stadt.runtime import gpu, shadows, slopes
+from stadt.runtime.memory import fresh
 
-# CuPy's functions that agree with NumPy's: their arrays, and after a semicolon the options that both take.
-SIGNATURES = {
-    "sum mean prod": "a; axis dtype * keepdims",
-    "max min amax amin any all argmax argmin nanargmax nanargmin": "a; axis * keepdims",
-    "cumsum cumprod": "a; axis dtype",
-    "count_nonzero squeeze flip expand_dims argsort sort": "a; axis",
-    "argpartition": "a; kth axis",
-    "linalg.norm": "x; ord axis keepdims",
-    "reshape broadcast_to": "a; shape",
-    "ravel copy": "a; order",
-    "transpose": "a; axes",
-    "swapaxes": "a; axis1 axis2",
-    "moveaxis": "a; source destination",
-    "matrix_transpose real imag angle isposinf isneginf isreal iscomplex nonzero flatnonzero argwhere": "a;",
-    "roll": "a; shift axis",
-    "tile": "a; reps",
-    "repeat": "a; repeats axis",
-    "take take_along_axis": "a indices; axis",
-    "diag diagflat triu tril": "a; k",
-    "diagonal": "a; offset axis1 axis2",
-    "rot90": "a; k axes",
-    "convolve correlate": "a v; mode",
-    "array": "a; dtype * order",
-    "astype ascontiguousarray asfortranarray": "a; dtype",
-    "round around": "a; decimals",
-    "isclose": "a b; rtol atol equal_nan",
-    "searchsorted": "a v; side",
-    "where": "condition x y;",
-    "matmul": "a b;",
-    "zeros ones empty": "; shape dtype order",
-    "zeros_like ones_like empty_like": "a; dtype order * shape",
-    "eye": "; N M k dtype",
-    "identity": "; n dtype",
-    "tri": "; N M k dtype",
-    "arange": "; start stop step * dtype",
-    "linspace": "; start stop num endpoint",
-    "fft.fft fft.ifft fft.rfft fft.irfft": "a; n axis norm",
-    "fft.fftn fft.ifftn fft.fft2 fft.ifft2": "a; s axes norm",
-    "fft.fftshift fft.ifftshift": "a; axes",
-    "lib.stride_tricks.sliding_window_view": "x; window_shape axis",
-}
 SPECIAL = """
     erf erfc erfcx erfinv erfcinv expit logit log_expit gamma gammaln psi ndtr ndtri log_ndtr xlogy xlog1py entr
     rel_entr i0 i1 i0e i1e j0 j1
 """.split()  # noqa: SIM905
 MISSING_UFUNCS = {"spacing", "isnat", "vecdot", "matvec", "vecmat", "ldexp", "frexp", "modf", "divmod"}
 REAL_UFUNCS = {"exp2", "log2", "log10", "rint", "fmax", "fmin", "float_power"}  # here, CuPy's are not used on complex
-_NOTATION = {
-    *(getattr(operator, f"__{name}__") for name in "add sub mul truediv floordiv mod pow neg pos abs invert".split()),  # noqa: SIM905
-    *(getattr(operator, f"__{name}__") for name in "lt le gt ge eq ne and or xor lshift rshift matmul".split()),  # noqa: SIM905
-    abs,
-}
-# stadt's own primitives, by name, since some are defined in later packages. Those with None run on CuPy as they are.
-_OWN: dict[str, tuple[Any, str]] = {
-    "shadows.unbroadcast": (None, "cotangent; shape"),
-    "shadows.snapshot": (None, "value;"),
-    "memory.fresh": (None, "value;"),
-    "hooks.detached": (None, "value;"),
-    "elementwise.with_value": (None, "equivalent value;"),
-    "solving.solution": (None, "a b x;"),
-    "einsum.relabelled": (None, "a; subscripts"),
-    "einsum.fitted": (None, "a; shape"),
-    "einsum.contract": (None, "a b; subscripts"),
-    "reductions.root_with_flat_zero": (None, "square;"),
-    "slopes.tanh_slope": (None, "x;"),
-    "slopes.matmul_if_used": (gpu.matmul_if_used, "a b;"),
-    "shadows.spread": (gpu.spread, "value; shape dtype"),
-    "shadows.if_used": (gpu.if_used, "product factor;"),
-    "shadows.cast": (gpu.cast, "value; dtype"),
-    "matrices.half_triangle": (gpu.half_triangle, "a; lower"),
-    "triangular_factors.lower_inverse": (gpu.inv, "a;"),
-}
-_OWN_WITH_MANY = {
-    "conversions.pack": (gpu.pack, 0),
-    "shapes.blank_join": (None, 1),
-    "shadows.last_writes": (gpu.last_writes, 1),
-}
-_RENAMED = {
-    "constants.plain_arange": "arange",
-    "constants.plain_linspace": "linspace",
-    "layout.windows": "lib.stride_tricks.sliding_window_view",
-}
-SOLVERS = {
-    np.linalg.solve: (gpu.solve, "a b;"),
-    np.linalg.inv: (gpu.inv, "a;"),
-    np.linalg.cholesky: (gpu.cholesky, "a;"),
-    np.linalg.eigvalsh: (gpu.eigvalsh, "a; UPLO"),
-}
-_TAKING_NUMBERS = (gpu.spread, gpu.if_used, gpu.pack, gpu.last_writes)
-_BY_NAME = {name: signature for names, signature in SIGNATURES.items() for name in names.split()}
 
 
 @dataclass(frozen=True)
@@ -118,6 +45,20 @@ class Equivalent:
     data: range
     takes_numbers: bool = False  # among its data, without their being made arrays
     is_notation: bool = False  # an operator, which gives a number for numbers
+    waits: str = ""
+
+
+@dataclass(frozen=True)
+class Lowering:
+    equivalent: Callable[[Call], Equivalent | None] = lambda call: None
+    writer: Any = None  # makes the write where CuPy's own syntax would not do what NumPy's does
+    fuses: bool = False  # it may be part of a kernel, as all elementwise work may
+    waits: str = ""  # why the host has to wait for it, with a place for its name
+
+
+LOWERINGS: dict[Op, Lowering] = {}
+SIGNATURES: dict[str, str] = {}  # of the functions that the table takes from CuPy, by name
+_ON_HOST = Lowering()
 
 
 @functools.cache
@@ -128,16 +69,6 @@ def in_cupy(path: str) -> Imported:
 @functools.cache
 def _in_special(name: str) -> Imported:
     return Imported("cupyx.scipy.special", "special", name)
-
-
-def _numpy_names() -> Iterator[tuple[Any, str]]:
-    for name in _BY_NAME:
-        yield functools.reduce(getattr, name.split("."), np), name
-        for cls in (np.ndarray, np.generic) if name not in ("sort", "real", "imag") else ():
-            yield from [(getattr(cls, name), name)] if hasattr(cls, name) else []
-
-
-_NUMPY_NAMES = dict(_numpy_names())
 
 
 def _with(call: Call, callee: Any, positional: tuple[Value, ...], named: dict[str, Value]) -> Call:
@@ -151,7 +82,7 @@ def _fitted(call: Call, callee: Any, signature: str, takes_numbers: bool = False
     if not (len(data) <= len(call.positional) <= most and call.named.keys() <= set(options)):
         return None
     found = _with(call, callee, call.positional, call.named)
-    return Equivalent(found, range(len(data)), takes_numbers or callee in _TAKING_NUMBERS)
+    return Equivalent(found, range(len(data)), takes_numbers)
 
 
 def _respelled(call: Call, name: str) -> Call:
@@ -168,12 +99,6 @@ def _respelled(call: Call, name: str) -> Call:
     return _with(call, None, call.positional, named)
 
 
-def _by_name(call: Call, name: str) -> Equivalent | None:
-    if call.function in (plain_arange, plain_linspace) and any(types.shape_of(v.type) for v in call.arguments):
-        return None
-    return _fitted(_respelled(call, name), in_cupy(name), _BY_NAME[name], name == "where")
-
-
 def _ufunc(call: Call, ufunc: np.ufunc) -> Equivalent | None:
     name, is_complex = ufunc.__name__, any("c" in types.kinds_of(v.type) for v in call.arguments)
     if vars(np).get(name) is ufunc:
@@ -183,37 +108,155 @@ def _ufunc(call: Call, ufunc: np.ufunc) -> Equivalent | None:
     return _fitted(call, callee, "x " * ufunc.nin + ";", takes_numbers=True) if callee else None
 
 
-def _own(call: Call, name: str) -> Equivalent | None:
-    if name in _OWN_WITH_MANY:
-        callee, first = _OWN_WITH_MANY[name]
-        found = _with(call, callee, call.positional, {})
-        return Equivalent(found, range(first, len(call.arguments)), callee in _TAKING_NUMBERS)
-    if name == "constants.real_sign":
-        return _ufunc(call, np.sign)
-    return _by_name(call, _RENAMED[name]) if name in _RENAMED else _fitted(call, *_OWN[name]) if name in _OWN else None
-
-
 def _if_used(call: Call) -> Equivalent | None:
     a, b, multiply, *options = call.arguments
     inner = equivalent_of(replace(call, callee=multiply, arguments=(a, b, *options)))
     return inner and replace(inner, call=replace(call, arguments=(a, b, inner.call.callee, *options)))
 
 
+def _unwrapped(call: Call) -> Equivalent | None:
+    function, *arguments = call.arguments
+    return equivalent_of(replace(call, callee=function, arguments=tuple(arguments))) if function.is_constant else None
+
+
+def _notation(call: Call) -> Equivalent:
+    return Equivalent(call, range(len(call.arguments)), takes_numbers=True, is_notation=True)
+
+
+def _with_many(callee: Any, first: int, call: Call) -> Equivalent:
+    return Equivalent(_with(call, callee, call.positional, {}), range(first, len(call.arguments)), callee is not None)
+
+
+def _by_name(name: str, call: Call) -> Equivalent | None:
+    return _fitted(_respelled(call, name), in_cupy(name), SIGNATURES[name], name == "where")
+
+
+def _between_numbers(name: str, call: Call) -> Equivalent | None:
+    return None if any(types.shape_of(value.type) for value in call.arguments) else _by_name(name, call)
+
+
+def lowers(function: Any, equivalent: Callable[[Call], Equivalent | None], **fields: Any) -> None:
+    LOWERINGS[op(function)] = Lowering(equivalent, **fields)
+
+
+def like_numpy(names: str, signature: str, **fields: Any) -> None:
+    """CuPy's functions that agree with NumPy's: their arrays, and after a semicolon the options that both take."""
+    for name in names.split():
+        SIGNATURES[name] = signature
+        function = functools.reduce(getattr, name.split("."), np)
+        for spelling in with_method(function) if "." not in name and name != "sort" else [function]:
+            lowers(spelling, functools.partial(_by_name, name), **fields)
+
+
+def by_helper(function: Any, helper: Any, signature: str, takes_numbers: bool = False, **fields: Any) -> None:
+    lowers(function, lambda call: _fitted(call, helper, signature, takes_numbers), **fields)
+
+
+def as_it_is(function: Any, signature: str, **fields: Any) -> None:
+    """A primitive whose own Python runs on CuPy's arrays."""
+    by_helper(function, None, signature, **fields)
+
+
+def lowering_of(call: Call) -> Lowering:
+    return LOWERINGS.get(call.op, _ON_HOST)
+
+
 def equivalent_of(call: Call) -> Equivalent | None:
     function = call.function
-    if function in (plainly, plainly_untyped) and call.arguments[0].is_constant:
-        return equivalent_of(replace(call, callee=call.arguments[0], arguments=call.arguments[1:]))
-    if function is product_if_used:
-        return _if_used(call)
-    if function in _NOTATION:
-        return Equivalent(call, range(len(call.arguments)), takes_numbers=True, is_notation=True)
-    if function in _NUMPY_NAMES:
-        return _by_name(call, _NUMPY_NAMES[function])
-    if function in SOLVERS:
-        return _fitted(call, *SOLVERS[function])
+    if lowering := LOWERINGS.get(call.op):
+        found = lowering.equivalent(call)
+        return replace(found, waits=lowering.waits) if found and lowering.waits else found
     if isinstance(function, np.ufunc):
         return _ufunc(call, function)
     if isinstance(function, type) and issubclass(function, np.generic) and len(call.arguments) == 1:
         return Equivalent(_with(call, gpu.cast, (*call.arguments, call.callee), {}), range(1))
-    home = getattr(function, "__module__", None) or ""
-    return _own(call, f"{home.rpartition('.')[2]}.{function.__name__}") if home.startswith("stadt.") else None
+    is_ours = (getattr(function, "__module__", None) or "").startswith("stadt.")
+    return _fitted(call, None, "value;") if is_ours and call.op.name == "detached" else None  # it is in a later package
+
+
+_LENGTH, _FAILURE = "for the length of the result of {}", "for {} to report whether it failed"
+
+like_numpy("sum mean prod", "a; axis dtype * keepdims", fuses=True)
+like_numpy("max min any all", "a; axis * keepdims", fuses=True)
+like_numpy("argmax argmin nanargmax nanargmin", "a; axis * keepdims")
+like_numpy("cumsum cumprod", "a; axis dtype")
+like_numpy("count_nonzero squeeze argsort sort", "a; axis")
+like_numpy("flip expand_dims", "a; axis", fuses=True)
+like_numpy("argpartition", "a; kth axis")
+like_numpy("linalg.norm", "x; ord axis keepdims", fuses=True)
+like_numpy("reshape broadcast_to", "a; shape")
+like_numpy("ravel copy", "a; order")
+like_numpy("transpose", "a; axes", fuses=True)
+like_numpy("swapaxes", "a; axis1 axis2", fuses=True)
+like_numpy("moveaxis", "a; source destination", fuses=True)
+like_numpy("matrix_transpose", "a;", fuses=True)
+like_numpy("real imag angle isposinf isneginf isreal iscomplex", "a;")
+like_numpy("nonzero flatnonzero argwhere", "a;", waits=_LENGTH)
+like_numpy("roll", "a; shift axis", fuses=True)
+like_numpy("tile", "a; reps")
+like_numpy("repeat", "a; repeats axis")
+like_numpy("take take_along_axis", "a indices; axis")
+like_numpy("diag diagflat triu tril", "a; k")
+like_numpy("diagonal", "a; offset axis1 axis2")
+like_numpy("rot90", "a; k axes")
+like_numpy("convolve correlate", "a v; mode")
+like_numpy("array", "a; dtype * order")
+like_numpy("astype ascontiguousarray asfortranarray", "a; dtype")
+like_numpy("round", "a; decimals")
+like_numpy("isclose", "a b; rtol atol equal_nan")
+like_numpy("searchsorted", "a v; side")
+like_numpy("where", "condition x y;")
+like_numpy("matmul", "a b;")
+like_numpy("zeros ones empty", "; shape dtype order", fuses=True)
+like_numpy("zeros_like ones_like empty_like", "a; dtype order * shape", fuses=True)
+like_numpy("eye tri", "; N M k dtype")
+like_numpy("identity", "; n dtype")
+like_numpy("arange", "; start stop step * dtype")
+like_numpy("linspace", "; start stop num endpoint")
+like_numpy("fft.fft fft.ifft fft.rfft fft.irfft", "a; n axis norm")
+like_numpy("fft.fftn fft.ifftn fft.fft2 fft.ifft2", "a; s axes norm")
+like_numpy("fft.fftshift fft.ifftshift", "a; axes")
+like_numpy("lib.stride_tricks.sliding_window_view", "x; window_shape axis")
+
+_OPERATORS = "add sub mul truediv floordiv mod pow neg pos abs invert lt le gt ge eq ne and or xor lshift rshift matmul"
+for _name in _OPERATORS.split():
+    lowers(getattr(operator, f"__{_name}__"), _notation)
+
+by_helper(np.linalg.solve, gpu.solve, "a b;", waits=_FAILURE)
+by_helper(np.linalg.inv, gpu.inv, "a;", waits=_FAILURE)
+by_helper(np.linalg.cholesky, gpu.cholesky, "a;", waits=_FAILURE)
+by_helper(np.linalg.eigvalsh, gpu.eigvalsh, "a; UPLO", waits=_FAILURE)
+by_helper(lower_inverse, gpu.inv, "a;", waits=_FAILURE)
+by_helper(half_triangle, gpu.half_triangle, "a; lower")
+by_helper(slopes.matmul_if_used, gpu.matmul_if_used, "a b;")
+by_helper(shadows.spread, gpu.spread, "value; shape dtype", takes_numbers=True, fuses=True)
+by_helper(shadows.if_used, gpu.if_used, "product factor;", takes_numbers=True)
+by_helper(shadows.cast, gpu.cast, "value; dtype")
+
+as_it_is(shadows.unbroadcast, "cotangent; shape", fuses=True)
+as_it_is(shadows.snapshot, "value;")
+as_it_is(fresh, "value;")
+as_it_is(with_value, "equivalent value;")
+as_it_is(solution, "a b x;")
+as_it_is(einsum.relabelled, "a; subscripts")
+as_it_is(einsum.fitted, "a; shape")
+as_it_is(einsum.contract, "a b; subscripts")
+as_it_is(root_with_flat_zero, "square;")
+as_it_is(slopes.tanh_slope, "x;")
+
+lowers(pack, functools.partial(_with_many, gpu.pack, 0))
+lowers(blank_join, functools.partial(_with_many, None, 1), fuses=True)
+lowers(shadows.last_writes, functools.partial(_with_many, gpu.last_writes, 1))
+lowers(plain_arange, functools.partial(_between_numbers, "arange"))
+lowers(plain_linspace, functools.partial(_between_numbers, "linspace"))
+lowers(windows, functools.partial(_by_name, "lib.stride_tricks.sliding_window_view"))
+lowers(real_sign, lambda call: _ufunc(call, np.sign))
+lowers(slopes.product_if_used, _if_used)
+lowers(plainly, _unwrapped)
+lowers(plainly_untyped, _unwrapped)
+
+LOWERINGS[op(operator.setitem)] = Lowering(writer=gpu.assign)
+LOWERINGS[op(add_at)] = Lowering(writer=gpu.add_at)
+LOWERINGS[op(shadows.add_into)] = Lowering(writer=gpu.add_into)
+LOWERINGS[op(shadows.subtract_from)] = Lowering(writer=gpu.subtract_from)
+LOWERINGS[op(shadows.accumulate)] = Lowering(writer=gpu.accumulate)

@@ -6,39 +6,30 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-
 from stadt.analysis.aliases import Aliases
+from stadt.backends.gpu.equivalents import lowering_of
 from stadt.backends.gpu.kernel import Fused
 from stadt.backends.gpu.placement import Placement, may_hold_array
 from stadt.backends.gpu.plan import GpuTask
 from stadt.backends.native import scalars
 from stadt.backends.native.callouts import in_python, outputs_of
 from stadt.backends.native.context import Context
-from stadt.backends.native.creation import FILLS
 from stadt.backends.native.crossing import COMPUTED
 from stadt.backends.native.eligibility import Eligibility
 from stadt.backends.native.operations import is_item_of_tuple
-from stadt.backends.native.reductions import OPERATIONS
-from stadt.backends.native.subscripts import ADDITIONS
 from stadt.backends.native.worth import is_pass
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Call, Effect, Function, Operation, Value, constant
 from stadt.ir.traverse import free_values, is_one_of, use_counts, uses_in
 from stadt.ir.types import Array, Const, Record, Type
-from stadt.rules.algebra import MEASURES
-from stadt.rules.shapes import blank_join
+from stadt.ops.traits import Trait
 from stadt.runtime.contexts import enter_context, leave_context
 from stadt.runtime.language import make_tuple
-from stadt.runtime.shadows import spread, unbroadcast
+from stadt.runtime.shadows import unbroadcast
 from stadt.specialise.calls.subscripts import is_basic
 
-_VIEWS = (np.transpose, np.matrix_transpose, np.swapaxes, np.moveaxis, np.expand_dims, np.flip)
-_SUBSCRIPTS = (operator.getitem, operator.setitem, *ADDITIONS)
-_ON_ARRAYS = (*OPERATIONS, *FILLS, *_VIEWS, spread, unbroadcast, np.roll, blank_join)
 _RECORDS = (make_tuple, slice)
 _CONTEXTS = (enter_context, leave_context)  # `np.errstate` means nothing to a kernel
-_NEVER_RAISING = (operator.add, operator.sub, operator.mul, operator.neg, *_RECORDS, *MEASURES, *_CONTEXTS)
 _FEWEST_PASSES, _MOST_CALLS = 2, 200
 
 
@@ -66,7 +57,7 @@ class Fuser:
         return types.dtype_of(value.type) in COMPUTED and not is_index
 
     def _is_on_counts(self, call: Call) -> bool:
-        if is_one_of(call, MEASURES):
+        if call.has(Trait.MEASURES):
             return self.placement.is_sure(call.arguments[0]) and isinstance(call.arguments[0].type, Array)
         is_known = is_one_of(call, _RECORDS) or is_item_of_tuple(call) or scalars.is_supported(call)
         return is_known and all(_is_count(v.type) and v not in self.placement.on_gpu for v in call.arguments)
@@ -78,11 +69,11 @@ class Fuser:
             return False
         if (call.arguments[0] if call.effect is Effect.WRITE else call.result) not in self.placement.on_gpu:
             return call.effect is not Effect.WRITE and _is_count(call.result.type) and self._is_on_counts(call)
-        if is_one_of(call, _SUBSCRIPTS):
+        if call.function is operator.getitem or lowering_of(call).writer:
             index = call.arguments[1 : -1 if call.effect is Effect.WRITE else None]
             return all(is_basic(part.type) and part not in self.placement.on_gpu for part in index)
         is_sure = call.effect in (Effect.PURE, Effect.VIEW) or call.function is unbroadcast
-        return is_sure and (is_one_of(call, _ON_ARRAYS) or scalars.is_supported(call))
+        return is_sure and (lowering_of(call).fuses or scalars.is_supported(call))
 
     def _can_precede(self, call: Call, run: Sequence[Call]) -> bool:
         """Whether it is the host's own work, and may be done ahead of the run that it interrupts."""
@@ -90,7 +81,8 @@ class Fuser:
             return False
         is_hosts = self.placement.on_gpu.isdisjoint((*call.results, *call.arguments))
         is_pure = (is_hosts and call.effect in (Effect.PURE, Effect.BUILD)) or is_one_of(call, _CONTEXTS)
-        return is_pure and (is_one_of(call, _NEVER_RAISING) or not any(c.effect is Effect.WRITE for c in run))
+        never_raises = call.has(Trait.NEVER_RAISES | Trait.MEASURES) or is_one_of(call, (*_RECORDS, *_CONTEXTS))
+        return is_pure and (never_raises or not any(c.effect is Effect.WRITE for c in run))
 
     def grouped(self, operations: Sequence[Operation]) -> Iterator[Operation | list[Call]]:
         """The operations in their new order, with each run that is worth fusing as a list."""
@@ -120,7 +112,7 @@ class Fuser:
         views = self._views_to_remake(run, wanted)
         inputs = tuple(free_values(tuple(run)))
         outputs = tuple(call.result for call in run if call.result in wanted and not call.result.is_constant)
-        reads = Counter(uses_in(call for call in run if not is_one_of(call, MEASURES))) + Counter(outputs)
+        reads = Counter(uses_in(call for call in run if not call.has(Trait.MEASURES))) + Counter(outputs)
         exposed = {self.aliases.group(value) for value in outputs if isinstance(value.type, Array)}
         context = Context(self.aliases, self.uses, reads, exposed, {}, set(), lambda operation: True)
         task = GpuTask(tuple(run), inputs, outputs, context, frozenset((*inputs, *outputs)) & self.placement.on_gpu)

@@ -19,7 +19,7 @@ from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Loop, Value
 from stadt.ir.traverse import calls_in, merges, substitute, walk
 from stadt.ir.types import Array, Record, Scalar, Type, Unknown
-from stadt.rules.algebra import IDENTITY_QUERIES, MEASURES
+from stadt.ops.traits import Trait
 from stadt.rules.arrays.standard_draws import GENERATORS
 from stadt.rules.kinds import Constant, Static
 from stadt.runtime.devices import beside, new_on_device, to_device, to_host
@@ -34,7 +34,7 @@ Edges = Mapping[Value, list[Value]]
 
 
 def can_be_on_gpu(type_: Type) -> bool:
-    """A NumPy scalar's twin is a CuPy array without axes. Python's own numbers have none."""
+    """A CuPy array without axes stands for a NumPy scalar, but nothing does for Python's own numbers."""
     if isinstance(type_, Scalar):
         return any(issubclass(cls, np.generic) for cls in type_.classes)
     if isinstance(type_, Record):
@@ -62,7 +62,7 @@ def inputs_of(function: Function) -> Iterator[Value]:
 def is_query(call: Call) -> bool:
     """Whether it asks about an array, and reads no element."""
     function, rule = call.function, call.op.rule
-    if function in (*MEASURES, *IDENTITY_QUERIES, class_code):
+    if call.has(Trait.MEASURES | Trait.SEES_IDENTITY) or function is class_code:
         return function is not fresh
     reads_nothing = isinstance(rule, Static) or (isinstance(rule, Constant) and not rule.reads_values)
     return reads_nothing and equivalent_of(call) is None

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt import rules
-from stadt.backends.gpu.equivalents import SOLVERS, Equivalent
+from stadt.backends.gpu.equivalents import Equivalent, lowering_of
 from stadt.backends.gpu.placement import Placement, arrays_in, is_draw, is_query, is_subscript, may_hold_array
 from stadt.errors import Location
 from stadt.ir import types
@@ -18,8 +17,7 @@ from stadt.ir.nodes import Call, Effect, Function, Loop, Operation, Value, const
 from stadt.ir.printer import describe_object
 from stadt.ir.traverse import blocks_of, definitions, use_counts, walk
 from stadt.ir.types import Array, Instance, Scalar, Unknown
-from stadt.rules import indexing
-from stadt.rules.algebra import IDENTITY_QUERIES, MEASURES
+from stadt.ops.traits import Trait
 from stadt.rules.conversions import pack, unlinked_array
 from stadt.rules.kinds import Constant, Linear, Memory, Static
 from stadt.rules.linalg.matrices import untyped_parts
@@ -27,15 +25,7 @@ from stadt.runtime import gpu, language, memory, shadows
 from stadt.runtime.devices import beside, new_on_device, runs_on_gpu, to_device, to_host
 from stadt.specialise.calls.subscripts import is_basic
 
-_WRITES: dict[Any, Any] = {
-    operator.setitem: gpu.assign,
-    indexing.add_at: gpu.add_at,
-    shadows.add_into: gpu.add_into,
-    shadows.subtract_from: gpu.subtract_from,
-    shadows.accumulate: gpu.accumulate,
-}
 _CONVERSIONS = (bool, float, int, complex, operator.not_)  # CuPy's arrays do these themselves
-_COUNTING = ("nonzero", "flatnonzero", "argwhere")
 _PRINTING = (print, str, repr, format, str.format, language.join_text)
 
 
@@ -140,7 +130,7 @@ class _Translation:
         call = self.call
         if call.function is runs_on_gpu:
             return []
-        if call.effect is Effect.WRITE and call.function in _WRITES:
+        if call.effect is Effect.WRITE and lowering_of(call).writer:
             last = self._write(call)
         else:
             last = self._computation(call) if call.effect.computes else self._other(call)
@@ -163,7 +153,7 @@ class _Translation:
             return replace(call, callee=constant(gpu.array_of))
         if function is isinstance and isinstance(args[0].type, Unknown):
             return replace(call, callee=constant(gpu.is_instance))
-        if isinstance(rules.primitive_for(function), Static):
+        if isinstance(call.op.rule, Static):
             return self._query(call)
         if _is_rules_own_on_data(call):
             return self._through_host(call)
@@ -198,7 +188,7 @@ class _Translation:
     def _query(self, call: Call) -> Call:
         if call.function in (np.may_share_memory, np.shares_memory) and len(call.arguments) == 2:
             return replace(call, callee=constant(memory.may_share_memory))
-        if call.function in (*MEASURES, *IDENTITY_QUERIES):
+        if call.has(Trait.MEASURES | Trait.SEES_IDENTITY):
             return call
         arguments = (self.apply(gpu.like_on_host, v) if v in self.on_gpu else v for v in call.arguments)
         return replace(call, arguments=tuple(arguments))
@@ -246,7 +236,7 @@ class _Translation:
         for part in index if types.shape_of(value.type) else ():
             self._note_mask(part)
         call = replace(call, arguments=(target, *index, value))
-        return call if self._is_plain_write(call, index) else replace(call, callee=constant(_WRITES[call.function]))
+        return call if self._is_plain_write(call, index) else replace(call, callee=constant(lowering_of(call).writer))
 
     def _is_plain_write(self, call: Call, index: Sequence[Value]) -> bool:
         """Whether CuPy's own syntax does what NumPy's would."""
@@ -279,10 +269,8 @@ class _Translation:
             for position, value in enumerate(call.arguments)
         ]
         call = replace(call, arguments=tuple(arguments))
-        if any(call.function is solver for solver, _ in SOLVERS.values()):
-            self.note("waits", f"for {_name(original)} to report whether it failed")
-        elif _name(original) in _COUNTING:
-            self.note("waits", f"for the length of the result of {_name(original)}")
+        if found.waits:
+            self.note("waits", found.waits.format(_name(original)))
         rule = original.op.rule
         may_be_view = isinstance(rule, Linear) and rule.memory is not Memory.NEW
         return self.then(call, gpu.detach) if may_be_view and isinstance(call.result.type, Scalar) else call

@@ -22,12 +22,12 @@ from stadt.runtime.language import refuse
 RISING, FALLING = 1, -1  # the step that puts the constant term first
 _TOP = 2  # code that reads every coefficient, or every other one, reads one of this many at the top
 
-# For each short array, by identity: its order, the zeros that it lost, and its twin if it has one.
+# For each short array, by identity: its order, the zeros that it lost, and its spare if it has one.
 TRIMMED: dict[int, tuple[int, Array, Array]] = {}
 
 
-def _remember(short: Array, order: int, zeros: Array, twin: Array) -> None:
-    TRIMMED[id(short)] = order, zeros, twin
+def _remember(short: Array, order: int, zeros: Array, spare: Array) -> None:
+    TRIMMED[id(short)] = order, zeros, spare
     weakref.finalize(short, TRIMMED.pop, id(short), None)
 
 
@@ -45,7 +45,7 @@ def any_trimmed(values: Iterable[Any]) -> bool:
 
 
 def twice(kept: Array, zeros: Array) -> Array:
-    """The coefficients for all to see, and a twin that only `restored` reads. Their cotangents differ by other uses."""
+    """The coefficients, and a spare copy that only `restored` reads. Their cotangents differ by other uses."""
     return np.stack((kept, kept))
 
 
@@ -56,8 +56,8 @@ def _twice_tangent(dkept: Array, dzeros: Array, out: Array, kept: Array, zeros: 
 
 def _unread_top(g: Array) -> Array:
     """0, once it is certain that only polynomial functions have read the top. It is used, so that it is not dropped."""
-    seen, twin = g[:, -_TOP:]
-    if np.any(np.abs(seen - twin) > 1e3 * np.finfo(g.dtype).eps * np.max(np.abs(g[1]))):
+    seen, spare = g[:, -_TOP:]
+    if np.any(np.abs(seen - spare) > 1e3 * np.finfo(g.dtype).eps * np.max(np.abs(g[1]))):
         refuse(
             "a top coefficient that happens to be zero was trimmed, and the result reads those that are left, "
             "so the slope of the trimmed one would be lost",
@@ -74,17 +74,17 @@ def _twice(g: Array, out: Array, kept: Array, zeros: Array) -> Products:
     return g[0] + _unread_top(g), np.zeros_like(zeros)
 
 
-def seen_with_twin(seen: Array, twin: Array) -> Array:
+def seen_with_spare(seen: Array, spare: Array) -> Array:
     """`seen`, which may have been written to since the two were made."""
     return seen.copy()
 
 
-def _seen_tangent(dseen: Array, dtwin: Array, out: Array, seen: Array, twin: Array) -> Array:
-    return np.where(np.isnan(dseen) & (seen == twin), dtwin, dseen)
+def _seen_tangent(dseen: Array, dspare: Array, out: Array, seen: Array, spare: Array) -> Array:
+    return np.where(np.isnan(dseen) & (seen == spare), dspare, dseen)
 
 
-@general(seen_with_twin, tangent=_seen_tangent, samples=(), operands=2)
-def _seen_with_twin(g: Array, out: Array, seen: Array, twin: Array) -> Products:
+@general(seen_with_spare, tangent=_seen_tangent, samples=(), operands=2)
+def _seen_with_spare(g: Array, out: Array, seen: Array, spare: Array) -> Products:
     return g, g
 
 
@@ -99,9 +99,9 @@ def trimmed(whole: Array, value: Array, order: int) -> Array:
     if len(rising) == count:
         return matched(rising[::order], value, "a polynomial")
     zeros = pinned(rising[count:], np.zeros(len(rising) - count, value.dtype))
-    seen, twin = twice(rising[:count], zeros)
+    seen, spare = twice(rising[:count], zeros)
     short = matched(seen[::order], value, "a polynomial")
-    _remember(short, order, zeros, pinned(twin, value[::order]))
+    _remember(short, order, zeros, pinned(spare, value[::order]))
     return short
 
 
@@ -110,9 +110,9 @@ def restored(coefficients: Any, order: int) -> Any:
     found = _recall(coefficients, order)
     if found is None or not is_active(found[0]):
         return coefficients
-    zeros, twin = found
+    zeros, spare = found
     rising = coefficients[::order]
-    return np.concatenate((rising if twin is None else seen_with_twin(rising, twin), zeros))[::order]
+    return np.concatenate((rising if spare is None else seen_with_spare(rising, spare), zeros))[::order]
 
 
 def significant(coefficients: Any, order: int) -> Array:
