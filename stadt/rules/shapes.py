@@ -396,11 +396,16 @@ def concatenate(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None, cast
     return joined
 
 
+def _is_in_c_order(a: Any) -> bool:
+    return memory_order(np.asarray(a)) == tuple(range(np.ndim(a)))
+
+
 @composite(np.stack, samples=[sample([(3,), (3,)]), sample([MATRIX, MATRIX], axis=-1)])
 def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Array:
     if len(arrays) == 0:
         raise ValueError("need at least one array to stack")
-    if axis == 0 and dtype is None:
+    # `np.array` is quicker for many parts, but gives C order whatever theirs is.
+    if axis == 0 and dtype is None and (np.ndim(arrays[0]) < 2 or (len(arrays) > 8 and _is_in_c_order(arrays[0]))):
         return np.array(arrays)
     return np.concatenate([np.expand_dims(part, axis) for part in arrays], axis, dtype=dtype)
 
