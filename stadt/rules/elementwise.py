@@ -19,11 +19,10 @@ from stadt.rules.batching import batches
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, elementwise, op, sample, static, with_method
 from stadt.rules.references import OBSERVERS
 from stadt.runtime.shadows import if_used
-from stadt.runtime.slopes import tanh_slope
 
 _LN2, _LN10 = math.log(2.0), math.log(10.0)
 _TAME, _ROOT, _STEEP, _POLE = Singularity.TAME, Singularity.ROOT, Singularity.STEEP, Singularity.POLE
-_OFF_ZERO, _SATURATES = Singularity.OFF_ZERO, Singularity.SATURATES
+_SATURATES = Singularity.SATURATES
 _PLAIN_OPERATOR = Trait.BROADCASTS | Trait.CHEAP | Trait.NEVER_RAISES
 _RAISING_OPERATOR = Trait.BROADCASTS | Trait.RAISES_ON_FLOATS
 
@@ -279,7 +278,11 @@ def log10(d: Array, out: Array, x: Array) -> Products:
 
 
 @elementwise(
-    np.log1p, op(math.log1p, array_form=np.log1p), at=(0.3,), traits=Trait.BRANCH_CUT, singularity=_POLE | _OFF_ZERO
+    np.log1p,
+    op(math.log1p, array_form=np.log1p),
+    at=(0.3,),
+    traits=Trait.BRANCH_CUT,
+    singularity=_POLE | Singularity.OFF_ZERO,
 )
 def log1p(d: Array, out: Array, x: Array) -> Products:
     return (np.divide(d, 1 + x),)
@@ -295,94 +298,6 @@ def logaddexp(d: Array, out: Array, x: Array, y: Array) -> Products:
 def logaddexp2(d: Array, out: Array, x: Array, y: Array) -> Products:
     total = np.where(out == -np.inf, 0, out)
     return d * np.exp2(x - total), d * np.exp2(y - total)
-
-
-@elementwise(np.sin, op(math.sin, array_form=np.sin), cmath.sin, at=(0.3,), singularity=_TAME)
-def sin(d: Array, out: Array, x: Array) -> Products:
-    return (d * np.cos(x),)
-
-
-@elementwise(
-    np.cos, op(math.cos, array_form=np.cos), cmath.cos, at=(0.3,), traits=Trait.LEVEL_AT_ZERO, singularity=_TAME
-)
-def cos(d: Array, out: Array, x: Array) -> Products:
-    return (-d * np.sin(x),)
-
-
-@elementwise(np.tan, math.tan, cmath.tan, at=(0.3,), singularity=_TAME)
-def tan(d: Array, out: Array, x: Array) -> Products:
-    return (d * (1 + out * out),)
-
-
-@elementwise(np.arcsin, math.asin, cmath.asin, at=(0.3,), singularity=_ROOT | _OFF_ZERO)
-def arcsin(d: Array, out: Array, x: Array) -> Products:
-    """On a branch cut only `out` tells which side was meant."""
-    return (d / (np.cos(out) if np.iscomplexobj(x) else np.sqrt((1 - x) * (1 + x))),)
-
-
-@elementwise(np.arccos, math.acos, cmath.acos, at=(0.3,), singularity=_ROOT | _OFF_ZERO)
-def arccos(d: Array, out: Array, x: Array) -> Products:
-    return (-d / (np.sin(out) if np.iscomplexobj(x) else np.sqrt((1 - x) * (1 + x))),)
-
-
-@elementwise(np.arctan, math.atan, cmath.atan, at=(0.3,), singularity=_SATURATES)
-def arctan(d: Array, out: Array, x: Array) -> Products:
-    return (np.divide(d, 1 + x * x),)
-
-
-@elementwise(np.arctan2, math.atan2, at=(0.3, -0.8), singularity=_ROOT | _SATURATES, switching=Switching(levels.first))
-def arctan2(d: Array, out: Array, y: Array, x: Array) -> Products:
-    nearness = 1 / np.hypot(x, y)
-    return d * if_used(x * nearness * nearness, nearness), -d * if_used(y * nearness * nearness, nearness)
-
-
-@elementwise(np.sinh, math.sinh, cmath.sinh, at=(0.3,), singularity=_TAME)
-def sinh(d: Array, out: Array, x: Array) -> Products:
-    return (d * np.cosh(x),)
-
-
-@elementwise(np.cosh, math.cosh, cmath.cosh, at=(0.3,), traits=Trait.LEVEL_AT_ZERO, singularity=_TAME)
-def cosh(d: Array, out: Array, x: Array) -> Products:
-    return (d * np.sinh(x),)
-
-
-@elementwise(np.tanh, op(math.tanh, array_form=np.tanh), cmath.tanh, at=(0.3,), singularity=_SATURATES)
-def tanh(d: Array, out: Array, x: Array) -> Products:
-    """`1 - out**2` would round to 0 in the tails."""
-    if np.iscomplexobj(x):
-        decay = np.exp(np.where(np.real(x) < 0, 2 * x, -2 * x))
-        return (d * (4 * decay / ((1 + decay) * (1 + decay))),)
-    return (d * tanh_slope(x),)
-
-
-@elementwise(tanh_slope, at=None, traits=Trait.BROADCASTS, singularity=_SATURATES)
-def tanh_curvature(d: Array, out: Array, x: Array) -> Products:
-    return (d * (-2 * out * np.tanh(x)),)
-
-
-@elementwise(np.arcsinh, math.asinh, cmath.asinh, at=(0.3,), singularity=_TAME)
-def arcsinh(d: Array, out: Array, x: Array) -> Products:
-    return (d / np.cosh(out),)
-
-
-@elementwise(np.arccosh, math.acosh, cmath.acosh, at=(1.3,), singularity=_ROOT | _OFF_ZERO)
-def arccosh(d: Array, out: Array, x: Array) -> Products:
-    return (d / np.sinh(out),)
-
-
-@elementwise(np.arctanh, math.atanh, cmath.atanh, at=(0.3,), singularity=_POLE | _OFF_ZERO)
-def arctanh(d: Array, out: Array, x: Array) -> Products:
-    return (np.divide(d, (1 - x) * (1 + x)),)
-
-
-@elementwise(op(np.deg2rad, np.radians), math.radians, at=(0.3,), singularity=_TAME)
-def radians(d: Array, out: Array, x: Array) -> Products:
-    return (d * (math.pi / 180),)
-
-
-@elementwise(op(np.rad2deg, np.degrees), math.degrees, at=(0.3,), singularity=_TAME)
-def degrees(d: Array, out: Array, x: Array) -> Products:
-    return (d * (180 / math.pi),)
 
 
 @elementwise(math.erf, at=(0.3,), singularity=_SATURATES)

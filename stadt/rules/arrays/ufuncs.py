@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from stadt.ops.record import OPS
+from stadt.rules import trigonometry  # noqa: F401  (its ufuncs get their options below)
 from stadt.rules.arrays.options import extreme_like
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
-from stadt.rules.kinds import COMPOSITES, PRIMITIVES, Array, Elementwise, composite, constant, sample, static
+from stadt.rules.kinds import COMPOSITES, Array, Elementwise, composite, constant, sample, static
 from stadt.rules.reductions import as_rows, scanned
 from stadt.rules.samples import MATRIX
 
@@ -161,7 +163,7 @@ def _with_options(ufunc: np.ufunc) -> Any:
     return call
 
 
-for _function, _rule in PRIMITIVES.items():
-    _is_elementwise = isinstance(_rule, Elementwise) and _function is not np.ldexp
+for _function, _record in OPS.items():
+    _is_elementwise = isinstance(_record.rule, Elementwise) and _function is not np.ldexp
     if isinstance(_function, np.ufunc) and (_is_elementwise or _function is np.matmul):
         COMPOSITES.setdefault(_function, _with_options(_function))
