@@ -9,7 +9,7 @@ from typing import Any
 
 import gast
 
-from stadt.frontend import caches, closures, scopes
+from stadt.frontend import closures, scopes
 from stadt.frontend.frame import Frame
 from stadt.frontend.ownership import Temporaries
 from stadt.frontend.syntax import Deferred, Node
@@ -71,7 +71,7 @@ def _evaluate(frame: Frame, node: Node) -> Value:
         case gast.BoolOp():
             return _short_circuit(frame, isinstance(node.op, gast.And), node.values, evaluate)
         case gast.Compare():
-            return _compare(frame, node.left, evaluate(frame, node.left), list(zip(node.ops, node.comparators)))
+            return _compare(frame, evaluate(frame, node.left), list(zip(node.ops, node.comparators)))
         case gast.IfExp():
             return frame.branch(
                 test(frame, node.test), lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse)
@@ -132,17 +132,15 @@ def _short_circuit(frame: Frame, conjunction: bool, nodes: list[Node], lower: Ca
     return frame.branch(frame.call(bool, first), *(arms if conjunction else arms[::-1]))
 
 
-def _compare(frame: Frame, first: Node, left: Value, links: list[tuple[Node, Node]]) -> Value:
+def _compare(frame: Frame, left: Value, links: list[tuple[Node, Node]]) -> Value:
     (comparison, operand), *rest = links
     right = evaluate(frame, operand)
-    if isinstance(comparison, (gast.Eq, gast.NotEq)):
-        caches.check(frame, [first, operand], [left, right])
     outcome = frame.call(_COMPARISONS[type(comparison)], left, right)
     if isinstance(comparison, gast.NotIn):
         outcome = frame.call(operator.not_, outcome)
     if not rest:
         return outcome
-    return frame.branch(frame.call(bool, outcome), lambda: _compare(frame, operand, right, rest), lambda: outcome)
+    return frame.branch(frame.call(bool, outcome), lambda: _compare(frame, right, rest), lambda: outcome)
 
 
 def _has_star(nodes: list[Node]) -> bool:
@@ -201,8 +199,6 @@ def _call(frame: Frame, node: Node) -> Value:
         values = [evaluate(frame, part) for part in (*nodes, *(keyword.value for keyword in node.keywords))]
         if frame.handling and _reads_current_exception(node):
             callee, values = constant(language.while_handling), [frame.handling, callee, *values]
-        if getattr(node.func, "attr", None) in caches.COMPARING and len(nodes) >= 2:
-            caches.check(frame, nodes[:2], values[:2])
         result = frame.call(callee, *values, keywords=tuple(keyword.arg for keyword in node.keywords))
         temporaries.drop()
         return result

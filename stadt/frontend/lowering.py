@@ -39,6 +39,7 @@ class Lowered:
 
 # Keyed by identity, since code objects from different files can compare equal.
 _lowered: dict[tuple[int, bool, bool, frozenset[str]], tuple[CodeType, Lowered]] = {}
+_marked: dict[Function, Lowered] = {}
 
 
 def lower(
@@ -48,6 +49,21 @@ def lower(
 
     If `fused`, it is a generator, and calls `hand_over` in place of each `yield`.
     """
+    lowered = _lower(code, module_globals, trapped, fused)
+    if isinstance(lowered, StadtError):
+        return lowered
+    if lowered.function not in _marked:
+        marked = caches.with_marks(lowered.function, code, module_globals, _without_marks)
+        _marked[lowered.function] = Lowered(marked, lowered.may_refuse)
+    return _marked[lowered.function]
+
+
+def _without_marks(code: CodeType, module_globals: dict[str, Any]) -> Function | None:
+    lowered = _lower(code, module_globals, False, False)
+    return lowered.function if isinstance(lowered, Lowered) else None
+
+
+def _lower(code: CodeType, module_globals: dict[str, Any], trapped: bool, fused: bool) -> Lowered | StadtError:
     shadowed = frozenset(name for name in SPECIAL_BUILTINS if name in module_globals)
     key = id(code), trapped, fused, shadowed
     if key in _lowered:
@@ -89,7 +105,6 @@ def _lower_definition(code: CodeType, node: Node, shadowed: frozenset[str], trap
     shadowed = shadowed.union(own, code.co_freevars, scopes.comprehension_targets(body))
     namespace, trap = Value(name="namespace"), Value(name="trap")
     frame = Frame(code, shadowed, namespace, None, {*own, RESULT}, code.co_firstlineno)
-    frame.remembering = caches.remembering(body, own)
     free_cells = {name: Value(name=f"{name}_cell") for name in code.co_freevars}
     captured = scopes.captured(body, shadowed)
     if "super" in captured:

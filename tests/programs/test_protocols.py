@@ -205,30 +205,6 @@ def test_values_may_be_written_out_as_text():
     assert compiled.getvalue() == plain.getvalue()
 
 
-class Remembering:
-    def __init__(self):
-        self.last, self.table = None, {}
-
-    def by_last(self, x):
-        if not np.array_equal(x, self.last):
-            self.last, self.result = x.copy(), np.sum(np.sin(x))
-        return self.result
-
-    def by_key(self, x):
-        if tuple(x) not in self.table:
-            self.table[tuple(x)] = np.sum(np.sin(x))
-        return self.table[tuple(x)]
-
-
-@pytest.mark.parametrize("name", ["by_last", "by_key"])
-def test_a_cache_from_an_earlier_call_is_refused(name):
-    method = getattr(Remembering(), name)
-    twice = stadt.grad(lambda x: method(x) + method(x))
-    np.testing.assert_allclose(twice(X), 2 * np.cos(X))
-    with pytest.raises(stadt.StadtError, match=r"test_protocols\.py:\d+: .*earlier call"):
-        twice(X)
-
-
 def test_arithmetic_with_the_columns_of_a_table():
     pd = pytest.importorskip("pandas")
     table = pd.DataFrame({"t": [0.0, 1.0, 2.0], "y": [1.0, np.nan, 0.3], "n": [1, 2, 3]}, index=[5, 7, 6])

@@ -1,0 +1,161 @@
+"""Finds tests of sameness, and follows each outcome to the branches that it decides.
+
+A *sign* is 1 for a value that is true when the two sides differ, and -1 for one that is true when they are the same.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from stadt.frontend.caches.flow import Flow, Step
+from stadt.frontend.caches.stores import Module
+from stadt.ir.nodes import NONE, Block, If, Loop, Value
+from stadt.ir.traverse import merges, walk
+from stadt.runtime.caches import LOOSEST
+
+_EQUALITIES = {
+    "ne": 1, "is_not": 1, "not_equal": 1, "eq": -1, "is_": -1, "equal": -1, "equals": -1,
+    "array_equal": -1, "array_equiv": -1, "allclose": -1, "isclose": -1,
+}  # fmt: skip
+_ORDERS = {"gt": 1, "ge": 1, "ne": 1, "lt": -1, "le": -1, "eq": -1}  # with the distance on the left
+_MAGNITUDES = frozenset({"abs", "fabs", "absolute", "norm", "square", "pow", "dot", "vdot", "matmul", "count_nonzero"})
+_SCALINGS = frozenset({"max", "amax", "sum", "mean", "sqrt", "float", "truediv", "ravel", "item"})
+_KEEPING_SIGN = frozenset({
+    "bool", "all", "any", "and_", "or_", "ior", "iand", "len", "sum", "count_nonzero", "flatnonzero", "list", "add",
+    "iadd", "logical_and", "logical_or",
+})  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Comparison:
+    step: Step
+    sign: int
+    sides: tuple[Value, Value]
+    tolerance: Value = NONE
+    measured_in: tuple[Flow, tuple[Value, Value]] | None = None  # a callee that returns the distance, with its sides
+
+
+def _difference(flow: Flow, value: Value, is_signed: bool = True) -> tuple[Value, Value] | None:
+    """The two values whose distance `value` is."""
+    step = flow.steps.get(flow.plain(value))
+    if step is None or not step.operands:
+        return None
+    first, last = step.operands[0], step.operands[-1]
+    if step.name == "dist" or (step.name in ("sub", "subtract") and not is_signed):
+        return first, last
+    if step.name in _MAGNITUDES or (step.name == "mul" and flow.number(first) == flow.number(last)):
+        return _difference(flow, first, False)
+    return _difference(flow, first, is_signed) if step.name in _SCALINGS else None
+
+
+def _by_callee(module: Module, flow: Flow, step: Step, sign: int, size: Value, bound: Value) -> Comparison | None:
+    call = flow.steps.get(flow.plain(size))
+    if call is None or len(call.operands) < 2 or not (bound.is_constant or flow.place(bound)):
+        return None
+    for callee in module.callees(flow, call):
+        if sides := _difference(callee, callee.function.body.yields[0]):
+            return Comparison(step, sign, (call.operands[-1], call.operands[-2]), bound, (callee, sides))
+    return None
+
+
+def _comparison(module: Module, flow: Flow, step: Step) -> Comparison | None:
+    operands = step.operands
+    if step.is_syntax and step.name in _ORDERS:
+        for flip, (size, bound) in ((1, operands), (-1, operands[::-1])):
+            is_equality = step.name in ("eq", "ne")
+            if is_equality and not (bound.is_constant and bound.constant == 0):
+                continue
+            sign = _ORDERS[step.name] * (1 if is_equality else flip)
+            if sides := _difference(flow, size, not is_equality):
+                return Comparison(step, sign, sides, bound)
+            if found := _by_callee(module, flow, step, sign, size, bound):
+                return found
+    if step.name in _EQUALITIES and len(operands) > 1:
+        tolerance = step.named.get("atol") or step.named.get("abs_tol") or NONE
+        near_zero = operands[1].is_constant and _difference(flow, operands[0], False)
+        return Comparison(step, _EQUALITIES[step.name], near_zero or (operands[0], operands[1]), tolerance)
+    if step.name == "any" and len(operands) == 1 and (sides := _difference(flow, operands[0], False)):
+        return Comparison(step, 1, sides)
+    return None
+
+
+def comparisons(module: Module, flow: Flow) -> Iterator[Comparison]:
+    for step in flow.steps.values():
+        found = _comparison(module, flow, step)
+        if found is None or any(map(flow.is_size, found.sides)):
+            continue
+        bound = found.tolerance.constant if found.tolerance.is_constant else None
+        if not (isinstance(bound, (int, float)) and bound > LOOSEST):
+            yield found
+
+
+@dataclass
+class Consequences:
+    """Of one outcome, within one function."""
+
+    signs: dict[Value, int]
+    if_different: list[Block] = field(default_factory=list)
+    if_same: list[Block] = field(default_factory=list)
+    ended_loops: list[Loop] = field(default_factory=list)  # those that stop once the sides are the same
+
+
+def _truth(flow: Flow, value: Value) -> bool | None:
+    step = flow.steps.get(value)
+    if step and step.name in ("make_list", "make_tuple"):
+        return bool(step.args) if step.args or not flow.inputs(value) else None
+    return bool(value.constant) if value.is_constant else None
+
+
+def _sign_of_step(step: Step, signs: dict[Value, int]) -> int:
+    sign = next((signs[value] for value in step.operands if value in signs), 0)
+    if not sign or step.name in _KEEPING_SIGN:
+        return sign
+    if step.name in ("not_", "invert", "logical_not"):
+        return -sign
+    last = step.operands[-1]
+    if step.is_syntax and last.is_constant and step.name in ("eq", "is_", "ne", "is_not", "gt"):
+        return sign if (step.name in ("eq", "is_")) == bool(last.constant) else -sign
+    return 0
+
+
+def _sign_of_merge(flow: Flow, different: Value, same: Value) -> int:
+    if_different, if_same = _truth(flow, different), _truth(flow, same)
+    if if_different == if_same:
+        return 0
+    return 1 if if_different is True or if_same is False else -1
+
+
+def consequences(flow: Flow, outcome: Value, sign: int) -> Consequences:
+    signs, count = {outcome: sign}, 0
+    operations = list(walk(flow.function.body.operations))
+    while count < len(signs):
+        count, found = len(signs), Consequences(signs)
+        for operation in operations:
+            for value, arrivals in merges(operation):
+                if known := next((signs[arrival] for arrival in arrivals if arrival in signs), 0):
+                    signs.setdefault(value, known)
+            if isinstance(operation, If) and operation.condition in signs:
+                _follow_branch(flow, operation, found)
+            elif isinstance(operation, Loop) and signs.get(operation.body.yields[0]) == -1:
+                found.ended_loops.append(operation)
+        for value, step in flow.steps.items():
+            if known := signs.get(flow.plain(value)) or _sign_of_step(step, signs):
+                signs.setdefault(value, known)
+    masked = (step for step in flow.steps.values() if step.name == "setitem" and signs.get(step.args[1]) == 1)
+    found.if_different += (Block((), (step.call,), ()) for step in masked)
+    return found
+
+
+def _follow_branch(flow: Flow, branch: If, found: Consequences) -> None:
+    different, same = (branch.then, branch.otherwise)[:: found.signs[branch.condition]]
+    found.if_different.append(different)
+    found.if_same.append(same)
+    for value, *arrivals in zip(branch.results, different.yields, same.yields):
+        if sign := _sign_of_merge(flow, *arrivals):
+            found.signs.setdefault(value, sign)
+    for step in flow.steps_in(different.operations):  # a collection of what has changed
+        maker = flow.steps.get(step.operands[0]) if step.name in ("append", "add", "setitem") else None
+        is_collected = maker is None and step.name == "append" and step.operands[0] in flow.arrivals
+        if is_collected or (maker and maker.name in ("make_list", "make_dict", "set", "iadd")):
+            found.signs.setdefault(step.operands[0], 1)

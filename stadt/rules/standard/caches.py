@@ -1,0 +1,42 @@
+"""What the marks on a user's caches stand for. Each asks nothing more once it finds no active number."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from stadt.rules.references import MOVERS
+from stadt.rules.standard.deferred import is_active
+from stadt.runtime import caches
+from stadt.runtime.language import Marker, cached_results
+
+_SEEN = Marker("caches")  # the ledger keeps a table for it, as for an `lru_cache`
+
+MOVERS.update([caches.digest, caches.must_miss, caches.note_refreshed, caches.numbers_in])
+MOVERS.update([caches.unseen_entries, caches.evict, caches.require_same_entries])
+
+
+def compared(site: Any, same: bool, owner: Any, outcome: Any, tolerance: Any, a: Any, b: Any, *sources: Any) -> Any:
+    if np.any(outcome == same) and is_active(a, b, *sources):
+        active_sides = is_active(a) + is_active(b)
+        if caches.must_miss(cached_results(_SEEN), site, owner, outcome, tolerance, a, active_sides):
+            return outcome & False if same else outcome | True
+    return outcome
+
+
+def refreshed(site: Any, owner: Any, *sources: Any) -> None:
+    if is_active(*sources):
+        caches.note_refreshed(cached_results(_SEEN), site, owner)
+
+
+def looking_up(holder: Any, key: Any, *sources: Any) -> None:
+    if is_active(caches.numbers_in(key, True), *sources):
+        seen = cached_results(_SEEN)
+        for table, held in caches.unseen_entries(seen, holder, key):
+            if not is_active(held):
+                caches.evict(seen, table, key)
+
+
+def filled() -> None:
+    caches.require_same_entries(cached_results(_SEEN))
