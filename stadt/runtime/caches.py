@@ -88,7 +88,8 @@ def numbers_in(value: Any, by_value: bool = False, depth: int = _DEEPEST) -> lis
     """Its floats and arrays of them. If `by_value`, only those that `==` looks at."""
     if is_inexact(value):
         return [value]
-    if not depth or (by_value and type(value).__eq__ is object.__eq__):
+    cls: Any = type(value)
+    if not depth or (by_value and cls.__eq__ is object.__eq__):
         return []
     return [number for part in _parts(value) for number in numbers_in(part, by_value, depth - 1)]
 
@@ -97,6 +98,15 @@ def _running_lines() -> list[Location]:
     frames = ((frame.f_code, line) for frame, line in traceback.walk_stack(sys._getframe()))
     places = (Location(code.co_filename, line, code.co_name) for code, line in frames if is_generated(code.co_filename))
     return [line for place in places for line in users_lines(place)]
+
+
+def _tells_points_apart(key: Any) -> bool:
+    """A small integer names a cell or a mode, and an object that is compared by identity names itself."""
+    if isinstance(key, (tuple, list)):
+        return any(map(_tells_points_apart, key))
+    if isinstance(key, (int, np.integer)):
+        return abs(int(key)) * LOOSEST > 1
+    return isinstance(key, (str, bytes)) or bool(numbers_in(key, by_value=True))
 
 
 def _is_tight(tolerance: Any, value: Any) -> bool:
@@ -117,7 +127,7 @@ def must_miss(seen: Seen, site: Site, owner: Any, outcome: Any, tolerance: Any, 
     """
     is_refreshed = site.keys is Keys.ONE and active_sides != 1 and (site, id(owner)) in seen
     is_trusted = is_refreshed or (site.keys is Keys.LISTED and active_sides == 2)
-    if is_trusted or not _is_tight(tolerance, a):
+    if is_trusted or not _tells_points_apart(a) or not _is_tight(tolerance, a):
         return False
     verdict = site.verdict(())
     if verdict is Verdict.UP_TO_CALLERS:
@@ -152,6 +162,7 @@ class _Probe:
 
 def _tables(holder: Any, depth: int = _DEEPEST) -> Iterator[Any]:
     parts: list[Any] = []
+    cls: Any = type(holder)
     if isinstance(holder, (dict, set, list, deque)):
         yield from [holder] if isinstance(holder, dict) or depth == _DEEPEST else []
     elif isinstance(holder, types.FunctionType):
@@ -160,8 +171,8 @@ def _tables(holder: Any, depth: int = _DEEPEST) -> Iterator[Any]:
         parts = [part for part in (*cells, *named, *vars(holder).values()) if not callable(part)]
     elif isinstance(holder, ChainMap):
         parts = holder.maps
-    elif not isinstance(holder, type) and is_plain_class(type(holder)):
-        shared = (part for base in type(holder).__mro__ for part in vars(base).values() if isinstance(part, dict))
+    elif not isinstance(holder, type) and is_plain_class(cls):
+        shared = (part for base in cls.__mro__ for part in vars(base).values() if isinstance(part, dict))
         parts = [*attributes_of(holder).values(), *shared]
     for part in parts if depth else ():
         if isinstance(holder, MutableMapping) or not isinstance(part, types.FunctionType):

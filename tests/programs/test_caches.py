@@ -587,6 +587,7 @@ def test_a_miss_that_would_change_the_value_is_refused_and_the_advice_works(name
 class NoCache:
     def __init__(self):
         self.best = self.previous = self.held = self.threshold = self.level = 0.5
+        self.cell, self.speed = 0, 2.0
         self.prior, self.stalls, self.log = 0.5, 0, []
         self.table, self.sums, self.lowest = {0.5: 3.0}, {0.5: 3.0}, {0.5: 0.1}
 
@@ -651,6 +652,22 @@ class NoCache:
             self.held = x
         return self.held + x
 
+    def entering_a_cell(self, x):
+        if int(x) != self.cell:
+            self.cell, self.speed = int(x), 7 * x
+        return x + self.speed
+
+    def coarse_level(self, x):
+        if round(x, 1) != self.level:
+            self.level, self.speed = round(x, 1), 7 * x
+        return x + self.speed
+
+    def held_speed(self, x):
+        if x != self.previous:
+            self.speed = (x - self.previous) / 0.1
+            self.previous = x
+        return x + self.speed
+
     def log_of_changes(self, x):
         if x != self.previous:
             self.previous = x
@@ -660,7 +677,7 @@ class NoCache:
 
 NO_CACHES = [
     "running_maximum", "penalty", "at_a_threshold", "lookup", "sum_by_key", "best_by_key", "convergence", "iteration",
-    "patience", "dead_band", "log_of_changes",
+    "patience", "dead_band", "log_of_changes", "entering_a_cell", "coarse_level", "held_speed",
 ]  # fmt: skip
 
 

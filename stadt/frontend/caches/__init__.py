@@ -70,7 +70,8 @@ class _Marker:
         sources = self._sources(guard, comparison, step.call)
         self.instead[step.call] = replace(step.call, results=(outcome,))
         self.after[step.call].append(_call(step, caches.compared, *args, *sources, result=step.call.result))
-        for block in guard.consequences.if_different if owner is not NONE else ():
+        is_known = owner is not NONE and guard.verdict(()) is not Verdict.UP_TO_CALLERS
+        for block in guard.consequences.if_different if is_known else ():
             stores = self.module.stores(flow, block.operations)
             for store in [store for store in stores if store.name in guard.kept][:1]:
                 call = store.step.call

@@ -5,6 +5,7 @@ A *sign* is 1 for a value that is true when the two sides differ, and -1 for one
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -80,10 +81,33 @@ def _comparison(module: Module, flow: Flow, step: Step) -> Comparison | None:
     return None
 
 
+def _is_magnified(flow: Flow, value: Value) -> bool:
+    """Whether a whole number counts steps that are tiny, as in `int(x * 1e9)` or `int(round(x / tolerance))`."""
+    names = {flow.steps[part].name for part in flow.history(value) if part in flow.steps}
+    if names >= {"round", "truediv"}:
+        return True
+    factors = (part.constant for inner in flow.history(value) for part in flow.inputs(inner) if part.is_constant)
+    return any(isinstance(factor, (int, float)) and abs(factor) * LOOSEST >= 1 for factor in factors)
+
+
+def _is_coarse(flow: Flow, side: Value) -> bool:
+    """Whether `side` is rounded to so few digits that it names a level, and not a point."""
+    for step in (flow.steps[part] for part in flow.history(side) if part in flow.steps):
+        if step.name in ("int", "floor", "ceil", "floordiv") and not _is_magnified(flow, step.call.result):
+            return True
+        if step.name in ("round", "around", "format"):
+            digits = step.inputs[1].constant if len(step.inputs) > 1 and step.inputs[1].is_constant else None
+            written = re.search(r"\.(\d+)", digits) if isinstance(digits, str) else None
+            digits = int(written[1]) if written else digits
+            if isinstance(digits, int) and 10.0**-digits > LOOSEST:
+                return True
+    return False
+
+
 def comparisons(module: Module, flow: Flow) -> Iterator[Comparison]:
     for step in flow.steps.values():
         found = _comparison(module, flow, step)
-        if found is None or any(map(flow.is_size, found.sides)):
+        if found is None or any(flow.is_discrete(side) or _is_coarse(flow, side) for side in found.sides):
             continue
         bound = found.tolerance.constant if found.tolerance.is_constant else None
         if not (isinstance(bound, (int, float)) and bound > LOOSEST):

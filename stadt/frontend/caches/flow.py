@@ -14,6 +14,7 @@ from stadt.runtime import language, traps
 ANY_ITEM, FIXED_ITEM = "[*]", "[]"
 PARAMETER = "$"  # tells `x` from `self.x`
 _SIZES = frozenset({"len", "shape", "size", "ndim", "dtype", "type", "isinstance", "__class__", "hasattr", "range"})
+_CHOICES = frozenset({"lt", "le", "gt", "ge", "sign", "argmax", "argmin", "argsort", "searchsorted", "digitize"})
 _ITERATING = frozenset({"iter", "advance", "enumerate", "reversed", "zip", "items", "values", "keys"})
 _COPYING = frozenset({
     "copy", "deepcopy", "array", "asarray", "asanyarray", "float", "tuple", "list", "astype", "atleast_1d", "ravel",
@@ -93,6 +94,7 @@ class Flow:
         self.order: dict[Operation, int] = {}
         self._added: defaultdict[Value, list[Step]] = defaultdict(list)  # what is put into each object, cell and trap
         self._places: dict[Value, Place | None] = {}
+        self._deciders: dict[Value, frozenset[Value]] = {}
         self._numbers: dict[Value, int] = {}
         self._forms: dict[Hashable, int] = {}
         self._read(function.body, None)
@@ -220,14 +222,18 @@ class Flow:
         is_data = name.is_constant and name.constant in ("T", "real", "imag", "flat", "data")
         return None if whole is None and is_data else (whole or Place(self.plain(owner))).then(part_for(name))
 
-    def is_size(self, value: Value) -> bool:
-        """Whether `value` tells nothing of any number that is differentiated."""
+    def is_discrete(self, value: Value) -> bool:
+        """Whether `value` stays as it is when the numbers that it comes from move a little."""
         step = self.steps.get(value := self.plain(value))
         if step is None:
             return value.is_constant or value.is_undefined
         if step.callee.holds(getattr):
             return step.args[1].is_constant and step.args[1].constant in _SIZES
-        return step.name in _SIZES or (step.callee.holds(operator.getitem) and self.is_size(step.args[0]))
+        return (
+            step.name in _SIZES
+            or step.name in _CHOICES
+            or (step.callee.holds(operator.getitem) and self.is_discrete(step.args[0]))
+        )
 
     def inputs(self, value: Value) -> list[Value]:
         """What `value` is made of directly, with whatever is put into it later."""
@@ -251,18 +257,18 @@ class Flow:
                     found.append(part)
         return found
 
-    def history(self, value: Value, ends: Callable[[Value], bool] = lambda _: False) -> list[Value]:
-        """`value` and all that its numbers come from, up to places outside and whatever `ends`."""
+    def history(self, value: Value) -> list[Value]:
+        """`value` and all that its numbers come from, up to places outside."""
 
         def inputs(part: Value) -> list[Value]:
-            if self.is_size(part) or ends(part) or self.place(part):
+            if self.is_discrete(part) or self.place(part):
                 return []
             step = self.steps.get(part)
             is_closure = step is not None and step.callee.holds(language.make_function)
             local = [step.callee] if step and not step.receiver and not self.place(step.callee) else []
             return [*self.inputs(part)[2 if is_closure else 0 :], *local]
 
-        return [part for part in self._back([value], inputs) if not self.is_size(part)]
+        return [part for part in self._back([value], inputs) if not self.is_discrete(part)]
 
     def places_in(self, value: Value) -> list[Place]:
         return [place for part in self.history(value) if (place := self.place(part))]
@@ -273,11 +279,11 @@ class Flow:
         def is_source(part: Value) -> bool:
             return self.place(part) is not None and self.is_visible(part, user)
 
-        parts = self._back([value], lambda part: () if self.is_size(part) or is_source(part) else self.inputs(part))
+        parts = self._back([value], lambda part: () if self.is_discrete(part) or is_source(part) else self.inputs(part))
         namespace = self.function.body.parameters[0]
-        return [part for part in parts if is_source(part) and not self.is_size(part) and part is not namespace]
+        return [part for part in parts if is_source(part) and not self.is_discrete(part) and part is not namespace]
 
-    def deciders(self, value: Value) -> list[Value]:
+    def deciders(self, value: Value) -> frozenset[Value]:
         """All that `value` depends on, by way of branches and exceptions too."""
 
         def inputs(part: Value) -> list[Value]:
@@ -285,4 +291,6 @@ class Flow:
             attempts = [step.call.result for step in self._added.get(part, ()) if step.trap is part]
             return [*self.inputs(part), *attempts, *([region.condition] if isinstance(region, If) else [])]
 
-        return self._back([value], inputs)
+        if value not in self._deciders:
+            self._deciders[value] = frozenset(self._back([value], inputs))
+        return self._deciders[value]

@@ -32,7 +32,7 @@ class Evidence:
     if_same: tuple[Store, ...] = ()
     refreshes: bool = False  # a difference leads to a new result
     invalidates: bool = False  # it leads to one later
-    converges: bool = False
+    is_dynamic: bool = False  # the key is the last state of an iteration, or a result is computed from it
     is_visible: bool = False  # the last function's result depends on it
     sign: int = 0  # of that result, if it is the outcome still
 
@@ -55,6 +55,17 @@ def _kept(stores: Iterable[Store], keys: dict[str, frozenset[str]]) -> frozenset
     """The keys that are given the other side of their comparison."""
     keeping = (store for store in stores if store.name in keys and store.kind in _KEEPING)
     return frozenset(s.name for s in keeping if s.is_passed_in or s.inputs & keys[s.name] or not keys[s.name])
+
+
+def _uses_old_key(flow: Flow, stores: list[Store], keys: dict[str, frozenset[str]]) -> bool:
+    kept = _kept(stores, keys)
+    replaced = min((flow.order[store.step.call] for store in stores if store.name in kept), default=-1)
+    results = (store.value for store in stores if store.kind is Kind.RESULT and store.value)
+    reads = (part for result in results for part in flow.history(result) if part in flow.steps)
+    return any(
+        (place := flow.place(part)) and place.name in kept and flow.order[flow.steps[part].call] < replaced
+        for part in reads
+    )
 
 
 def _names_read(flow: Flow, blocks: list[Block]) -> set[str]:
@@ -104,7 +115,7 @@ def _add(before: Evidence, module: Module, flow: Flow, found: Consequences, side
         before.invalidates
         or any(s.kind is Kind.RESET for s in different)
         or any(_is_dirty_flag(module, name) for name in flags),
-        before.converges or bool(_kept(repeated, keys)),
+        before.is_dynamic or bool(_kept(repeated, keys)) or _uses_old_key(flow, different, keys),
         not found.signs.keys().isdisjoint(flow.deciders(result)) or any(s.value in found.signs for s in everywhere),
         sign,
     )
@@ -121,7 +132,7 @@ def _kept_keys(evidence: Evidence, module: Module) -> frozenset[str]:
 def _verdict(evidence: Evidence, module: Module) -> Verdict:
     counted = {store.name for store in evidence.if_same if store.kind is Kind.COUNT}
     counts_a_streak = any(store.kind is Kind.FLAG and store.name in counted for store in evidence.if_different)
-    if evidence.converges or counts_a_streak:
+    if evidence.is_dynamic or counts_a_streak:
         return Verdict.NO_CACHE
     only_skips_a_store = evidence.kept_if_different and not (
         evidence.is_visible

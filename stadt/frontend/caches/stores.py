@@ -18,7 +18,7 @@ from stadt.runtime import language
 from stadt.runtime.origins import is_ours
 
 Lowering = Callable[[types.CodeType, dict[str, Any]], Function | None]
-_DEEPEST, _MOST_NAMESAKES = 3, 6
+_DEEPEST, _MOST_NAMESAKES, _MOST_FUNCTIONS = 3, 6, 60
 _CONSTRUCTORS = frozenset({"__init__", "__post_init__", "__new__", "__setstate__"})
 _ASSIGNING = frozenset({"setattr", "__setattr__", "setitem", "store_global", "setdefault"})
 _REMOVING = frozenset({"delattr", "delitem", "pop"})
@@ -47,14 +47,15 @@ class Store:
     step: Step  # the store, or the call that leads to it
     value: Value | None = None  # if the store is the function's own
     inputs: frozenset[str] = frozenset()  # the names that the value comes from
+    is_on_a_result: bool = False  # the object came from a call, so it may be new
     is_passed_in: bool = False  # a callee stores something that it was given
 
 
 def can_hold_caches(code: types.CodeType, variables: dict[str, Any]) -> bool:
-    """What the standard library and NumPy cache either has a rule, or holds no float."""
+    """What the standard library, NumPy and pandas cache either has a rule, or holds no float."""
     package = str(variables.get("__name__")).partition(".")[0]
     is_standard = package in sys.stdlib_module_names and code.co_filename.startswith((sys.base_prefix, "<frozen "))
-    return not (is_ours(code.co_filename) or is_standard or package == "numpy")
+    return not (is_ours(code.co_filename) or is_standard or package in ("numpy", "pandas"))
 
 
 def is_draw(name: str) -> bool:
@@ -97,10 +98,10 @@ class Module:
 
     def _flows_of(self, codes: Iterable[tuple[types.CodeType, dict[str, Any]]]) -> Iterator[Flow]:
         for code, variables in codes:
-            if id(code) not in self._flows:
+            if id(code) not in self._flows and len(self._flows) < _MOST_FUNCTIONS:
                 function = self._lower(code, variables)
-                self._flows[id(code)] = function and self.flow_of(function, variables)
-            if flow := self._flows[id(code)]:
+                self._flows[id(code)] = self.flow_of(function, variables) if function else None
+            if flow := self._flows.get(id(code)):
                 yield flow
 
     def callees(self, flow: Flow, step: Step) -> list[Flow]:
@@ -133,7 +134,7 @@ class Module:
             self._stores[flow, depth] = [
                 replace(store, value=None, is_passed_in=store.is_passed_in or not given.isdisjoint(store.inputs))
                 for store in self.stores(flow, flow.function.body.operations, depth)
-                if not store.name.startswith(PARAMETER)
+                if not (store.name.startswith(PARAMETER) or store.is_on_a_result)
             ]
         return self._stores[flow, depth]
 
@@ -188,7 +189,7 @@ def _assignment(flow: Flow, step: Step, target: Place, value: Value) -> Store:
         kind = Kind.COUNT if len(places) == len(flow.history(value)) - 1 == 1 else Kind.UPDATE
     else:
         kind = Kind.RESULT
-    return Store(target.name, kind, step, value, inputs)
+    return Store(target.name, kind, step, value, inputs, target.root in flow.steps)
 
 
 def cannot_repeat(stores: list[Store]) -> bool:

@@ -82,6 +82,8 @@ def _listed_beside_a_result(module: Module, flow: Flow, step: Step) -> bool:
 
 def _fills(module: Module, flow: Flow, lookups: list[Access]) -> list[Step]:
     first = lookups[0]
+    if all(lookup.step.name == "getitem" and lookup.step.trap not in flow.steps for lookup in lookups):
+        return []  # nothing asks whether the key is there
     table, entry = flow.place(first.holder), (flow.number(first.holder), flow.number(first.key))
     own = [s for s in flow.steps.values() if len(s.operands) > 1 and tuple(map(flow.number, s.operands[:2])) == entry]
     writes = [step for step in own if step.name in _WRITING and len(step.operands) == 3]
@@ -93,7 +95,7 @@ def _fills(module: Module, flow: Flow, lookups: list[Access]) -> list[Step]:
         if (step.name == "setdefault" or _is_on_miss(flow, step, lookups))
         and _comes_from_key(flow, step.operands[-1], first.key)
     ]
-    if writes or table is None or all(lookup.step.name == "getitem" and not lookup.step.trap for lookup in lookups):
+    if writes or table is None:
         return fills
     for step in flow.steps.values():
         if not step.is_syntax and _is_on_miss(flow, step, lookups):
@@ -108,7 +110,11 @@ def _own_memos(module: Module, flow: Flow) -> Iterator[Memo]:
     groups: defaultdict[tuple[int, int], list[Access]] = defaultdict(list)
     for step in flow.steps.values():
         lookup = _lookup(step)
-        if lookup and not flow.is_size(lookup.key) and (flow.place(lookup.holder) or lookup.holder in flow.arrivals):
+        if (
+            lookup
+            and not flow.is_discrete(lookup.key)
+            and (flow.place(lookup.holder) or lookup.holder in flow.arrivals)
+        ):
             groups[flow.number(lookup.holder), flow.number(lookup.key)].append(lookup)
     for lookups in groups.values():
         if flow.places_in(lookups[0].key) and (fills := _fills(module, flow, lookups)):
@@ -131,18 +137,20 @@ def _delegated_memos(module: Module, flow: Flow) -> Iterator[Memo]:
     calls: defaultdict[int, list[Access]] = defaultdict(list)
     for step in flow.steps.values():
         lookup = _lookup(step)
-        if lookup and flow.place(lookup.holder) and not flow.is_size(lookup.key):
+        if lookup and flow.place(lookup.holder) and not flow.is_discrete(lookup.key):
             calls[flow.number(lookup.key)].append(lookup)
         elif not step.is_syntax and flow.place(step.callee) and flow.place(step.receiver or step.callee):
-            for key in (value for value in step.args[:2] if not flow.is_size(value)):
+            for key in (value for value in step.args[:2] if not flow.is_discrete(value)):
                 calls[flow.number(key)].append(Access(step, step.receiver or step.callee, key))
+    digests = {value for value, step in flow.steps.items() if step.name in _DIGESTS}
     for uses in calls.values():
-        is_digest = any(flow.steps[part].name in _DIGESTS for part in flow.history(uses[0].key) if part in flow.steps)
+        is_digest = bool(digests) and not digests.isdisjoint(flow.history(uses[0].key))
         for k, use in enumerate(uses):
             step = use.step
             if step.is_syntax or len(step.inputs) < 2:
                 continue
-            lookups = [other for other in uses[:k] if len(step.args) > 1 and _is_on_miss(flow, step, [other])]
+            could_store = len(step.args) > 1 and _is_on_miss(flow, step, uses[:k])
+            lookups = [other for other in uses[:k] if _is_on_miss(flow, step, [other])] if could_store else []
             callees = module.callees(flow, step) if lookups or is_digest else []
             if lookups and (any(map(_stores_by_parameter, callees)) or (not callees and step.name in _PUTTING)):
                 yield Memo(lookups, [step], _is_derived(flow, use.key))
