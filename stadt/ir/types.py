@@ -157,7 +157,7 @@ def is_record(value: Any) -> bool:
 
 
 def _is_record(value: Any, depth: int) -> bool:
-    plain = type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields"))
+    plain = type(value) is tuple or (issubclass(type(value), tuple) and hasattr(type(value), "_fields"))
     if not plain or len(value) > _LONGEST_RECORD or not depth:
         return False
     return all(_is_record(item, depth - 1) for item in value if type(item) is tuple and len(item) <= _LONGEST_RECORD)

@@ -57,7 +57,7 @@ def is_on_gpu(value: Any) -> bool:
 
 
 def is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or is_on_gpu(value)
+    return issubclass(type(value), np.ndarray) or is_on_gpu(value)
 
 
 def is_plain_array(value: Any) -> bool:
