@@ -9,7 +9,7 @@ from typing import Any
 
 import gast
 
-from stadt.frontend import closures, scopes
+from stadt.frontend import closures, frame_readers, scopes
 from stadt.frontend.frame import Frame
 from stadt.frontend.ownership import Temporaries
 from stadt.frontend.syntax import Deferred, Node
@@ -197,6 +197,7 @@ def _call(frame: Frame, node: Node) -> Value:
         nodes[0] = Deferred(lambda: _collect(frame, generator))
     if not _has_star(nodes) and all(keyword.arg for keyword in node.keywords):
         values = [evaluate(frame, part) for part in (*nodes, *(keyword.value for keyword in node.keywords))]
+        callee = frame_readers.callee_for(frame, node, callee, values)
         if frame.handling and _reads_current_exception(node):
             callee, values = constant(language.while_handling), [frame.handling, callee, *values]
         result = frame.call(callee, *values, keywords=tuple(keyword.arg for keyword in node.keywords))
@@ -207,6 +208,7 @@ def _call(frame: Frame, node: Node) -> Value:
         value = evaluate(frame, keyword.value)
         more = frame.call(language.make_dict, constant(keyword.arg), value) if keyword.arg else frame.call(dict, value)
         frame.call(language.add_keywords, keywords, more)
+    callee = frame_readers.callee_for_starred(frame, node, callee, args, keywords)
     return frame.call(language.apply, callee, args, keywords)
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import gast
 
 from stadt.errors import Location, StadtError
-from stadt.frontend import caches, closures, fusing, scopes, shortcuts, syntax
+from stadt.frontend import caches, closures, frame_readers, fusing, scopes, shortcuts, syntax
 from stadt.frontend.expressions import SPECIAL_BUILTINS
 from stadt.frontend.frame import RESULT, Frame
 from stadt.frontend.generators import stands_for_adapter, state_machine
@@ -78,6 +78,7 @@ def _lower(code: CodeType, module_globals: dict[str, Any], trapped: bool, fused:
             return found
         node = syntax.convert(found.node, found.class_name)
         shortcuts.mark(node, module_globals)
+        frame_readers.mark(node, code, module_globals)
     if fused and not fusing.can_fuse(syntax.body_of(node)):
         return StadtError(f"{code.co_qualname} cannot be run in place")
     lets_stop_out = fused or (not trapped and hasattr(node, "untrapped_body"))
