@@ -214,6 +214,18 @@ def _agree(old: Any, new: Any) -> bool:
     return bool(np.all((abs(old - new) <= LOOSEST * scale) | (old == new) | ((old != old) & (new != new))))
 
 
+def agree(old: Any, new: Any) -> bool:
+    """Whether two results have the same numbers, as nearly as those of two keys that count as the same."""
+    with np.errstate(invalid="ignore"):
+        return all(map(_agree, numbers_in(old), numbers_in(new)))
+
+
+def is_first_use(seen: Seen, instance: Any, name: str) -> bool:
+    is_first = (id(instance), name) not in seen
+    seen[id(instance), name] = instance
+    return is_first
+
+
 def require_same_entries(seen: Seen) -> None:
     """Refuse if what has replaced an evicted entry is not what a plain call would have found."""
     evicted = seen.get("evicted", [])
@@ -221,9 +233,8 @@ def require_same_entries(seen: Seen) -> None:
         table, key, entry = evicted[position]
         if dict.__contains__(table, key):
             del evicted[position]
-            with np.errstate(invalid="ignore"):
-                if all(map(_agree, numbers_in(entry), numbers_in(dict.__getitem__(table, key)))):
-                    continue
+            if agree(entry, dict.__getitem__(table, key)):
+                continue
             table[key] = entry
             raise StadtError(
                 "this table holds what an earlier call stored, which has no derivative, "

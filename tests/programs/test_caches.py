@@ -479,6 +479,24 @@ def test_other_derivatives_bypass_it_too(name):
     check_gradient(f, pipeline="O0")
 
 
+class Wrapper:
+    def __init__(self, state):
+        self.state = state
+
+    def __call__(self, x):
+        if not np.array_equal(x, self.state.seen):
+            self.state.seen, self.state.result = x.copy(), energy(x)
+        return self.state.result
+
+
+def test_a_new_object_may_hold_an_old_cache():
+    state, used = Model(X), ValueAndSlope()
+    Wrapper(state)(X)
+    used(X)
+    check_gradient(lambda x: Wrapper(state)(x))
+    check_gradient(lambda x: copy.copy(used)(x))
+
+
 class Counting:
     def __init__(self):
         self.misses, self.last, self.key, self.table = 0, None, None, {}
@@ -537,6 +555,13 @@ def test_a_cache_in_the_differentiated_argument(read):
     read(model)
     np.testing.assert_allclose(stadt.grad(read)(model).w, np.cos(X))
     np.testing.assert_allclose(stadt.vjp(read, model)[1](1.0)[0].w, np.cos(X))
+
+
+def test_a_property_that_no_longer_follows_its_fields_keeps_its_value():
+    model = Model(X.copy())
+    before, model.w = model.by_property, 2 * X
+    value, gradient = stadt.value_and_grad(lambda model: model.by_property)(model)
+    assert (value, gradient.by_property, gradient.w.any()) == (before, 1.0, False)
 
 
 class Unrepeatable:

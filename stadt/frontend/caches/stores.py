@@ -58,8 +58,10 @@ def can_hold_caches(code: types.CodeType, variables: dict[str, Any]) -> bool:
     return not (is_ours(code.co_filename) or is_standard or package in ("numpy", "pandas"))
 
 
-def is_draw(name: str) -> bool:
-    return name in _DRAWS
+def can_recompute(function: Any) -> bool:
+    """Whether `function` is the user's, and names no way to draw random numbers."""
+    is_readable = isinstance(function, types.FunctionType) and can_hold_caches(function.__code__, function.__globals__)
+    return is_readable and _DRAWS.isdisjoint(function.__code__.co_names)
 
 
 def _functions_of(member: Any) -> Iterator[types.FunctionType]:
@@ -152,7 +154,7 @@ def _own_stores(flow: Flow, step: Step) -> Iterator[Store]:
     operands = step.operands[1:] if step.name == "__setattr__" and len(step.operands) == 4 else step.operands
     step = replace(step, receiver=None, args=operands) if len(operands) < len(step.operands) else step
     whole = flow.place(operands[0]) if operands else None
-    if is_draw(step.name):
+    if step.name in _DRAWS:
         yield Store("", Kind.DRAW, step)
     elif step.name in _ASSIGNING and len(operands) == 3:
         place = _target(flow, step)

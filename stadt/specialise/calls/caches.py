@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from stadt.frontend.caches.stores import can_recompute
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Value, constant
 from stadt.rules.standard import caches as rules
@@ -17,10 +18,21 @@ if TYPE_CHECKING:
     from stadt.specialise.specialiser import Specialiser
 
 
-def _is_made_here(s: Specialiser, value: Value) -> bool:
-    """A differentiated argument is virtual too, but what it holds is as old as any other state."""
-    found = s.virtuals.get(value)
-    return found is not None and not any(found is given for given, _, _ in s.remembered) and found.is_mutable
+def _is_given(s: Specialiser, value: Value) -> bool:
+    """A differentiated argument is virtual too, but no line has made it, and what it holds is old."""
+    return value in s.virtuals and s.virtuals[value].location is None
+
+
+def _is_made_here(s: Specialiser, value: Value, depth: int = 4) -> bool:
+    """Whether `value` is an object of this call's that leads to no other."""
+    if value not in s.virtuals or _is_given(s, value) or not depth:
+        return False
+    parts = (part for part in s.virtuals[value].contents.values if not types.is_numeric(part.type))
+    return all(types.is_inert(part.type) or _is_made_here(s, part, depth - 1) for part in parts)
+
+
+def _is_loaded(s: Specialiser, value: Value) -> bool:
+    return any(value in load.results for load in s.witnesses.loads)
 
 
 def _are_exact(values: Sequence[Value]) -> bool:
@@ -37,7 +49,9 @@ def _compared(s: Specialiser, site: Value, owner: Value, outcome: Value, toleran
     verdict = site.constant.verdict(users_lines(s.location))
     if verdict is Verdict.UP_TO_CALLERS and s.ledger is None:
         return outcome
-    if verdict is Verdict.NO_CACHE or _are_exact(values) or _is_made_here(s, owner) or outcome.is_constant:
+    if verdict is Verdict.NO_CACHE or _are_exact(values) or outcome.is_constant:
+        return outcome
+    if _is_made_here(s, owner) and not any(_is_loaded(s, side) for side in values[:2]):
         return outcome
     args = [site, constant(site.constant.same), _identity(s, owner), outcome, tolerance, *values]
     return s.inline_rule(rules.compared, args, {}) or outcome
@@ -62,3 +76,19 @@ def _filled(s: Specialiser, holder: Value, *values: Value) -> Value | None:
     if _are_exact(values) or _is_made_here(s, holder) or types.is_numeric(holder.type):
         return NONE
     return s.inline_rule(rules.filled, [], {})
+
+
+def cached_property(s: Specialiser, instance: Value, descriptor: Any) -> Value | None:
+    """Its value, or None if that cannot be one which a differentiated argument came with."""
+    if not can_recompute(descriptor.func):
+        return None
+    if instance in s.virtuals:
+        held = s.virtuals[instance].entries.get(descriptor.attrname)
+        if held is None or not (_is_given(s, held) or (_is_given(s, instance) and held in s.witnesses.seen)):
+            return None
+        return (
+            None if _are_exact([held]) else s.inline_rule(rules.recomputed, [instance, constant(descriptor), held], {})
+        )
+    if s.ledger is None and instance in s.witnesses.seen:
+        return None
+    return s.inline_rule(rules.cached_property, [instance, constant(descriptor)], {})
