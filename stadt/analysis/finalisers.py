@@ -12,20 +12,20 @@ from typing import Any
 from stadt.errors import StadtError
 from stadt.frontend.changes import changes_in
 from stadt.frontend.source import nested_codes
-from stadt.runtime.mentions import CONSTRUCTORS, Mentions, usage_of
-from stadt.runtime.origins import is_library, is_ours
+from stadt.runtime.origins import is_fixed, is_ours
+from stadt.runtime.reach import CONSTRUCTORS, footprint
+from stadt.runtime.summaries import summary_of
 
-Scopes = dict[CodeType, dict[str, Any]]  # the user's code, each with its globals
+Scopes = dict[CodeType, dict[str, Any]]  # code, each with its globals
 
 
 def _names_in(code: CodeType) -> set[str]:
-    usage = usage_of(code)
-    return {*usage.variables, *usage.attributes, *code.co_freevars, *code.co_cellvars}
+    return {*summary_of(code).names, *code.co_freevars, *code.co_cellvars}
 
 
-def _finalisers(mentions: Mentions, scopes: Scopes) -> Iterator[tuple[CodeType, dict[str, Any]]]:
+def _finalisers(found: list[Any], scopes: Scopes) -> Iterator[tuple[CodeType, dict[str, Any]]]:
     """Those of the classes that the code names or defines, since it may make their objects."""
-    for item in mentions.found.values():
+    for item in found:
         finaliser = getattr(item, "__del__", None) if isinstance(item, type) else None
         if isinstance(finaliser, FunctionType) and finaliser.__code__ in scopes:
             yield finaliser.__code__, finaliser.__globals__
@@ -40,23 +40,34 @@ def _with_callees(finaliser: CodeType, scopes: Scopes) -> list[CodeType]:
     return codes
 
 
+def _package_of(scope: dict[str, Any]) -> str:
+    return str(scope.get("__package__") or "").partition(".")[0]
+
+
 def require_unseen_finalisers(values: Sequence[Any]) -> None:
     """`values` are a function and its arguments."""
-    mentions = Mentions(values)
+    found = footprint(values)
     scopes = {
         item.__code__: item.__globals__
-        for item in mentions.found.values()
-        if type(item) is FunctionType and not (is_ours(file := item.__code__.co_filename) or is_library(file))
+        for item in found
+        if type(item) is FunctionType and not (is_fixed(item) or is_ours(item.__code__.co_filename))
     }
-    for finaliser, scope in _finalisers(mentions, scopes):
+    own = {"", _package_of(getattr(values[0], "__globals__", {}))}
+    for finaliser, scope in _finalisers(found, scopes):
         cleanup = _with_callees(finaliser, scopes)
         readers = [code for code in scopes if code not in cleanup and code.co_name not in CONSTRUCTORS]
+        is_apart = _package_of(scope) not in own
+        if is_apart:  # what a progress bar or a handle removes, or tells only its own package, does not count
+            readers = [code for code in readers if _package_of(scopes[code]) in own]
+            cleanup = [code for code in cleanup if _package_of(scopes.get(code, scope)) == _package_of(scope)]
         read = {name for code in readers for name in _names_in(code)}
-        for change in (change for code in cleanup for change in changes_in(code, scopes.get(code, scope))):
-            is_argument = change.name in scope and any(scope[change.name] is value for value in values)
-            if change.name is None or change.name in read or is_argument:
-                raise StadtError(
-                    "a __del__ makes this change, and would make it later than in a plain call",
-                    "Move its work into a method that you call, or into __exit__.",
-                    change.location,
-                )
+        for code in cleanup:
+            for change in changes_in(code, scopes.get(code, scope)):
+                is_argument = change.name in scope and any(scope[change.name] is value for value in values)
+                is_stored = not is_apart or change.location.line in summary_of(code).stores
+                if (change.name is None and is_stored) or change.name in read or is_argument:
+                    raise StadtError(
+                        "a __del__ makes this change, and would make it later than in a plain call",
+                        "Move its work into a method that you call, or into __exit__.",
+                        change.location,
+                    )

@@ -13,22 +13,23 @@ import numpy as np
 
 from stadt import rules
 from stadt.backends.gpu.loading import OnGpu
-from stadt.driver.keeping import call_watching, may_keep
 from stadt.driver.remembered import LOOKUPS_BY_KEY, require_not_remembered, require_own_entry
 from stadt.errors import StadtError
 from stadt.rules import questions, references
-from stadt.rules.asking import ASKING, watching
+from stadt.rules.asking import ASKING, call_watching, may_keep, watching
 from stadt.rules.catalogue import missing_attribute, missing_rule
 from stadt.rules.iteration import LAZY
 from stadt.rules.kinds import Constant, Static, can_have_rule
 from stadt.rules.objects import AUGMENTED, BINARY_METHODS, SPECIAL_METHODS
 from stadt.rules.references import observes, unbound_method
-from stadt.runtime.devices import is_on_gpu
+from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.files import note_file, opens_a_file
 from stadt.runtime.generators import Generator
 from stadt.runtime.language import cached_results, compared_with_stored
 from stadt.runtime.ledger import Ledger, Target, no_pullback
-from stadt.runtime.origins import is_library, is_ours
+from stadt.runtime.origins import is_fixed, is_library, is_ours
+from stadt.runtime.package_state import note_assigned
+from stadt.runtime.packages import DEFINITIONS, is_in_large_package, is_in_package
 from stadt.runtime.reach import reaches_active
 from stadt.specialise.control.loops import Outlined
 
@@ -62,7 +63,7 @@ def triage(
     if reports(function):
         return untouched(names, reverse)
     if not must_compile(function, args) and not any(map(ledger.is_active, args)):
-        budget = _LONGEST_WALK if users_code(function) else float("inf")
+        budget = _LONGEST_WALK if _is_cheap_to_compile(function) else float("inf")
         if not reaches_active(ledger, (function, *args, *keywords.values()), budget):
             return (noting_the_file if opens_a_file(function) else untouched)(names, reverse)
     return through_class(names) if unbound else None
@@ -182,6 +183,8 @@ def needs_no_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
         if len(args) < 2 or not isinstance(args[1], str):
             return True
         subject, name = args[:2]
+        if function is setattr and issubclass(type(subject), DEFINITIONS):
+            note_assigned(subject, name)
         if isinstance(subject, super):
             return references.is_plain_attribute(subject.__self_class__, name, False, subject.__thisclass__)  # type: ignore[attr-defined]
         return references.is_plain_attribute(type(subject), name, function is setattr)
@@ -209,10 +212,19 @@ def _is_data(value: Any) -> bool:
     )
 
 
-def users_code(function: Any) -> types.CodeType | None:
-    function = getattr(function, "__func__", function) if isinstance(function, types.MethodType) else function
-    code = function.__code__ if isinstance(function, types.FunctionType) else None
-    return None if code is None or is_library(code.co_filename) else code
+def _is_cheap_to_compile(function: Any) -> bool:
+    """Installed code is not inlined, so each of its calls would be dispatched. Either way gives the same result."""
+    function = function.__func__ if isinstance(function, types.MethodType) else function
+    return isinstance(function, types.FunctionType) and not is_library(function.__code__.co_filename)
+
+
+def _is_compiled_ahead(function: Any) -> bool:
+    """Whether `function` may be compiled for what could happen later, before it meets an active number."""
+    function = function.__func__ if isinstance(function, types.MethodType) else function
+    if not isinstance(function, types.FunctionType):
+        return False
+    is_wrapper = function.__name__ == "__iter__" and is_in_package(function)  # as a progress bar is, round every loop
+    return _is_cheap_to_compile(function) or not (is_fixed(function) or is_wrapper or is_in_large_package(function))
 
 
 def must_compile(function: Any, args: tuple[Any, ...]) -> bool:
@@ -221,8 +233,8 @@ def must_compile(function: Any, args: tuple[Any, ...]) -> bool:
         return True
     if can_have_rule(function) and function in LAZY:
         return any(
-            isinstance(value, (np.ndarray, Generator, types.FunctionType))
-            or is_on_gpu(value)
+            isinstance(value, (Generator, types.FunctionType))
+            or is_array(value)
             or type(value).__module__.startswith("stadt.")
             for value in args
         )
@@ -234,8 +246,8 @@ def must_compile(function: Any, args: tuple[Any, ...]) -> bool:
             or bool(generator.__closure__)
             or not all(isinstance(v, (str, int, float)) for v in args)
         )
-    code = users_code(function)
-    return code is not None and bool(code.co_flags & inspect.CO_GENERATOR)
+    is_generator = isinstance(function, types.FunctionType) and function.__code__.co_flags & inspect.CO_GENERATOR
+    return bool(is_generator) and _is_compiled_ahead(function)
 
 
 def _context_generator(function: Any, args: tuple[Any, ...]) -> Any:
@@ -246,7 +258,7 @@ def _context_generator(function: Any, args: tuple[Any, ...]) -> Any:
         found = args[-3]
     else:
         return None
-    return found if isinstance(found, types.FunctionType) and users_code(found) else None
+    return found if isinstance(found, types.FunctionType) and _is_compiled_ahead(found) else None
 
 
 def is_operator(function: Any) -> bool:
@@ -260,7 +272,7 @@ def needs_placing(function: Any, args: tuple[Any, ...]) -> bool:
 
     Left alone, it might create its arrays on the host, or change a number that CuPy holds as an array.
     """
-    if type(function) is OnGpu or ((code := users_code(function)) and not is_ours(code.co_filename)):
+    if type(function) is OnGpu or (_is_compiled_ahead(function) and not is_ours(function.__code__.co_filename)):
         return True
     if not can_have_rule(function):
         return False

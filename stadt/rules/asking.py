@@ -8,22 +8,36 @@ from __future__ import annotations
 
 import bisect
 import collections
+import functools
+import gc
 import heapq
 import logging
 import operator
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from stadt.errors import StadtError
 from stadt.rules.array_likes import has_hook
 from stadt.rules.iteration import largest, smallest, sorting_order
+from stadt.rules.references import moves
 from stadt.rules.standard import containers
 from stadt.runtime.language import is_in
+from stadt.runtime.ledger import Ledger, is_inexact
+from stadt.runtime.origins import is_fixed
+from stadt.runtime.reach import footprint
+from stadt.runtime.structure import attributes_of, is_plain_class
+from stadt.runtime.summaries import summary_of
 
 ORDER = frozenset({"__lt__", "__gt__", "__le__", "__ge__", "__eq__", "__ne__"})
 TEXT = frozenset({"__repr__", "__str__", "__format__"})
 INDEX = frozenset({"__index__"})
 KEY = INDEX | {"__hash__", "__eq__"}
+_PLAIN = frozenset({int, float, bool, str, complex, type(None), np.float64, np.int64, np.ndarray})
+_DEEPEST = 4  # containers in containers
 
 
 @dataclass(frozen=True)
@@ -208,3 +222,60 @@ ASKING: dict[Any, Asking] = {
     **{f: Asking(INDEX, _SECOND, _by_position(f)) for f in _BY_POSITION},
     range: Asking(INDEX, _ALL, _range),
 }
+
+
+def _examples(values: Sequence[Any], first_only: bool, depth: int = 0) -> Iterator[Any]:
+    """One object of each class that may have methods of its own, among `values` and in the containers there."""
+    for cls in set(map(type, values)) - _PLAIN:
+        alike: list[Any] = [value for value in values if type(value) is cls]
+        if not is_fixed(cls):
+            yield alike[0]
+        elif cls is slice:
+            yield from _examples([bound for s in alike for bound in (s.start, s.stop, s.step)], first_only, depth)
+        elif issubclass(cls, (list, tuple, dict, set)) and depth < _DEEPEST:
+            parts = [[*v, *v.values()] if cls is dict else v[:1] if first_only and cls is list else v for v in alike]
+            yield from _examples([item for part in parts for item in part], first_only, depth + 1)
+
+
+def _stores(found: Any) -> bool:
+    if type(found) is types.FunctionType:
+        return not is_fixed(found) and bool(summary_of(found.__code__).stores)
+    return issubclass(type(found), functools.cached_property)
+
+
+def may_keep(ledger: Ledger, asking: Asking, args: Sequence[Any]) -> bool:
+    """Whether, by their summaries, the methods that this call runs may store a number that they compute."""
+    for example in _examples(args[asking.span], asking.is_logarithmic):
+        key = type(example), asking.methods
+        if key not in ledger.keeping:
+            ledger.keeping[key] = any(map(_stores, footprint([example], asking.methods)))
+        if ledger.keeping[key]:
+            return True
+    return False
+
+
+def _held(holders: list[Any]) -> dict[int, Any]:
+    parts = (attributes_of(h).values() if is_plain_class(h.__class__) else gc.get_referents(h) for h in holders)
+    return {id(value): value for part in parts for value in part}
+
+
+def _has_floats(value: Any, depth: int = 0) -> bool:
+    if is_inexact(value) or not (isinstance(value, (list, tuple, dict)) or is_plain_class(value.__class__)):
+        return is_inexact(value)
+    return depth < _DEEPEST and any(_has_floats(part, depth + 1) for part in _held([value]).values())
+
+
+@moves
+def call_watching(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    found = footprint(args[ASKING[function].span], ASKING[function].methods)
+    holders = [
+        item for item in found if isinstance(item, (list, dict, types.CellType)) or is_plain_class(item.__class__)
+    ]
+    before = _held(holders)
+    result = function(*args, **keywords)
+    if any(key not in before and _has_floats(value) for key, value in _held(holders).items()):
+        raise StadtError(
+            "a method that compares, prints or hashes an object has kept a number, which would lose its derivative",
+            "Compute that number (read the cached property, say) on a line before this one.",
+        )
+    return result

@@ -29,7 +29,7 @@ import numpy as np
 
 from stadt.rules.kinds import can_have_rule
 from stadt.runtime import contexts, generators, language, memory, packing, patterns, shadows, structure, traps
-from stadt.runtime.devices import is_device_class
+from stadt.runtime.devices import is_array_class
 from stadt.runtime.ledger import Ledger, is_inexact
 from stadt.runtime.pointers import C_DATA
 from stadt.runtime.process import preload
@@ -354,7 +354,7 @@ def class_of_moved(function: Any, classes: Sequence[type | None]) -> type | None
 
 def is_plain_attribute(cls: type, name: str, storing: bool, after: type | None = None, hooked: bool = True) -> bool:
     """Whether reading or setting this attribute of an instance runs no code and computes nothing."""
-    if issubclass(cls, (np.ndarray, np.generic, float, complex, np.flatiter)) or is_device_class(cls):
+    if is_array_class(cls) or issubclass(cls, (np.generic, float, complex, np.flatiter)):
         is_absent = not hasattr(cls, name) and not hasattr(cls, "__getattr__")
         return not storing and (is_absent or name in _ARRAY_FACTS or callable(getattr(cls, name, None)))
     if issubclass(cls, C_DATA) and hasattr(class_attribute(cls, name), "__set__"):  # it may lie in an active array

@@ -6,6 +6,7 @@ import functools
 import itertools
 import linecache
 import os
+import sys
 import sysconfig
 import types
 from collections.abc import Iterable
@@ -17,6 +18,7 @@ from stadt.runtime.generators import escaped
 _Error = TypeVar("_Error", bound=BaseException)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_NUMERIC_PACKAGES = frozenset({"numpy", "scipy", "cupy", "cupyx", "stadt"})
 _GENERATED = "<stadt "
 _LONGEST_CHAIN = 9
 _line_origins: dict[str, dict[int, Location]] = {}
@@ -32,11 +34,47 @@ def is_ours(file: str) -> bool:
     return file.startswith((_PACKAGE, _GENERATED))
 
 
+def _is_installed(file: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
+
+
 @functools.cache
 def is_library(file: str) -> bool:
-    """Whether `file` is installed code, whose globals hold none of the user's numbers."""
-    installed = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
-    return not is_ours(file) and (installed or file.startswith((_STANDARD_LIBRARY, "<frozen ")))
+    """Whether `file` is installed code. That may choose a line to show or what to compile, and never a value."""
+    return not is_ours(file) and (_is_installed(file) or file.startswith((_STANDARD_LIBRARY, "<frozen ")))
+
+
+@functools.cache
+def _is_fixed(module: str, file: str | None) -> bool:
+    package = module.partition(".")[0]
+    if package in sys.stdlib_module_names and package != "__main__":  # another module may have the same name
+        return file is None or (file.startswith((sys.base_prefix, sys.base_exec_prefix)) and not _is_installed(file))
+    return package in _NUMERIC_PACKAGES
+
+
+def is_fixed_module(variables: dict[str, Any]) -> bool:
+    """Whether these are the globals of NumPy, SciPy, CuPy, stadt or the standard library, which nobody rebinds."""
+    return variables is not vars(sys) and _is_fixed(str(variables.get("__name__")), variables.get("__file__"))
+
+
+def is_fixed(definition: Any) -> bool:
+    """Whether a function, a class or a module belongs to one of those, and so knows none of the user's variables."""
+    if isinstance(definition, types.FunctionType):
+        file = definition.__code__.co_filename
+        return not is_generated(file) and is_fixed_module(definition.__globals__)
+    variables = globals_of(definition)
+    return _is_fixed(str(variables.get("__name__")), variables.get("__file__"))
+
+
+def globals_of(definition: Any) -> dict[str, Any]:
+    """Those of a function or a module, or of the module that defines a class."""
+    if type(definition) is types.FunctionType:
+        return definition.__globals__
+    if not issubclass(type(definition), types.ModuleType):
+        name = str(getattr(definition, "__module__", None))
+        if not issubclass(type(definition := sys.modules.get(name)), types.ModuleType):
+            return {"__name__": name}
+    return object.__getattribute__(definition, "__dict__")  # type: ignore[no-any-return]  # `vars` would load a lazy module
 
 
 def label_of(line: Location) -> str:

@@ -17,13 +17,13 @@ _LARGEST_SEARCHED = 1 << 12  # bytes of a structure or an array
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_foreign(cls: type) -> bool:
+def is_foreign(cls: type) -> bool:
     return any(base.__module__ in ("ctypes", "_ctypes", "_cffi_backend") for base in cls.__mro__)
 
 
 def could_follow_pointers(met: dict[int, Any]) -> bool:
     """Whether any of these objects, which are given by identity, could take an int for an address."""
-    return id(ctypes) in met or any(map(_is_foreign, map(type, met.values())))
+    return id(ctypes) in met or any(map(is_foreign, map(type, met.values())))
 
 
 def _addresses(item: Any) -> Iterator[int]:

@@ -1,17 +1,20 @@
-"""Whether a call could meet an active number. If it cannot, it runs untouched."""
+"""What a call can reach, through data and through the names in its code. If no active number, it runs untouched."""
 
 from __future__ import annotations
 
+import builtins
 import contextvars
 import ctypes
-import dis
 import functools
 import gc
 import itertools
+import logging
 import sys
+import threading
 import types
 import weakref
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 import numpy as np
@@ -19,45 +22,129 @@ import numpy as np
 from stadt.runtime.devices import is_on_gpu
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import EXPORTERS
-from stadt.runtime.origins import is_generated, is_library, is_ours
+from stadt.runtime.origins import globals_of, is_fixed, is_generated
+from stadt.runtime.package_state import PackageState, assigned_in, note_called, state_of
+from stadt.runtime.packages import DEFINITIONS, is_in_large_package, is_in_package, package_name, scope_of
 from stadt.runtime.pointers import could_follow_pointers, point_at_active
+from stadt.runtime.summaries import imported_by, summary_of
 
 _ATOMS = frozenset({int, bool, str, bytes, type(None), range, type(...), types.CodeType, np.ufunc})
 _NUMBERS = (float, complex, np.generic)
+CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
+_READS_EVERY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__", "deepcopy", "asdict", "astuple", "attrgetter"})
+_MOST_OBJECTS, _MOST_ITEMS = 2000, 200
+_NEAREST = 3
+_BUILTINS = vars(builtins)
+_STANDARD_BUILTINS = frozenset(name for name, value in _BUILTINS.items() if isinstance(value, (type, type(len))))
+_NARROW = 40  # objects: code that leads to no more is quicker to follow than its package's state is to check
+# The standard library's own state that may hold the user's objects, by the name that leads to it.
+_AMBIENT: dict[str, Callable[[], Any]] = {
+    "current_thread": threading.current_thread,
+    "main_thread": threading.main_thread,
+    "getLogger": lambda: logging.Logger.manager,
+    "copy_context": contextvars.copy_context,
+    "exc_info": sys.exception,
+    "exception": sys.exception,
+}
+_Clean = dict[str, Container[object]]  # for each package, the scopes whose code need not be followed
+_packages: dict[int, tuple[str | None, object]] = {}  # by the identity of a class, a module or a function's code
 
 
 def reaches_active(ledger: Ledger, roots: Iterable[Any], budget: float = float("inf")) -> bool:
     """Walk containers, attributes, cells and named globals. A walk that outruns `budget` says yes."""
-    pending, seen = list(roots), {}
-    for item in pending:  # breadth first: an active argument is found before any large structure
-        if type(item) in _ATOMS or id(item) in seen:
-            continue
-        if isinstance(item, _NUMBERS) or (type(item) is np.ndarray and item.dtype != object):
-            if ledger.is_active(item):
+    return _reaches(ledger, list(roots), budget, {}, {})
+
+
+def _reaches(ledger: Ledger, pending: list[Any], budget: float, seen: dict[int, Any], clean: _Clean) -> bool:
+    wide, start = [], 0
+    while start < len(pending):
+        for item in itertools.islice(pending, start, None):  # breadth first: an active argument is found early
+            if type(item) in _ATOMS or id(item) in seen:
+                continue
+            if isinstance(item, _NUMBERS) or (type(item) is np.ndarray and item.dtype != object):
+                if ledger.is_active(item):
+                    return True
+                continue
+            if (isinstance(item, (np.ndarray, *EXPORTERS)) or ledger.on_device) and ledger.is_active(item):
                 return True
-            continue
-        if (isinstance(item, (np.ndarray, *EXPORTERS)) or ledger.on_device) and ledger.is_active(item):
-            return True
-        if id(item) in ledger.cached and ledger.results_of(item):
-            return True
-        seen[id(item)] = item
-        if type(item) in (list, tuple, dict) and len(item) > budget:
-            return True
-        pending += neighbours(item)
+            if id(item) in ledger.cached and ledger.results_of(item):
+                return True
+            seen[id(item)] = item
+            if type(item) in (list, tuple, dict) and len(item) > budget:
+                return True
+            if not issubclass(type(item), DEFINITIONS):
+                pending += _contents(item)
+            elif package := _package_to_ask(item):
+                wide.append((item, package))
+                pending += _own_parts(item)
+            else:
+                pending += _followed(item)
+            if len(pending) > budget:
+                return True
+        start = len(pending)
+        for item, package in wide:
+            if _scope_key(item) not in _clean_scopes(ledger, package, seen, clean):
+                pending += _followed(item)
+        wide.clear()
         if len(pending) > budget:
             return True
     return bool(ledger.buffers) and could_follow_pointers(seen) and point_at_active(ledger, pending)
 
 
+def _clean_scopes(ledger: Ledger, package: str, seen: dict[int, Any], known: _Clean) -> Container[object]:
+    """All of its scopes if no variable there holds an active number, and otherwise none."""
+    if package not in known:
+        now = (state := state_of(package, ledger.keeping)).snapshot()
+        assumed = {**known, package: state.scopes}
+        is_clean = (
+            now is not None
+            and ledger.active.isdisjoint(now.keys)
+            and not (now.loose and _reaches(ledger, list(now.loose), float("inf"), dict(seen), assumed))
+        )
+        known[package] = state.scopes if is_clean else ()
+    return known[package]
+
+
+def _scope_key(definition: Any) -> int:
+    return id(definition.__globals__ if type(definition) is types.FunctionType else scope_of(definition))
+
+
+def _package_to_ask(definition: Any) -> str | None:
+    """Its package, if its code leads so far that it is quicker to check that package's state."""
+    key = definition.__code__ if type(definition) is types.FunctionType else definition
+    if (found := _packages.get(id(key))) is None:
+        is_wide = is_in_package(definition) and _leads_far(definition)
+        if type(definition) is types.FunctionType and is_in_package(definition):
+            note_called(definition)
+        forget = weakref.ref(key, functools.partial(_packages.pop, id(key)))
+        found = _packages[id(key)] = package_name(definition) if is_wide else None, forget
+    return found[0]
+
+
+def _leads_far(definition: Any) -> bool:
+    pending, seen = [definition], set()
+    for item in pending:
+        if type(item) not in _ATOMS and id(item) not in seen and len(pending) <= _NARROW:
+            seen.add(id(item))
+            pending += _followed(item) if issubclass(type(item), DEFINITIONS) else _contents(item)
+    return len(pending) > _NARROW
+
+
 def neighbours(item: Any) -> Iterable[Any]:
+    """The objects one step on. A large package's state stands for all that its code leads to."""
+    if not issubclass(type(item), DEFINITIONS):
+        return _contents(item)
+    package = _package_to_ask(item)
+    if package and is_in_large_package(item) and _scope_key(item) in (state := state_of(package)).scopes:
+        return [*_own_parts(item), state]
+    return _followed(item)
+
+
+def _contents(item: Any) -> Iterable[Any]:
     if type(item) in weakref.ProxyTypes:
         return [item.__repr__.__self__]
-    if isinstance(item, types.FunctionType):
-        return _named_by(item)
-    if isinstance(item, type):
-        return [*vars(item).values(), *item.__bases__] if is_users(item.__module__) else ()
-    if isinstance(item, types.ModuleType):
-        return _variables(vars(item)) if is_users(item.__name__) else ()
+    if type(item) is PackageState:
+        return [*now.numbers, *now.loose] if (now := item.snapshot()) else ()
     if isinstance(item, Ledger):
         return item.every_shadow()
     if isinstance(item, np.ndarray):
@@ -78,45 +165,99 @@ def neighbours(item: Any) -> Iterable[Any]:
 
 
 def is_users(module_name: str) -> bool:
-    if module_name in sys.builtin_module_names:
-        return False
-    file = getattr(sys.modules.get(module_name), "__file__", None) or ""
-    return not (is_library(file) or is_ours(file))
+    return not is_fixed(sys.modules.get(module_name) or types.ModuleType(module_name))
+
+
+def _own_parts(definition: Any) -> list[Any]:
+    if type(definition) is not types.FunctionType:
+        return []
+    return [definition.__closure__, definition.__defaults__, definition.__kwdefaults__, *_variables(vars(definition))]
+
+
+def _followed(definition: Any) -> list[Any]:
+    """What a function, a class or a module leads to."""
+    if is_fixed(definition):
+        if type(definition) is not types.FunctionType:
+            return list(assigned_in(scope_of(definition)).values())
+        found = [definition.__closure__, definition.__defaults__, definition.__kwdefaults__]
+        return [*found, ctypes] if definition.__module__ == "ctypes" else found
+    if type(definition) is types.FunctionType:
+        return [*_own_parts(definition), vars(definition).get("__wrapped__"), *_named_by(definition)]
+    if issubclass(type(definition), type):
+        return [*vars(definition).values(), *definition.__bases__, type(definition)]
+    return _variables(scope_of(definition))
 
 
 def _named_by(function: types.FunctionType) -> list[Any]:
-    found = [function.__closure__, function.__defaults__, function.__kwdefaults__]
-    file = function.__code__.co_filename
-    if is_library(file) or (is_ours(file) and not is_generated(file)):
-        return [*found, ctypes] if function.__module__ == "ctypes" else found
-    names = _names(function.__code__)
-    given = (function.__globals__.get(name) for name in _used_whole(function.__code__))
-    passed_on = {value for value in given if isinstance(value, types.ModuleType)}
-    scopes, visited = [function.__globals__, sys.modules], set()  # the second for imports in its body
-    for scope in scopes:
-        is_open = scope is function.__globals__ and ("globals" in names or "modules" in names)
-        for value in _variables(scope) if is_open else (scope[name] for name in names if name in scope):
-            if not isinstance(value, types.ModuleType) or value in passed_on or value is ctypes:
-                found.append(value)
-            elif value not in visited and is_users(value.__name__):
-                visited.add(value)
-                scopes.append(vars(value))
-    return [*found, vars(function)]
+    summary, own = summary_of(function.__code__), function.__globals__
+    names = summary.names
+    found = [] if names.isdisjoint(_AMBIENT) else [get() for name, get in _AMBIENT.items() if name in names]
+    found += [_BUILTINS.get(name) for name in summary.globals - _STANDARD_BUILTINS if name not in own]
+    is_open = "globals" in names or "modules" in names
+    values = _variables(own) if is_open else [own[name] for name in summary.globals if name in own]
+    passed_on = {id(own.get(name)) for name in summary.passed_on}
+    if summary.imports:
+        values += map(sys.modules.get, imported_by(function))
+    if not names.isdisjoint(("modules", "import_module", "__import__")):
+        found += map(sys.modules.get, summary.texts)
+    visited = set()
+    for value in values:
+        if not issubclass(type(value), types.ModuleType) or id(value) in passed_on or value is ctypes:
+            found.append(value)
+        elif id(value) not in visited:
+            visited.add(id(value))
+            scope = assigned_in(scope_of(value)) if is_fixed(value) else scope_of(value)
+            values += [scope[name] for name in names if name in scope] if scope else ()
+            found.append(scope.get("__getattr__"))
+    return found
 
 
 def _variables(scope: dict[str, Any]) -> list[Any]:
     return [value for name, value in scope.items() if not name.startswith("__")]
 
 
-@functools.lru_cache(maxsize=4096)
-def _names(code: types.CodeType) -> frozenset[str]:
-    nested = (_names(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
-    return frozenset(code.co_names).union(*nested)
+def footprint(roots: Iterable[Any], methods: Iterable[str] | None = None) -> list[Any]:
+    """The objects nearest to `roots` that their code could get at, by its summaries.
 
+    An attribute counts once some function on the way reads it. Special methods run without being named: those in
+    `methods`, or by default all. In a large package every name leads everywhere, so only its nearest
+    functions are followed.
+    """
+    pending, found = list(roots), dict[int, Any]()
+    read, unread = set(methods or ()), defaultdict[str, list[Any]](list)
+    allowance = _NEAREST
 
-@functools.lru_cache(maxsize=4096)
-def _used_whole(code: types.CodeType) -> frozenset[str]:
-    """The globals that are loaded for more than one attribute of them."""
-    steps = itertools.pairwise(step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
-    own = {a.argval for a, b in steps if a.opname == "LOAD_GLOBAL" and not b.opname.endswith(("_ATTR", "_METHOD"))}
-    return frozenset(own).union(*(_used_whole(c) for c in code.co_consts if isinstance(c, types.CodeType)))
+    def offer(attributes: Iterable[tuple[str, Any]]) -> None:
+        for name, value in attributes:
+            is_special = methods is None and name.startswith("__") and callable(value)
+            is_read = name in read or is_special or not _READS_EVERY_ATTRIBUTE.isdisjoint(read)
+            (pending if is_read else unread[name]).append(value)
+
+    for item in pending:
+        cls = type(item)
+        if id(item) in found or len(found) > _MOST_OBJECTS or cls in (int, float, str, bool, type(None)):
+            continue
+        found[id(item)] = item
+        if cls is types.FunctionType:
+            pending += filter(None, (item.__closure__, item.__defaults__, item.__kwdefaults__))
+            allowance -= (is_far := is_in_large_package(item))
+            if not (is_fixed(item) or is_generated(item.__code__.co_filename) or (is_far and allowance < 0)):
+                summary = summary_of(item.__code__)
+                pending += [item.__globals__[name] for name in sorted(summary.globals) if name in item.__globals__]
+                read |= summary.attributes | (summary.globals & _READS_EVERY_ATTRIBUTE)
+                for name in sorted(unread if read & _READS_EVERY_ATTRIBUTE else summary.attributes):
+                    pending += unread.pop(name, ())
+                offer(vars(item).items())
+        elif issubclass(cls, types.ModuleType):
+            offer(() if is_fixed(item) else list(globals_of(item).items()))
+        elif issubclass(cls, type):
+            pending += [] if is_fixed(item) or methods else [getattr(item, name, None) for name in CONSTRUCTORS]
+            offer(pair for base in item.__mro__ if not is_fixed(base) for pair in vars(base).items())
+        else:
+            parts = list(_contents(item))
+            if parts and cls.__dictoffset__ and type(attributes := getattr(item, "__dict__", None)) is dict:
+                offer(attributes.items())
+                named = {id(attributes), *map(id, attributes.values())}
+                parts = [part for part in parts if id(part) not in named]
+            pending += parts[:_MOST_ITEMS]
+    return list(found.values())

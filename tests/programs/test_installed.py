@@ -9,19 +9,13 @@ import pytest
 from checking import CONFIGURATIONS, check_program, load_module
 
 TESTS = Path(__file__).parent.parent
-WRONG_WHEN_INSTALLED = {
-    "a_context_is_entered_before_its_array_is_active",
-    "a_list_subclass_and_uneven_iterators",
-    "constant_records_and_a_class_made_by_type",
-    "numbers_behind_indirect_references",
-}
 
 
 def marked_programs():
     for path in sorted([*TESTS.glob("programs/test_*.py"), *TESTS.glob("specialise/test_*.py")]):
         for node in ast.parse(path.read_bytes()).body:
             marks = [ast.unparse(decorator) for decorator in getattr(node, "decorator_list", ())]
-            if any(mark.startswith("program(") for mark in marks) and node.name not in WRONG_WHEN_INSTALLED:
+            if any(mark.startswith("program(") for mark in marks):
                 yield pytest.param(path, node.name, id=f"{path.stem.removeprefix('test_')}.{node.name}")
 
 
