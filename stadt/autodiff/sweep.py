@@ -26,8 +26,9 @@ from stadt.runtime import traps
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.shadows import cast
 from stadt.specialise.builder import Scope, Virtual
-from stadt.specialise.control.loops import Outlined
-from stadt.specialise.specialiser import Options, Specialiser
+from stadt.specialise.context import Options
+from stadt.specialise.control.outlining import Outlined
+from stadt.specialise.specialiser import Specialiser
 
 
 def builder_for(function: Function) -> Specialiser:

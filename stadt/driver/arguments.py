@@ -15,7 +15,7 @@ import numpy as np
 
 from stadt.errors import Location, StadtError
 from stadt.rules.references import moves
-from stadt.runtime.devices import is_array, is_on_gpu
+from stadt.runtime.devices import is_array, is_plain_array
 from stadt.runtime.structure import FIXED, LEAF, Skeleton, flatten, leaf_count, unflatten
 
 Wrt = int | str | tuple[int | str, ...]
@@ -80,7 +80,7 @@ def _as_typed(value: Any) -> Any:
     """People write 3 for 3.0."""
     if _is_integer(value):
         return float(value) if isinstance(value, int) else np.float64(value)
-    if (type(value) is np.ndarray or is_on_gpu(value)) and value.dtype.kind in "iu":
+    if is_plain_array(value) and value.dtype.kind in "iu":
         return value.astype(np.float64)
     if type(value) in (list, tuple) and all(
         _is_integer(item) or isinstance(item, (float, complex, np.inexact)) for item in value

@@ -15,7 +15,7 @@ from stadt.backends.native.worth import could_gain
 from stadt.backends.python.emitter import emit
 from stadt.driver.settings import Settings
 from stadt.errors import Location
-from stadt.ir.nodes import Block, Function, Value
+from stadt.ir.nodes import NONE, Block, Effect, Function, Value
 from stadt.ir.pruning import prune
 from stadt.ir.traverse import defined_in, use_counts
 from stadt.ir.verifier import verify
@@ -27,9 +27,14 @@ from stadt.passes.recomputing import with_checkpoints
 from stadt.runtime.contexts import numpy_must_see_errors
 from stadt.runtime.process import compiled_property
 from stadt.runtime.process import compiling as compiling
+from stadt.runtime.transactions import commit_follows
+from stadt.specialise.context import Options
 from stadt.specialise.exits import copy_at_exits
+from stadt.specialise.heap import accesses
+from stadt.specialise.heap.locations import with_checks_before_loops
 from stadt.specialise.heap.ownership import Sites, observable
-from stadt.specialise.specialiser import Options, Specialiser
+from stadt.specialise.specialiser import Specialiser
+from stadt.specialise.speculation import Transaction
 from stadt.specialise.views import settle_views
 
 
@@ -46,6 +51,7 @@ class Typed:
 
     function: Function | None  # None if too little is known of the call
     s: Specialiser
+    transaction: Transaction | None = None
 
 
 def specialise(
@@ -61,12 +67,16 @@ def specialise(
     while True:
         s = specialiser(options)
         s.copies.refused = real if may_pack else None
-        if (function := build(s)) is None:
+        function = build(s)
+        finished = s.speculation.finish(function, s.heap.is_opened) if function and s.speculation.has_begun else None
+        if s.speculation.has_begun and finished is None:
+            options, real = replace(options, speculates=False), frozenset()
+        elif function is None:
             return Typed(None, s)
-        seen_through = observable(s.copies, function, function.body.parameters[: private or 0], private is not None)
-        if not seen_through:
-            return Typed(function, s)
-        real |= seen_through
+        elif lists := observable(s.copies, function, function.body.parameters[: private or 0], private is not None):
+            real |= lists
+        else:
+            return Typed(function, s) if finished is None else Typed(finished[0], s, finished[1])
 
 
 def finish_specialising(
@@ -75,8 +85,14 @@ def finish_specialising(
     s.realise(results)
     if results[0] not in parameters and not (results[0].is_constant or results[0].is_undefined):
         results[0].name = results[0].name or "value"
+    if s.speculation.has_begun and not s.scope.raised:
+        s.emit(commit_follows, [], Effect.OBSERVE, NONE.type)
+        accesses.commit(s)
+    for fact in s.heap.identities():
+        s.witnesses.assume(fact)
     body = Block(tuple(parameters), (*s.witnesses.loads, *s.scope.operations), tuple(results))
-    return verify(loading.marked(copy_at_exits(settle_views(prune(Function(name, body, where)))), s))
+    function = with_checks_before_loops(prune(s.speculation.keeping_tests(Function(name, body, where))))
+    return verify(loading.marked(copy_at_exits(settle_views(function)), s))
 
 
 def differentiate(
@@ -147,3 +163,7 @@ def load(function: Function, settings: Settings) -> Callable[..., Any]:
     tuned = for_numpy(_runnable(function, settings), settings)
     loaded = emit(tuned).load()
     return loaded if tuned is function else WithKernels(loaded, function)
+
+
+def without_kernels(run: Callable[..., Any]) -> Callable[..., Any]:
+    return run.py_func if isinstance(run, WithKernels) else run

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import gc
+import operator
 import os
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,30 +17,44 @@ from stadt.autodiff.forward import forward_mode
 from stadt.autodiff.reverse import pullback_mode
 from stadt.driver import compiler
 from stadt.driver.compiler import Stages
-from stadt.driver.guards import make_guard
+from stadt.driver.guards import Fetcher, make_fetcher, make_guard
 from stadt.driver.settings import Settings
-from stadt.driver.triage import triage, untouched, untouched_or_refused
+from stadt.driver.triage import through, through_class, triage, untouched, untouched_or_refused
 from stadt.driver.variants import Variant, Variants
 from stadt.errors import StadtError
 from stadt.ir import types as ir_types
 from stadt.ir.nodes import Function, Value
 from stadt.ir.printer import describe_object
 from stadt.rules.arrays.trimming import TRIMMED, any_trimmed
-from stadt.rules.kinds import composite
-from stadt.rules.references import observes
+from stadt.rules.kinds import can_have_rule, composite
+from stadt.rules.references import moves, observes, unbound_method
 from stadt.runtime.c_stack import require_c_stack
+from stadt.runtime.contexts import leave_contexts_of
+from stadt.runtime.copies import other_name
 from stadt.runtime.files import flush_files
-from stadt.runtime.language import apply
-from stadt.runtime.ledger import Ledger, Target, no_pullback, run_target
+from stadt.runtime.language import apply, is_in
+from stadt.runtime.ledger import Ledger, Target, is_inexact, no_pullback, run_target
 from stadt.runtime.reach import reaches_active
 from stadt.runtime.stack import room
+from stadt.runtime.transactions import attempted, warnings_may_raise
 from stadt.specialise.calls.custom_rules import rule_for
-from stadt.specialise.control.loops import Outlined
+from stadt.specialise.context import Frame
+from stadt.specialise.control.outlining import Outlined
 from stadt.specialise.heap.facts import IsActive
+from stadt.specialise.heap.uses import uses_of
 from stadt.specialise.heap.witnesses import is_code, python_function
 from stadt.specialise.specialiser import Specialiser
+from stadt.specialise.speculation import Transaction, without_mark
 
 _SOLVER_RULES = os.path.dirname(rules.scipy.__file__)
+# Calls that look for an object by its identity, with the positions of that and of where they look.
+_IDENTIFYING: dict[Any, tuple[int, int]] = {
+    **dict.fromkeys((operator.is_, operator.is_not, operator.eq, operator.ne, is_in), (0, 1)),
+    **dict.fromkeys((operator.getitem, operator.setitem, operator.delitem, operator.contains), (1, 0)),
+    **dict.fromkeys((list.index, list.count, list.remove, tuple.index, tuple.count), (1, 0)),
+    **dict.fromkeys((dict.get, dict.pop, dict.setdefault, set.add, set.remove, set.discard), (1, 0)),
+}
+_LARGE, _MOST_LARGE_SAVES = 1 << 17, 8  # a short loop over a large array, run often, would not repay saving that
 _CALLS_BETWEEN_CHECKS, _CALLS_BETWEEN_RAISES = 8, 512  # of the C stack, and of the recursion limit
 
 
@@ -66,6 +81,12 @@ class _Refusal:
     obstacle: StadtError | None
 
 
+@dataclass(frozen=True)
+class _Compiled:
+    target: Target | _Refusal
+    uses: Fetcher | None  # the arguments for `Copies.use`
+
+
 def _specialise(
     values: tuple[Any, ...], names: tuple[str, ...], ledger: Ledger, trapped: bool, s: Specialiser
 ) -> Function | None:
@@ -77,13 +98,69 @@ def _specialise(
     if isinstance(outlined := values[0], Outlined):
         result: Value | None = outlined.specialise(s, args)
     else:
-        s.must_resolve, s.trap = True, trap if trapped else None
+        s.frame = Frame(must_resolve=True, trap=trap if trapped else None)
         count = len(args) - len(names)
         result = s.resolve(callee, args[:count], dict(zip(names, args[count:])))
     if result is None or s.is_stuck:
         return None
     name = describe_object(values[0]).rpartition(".")[2] if hasattr(values[0], "__name__") else "call"
     return compiler.finish_specialising(s, name, (trap, *parameters), [result], None)
+
+
+class _Speculating:
+    """A target that is a transaction."""
+
+    _holds_only_code = True
+
+    def __init__(
+        self, run: Target, transaction: Transaction, exact: Callable[[Ledger, tuple[Any, ...]], Target], reverse: bool
+    ) -> None:
+        self.run, self.transaction, self.exact, self.reverse = run, transaction, exact, reverse
+        self.changed = make_fetcher(transaction.changed)
+
+    def __call__(self, ledger: Ledger, trap: Any, *values: Any) -> Any:
+        run = compiler.without_kernels(self.run) if self.transaction.ignores_try and warnings_may_raise() else self.run
+        if not self.transaction.is_run_again:
+            try:
+                return run(ledger, trap, *values)
+            except BaseException as error:
+                leave_contexts_of(error)
+                raise
+        [changed] = self.changed(values)
+        if not self.reverse:
+            changed += tuple(ledger.shadow(array) for array in changed if is_inexact(array))
+        is_large = sum(getattr(part, "nbytes", 0) for part in changed) > _LARGE
+        ledger.large_saves += is_large
+        is_worth_saving = not is_large or ledger.large_saves <= _MOST_LARGE_SAVES
+        if is_worth_saving and (outcome := attempted(run, (ledger, trap, *values), changed)):
+            return outcome[0]
+        return run_target(self.exact(ledger, values), ledger, trap, values[0], values[1:])
+
+
+@observes
+def _exact_target(speculating: _Speculating, ledger: Ledger, values: tuple[Any, ...]) -> Target:
+    return speculating.exact(ledger, values)
+
+
+@composite(_Speculating.__call__)
+def _speculating_inside_another(speculating: _Speculating, ledger: Ledger, trap: Any, *values: Any) -> Any:
+    return _exact_target(speculating, ledger, values)(ledger, trap, *values)
+
+
+def _by_identity(function: Any, args: tuple[Any, ...]) -> Target | None:
+    """The target for a call that would tell a copy from its original, which is given the other name in its place."""
+    unbound = unbound_method(function)
+    callee, operands = (unbound, (function.__self__, *args)) if unbound else (function, args)
+    places = _IDENTIFYING.get(callee) if can_have_rule(callee) and len(operands) > 1 else None
+    if places is None or other_name(operands[places[0]], operands[places[1]]) is operands[places[0]]:
+        return None
+    return through(_call_renamed, (), callee, places) if not unbound else through_class(())
+
+
+@moves
+def _call_renamed(function: Any, places: tuple[int, int], *args: Any) -> Any:
+    value, holder = places
+    return function(*args[:value], other_name(args[value], args[holder]), *args[value + 1 :])
 
 
 class Dispatcher:
@@ -93,7 +170,7 @@ class Dispatcher:
 
     def __init__(self, reverse: bool, settings: Settings) -> None:
         self.reverse, self.settings = reverse, settings
-        self.variants: Variants[Target | _Refusal] = Variants()
+        self.variants: Variants[_Compiled] = Variants()
 
     def new_ledger(self) -> Ledger:
         return Ledger(self, (None, no_pullback) if self.reverse else None)
@@ -103,7 +180,13 @@ class Dispatcher:
     ) -> Target:
         if ledger.files:
             flush_files(ledger)
+        if ledger.copies and (target := _by_identity(function, args)):
+            return target
         if target := triage(ledger, function, args, keywords, self.reverse):
+            if ledger.copies and target is untouched(tuple(keywords), self.reverse):
+                ledger.copies.require_unparted(
+                    (getattr(function, "__self__", None), *args) if unbound_method(function) else args
+                )
             return target
         compiled = self._compiled(ledger, (function, *args, *keywords.values()), tuple(keywords), trapped)
         if isinstance(compiled, _Refusal):
@@ -111,7 +194,7 @@ class Dispatcher:
         return compiled
 
     def _compiled(
-        self, ledger: Ledger, values: tuple[Any, ...], names: tuple[str, ...], trapped: bool
+        self, ledger: Ledger, values: tuple[Any, ...], names: tuple[str, ...], trapped: bool, speculates: bool = True
     ) -> Target | _Refusal:
         ledger.calls += 1
         if not ledger.calls % _CALLS_BETWEEN_CHECKS:
@@ -121,30 +204,63 @@ class Dispatcher:
         function = values[0]
         is_access = function is getattr or function is setattr or function is object.__getattribute__
         trims = any_trimmed(values) if TRIMMED else False
-        key = (_key(function), trapped, names, is_access and values[2], ledger.on_device, trims, *map(type, values[1:]))
+        key = (
+            _key(function),
+            trapped,
+            speculates,
+            names,
+            is_access and values[2],
+            ledger.on_device,
+            trims,
+            *map(type, values[1:]),
+        )
         if (variant := self.variants.find(key, values, ledger)) is None:
-            compile_ = functools.partial(self._compile, values, names, ledger, trapped)
+            compile_ = functools.partial(self._compile, values, names, ledger, trapped, speculates)
             variant = self.variants.add(key, values, ledger, compile_)
-        return variant.code
+        if ledger.copies and variant.code.uses:
+            ledger.copies.use(*variant.code.uses(values))
+        return variant.code.target
 
     def _compile(
-        self, values: tuple[Any, ...], names: tuple[str, ...], ledger: Ledger, trapped: bool, reads_arguments: bool
-    ) -> Variant[Target | _Refusal]:
+        self,
+        values: tuple[Any, ...],
+        names: tuple[str, ...],
+        ledger: Ledger,
+        trapped: bool,
+        speculates: bool,
+        reads_arguments: bool,
+    ) -> Variant[_Compiled]:
         if ledger.calls == 1:  # the function that a sweep was asked for
             require_unseen_finalisers(values)
         build = functools.partial(_specialise, values, names, ledger, trapped)
-        typed = compiler.specialise(build, self.settings.for_specialiser(reads_arguments))
+        typed = compiler.specialise(build, self.settings.for_specialiser(reads_arguments, speculates))
         s = typed.s
         if typed.function is None:
-            return Variant(make_guard(s.witnesses.facts), _Refusal(s.obstacle))
+            return Variant(make_guard(s.witnesses.facts), _Compiled(_Refusal(s.obstacle), None))
         active = []
         for value, witness in s.witnesses.seen.items():
             if ir_types.is_inexact(value.type) and not value.is_constant:
                 s.witnesses.assume(IsActive(witness.path, ledger.is_active(witness.value)))
                 active += [value] if ledger.is_active(witness.value) else []
         derivative = functools.partial(self.derivative, active=active)
-        stages = compiler.differentiate(typed.function, derivative, self.settings, outlives=True)
-        return Variant(make_guard(s.witnesses.facts), self.load(stages, active))
+        function = without_mark(typed.function) if typed.transaction else typed.function
+        target = self.load(compiler.differentiate(function, derivative, self.settings, outlives=True), active)
+        if typed.transaction:
+            target = _Speculating(
+                target, typed.transaction, functools.partial(self._exact, names, trapped), self.reverse
+            )
+        uses = uses_of(typed.function, s.heap)
+        fetch = make_fetcher(uses.loaded, uses.written, uses.rewritten) if uses.loaded or uses.written else None
+        return Variant(make_guard(s.witnesses.facts), _Compiled(target, fetch))
+
+    def _exact(self, names: tuple[str, ...], trapped: bool, ledger: Ledger, values: tuple[Any, ...]) -> Target:
+        """The target for a call whose transaction has failed."""
+        compiled = self._compiled(ledger, values, names, trapped, speculates=False)
+        if not isinstance(compiled, _Refusal):
+            return compiled
+        count = len(values) - len(names)
+        keywords = dict(zip(names, values[count:]))
+        return untouched_or_refused(ledger, values[0], values[1:count], keywords, self.reverse, compiled.obstacle)
 
     def derivative(self, function: Function, active: Sequence[Value]) -> Function:
         if self.reverse:

@@ -26,12 +26,14 @@ from stadt.driver.guards import Guard, make_guard
 from stadt.driver.settings import Settings
 from stadt.errors import StadtError
 from stadt.ir import types
-from stadt.ir.nodes import Function, Value
-from stadt.ir.traverse import defined_in
+from stadt.ir.nodes import NONE, Call, Effect, Function, Operation, Value, constant
+from stadt.ir.traverse import calls_in, defined_in, is_one_of
 from stadt.ir.types import Instance
+from stadt.ir.verifier import verify
 from stadt.passes.finite_checks import with_verdict
-from stadt.rules.references import is_record_class
+from stadt.rules.references import is_record_class, observes
 from stadt.runtime import structure
+from stadt.runtime.copies import identity_of, is_same, note_copy
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.structure import Fixed, Leaf, Node, Skeleton
 from stadt.specialise.calls import inlining
@@ -39,9 +41,12 @@ from stadt.specialise.calls.custom_rules import may_have_custom_rule
 from stadt.specialise.heap import containers
 from stadt.specialise.heap.facts import Fact
 from stadt.specialise.heap.separating import with_inputs_apart
+from stadt.specialise.heap.uses import Uses, uses_of
 from stadt.specialise.specialiser import Specialiser
+from stadt.specialise.speculation import Transaction, split_at_commit, with_commit
 
 _MOST_LEAVES = 200
+observes(note_copy)
 
 
 @dataclass(frozen=True)
@@ -51,9 +56,10 @@ class Gradient:
     inputs: tuple[int, ...]  # which of the call's inputs the compiled function takes
     copied: tuple[int, ...]  # the leaves that it may write to or hand on, which it must be given copies of
     uses_ledger: bool
-    may_write: bool
-    changes_containers: bool  # those of the differentiated arguments
+    uses: Uses | None  # if it could tell a copy from its original
+    altered: tuple[int, ...]  # the containers in the differentiated arguments that it stores to
     facts: tuple[Fact, ...]  # what the guard tests
+    transaction: Transaction | None
     _holds_only_code = True
 
 
@@ -81,13 +87,22 @@ def inputs_of(function: Any, trees: Trees, leaves: Sequence[Any], values: Sequen
     return [*leaves, *trees.fixed, function, *values]
 
 
-def _rebuild(s: Specialiser, skeleton: Skeleton, name: str, leaves: Iterator[Value], fixed: Iterator[Value]) -> Value:
+def _rebuild(
+    s: Specialiser, skeleton: Skeleton, name: str, leaves: Iterator[Value], fixed: Iterator[Value], made: list[Value]
+) -> Value:
+    """Each container is added to `made`, before those that it holds."""
     if not isinstance(skeleton, Node):
         value = next(leaves if isinstance(skeleton, Leaf) else fixed)
         value.name = name
         return value
     keys = (*skeleton.keys, *skeleton.attributes)
-    parts = [_rebuild(s, child, f"{name}_{key}", leaves, fixed) for key, child in zip(keys, skeleton.children)]
+    position = len(made)
+    parts = [_rebuild(s, child, f"{name}_{key}", leaves, fixed, made) for key, child in zip(keys, skeleton.children)]
+    made.insert(position, _container(s, skeleton, keys, parts))
+    return made[position]
+
+
+def _container(s: Specialiser, skeleton: Node, keys: Sequence[Any], parts: list[Value]) -> Value:
     if skeleton.cls is list:
         return s.new_list(parts)
     if skeleton.cls is dict:
@@ -104,7 +119,13 @@ def argument_names(function: Any, count: int, keywords: Sequence[str]) -> list[s
 
 
 def _specialise(
-    function: Any, trees: Trees, values: Sequence[Any], keywords: Sequence[str], has_aux: bool, s: Specialiser
+    function: Any,
+    trees: Trees,
+    values: Sequence[Any],
+    keywords: Sequence[str],
+    has_aux: bool,
+    made: list[Value],
+    s: Specialiser,
 ) -> Function:
     count, leaf_count = len(values) - len(keywords), len(trees.leaves)
     inputs, names = (inputs_of(function, trees, trees.leaves, values), argument_names(function, count, keywords))
@@ -118,10 +139,10 @@ def _specialise(
     parameters[first_value - 1].name = "function"
     for parameter, name in zip(parameters[first_value:], names):
         parameter.name = name
+    made.clear()
     leaves, fixed = iter(seen[:leaf_count]), iter(seen[leaf_count:])
     for position, skeleton in zip(trees.positions, trees.skeletons):
-        args[position] = _rebuild(s, skeleton, names[position], leaves, fixed)
-    s.remember_containers()
+        args[position] = _rebuild(s, skeleton, names[position], leaves, fixed, made)
     where = s.location = location_of(function)
     named = dict(zip(keywords, args[count:]))
     is_python = (
@@ -142,6 +163,20 @@ def _pair_part(result: Any, position: int) -> Any:
     return result[position]
 
 
+def _noting_copies(function: Function, containers: Sequence[Value]) -> Function:
+    """Each of the `containers` that becomes real is announced as a copy, once it has been filled."""
+    operations: list[Operation] = []
+    waiting: list[Value] = []
+    for operation in function.body.operations:
+        if not (isinstance(operation, Call) and operation.effect in (Effect.BUILD, Effect.MOVE)):
+            notes = ((constant(containers.index(value)), value) for value in waiting)
+            operations += [Call((Value(NONE.type),), constant(note_copy), args, (), Effect.OBSERVE) for args in notes]
+            waiting = []
+        waiting += [value for value in operation.results if value in containers]
+        operations.append(operation)
+    return replace(function, body=replace(function.body, operations=tuple(operations)))
+
+
 def compile_gradient(
     function: Any,
     trees: Trees,
@@ -150,13 +185,23 @@ def compile_gradient(
     has_aux: bool,
     settings: Settings,
     reads_arguments: bool = True,
+    speculates: bool = False,
 ) -> Gradient:
     require_unseen_finalisers((function, *values))
-    build = functools.partial(_specialise, function, trees, values, keywords, has_aux)
-    found = compiler.specialise(build, settings.for_specialiser(reads_arguments), len(trees.leaves))
+    made: list[Value] = []
+    build = functools.partial(_specialise, function, trees, values, keywords, has_aux, made)
+    found = compiler.specialise(build, settings.for_specialiser(reads_arguments, speculates), len(trees.leaves))
     assert found.function is not None
     s, typed, parameters = found.s, found.function, found.function.body.parameters
     wrt = parameters[: len(trees.leaves)]
+    uses: Uses | None = uses_of(typed, s.heap, len(trees.leaves) + len(trees.fixed))
+    altered = tuple(position for position, container in enumerate(made) if container in s.altered)
+    asks = any(
+        call.effect is Effect.UNKNOWN or is_one_of(call, (is_same, identity_of))
+        for call in calls_in(typed.body.operations)
+    )
+    typed = _noting_copies(typed, made) if asks else typed
+    typed, stores = split_at_commit(typed) if found.transaction else (typed, None)
     typed = with_inputs_apart(typed, wrt, s.witnesses)
     stages = compiler.differentiate(
         typed, lambda optimised: gradient_mode(optimised, wrt, settings.rewinds), settings, outlives=False
@@ -175,12 +220,11 @@ def compile_gradient(
     taken = stages.optimised.body.parameters
     uses_ledger = bool(taken) and taken[0].type == Instance(Ledger) and taken[0] not in parameters
     inputs = tuple(parameters.index(parameter) for parameter in taken[uses_ledger:])
-    changes_containers = s.containers_may_have_changed()
-    may_write = aliases.writes_outside or any(map(aliases.is_written, wrt)) or changes_containers
-    may_write |= bool(s.remembered) and not s.heap_is_clean
-    fetches = not all(types.is_inert(v.type) or isinstance(v.type, types.Scalar) for v in aliases.fetched)
-    may_write &= fetches or len(wrt) > 1 or bool(s.remembered) or not s.heap_is_clean  # or it has no second name
+    if uses and not (asks or altered or (uses.written and (uses.loaded or len(wrt) > 1 or trees.fixed))):
+        uses = None
     stages = replace(stages, optimised=with_gradients_beside(stages.optimised, wrt))
+    if stores is not None:  # nothing reads what they store, so they come after the reverse pass and have no adjoint
+        stages = replace(stages, optimised=verify(with_commit(stages.optimised, stores, 1 + has_aux)))
     facts = tuple(s.witnesses.facts)
     guard = make_guard(facts)
-    return Gradient(guard, stages, inputs, tuple(copied), uses_ledger, may_write, changes_containers, facts)
+    return Gradient(guard, stages, inputs, tuple(copied), uses_ledger, uses, altered, facts, found.transaction)

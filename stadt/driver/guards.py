@@ -15,15 +15,18 @@ from stadt.runtime.memory import are_apart
 from stadt.runtime.packing import uniform_items
 from stadt.specialise.heap.facts import (
     AreApart,
+    AreDistinct,
     Argument,
     AtLeast,
     Attribute,
+    Contains,
     Fact,
     HasItems,
     HasKeys,
     HasLength,
     HasType,
     IsActive,
+    IsSame,
     Item,
     Lacks,
     Path,
@@ -31,6 +34,7 @@ from stadt.specialise.heap.facts import (
 from stadt.specialise.heap.witnesses import is_literal
 
 Guard = Callable[[Any, Any], bool]  # of the arguments, and the ledger if there is one
+Fetcher = Callable[[Any], tuple[Any, ...]]
 # A path that has gone missing is a fact that no longer holds.
 _TEMPLATE = """
 def guard(arguments, ledger):
@@ -131,6 +135,13 @@ class GuardWriter:
                 yield _compare(_call(self.held(tuple), self.path(path)), ast.Eq(), self.held(keys))
             case Lacks(path, key):
                 yield _compare(ast.Constant(key), ast.NotIn(), self.path(path))
+            case Contains(path, key):
+                yield _compare(self.held(key), ast.In(), self.path(path))
+            case IsSame(path, other):
+                yield _compare(self.path(path), ast.Is(), self.path(other))
+            case AreDistinct(paths):
+                identities = ast.Set([_call(self.held(id), self.path(path)) for path in paths])
+                yield _compare(_call(self.held(len), identities), ast.Eq(), ast.Constant(len(paths)))
             case AreApart(written, paths):
                 yield _call(self.held(are_apart), ast.Constant(written), *map(self.path, paths))
             case IsActive(path, active):
@@ -160,3 +171,11 @@ def make_guard(facts: Iterable[Fact]) -> Guard:
     writer = GuardWriter({}, {})
     guard: Guard = writer.load(_TEMPLATE, {"CONDITION": writer.condition(facts)})
     return guard
+
+
+def make_fetcher(*groups: Iterable[Path]) -> Fetcher:
+    """For each group of paths, the objects that they lead to from arguments that have passed the guard."""
+    writer = GuardWriter({}, {})
+    found = ast.Tuple([ast.Tuple([writer.path(path) for path in paths], ast.Load()) for paths in groups], ast.Load())
+    fetch: Fetcher = writer.load("def fetch(arguments): return FOUND", {"FOUND": found})
+    return fetch

@@ -7,7 +7,7 @@ from typing import Any
 
 from stadt.errors import StadtError
 from stadt.passes.pipelines import INLINE, LEVELS, RECOMPUTE, REWIND, pass_names
-from stadt.specialise.specialiser import Options
+from stadt.specialise.context import Options
 
 BACKENDS = ("auto", "numpy", "native", "cupy")
 
@@ -19,6 +19,7 @@ class Settings:
     infer: bool = True  # tests turn this off, to run every call through the dispatcher
     check_finite: bool = False
     is_nested: bool = False  # what is compiled will itself be differentiated
+    allows_transactions: bool = True
     passes_refusals: bool = False  # for `explain`, which shows the code after one
 
     @property
@@ -35,8 +36,12 @@ class Settings:
     def rewinds(self) -> bool:
         return REWIND in self.passes
 
-    def for_specialiser(self, reads_arguments: bool) -> Options:
+    def for_specialiser(self, reads_arguments: bool, speculates: bool = False) -> Options:
+        """An outer derivative could not follow a transaction, and `check_finite` would note its steps twice."""
+        is_allowed = self.allows_transactions and self.can_be_staged and not self.is_nested
         return Options(
+            speculates=speculates and is_allowed,
+            callees_speculate=is_allowed,
             inline=INLINE in self.passes,
             outline=self.infer,
             infer=self.infer,

@@ -49,7 +49,7 @@ def _is_plain(skeleton: Skeleton) -> bool:
 
 
 def can_shorten(gradient: Gradient, trees: Trees, request: Request) -> bool:
-    is_pure = not (gradient.may_write or gradient.uses_ledger or gradient.copied)
+    is_pure = not (gradient.uses or gradient.transaction or gradient.uses_ledger or gradient.copied)
     return (
         is_pure and bool(trees.leaves) and request.positions == trees.positions and all(map(_is_plain, trees.skeletons))
     )

@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from stadt.driver import overlap
 from stadt.driver.arguments import Trees, put_together, with_own_integers
+from stadt.driver.copying import attach, call_on, copies_of, relink
 from stadt.driver.dispatch import RuleDispatcher, dispatcher_for, rule_dispatcher_of
-from stadt.driver.relinking import relink
 from stadt.driver.settings import Settings
 from stadt.errors import StadtError
 from stadt.rules.kinds import composite
 from stadt.rules.references import observes
-from stadt.runtime.devices import beside, is_array, is_on_gpu, outline
+from stadt.runtime.devices import beside, is_array, on_same_device, outline
 from stadt.runtime.generators import last_missed_cleanup, require_cleanups_since
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import fresh
@@ -58,7 +57,7 @@ def require_fit(derivative: Any, shadow: Any, what: str) -> None:
             f"but its value is {shadow.dtype} of shape {shadow.shape}",
             f"Give each {what} the shape of its value, or None for zero.",
         )
-    if given.ndim and is_on_gpu(derivative) != is_on_gpu(shadow):
+    if given.ndim and not on_same_device(derivative, shadow):
         raise StadtError(
             f"the {what} and its value are on different devices", "Move one, with stadt.tree.to_gpu or to_cpu."
         )
@@ -96,10 +95,9 @@ def _call(
     own = with_own_integers(trees)
     arguments = put_together(own, leaves, values)
     relink(trees, values, leaves, arguments)
-    overlap.keep_ties(trees, values, leaves, arguments, ledger)
-    watched = overlap.watch(function, trees, values, [*leaves, *own.fixed], arguments)
-    call: list[Any] = [ledger, function, arguments, keywords]
-    return overlap.call_watching(watched, _dispatch, call) if watched else _dispatch(*call)
+    copies = copies_of(trees, values, [*leaves, *own.fixed], arguments)
+    attach(ledger, copies)
+    return call_on(copies, _dispatch, [ledger, function, arguments, keywords])
 
 
 def _dispatch(ledger: Ledger, function: Any, arguments: list[Any], keywords: Sequence[str]) -> Any:

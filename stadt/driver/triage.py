@@ -31,7 +31,7 @@ from stadt.runtime.origins import is_fixed, is_library, is_ours
 from stadt.runtime.package_state import note_assigned
 from stadt.runtime.packages import DEFINITIONS, is_in_large_package, is_in_package
 from stadt.runtime.reach import reaches_active
-from stadt.specialise.control.loops import Outlined
+from stadt.specialise.control.outlining import Outlined
 
 _REPORTING = (
     *(f"matplotlib.{name}" for name in ("pyplot", "axes", "figure", "artist", "lines", "image", "collections")),

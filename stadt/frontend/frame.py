@@ -188,6 +188,10 @@ class Frame:
         elif flag is not TRUE:
             self.branch(flag, self.leave, action)
 
+    def protected(self, action: Thunk) -> None:
+        """Under a trap, `action` is a region of its own."""
+        self.unless(FALSE if self.trap is None else self.safe(traps.skips, self.trap), action)
+
     def leave(self, *flags: str) -> None:
         self.variables.update(dict.fromkeys(flags, TRUE))
         self.bound = None
@@ -198,8 +202,7 @@ class Frame:
     def loop(self, iterable: Value | None, assigned: Iterable[str], body: Callable[[Value], Value]) -> None:
         """A loop region that carries the `assigned` variables. `body` takes the item and says whether to stop."""
         if iterable is not None and self.trap is not None:
-            self._trapped_loop(self.trap, iterable, assigned, body)
-            return
+            iterable = self.safe(traps.guarded, self.trap, iterable)
         names = [self.aliases.get(name, name) for name in assigned]
         own = [name for name in names if name in self.locals and name not in self.cells]
         carried = list(dict.fromkeys([*own, *(_IS_BOUND + name for name in own), *(n for n in names if n[0] == "$")]))
@@ -215,19 +218,6 @@ class Frame:
         results = {variable: Value(name=_hint(variable)) for variable in carried}
         self.operations.append(Loop(tuple(results.values()), iterable, tuple(map(self.get, carried)), block, location))
         self.variables.update(results)
-
-    def _trapped_loop(
-        self, trap: Value, iterable: Value, assigned: Iterable[str], body: Callable[[Value], Value]
-    ) -> None:
-        iterator = self.call(iter, iterable)
-
-        def step(_: Value) -> Value:
-            item = self.call(language.advance, iterator)
-            ended = self.safe(language.is_exhausted, item)
-            ended = self.branch(self.sprung(trap), lambda: TRUE, lambda: ended)
-            return self.branch(ended, lambda: TRUE, lambda: body(item))
-
-        self.loop(None, assigned, step)
 
     def result(self) -> Value:
         return NONE if self.get(RESULT) is UNDEFINED else self.get(RESULT)

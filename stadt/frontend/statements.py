@@ -85,7 +85,7 @@ def _statement(frame: Frame, node: Node) -> None:
         case gast.If():
             _if(frame, node)
         case gast.For() | gast.While():
-            _loop(frame, node)
+            frame.protected(lambda: _loop(frame, node))
         case gast.Pass() | gast.Global() | gast.Nonlocal():
             pass
         case _:
@@ -223,9 +223,19 @@ def _loop(frame: Frame, node: Node) -> None:
         frame.branch(frame.get(broke), None, otherwise)
 
 
+def _awaits_interruption(node: Node) -> bool:
+    """Whether a handler names an exception that a signal raises."""
+    parts = (part for handler in node.handlers if handler.type for part in gast.walk(handler.type))
+    return any(getattr(part, "id", None) in ("KeyboardInterrupt", "TimeoutError") for part in parts)
+
+
+def _protected_body(frame: Frame, node: Node) -> None:
+    frame.protected(lambda: execute(frame, node.body))
+
+
 def _trapped(frame: Frame, node: Node, action: Callable[[], None]) -> tuple[Value, set[str] | None]:
     """Run `action` under a new trap. Also returns the names that stay bound if it fails."""
-    trap = frame.safe(traps.new_trap)
+    trap = frame.safe(traps.new_trap, *[TRUE] * _awaits_interruption(node))
     surely_bound = None if frame.bound is None else frame.bound - scopes.deleted([node])
     with frame.setting(trap=trap):
         action()
@@ -233,7 +243,7 @@ def _trapped(frame: Frame, node: Node, action: Callable[[], None]) -> tuple[Valu
 
 
 def _try_except(frame: Frame, node: Node) -> None:
-    trap, surely_bound = _trapped(frame, node, lambda: execute(frame, node.body))
+    trap, surely_bound = _trapped(frame, node, partial(_protected_body, frame, node))
 
     def handle(error: Value, handlers: list[Node]) -> None:
         if not handlers:
@@ -261,7 +271,7 @@ def _try_except(frame: Frame, node: Node) -> None:
 
 
 def _try_finally(frame: Frame, node: Node) -> None:
-    protected = partial(_try_except, frame, node) if node.handlers else partial(execute, frame, node.body)
+    protected = partial(_try_except if node.handlers else _protected_body, frame, node)
     trap, surely_bound = _trapped(frame, node, protected)
     pending, bound_on_success = {name: frame.get(name) for name in (*FLAGS, RESULT)}, frame.bound
     frame.clear_flags()

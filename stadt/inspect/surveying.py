@@ -26,12 +26,15 @@ from stadt.runtime.ledger import Ledger, Target, is_inexact
 from stadt.runtime.memory import fresh
 from stadt.runtime.origins import attribute_to_user, chain_of, is_generated, origin_of, users_lines
 from stadt.runtime.shadows import require_real_scalar
-from stadt.specialise.control.loops import Outlined
+from stadt.specialise.control.outlining import Outlined
 from stadt.specialise.inference import run_quietly, samples_of
 
 _EACH_CALL = "its types are found at run time, at tens of microseconds a call"
-_WHOLE_LOOP = "the loop as a whole, once, for the types that it starts with"
-_EACH_STEP = "the body of the loop, once for each item"
+_OUTLINED = {
+    "loop": "the loop as a whole, once, for the types that it starts with",
+    "step": "the body of the loop, once for each item",
+    "protected": "what is under try or with, as a whole",
+}
 
 
 @dataclass(frozen=True)
@@ -114,8 +117,7 @@ class _Surveyor(RuleDispatcher):
             if any(map(ledger.is_active, args)) and _gives_numbers(function, args, keywords):
                 self.survey.stops += filter(None, [stop_at(function, _calling_line(is_direct=True))])
         elif line := _calling_line():
-            is_loop = is_instance(function, Outlined)
-            how = _EACH_STEP if is_loop and function.is_step else _WHOLE_LOOP if is_loop else _EACH_CALL
+            how = _OUTLINED[function.__name__] if is_instance(function, Outlined) else _EACH_CALL
             self.survey.dispatched.setdefault(replace(line, caller=None), how)
         return target
 
@@ -177,7 +179,7 @@ def survey_gradient(
 
     def compile_with(chosen: Settings) -> Gradient:
         with compiler.compiling:  # not around the run, which may wait for threads that compile or fork
-            return compile_gradient(function, trees, values, names, has_aux, chosen)
+            return compile_gradient(function, trees, values, names, has_aux, chosen, speculates=True)
 
     def through_ledger() -> None:
         for leaf in leaves:

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stadt.driver.arguments import Trees
+from stadt.driver.copying import has_links
 from stadt.driver.gradient import can_compile
-from stadt.driver.relinking import has_links
 from stadt.ir.nodes import Value
 from stadt.runtime.structure import LEAF, Skeleton
 from stadt.specialise.calls.intrinsics import expands

@@ -15,7 +15,7 @@ from stadt.ir.traverse import rename
 from stadt.ir.types import INT, Array, Scalar, Type
 from stadt.runtime.language import refuse
 from stadt.specialise.builder import Scope
-from stadt.specialise.control import regions
+from stadt.specialise.control import branches
 from stadt.specialise.specialiser import Specialiser
 
 Elements = Callable[[Value], dict[Value, Value]]  # from a position to what stands for each batched value there
@@ -44,7 +44,7 @@ def lengths_of(s: Specialiser, value: Value) -> list[Value]:
 
 
 def refuse_if(s: Specialiser, condition: Value, cause: str, remedy: str) -> None:
-    regions.branch(s, condition, lambda: [s.apply(refuse, cause, remedy)], lambda: [NONE])
+    branches.branch(s, condition, lambda: [s.apply(refuse, cause, remedy)], lambda: [NONE])
 
 
 def element_of(s: Specialiser, batch: Value, position: Value, type_: Type) -> Value:

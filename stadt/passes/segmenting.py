@@ -23,7 +23,7 @@ from stadt.runtime.language import refuse
 from stadt.runtime.marks import checkpoint_this_loop, checkpointed
 from stadt.runtime.origins import users_lines
 from stadt.specialise.builder import Scope
-from stadt.specialise.control.loops import Outlined
+from stadt.specialise.control.outlining import Outlined
 from stadt.specialise.specialiser import Specialiser
 
 _OVERLAP = "a checkpointed loop writes to memory that it also reads under another name", "Pass a copy of one of them."

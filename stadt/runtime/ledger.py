@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from stadt.runtime.devices import cp, is_on_gpu
 from stadt.runtime.language import apply
 from stadt.runtime.memory import address, extent, holder, view_like
 from stadt.runtime.traps import Trap, spring, sprung
+
+if TYPE_CHECKING:
+    from stadt.runtime.copies import Copies
 
 Array = Any
 Target = Callable[..., Any]
@@ -42,6 +45,8 @@ class Ledger:
         self.keeping: dict[Any, bool] = {}  # what the dispatcher has found out about classes during this call
         self.files: list[Any] = []  # weak references to those that this call has opened for writing
         self.calls = 0  # of compiled code
+        self.copies: Copies | None = None  # of the differentiated arguments, if they have arrays or containers
+        self.large_saves = 0  # that transactions have made, to be able to put arrays back
         self.on_device = False  # it has met a CuPy array, so the arrays that this call creates belong on the GPU
 
     def shadow(self, value: Any) -> Array:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import ctypes
 import mmap
 from array import array as PythonArray
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from stadt.runtime.devices import beside, cp, is_on_gpu
+from stadt.runtime.devices import address as address
+from stadt.runtime.devices import beside, is_array, namespace, on_same_device, view_of
 
 Array = Any
 EXPORTERS = (bytearray, PythonArray, mmap.mmap, ctypes.Array)  # memory that separate arrays may each wrap
@@ -18,10 +20,8 @@ EXPORTERS = (bytearray, PythonArray, mmap.mmap, ctypes.Array)  # memory that sep
 def owner(array: Array) -> Array:
     """The outermost array whose memory `array` views."""
     found, base = array, array.base
-    if base is not None and is_on_gpu(array):
-        return base
     while base is not None:
-        if isinstance(base, np.ndarray):
+        if is_array(base):
             found = base
         base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
     return found
@@ -34,24 +34,22 @@ def holder(array: Array) -> Any:
     return lender if lender is not None and isinstance(lender, EXPORTERS) else root
 
 
-def address(array: Array) -> int:
-    return int(array.data.ptr if is_on_gpu(array) else array.__array_interface__["data"][0])
-
-
 def extent(array: Array) -> tuple[int, int]:
     """The bytes spanned before the first element, and in all."""
     if array.flags.forc or not array.size:
         return 0, array.nbytes
-    reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides)]
+    return _extent(array, array.strides)
+
+
+def _extent(array: Array, strides: Sequence[int]) -> tuple[int, int]:
+    reaches = [(length - 1) * stride for length, stride in zip(array.shape, strides)]
     return -sum(r for r in reaches if r < 0), sum(map(abs, reaches)) + array.itemsize
 
 
 def view_like(array: Array, memory: Array, offset: int) -> Array:
     if not array.size:
-        return (cp if is_on_gpu(array) else np).zeros(array.shape, array.dtype)
-    if is_on_gpu(array):
-        return cp.ndarray(array.shape, array.dtype, memory.data + offset, array.strides)
-    return np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+        return namespace(array).zeros(array.shape, array.dtype)
+    return view_of(memory, offset, array.shape, array.dtype, array.strides)
 
 
 def overlaps_itself(array: Array) -> bool:
@@ -69,31 +67,40 @@ def overlaps_itself(array: Array) -> bool:
 def distinct_elements(array: Array) -> tuple[Array, Array]:
     """A flat view of the memory under `array`, and where in it each element lies."""
     before, size = extent(array)
-    if is_on_gpu(array):
-        flat = cp.ndarray((size // array.itemsize,), array.dtype, array.data + -before)
-    else:
-        memory = owner(array)
-        flat = np.ndarray(size // array.itemsize, array.dtype, memory, address(array) - before - address(memory))
+    memory = owner(array)
+    flat = view_of(memory, address(array) - before - address(memory), (size // array.itemsize,), array.dtype)
     grid = np.indices(array.shape, sparse=True)
     return flat, beside((before + sum(i * stride for i, stride in zip(grid, array.strides))) // array.itemsize, array)
 
 
+def _compact_strides(array: Array) -> tuple[int, ...]:
+    """Strides in the same order and directions, with a gap of one step wherever `array` has a gap."""
+    strides, dense, compact = list(array.strides), array.itemsize, array.itemsize
+    step = compact
+    for axis in sorted((k for k, length in enumerate(array.shape) if length > 1), key=lambda k: abs(strides[k])):
+        stride, length = array.strides[axis], array.shape[axis]
+        step = compact if abs(stride) == dense else compact + step
+        strides[axis], dense, compact = step if stride > 0 else -step, abs(stride) * length, step * length
+    return tuple(strides)
+
+
 def fresh(value: Any) -> Any:
-    """An equal value with an identity of its own. Strides are kept: they decide whether `reshape` aliases."""
+    """An equal value with an identity of its own. Its layout is alike: that decides whether `reshape` aliases."""
     if type(value) in (float, complex):
         return type(value)(np.array(value).item())
-    if not isinstance(value, np.ndarray) and not is_on_gpu(value):
+    if not is_array(value):
         return value.copy()
     if value.flags.forc or overlaps_itself(value):
         return value.copy(order="K")
-    before, size = extent(value)
-    copy = view_like(value, (cp if is_on_gpu(value) else np).empty(size, np.uint8), before)
+    strides = _compact_strides(value)
+    before, size = _extent(value, strides)
+    copy = view_of(namespace(value).empty(size, np.uint8), before, value.shape, value.dtype, strides)
     copy[...] = value
     return copy
 
 
 def may_share_memory(a: Array, b: Array) -> bool:
-    return is_on_gpu(a) == is_on_gpu(b) and np.may_share_memory(a, b)
+    return on_same_device(a, b) and np.may_share_memory(a, b)
 
 
 def are_apart(written: int, *arrays: Array) -> bool:

@@ -32,8 +32,19 @@ class Trap:
         self.home = home  # the identity of the frame that has the `try`
 
 
-def new_trap() -> Trap:
+def new_trap(awaits_interruption: bool = False) -> Trap:
+    """The argument is for the compiler."""
     return Trap(id(sys._getframe(1)))
+
+
+def skips(trap: Trap) -> bool:
+    """Guards a region under a trap, which may be compiled apart. It is never emitted."""
+    raise NotImplementedError
+
+
+def guarded(trap: Trap, iterable: Any) -> Any:
+    """What a loop under a trap runs over. It is never emitted."""
+    raise NotImplementedError
 
 
 def sprung(trap: Trap) -> bool:

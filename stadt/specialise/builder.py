@@ -109,11 +109,16 @@ class Builder:
         self.positive: set[Value] = set()  # ints that are at least 1
         self.minima: dict[Value, tuple[Value, Value]] = {}  # ints that are the lesser of two
         self.small: set[Value] = set()  # numbers that a float holds exactly, even if they are ints
-        self.remembered: list[tuple[Virtual, list[Value], dict[Any, Value]]] = []
+        self.altered: set[Value] = set()  # objects made here that have been stored to since
 
     @property
     def scope(self) -> Scope:
         return self.scopes[-1]
+
+    @property
+    def is_unstaged(self) -> bool:
+        """Whether this is outside any block that a transform has opened."""
+        return all(scope.merges or scope is self.scopes[0] for scope in self.scopes)
 
     @contextmanager
     def inside(self, scope: Scope) -> Iterator[Scope]:
@@ -151,6 +156,10 @@ class Builder:
         self.built_here.add(value)
         return value
 
+    def bounds(self, value: Value) -> list[Value]:
+        """The start, stop and step of a slice, or the slice alone if they are not at hand."""
+        return self.virtuals[value].parts if value in self.virtuals else [value]
+
     def record(self, items: Iterable[Value], cls: type = tuple) -> Value:
         parts = list(items)
         maker = language.make_tuple if cls is tuple else cls
@@ -181,13 +190,16 @@ class Builder:
         """The open blocks inside `owner`, innermost first."""
         return list(itertools.takewhile(lambda scope: scope is not owner, reversed(self.scopes)))
 
-    def changeable(self, value: Value, maker: Any, incoming: Iterable[Value] = ()) -> Virtual | None:
+    def changeable(
+        self, value: Value, maker: Any, incoming: Iterable[Value] = (), alters: bool = True
+    ) -> Virtual | None:
         """The virtual object, if it may take `incoming` here without becoming real."""
         found = self.made_by(value, maker)
         if found is None or not all(scope.merges for scope in self.scopes_within(found.owner)):
             return None
         if maker in (language.make_list, language.make_dict) and any(self._holds(item, value) for item in incoming):
             return None
+        self.altered.update([value] if alters else ())
         if found.owner is not self.scope and value not in self.scope.saved:
             self.scope.saved[value] = found.contents
         return found
@@ -212,13 +224,6 @@ class Builder:
         if found is None or found.maker in (language.make_cell, structure.new_instance):
             return False
         return outer is inner or any(self._holds(part, inner) for part in (*found.parts, *found.entries.values()))
-
-    def remember_containers(self) -> None:
-        self.remembered = [(v, list(v.parts), dict(v.entries)) for v in self.virtuals.values() if v.is_mutable]
-
-    def containers_may_have_changed(self) -> bool:
-        """Of those that were virtual at `remember_containers`."""
-        return any(v.is_real or v.parts != parts or v.entries != entries for v, parts, entries in self.remembered)
 
     def realise(self, values: Iterable[Value]) -> None:
         unfilled: list[_Store] = []

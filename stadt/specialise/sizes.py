@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from stadt.ir import types
 from stadt.ir.nodes import Value, constant
 from stadt.ir.types import Const, Dimension, Scalar, Size
+from stadt.specialise.context import Context
 from stadt.specialise.heap.facts import AtLeast, Attribute, Fact, HasType, Item
 from stadt.specialise.heap.witnesses import Witness
-
-if TYPE_CHECKING:
-    from stadt.specialise.specialiser import Specialiser
 
 _LONGEST_PINNED = 16
 _SMALL = 1 << 40
 Proof = list[Fact] | None
 
 
-def _source(s: Specialiser, size: Size) -> Witness | None:
+def _source(s: Context, size: Size) -> Witness | None:
     """The length of an array that was there on entry, from which `size` was made."""
     for value, witness in s.witnesses.seen.items():
         for axis, length in enumerate(types.shape_of(value.type)):
@@ -42,7 +39,7 @@ def _witness_reaches(witness: Witness | None, least: int) -> Proof:
     return [AtLeast(witness.path, least)] if witness and witness.value >= least else None
 
 
-def _size_reaches(s: Specialiser, size: Dimension, least: int) -> Proof:
+def _size_reaches(s: Context, size: Dimension, least: int) -> Proof:
     if isinstance(size, int) or least <= 0:
         return [] if least <= 0 or (isinstance(size, int) and size >= least) else None
     if isinstance(size.symbol, Value):
@@ -52,7 +49,7 @@ def _size_reaches(s: Specialiser, size: Dimension, least: int) -> Proof:
     return _witness_reaches(_source(s, size), least + size.less)
 
 
-def _reaches(s: Specialiser, value: Value, least: int) -> Proof:
+def _reaches(s: Context, value: Value, least: int) -> Proof:
     """What proves that an integer is at least `least`."""
     if not types.is_integer(value.type):
         return None
@@ -83,7 +80,7 @@ def _reaches(s: Specialiser, value: Value, least: int) -> Proof:
     return None
 
 
-def bounds(s: Specialiser, steps: Value) -> tuple[Value, Value, Value] | None:
+def bounds(s: Context, steps: Value) -> tuple[Value, Value, Value] | None:
     """The start, stop and step of a range."""
     if steps.is_constant:
         return constant(steps.constant.start), constant(steps.constant.stop), constant(steps.constant.step)
@@ -94,7 +91,7 @@ def bounds(s: Specialiser, steps: Value) -> tuple[Value, Value, Value] | None:
     return start, stop, step[0] if step else constant(1)
 
 
-def _has_items(s: Specialiser, steps: Value) -> Proof:
+def _has_items(s: Context, steps: Value) -> Proof:
     found = bounds(s, steps) if types.class_of(steps.type) is range else None
     if found is None or not found[2].is_constant:
         return None
@@ -102,7 +99,7 @@ def _has_items(s: Specialiser, steps: Value) -> Proof:
     return _reaches(s, high, int(low.constant) + 1) if low.is_constant else None
 
 
-def runs_once(s: Specialiser, steps: Value | None) -> bool:
+def runs_once(s: Context, steps: Value | None) -> bool:
     """Whether a loop over this range, or with none, certainly starts its body."""
     facts = [] if steps is None else _has_items(s, steps)
     if facts is None or (facts and not s.options.reads_arguments):
@@ -112,7 +109,7 @@ def runs_once(s: Specialiser, steps: Value | None) -> bool:
     return True
 
 
-def has_small_items(s: Specialiser, steps: Value) -> bool:
+def has_small_items(s: Context, steps: Value) -> bool:
     """Whether no loop could get far enough into this range to reach an int that a float cannot hold."""
     found = bounds(s, steps)
     if found is None or not (found[0].is_constant and found[2].is_constant):
@@ -120,7 +117,7 @@ def has_small_items(s: Specialiser, steps: Value) -> bool:
     return bool(abs(found[0].constant) < _SMALL and abs(found[2].constant) <= 1 << 10)
 
 
-def _exactly(s: Specialiser, size: Dimension, facts: list[Fact]) -> int | None:
+def _exactly(s: Context, size: Dimension, facts: list[Fact]) -> int | None:
     if isinstance(size, int):
         return size
     found: int | None = None
@@ -136,7 +133,7 @@ def _exactly(s: Specialiser, size: Dimension, facts: list[Fact]) -> int | None:
     return None if found is None else max(found - size.less, 0)
 
 
-def is_certainly(s: Specialiser, length: Value, wanted: Value) -> bool:
+def is_certainly(s: Context, length: Value, wanted: Value) -> bool:
     """Whether a length is that of a vector in the plane or in space, which a rule treats apart."""
     size, facts = getattr(length.type, "size", None), list[Fact]()
     if size is None or wanted.type not in (Const(2), Const(3)) or not s.options.reads_arguments:
@@ -148,7 +145,7 @@ def is_certainly(s: Specialiser, length: Value, wanted: Value) -> bool:
     return True
 
 
-def short_length(s: Specialiser, array: Value) -> int | None:
+def short_length(s: Context, array: Value) -> int | None:
     """The length of an array that is taken apart, as in `f(*row)`, if it is short and follows from an argument's."""
     facts: list[Fact] = []
     shape = types.shape_of(array.type)

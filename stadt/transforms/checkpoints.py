@@ -15,7 +15,7 @@ from stadt.passes.segmenting import refuse_side_effect, warn_unrecomputed
 from stadt.runtime.marks import checkpointed
 from stadt.specialise.builder import Keywords as NamedValues
 from stadt.specialise.builder import Scope
-from stadt.specialise.control import regions
+from stadt.specialise.control import branches
 from stadt.specialise.specialiser import Specialiser
 from stadt.transforms.staging import call_inline
 from stadt.transforms.transformed import Keywords, Recipe
@@ -31,7 +31,9 @@ class Recomputed(Recipe):
 
     def stage(self, s: Specialiser, function: Value, args: Sequence[Value], keywords: NamedValues) -> Value | None:
         """Where more may be known once the call is dispatched, it is left until then."""
-        is_last_chance = s.heap_is_clean and not any(isinstance(v.type, Unknown) for v in (*args, *keywords.values()))
+        is_last_chance = not s.heap.forgotten and not any(
+            isinstance(v.type, Unknown) for v in (*args, *keywords.values())
+        )
         location = s.location
         with s.inside(Scope()) as scope:
             returned = call_inline(s, function, args, keywords)
@@ -47,8 +49,8 @@ class Recomputed(Recipe):
             return None
         s.location, results = location, {end: Value(end.type, end.name) for end in ends}
         parameters = [Value(INT), *(Value(end.type) for end in ends)]
-        body = regions.close(s, scope, [FALSE, *ends], [FALSE.type, *(end.type for end in ends)], parameters)
-        initial = tuple(regions.filled(s, UNDEFINED, end.type) for end in ends)
+        body = branches.close(s, scope, [FALSE, *ends], [FALSE.type, *(end.type for end in ends)], parameters)
+        initial = tuple(branches.filled(s, UNDEFINED, end.type) for end in ends)
         s.append(Loop(tuple(results.values()), s.apply(checkpointed, range(1)), initial, body, location))
         leaves, fixed = ([results.get(part, part) for part in parts] for parts in (tree.leaves, tree.fixed))
         return rebuild(s, tree.skeleton, leaves, fixed) if returned in local else returned

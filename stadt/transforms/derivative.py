@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from stadt.driver import compiler, overlap
+from stadt.driver import compiler
 from stadt.driver.arguments import (
     Placement,
     Trees,
@@ -23,8 +23,9 @@ from stadt.driver.arguments import (
     take_apart,
     with_own_integers,
 )
+from stadt.driver.copying import attach, call_on, copies_of, has_links
 from stadt.driver.gradient import Gradient, can_compile, compile_gradient, inputs_of
-from stadt.driver.relinking import has_links
+from stadt.driver.guards import Fetcher, make_fetcher
 from stadt.driver.settings import Settings
 from stadt.driver.shortcuts import Request, Shortcut, can_shorten, make_shortcut
 from stadt.driver.sweeps import new_ledger, reverse_sweep
@@ -32,11 +33,13 @@ from stadt.driver.variants import Variant, Variants, code_of, variants_for
 from stadt.rules.kinds import composite
 from stadt.rules.references import moves, observes
 from stadt.runtime.contexts import leave_contexts_of
+from stadt.runtime.copies import Copies
 from stadt.runtime.generators import cleanups, require_cleanups_since
 from stadt.runtime.memory import fresh
 from stadt.runtime.origins import attribute_to_user
 from stadt.runtime.shadows import require_real_scalar
 from stadt.runtime.stack import room
+from stadt.runtime.transactions import attempted, warnings_may_raise
 from stadt.specialise.heap.witnesses import python_function
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -47,6 +50,8 @@ moves(inputs_of)
 class Compiled:
     gradient: Gradient
     run: Callable[..., Any]
+    uses: Fetcher | None  # the arguments for `Copies.use`
+    changed: Fetcher | None  # what a transaction must put back
     shortcuts: dict[Request, Shortcut] = field(default_factory=dict)
     _holds_only_code = True
 
@@ -148,28 +153,37 @@ def _offer_shortcut(derivative: Derivative, compiled: Compiled, trees: Trees, co
 
 
 def _find_or_compile(
-    derivative: Derivative, trees: Trees, values: Sequence[Any], names: tuple[str, ...]
+    derivative: Derivative, trees: Trees, values: Sequence[Any], names: tuple[str, ...], speculates: bool = True
 ) -> Compiled | None:
     if trees.fixed and has_links(trees, values):
         return None
     function, settings = derivative._target, derivative._settings
-    key, inputs = (
-        (len(values), names, trees.positions, trees.skeletons),
-        inputs_of(function, trees, trees.leaves, values),
-    )
+    key = len(values), names, trees.positions, trees.skeletons, speculates
+    inputs = inputs_of(function, trees, trees.leaves, values)
     if found := derivative._cache.find(key, inputs):
         return found.code
 
     def compile_(reads_arguments: bool) -> Variant[Compiled]:
-        gradient = compile_gradient(function, trees, values, names, derivative._has_aux, settings, reads_arguments)
-        return Variant(gradient.guard, Compiled(gradient, compiler.load(gradient.stages.optimised, settings)))
+        options = derivative._has_aux, settings, reads_arguments, speculates
+        gradient = compile_gradient(function, trees, values, names, *options)
+        uses, transaction = gradient.uses, gradient.transaction
+        run = compiler.load(gradient.stages.optimised, settings)
+        fetchers = (
+            uses and make_fetcher(uses.loaded, uses.written, uses.rewritten),
+            transaction and make_fetcher(transaction.changed),
+        )
+        return Variant(gradient.guard, Compiled(gradient, run, *fetchers))
 
     return derivative._cache.add(key, inputs, None, compile_).code if can_compile(trees) else None
 
 
 @entry_point
-def _run_with_ledger(function: Any, run: Callable[..., Any], arguments: list[Any], settings: Settings) -> Any:
-    return run(new_ledger(True, settings, settings.is_nested), *arguments)
+def _run_with_ledger(
+    function: Any, run: Callable[..., Any], arguments: list[Any], settings: Settings, copies: Copies | None
+) -> Any:
+    ledger = new_ledger(True, settings, settings.is_nested)
+    attach(ledger, copies)
+    return run(ledger, *arguments)
 
 
 @entry_point
@@ -182,23 +196,47 @@ def _run_whole(
     return (*outputs, *pullback((1.0, None) if has_aux else 1.0))
 
 
+@observes
+def _copies_for(compiled: Compiled, trees: Trees, values: Sequence[Any], inputs: list[Any]) -> Copies | None:
+    return copies_of(trees, values, inputs) if compiled.uses else None
+
+
+@observes
+def _announce(compiled: Compiled, copies: Copies, inputs: list[Any]) -> None:
+    assert compiled.uses is not None
+    for position in compiled.gradient.altered:
+        copies.change(copies.containers[position], may_be_undone=True)
+    copies.use(*compiled.uses(inputs))
+
+
+def _run_announced(compiled: Compiled, copies: Copies, inputs: list[Any], run: Any, arguments: list[Any]) -> Any:
+    _announce(compiled, copies, inputs)
+    return run(*arguments)
+
+
 def _run(
     derivative: Derivative, compiled: Compiled, trees: Trees, values: Sequence[Any], names: tuple[str, ...]
 ) -> Any:
     gradient, run = compiled.gradient, compiled.run
-    given = with_own_integers(trees) if gradient.may_write and trees.fixed else trees
+    given = with_own_integers(trees) if gradient.uses and trees.fixed else trees
     inputs = inputs_of(derivative._target, given, trees.leaves, values)
     for position in gradient.copied:
         inputs[position] = fresh(inputs[position])
-    if len(gradient.copied) > 1:
-        overlap.keep_ties(trees, values, inputs, (), None)
-    watched = overlap.watch(derivative._target, trees, values, inputs) if gradient.may_write else None
-    if watched and watched.containers and gradient.changes_containers:  # only real copies can be watched
-        return _run_whole(derivative._target, trees, values, names, derivative._has_aux, derivative._settings)
+    copies = _copies_for(compiled, trees, values, inputs)
     arguments = [inputs[position] for position in gradient.inputs]
+    if gradient.transaction and gradient.transaction.ignores_try and warnings_may_raise():
+        run = compiler.without_kernels(run)
     if gradient.uses_ledger:
-        run, arguments = _run_with_ledger, [derivative._target, run, arguments, derivative._settings]
-    outputs = overlap.call_watching(watched, run, arguments) if watched else run(*arguments)
+        run, arguments = _run_with_ledger, [derivative._target, run, arguments, derivative._settings, copies]
+    if compiled.changed:
+        run, arguments = attempted, [run, arguments, *compiled.changed(inputs)]
+    outputs = call_on(copies, _run_announced, [compiled, copies, inputs, run, arguments]) if copies else run(*arguments)
+    if compiled.changed:
+        if outputs is None:
+            exact = _find_or_compile(derivative, trees, values, names, speculates=False)
+            assert exact is not None
+            return _run(derivative, exact, trees, values, names)
+        [outputs] = outputs
     return outputs if trees.leaves or derivative._has_aux else (outputs,)
 
 

@@ -32,7 +32,7 @@ from stadt.runtime.origins import users_lines
 from stadt.runtime.shadows import snapshot
 from stadt.specialise.calls.custom_rules import Rule, set_rule
 
-_SETTINGS = Settings(backend="numpy")  # a probe's calls are too brief for kernels
+_SETTINGS = Settings(backend="numpy", allows_transactions=False)  # too brief for kernels, and notes are effects
 _PLAINLY = (deferred.plainly, elementwise.plainly, elementwise.plainly_untyped)
 
 

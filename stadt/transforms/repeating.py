@@ -30,7 +30,9 @@ from stadt.specialise.builder import Keywords as NamedValues
 from stadt.specialise.builder import Scope
 from stadt.specialise.calls import inlining
 from stadt.specialise.calls.custom_rules import may_have_custom_rule
-from stadt.specialise.specialiser import Options, Specialiser
+from stadt.specialise.context import Options
+from stadt.specialise.heap.locations import Heap
+from stadt.specialise.specialiser import Specialiser
 from stadt.transforms.transformed import Keywords, Recipe
 
 _MOST_OPERATIONS = 10_000
@@ -48,13 +50,18 @@ _WRITING_NAMES = {"at", "copyto", "fill", "fill_diagonal", "nan_to_num", "place"
 _READING_METHODS = {"astype", "copy", "dot", "flatten", "max", "mean", "min", "ravel", "reshape", "sum", "transpose"}
 
 
-class _Scanner(Specialiser):
-    """It reads every function that it can, and assumes what it is used to prove: that the heap does not change."""
+class _UnchangingHeap(Heap):
+    """Assumes what it is used to prove."""
 
-    heap_is_clean = property(lambda self: True, lambda self, value: None)
+    forgotten = property(lambda self: frozenset(), lambda self, value: None)
+
+
+class _Scanner(Specialiser):
+    """It reads every function that it can."""
 
     def __init__(self, options: Options) -> None:
         super().__init__(replace(options, inline=True, outline=False))
+        self.heap = _UnchangingHeap(self, self.witnesses)
 
     def generic(self, callee: Value, args: Sequence[Value], keywords: NamedValues, type_: Type = UNKNOWN) -> Value:
         made, witness = self.made_by(callee, language.make_function), self.witnesses.of(callee)
@@ -62,7 +69,7 @@ class _Scanner(Specialiser):
         code = (
             made.parts[0].constant if made else found.__code__ if isinstance(found, python_types.FunctionType) else None
         )
-        is_read = code is not None and code not in self.running and not is_library(code.co_filename)
+        is_read = code is not None and code not in self.frame.running and not is_library(code.co_filename)
         if is_read and self.emitted < _MOST_OPERATIONS and not may_have_custom_rule(self, callee):
             return inlining.inline(self, callee, args, keywords, always=True) or super().generic(callee, args, keywords)
         return super().generic(callee, args, keywords, type_)

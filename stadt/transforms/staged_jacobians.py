@@ -17,7 +17,6 @@ from stadt.ir.types import Array, Scalar
 from stadt.passes.batching import batched
 from stadt.passes.looping import batch_dtype, batch_type, lengths_of
 from stadt.runtime.shadows import spread
-from stadt.specialise.control import regions
 from stadt.specialise.specialiser import Specialiser
 from stadt.transforms.staged_modes import Varied, forward_of, reverse_of, seed_type
 from stadt.transforms.staging import Staged, claim, optimised, splice
@@ -176,5 +175,5 @@ def either(s: Specialiser, condition: Value, *arms: Callable[[], list[Value] | N
         results.append(arm())
         return results[-1] or []
 
-    merged = regions.branch(s, condition, *(functools.partial(run, arm) for arm in arms))
+    merged = s.branch(condition, *(functools.partial(run, arm) for arm in arms))
     return None if None in results else merged

@@ -34,7 +34,7 @@ from stadt.runtime.memory import fresh
 from stadt.specialise.builder import Keywords, Scope
 from stadt.specialise.calls import inlining
 from stadt.specialise.calls.custom_rules import may_have_custom_rule
-from stadt.specialise.control import regions
+from stadt.specialise.control import branches
 from stadt.specialise.specialiser import Specialiser
 from stadt.transforms.virtual_trees import Tree, is_fixed, rebuild, take_apart
 
@@ -48,7 +48,10 @@ def call_inline(s: Specialiser, function: Value, args: Sequence[Value], keywords
     is_python = witness is not None and type(witness.value) is FunctionType and not rules.has_rule(witness.value)
     code = made.parts[0].constant if made else witness.value.__code__ if witness and is_python else None
     is_forced = (
-        code is not None and not s.options.inline and code not in s.running and not may_have_custom_rule(s, function)
+        code is not None
+        and not s.options.inline
+        and code not in s.frame.running
+        and not may_have_custom_rule(s, function)
     )
     return (inlining.inline(s, function, args, keywords, always=True) if is_forced else None) or s.call(
         function, args, keywords
@@ -150,7 +153,7 @@ def with_stand_ins(function: Function) -> Function:
             return [operation]
         wanted = [result.type for result in operation.results]
         then, otherwise = (
-            regions.close(s, Scope(list(block.operations)), list(block.yields), wanted) if not raises(block) else block
+            branches.close(s, Scope(list(block.operations)), list(block.yields), wanted) if not raises(block) else block
             for block in blocks_of(operation)
         )
         return [replace(operation, then=then, otherwise=otherwise)]
@@ -187,11 +190,11 @@ def claim(s: Specialiser, value: Value, taken: set[Value]) -> bool:
 
 def tentatively(s: Specialiser, expand: Callable[[], Value | None], accept: Callable[[Scope], bool]) -> Value | None:
     """What `expand` gives, with the operations that it emits; or else None, and nothing has been emitted."""
-    before = s.heap_is_clean, s.is_stuck, s.obstacle
+    before = s.heap.forgotten, s.is_stuck, s.obstacle
     with s.entering(tentatively.__code__), s.inside(Scope()) as scope:
         result = expand()
     if result is None or not accept(scope):
-        s.heap_is_clean, s.is_stuck, s.obstacle = before
+        s.heap.forgotten, s.is_stuck, s.obstacle = before
         return None
     s.scope.operations += scope.operations
     s.scope.raised |= scope.raised

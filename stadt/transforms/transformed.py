@@ -28,8 +28,9 @@ from stadt.runtime.contexts import leave_contexts_of
 from stadt.runtime.origins import attribute_to_user
 from stadt.runtime.stack import room
 from stadt.specialise.builder import Keywords as NamedValues
+from stadt.specialise.context import Options
 from stadt.specialise.heap.witnesses import python_function
-from stadt.specialise.specialiser import Options, Specialiser
+from stadt.specialise.specialiser import Specialiser
 from stadt.transforms.staging import tentatively
 
 Keywords = dict[str, Any]
@@ -84,7 +85,7 @@ def shared(recipe: _R) -> _R:
 def staged_call(
     s: Specialiser, recipe: Recipe, function: Value, args: Sequence[Value], keywords: NamedValues
 ) -> Value | None:
-    is_allowed = s.trap is None if recipe.is_plain else s.options.infer and recipe.settings.can_be_staged
+    is_allowed = s.frame.trap is None if recipe.is_plain else s.options.infer and recipe.settings.can_be_staged
     if not is_allowed:
         return None
     takes_stacks = isinstance(s, _Outermost)

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stadt.driver.arguments import Trees
-from stadt.driver.relinking import relink
+from stadt.driver.copying import relink
 from stadt.errors import StadtError
 from stadt.rules.references import moves
+from stadt.runtime.copies import identity_of
 from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.ledger import is_inexact
 from stadt.runtime.structure import (
@@ -30,7 +31,6 @@ from stadt.runtime.structure import (
     matching_children,
     unflatten,
 )
-from stadt.runtime.twins import identity_of
 
 Path = tuple[Any, ...]
 

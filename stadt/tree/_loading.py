@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from stadt.rules.references import moves, observes
-from stadt.runtime.devices import is_array, is_on_gpu
+from stadt.runtime.devices import copy_like, is_array, is_writeable
 from stadt.tree._layout import BadInput, Layout
 from stadt.tree._operations import layout_of_params
 
@@ -28,16 +28,10 @@ def load_params(tree: _T, arrays: Iterable[Any] | Mapping[str, Any]) -> _T:
     sources = _by_name(layout, arrays) if isinstance(arrays, Mapping) else list(arrays)
     _require_fit(layout, sources)
     # Copies come first, since a source may be one of the targets.
-    copies = [_converted(source, target) for source, target in zip(sources, layout.values)]
+    copies = [copy_like(source, target) for source, target in zip(sources, layout.values)]
     for target, copy in zip(layout.values, copies):
         target[...] = copy
     return tree
-
-
-def _converted(source: Any, target: Any) -> Any:
-    if is_on_gpu(target):
-        return np.array(source, dtype=target.dtype, like=target)
-    return np.array(source.get() if is_on_gpu(source) else source, dtype=target.dtype)
 
 
 @moves
@@ -75,4 +69,4 @@ def _fault(target: Any, source: Any) -> str | None:
     dtype = source.dtype if is_array(source) else np.asarray(source).dtype
     if not np.can_cast(dtype, target.dtype, "same_kind"):
         return f"is {target.dtype}, and cannot be loaded from {dtype}"
-    return None if is_on_gpu(target) or target.flags.writeable else "is read-only"
+    return None if is_writeable(target) else "is read-only"

@@ -12,7 +12,8 @@ from stadt.backends.python.emitter import emit
 from stadt.driver.compiler import finish_specialising
 from stadt.ir.nodes import Value, constant
 from stadt.specialise.calls.inlining import inline
-from stadt.specialise.specialiser import Options, Specialiser
+from stadt.specialise.context import Options
+from stadt.specialise.specialiser import Specialiser
 
 
 def round_trip(function, count):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import types
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stadt import rules
 from stadt.ir.nodes import Value
@@ -22,11 +22,9 @@ from stadt.runtime.origins import is_generated
 from stadt.runtime.process import compiling
 from stadt.specialise.builder import Keywords
 from stadt.specialise.calls.intrinsics import expands
+from stadt.specialise.context import Context
 from stadt.specialise.heap.facts import HasType, Item, known
 from stadt.specialise.heap.witnesses import is_code, python_function
-
-if TYPE_CHECKING:
-    from stadt.specialise.specialiser import Specialiser
 
 _RULES_FOLDER = os.path.dirname(rules.__file__) + os.sep
 
@@ -100,7 +98,7 @@ def rule_for(callee: Any, args: tuple[Any, ...]) -> tuple[Rule, Any, tuple[Any, 
     return found and (found[1], found[0], args)
 
 
-def _kind_of_value(s: Specialiser, callee: Value) -> Any:
+def _kind_of_value(s: Context, callee: Value) -> Any:
     if made := s.made_by(callee, language.make_function):
         return made.parts[0].constant
     if witness := s.witnesses.of(callee):
@@ -111,14 +109,14 @@ def _kind_of_value(s: Specialiser, callee: Value) -> Any:
 def announces_rule(*functions: Any) -> None:
     """Compiled code that calls one of these is about to register a rule for its argument, and must not inline that."""
 
-    def expect_rule(s: Specialiser, callee: Value) -> None:
+    def expect_rule(s: Context, callee: Value) -> None:
         if (kind := _kind_of_value(s, callee)) is not None:
             _leave_to_run_time(kind)
 
     expands(*functions)(expect_rule)
 
 
-def may_have_custom_rule(s: Specialiser, callee: Value) -> bool:
+def may_have_custom_rule(s: Context, callee: Value) -> bool:
     """Whether a rule may be found at run time. If not, the guard checks that this is still so."""
     kind = _kind_of_value(s, callee)
     if id(kind) in _kinds:
@@ -129,25 +127,26 @@ def may_have_custom_rule(s: Specialiser, callee: Value) -> bool:
     return False
 
 
-def _is_our_own_use(s: Specialiser, callee: Value) -> bool:
+def _is_our_own_use(s: Context, callee: Value) -> bool:
     """A user's rule for a NumPy function is for the user's calls of it, not for those inside other rules."""
-    file = s.running[-1].co_filename if s.running else ""
+    file = s.frame.running[-1].co_filename if s.frame.running else ""
     is_ours = is_generated(file) or (file.startswith(_RULES_FOLDER) and not _calls_back(s))
     return is_ours and callee.is_constant and rules.has_rule(callee.constant)
 
 
-def _calls_back(s: Specialiser) -> bool:
+def _calls_back(s: Context) -> bool:
     """The rules for `map`, `partial` and the like call what the user gave them."""
     names = ("iteration", "objects", os.path.join("standard", "callables"), os.path.join("standard", "iterators"))
-    return s.running[-1].co_filename.removeprefix(_RULES_FOLDER).startswith(names)
+    return s.frame.running[-1].co_filename.removeprefix(_RULES_FOLDER).startswith(names)
 
 
-def resolve(s: Specialiser, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
+def resolve(s: Context, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
     if s.trusted or _is_our_own_use(s, callee) or not may_have_custom_rule(s, callee):
         return None
-    if s.must_resolve and not ((witness := s.witnesses.of(callee)) and own_rule(witness.value)):
+    if s.frame.must_resolve and not ((witness := s.witnesses.of(callee)) and own_rule(witness.value)):
         return None  # the dispatcher has looked, and found no rule
     was_stuck = s.is_stuck
     result = s.generic(callee, args, keywords)
-    s.is_stuck, s.heap_is_clean = was_stuck, False
+    s.is_stuck = was_stuck
+    s.heap.forget_all()
     return result

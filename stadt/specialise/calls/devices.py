@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,24 +13,22 @@ from stadt.rules.devices import CONVERTERS, CREATORS, twin_of
 from stadt.runtime.devices import cp, is_on_gpu, new_on_device, to_device
 from stadt.runtime.origins import is_ours
 from stadt.specialise.builder import Keywords
+from stadt.specialise.context import Context
 from stadt.specialise.heap.containers import handles
-
-if TYPE_CHECKING:
-    from stadt.specialise.specialiser import Specialiser
 
 
 @handles(to_device)
-def _to_device(s: Specialiser, value: Value) -> Value | None:
+def _to_device(s: Context, value: Value) -> Value | None:
     """These two are typed by hand, since running them on a sample would need a GPU."""
     return s.emit(to_device, [value], Effect.MAYBE_VIEW, value.type) if isinstance(value.type, types.Array) else None
 
 
 @handles(new_on_device)
-def _new_on_device(s: Specialiser, value: Value) -> Value | None:
+def _new_on_device(s: Context, value: Value) -> Value | None:
     return s.emit(new_on_device, [value], Effect.PURE, value.type) if isinstance(value.type, types.Array) else None
 
 
-def has_seen_gpu(s: Specialiser) -> bool:
+def has_seen_gpu(s: Context) -> bool:
     return getattr(s.ledger, "on_device", False) or any(map(_holds_gpu_array, (v.type for v in s.witnesses.seen)))
 
 
@@ -41,18 +38,18 @@ def _holds_gpu_array(type_: types.Type) -> bool:
     return isinstance(type_, types.Array) and type_.on_gpu
 
 
-def stands_for_number(s: Specialiser, value: Value) -> bool:
+def stands_for_number(s: Context, value: Value) -> bool:
     """CuPy gives an array without axes where NumPy gives a number, which the user's `+=` would not change."""
-    is_users = not s.trusted and not (s.running and is_ours(s.running[-1].co_filename))
+    is_users = not s.trusted and not (s.frame.running and is_ours(s.frame.running[-1].co_filename))
     return is_users and _holds_gpu_array(value.type) and not types.shape_of(value.type)
 
 
-def _is_on_gpu(s: Specialiser, value: Value) -> bool | None:
+def _is_on_gpu(s: Context, value: Value) -> bool | None:
     witness = s.witnesses.of(value)
     return None if witness is None else is_on_gpu(witness.value)
 
 
-def _array_module(s: Specialiser, args: Sequence[Value]) -> Value | None:
+def _array_module(s: Context, args: Sequence[Value]) -> Value | None:
     """In a function that runs on the GPU, an array that it has computed counts as CuPy's."""
     if not all(types.is_numeric(value.type) for value in args):
         return None
@@ -60,7 +57,7 @@ def _array_module(s: Specialiser, args: Sequence[Value]) -> Value | None:
     return constant(sys.modules["cupy"] if True in places or (None in places and has_seen_gpu(s)) else np)
 
 
-def _is_instance(s: Specialiser, value: Value, wanted: Value) -> Value | None:
+def _is_instance(s: Context, value: Value, wanted: Value) -> Value | None:
     options = s.frozen(wanted)
     options = options if isinstance(options, tuple) else (options,)
     if not types.is_numeric(value.type) or cp.ndarray not in options or np.ndarray in options:
@@ -70,7 +67,7 @@ def _is_instance(s: Specialiser, value: Value, wanted: Value) -> Value | None:
     return s.emit(isinstance, [value, constant(options)], Effect.OBSERVE, types.BOOL)
 
 
-def resolve(s: Specialiser, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
+def resolve(s: Context, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
     if sys.modules.get("cupy") is None or not callee.is_constant:
         return None
     if callee.holds(isinstance) and len(args) == 2:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +14,12 @@ from stadt.ir.types import Array, Instance, Record, Type
 from stadt.rules.arrays.standard_draws import DRAWS, FROM_POPULATION, GENERATORS, SEEDED, sample_of
 from stadt.specialise.builder import Keywords
 from stadt.specialise.calls import numeric
-
-if TYPE_CHECKING:
-    from stadt.specialise.specialiser import Specialiser
+from stadt.specialise.context import Context
 
 _NAMES = {*DRAWS, *FROM_POPULATION}
 
 
-def resolve(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+def resolve(s: Context, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
     if function in SEEDED:
         seeds = [*args, *keywords.values()]
         is_seed = len(seeds) < 2 and all(seed.holds(None) or types.is_integer(seed.type) for seed in seeds)
@@ -41,12 +39,12 @@ def resolve(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keyw
         return s.emit(function, args, Effect.OBSERVE, type_, keywords)
     rule = rules.composite_for(function)
     is_typed = (
-        rule is not None and rule.__code__ not in s.running and s.are_transparent([*args[1:], *keywords.values()])
+        rule is not None and rule.__code__ not in s.frame.running and s.are_transparent([*args[1:], *keywords.values()])
     )
     return s.inline_rule(rule, args, keywords) if is_typed else None
 
 
-def _type_of(s: Specialiser, cls: type, name: str, args: Sequence[Value], keywords: Keywords) -> Type | None:
+def _type_of(s: Context, cls: type, name: str, args: Sequence[Value], keywords: Keywords) -> Type | None:
     """Of a draw through which no derivative can pass."""
     if name not in DRAWS:
         is_count = len(args) == 1 and not keywords and types.is_integer(args[0].type)

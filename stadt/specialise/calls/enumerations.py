@@ -6,7 +6,7 @@ import enum
 import operator
 from collections.abc import Sequence
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +15,8 @@ from stadt.ir.nodes import Effect, Value, constant
 from stadt.ir.types import Const, Instance, Record, Unknown
 from stadt.rules.objects import AUGMENTED, BINARY_METHODS
 from stadt.specialise.calls.operands import package_of
+from stadt.specialise.context import Context
 from stadt.specialise.heap.facts import HasType
-
-if TYPE_CHECKING:
-    from stadt.specialise.specialiser import Specialiser
 
 _LOGIC = (operator.and_, operator.or_, operator.xor, operator.iand, operator.ior, operator.ixor)
 _ORDER = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
@@ -40,7 +38,7 @@ def _base_of(value: Value) -> type | None:
     return base if all(getattr(cls, name, None) is getattr(base, name, None) for name in _HOOKS) else None
 
 
-def plain(s: Specialiser, value: Value) -> Value:
+def plain(s: Context, value: Value) -> Value:
     """`value` with Python's own numbers in place of such ones, also inside a tuple or slice."""
     if isinstance(value.type, Record) and not types.is_inert(value.type) and value.type.cls in (tuple, slice):
         if not any(_base_of(Value(item)) or isinstance(item, Record) for item in value.type.items):
@@ -56,20 +54,20 @@ def plain(s: Specialiser, value: Value) -> Value:
     return s.emit(getattr, [value, constant("real")], Effect.LOOKUP, types.scalar(base))
 
 
-def _parts(s: Specialiser, record: Value) -> list[Value]:
+def _parts(s: Context, record: Value) -> list[Value]:
     if record in s.virtuals or types.class_of(record.type) is tuple:
         return s.bounds(record) if record in s.virtuals else s.items(record) or []
     names = ("start", "stop", "step")
     return [s.witnesses.attribute(record, name, s.location) for name in names if record in s.witnesses.seen]
 
 
-def as_operand(s: Specialiser, value: Value) -> Value:
+def as_operand(s: Context, value: Value) -> Value:
     """To NumPy such a number is a 64-bit one, which does not adopt a narrower dtype as Python's would."""
     base = _base_of(value)
     return value if base is None else s.apply(np.int64 if base is int else np.float64, plain(s, value))
 
 
-def operands(s: Specialiser, function: Any, args: Sequence[Value]) -> Sequence[Value]:
+def operands(s: Context, function: Any, args: Sequence[Value]) -> Sequence[Value]:
     """The arguments of a function that has a rule, as it would read them."""
     if not any(_base_of(value) for value in args):
         return args
@@ -86,7 +84,7 @@ def operands(s: Specialiser, function: Any, args: Sequence[Value]) -> Sequence[V
     return [plain(s, value) for value in args] if package in ("math", "cmath") else args
 
 
-def same_member(s: Specialiser, a: Value, b: Value) -> bool | None:
+def same_member(s: Context, a: Value, b: Value) -> bool | None:
     """Whether two members of one enum are the same, at the price of compiling again for others."""
     first, second = s.witnesses.seen.get(a), s.witnesses.seen.get(b)
     if not (first and second and s.options.reads_arguments) or type(first.value) is not type(second.value):

@@ -9,7 +9,7 @@ import operator
 import types as python_types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stadt.errors import StadtError
 from stadt.frontend.lowering import Lowered, lower
@@ -18,13 +18,11 @@ from stadt.ir.nodes import NONE, Effect, Value, constant
 from stadt.runtime import language
 from stadt.runtime.origins import is_generated, is_library, is_ours
 from stadt.specialise.builder import Keywords
-from stadt.specialise.control import regions
+from stadt.specialise.context import Context
+from stadt.specialise.control import exceptions
 from stadt.specialise.heap import containers
 from stadt.specialise.heap.facts import Attribute, HasType
 from stadt.specialise.heap.witnesses import is_code, is_literal, namespace_of
-
-if TYPE_CHECKING:
-    from stadt.specialise.specialiser import Specialiser
 
 _CONCURRENCY = frozenset({"asyncio", "concurrent", "dask", "joblib", "multiprocessing", "threading"})
 _PROTOCOL_RULES = tuple(f"stadt.rules.{name}" for name in ("iteration", "objects", "questions", "standard"))
@@ -40,7 +38,7 @@ class _Callee:
     cells: Callable[[], list[Value]]
 
 
-def _virtual_callee(s: Specialiser, parts: list[Value]) -> _Callee:
+def _virtual_callee(s: Context, parts: list[Value]) -> _Callee:
     code, namespace, defaults, keyword_defaults, *cells = parts
 
     def default(name: str, from_end: int) -> Value | None:
@@ -52,7 +50,7 @@ def _virtual_callee(s: Specialiser, parts: list[Value]) -> _Callee:
     return _Callee(code.constant, vars(namespace.constant), default, lambda: cells)
 
 
-def _existing_callee(s: Specialiser, callee: Value) -> _Callee:
+def _existing_callee(s: Context, callee: Value) -> _Callee:
     witness = s.witnesses.of(callee)
     assert witness is not None
     function = witness.value
@@ -87,7 +85,7 @@ def _existing_callee(s: Specialiser, callee: Value) -> _Callee:
     return _Callee(function.__code__, function.__globals__, default, cells)
 
 
-def _bind(s: Specialiser, callee: _Callee, args: Sequence[Value], keywords: Keywords) -> list[Value] | None:
+def _bind(s: Context, callee: _Callee, args: Sequence[Value], keywords: Keywords) -> list[Value] | None:
     """The value of each parameter, or None if the call does not fit."""
     code = callee.code
     count = code.co_argcount
@@ -106,7 +104,7 @@ def _bind(s: Specialiser, callee: _Callee, args: Sequence[Value], keywords: Keyw
     return [*filter(None, values), *rest, *([s.new_dict(others)] if has_stars else [])]
 
 
-def _is_worth_inlining(s: Specialiser, code: python_types.CodeType, values: Sequence[Value]) -> bool:
+def _is_worth_inlining(s: Context, code: python_types.CodeType, values: Sequence[Value]) -> bool:
     """A call that stays is compiled when its types are known, and not at all if it meets no active number."""
     file = code.co_filename
     if s.trusted:
@@ -117,9 +115,9 @@ def _is_worth_inlining(s: Specialiser, code: python_types.CodeType, values: Sequ
         or (is_generated(file) and code.co_name != "__init__")
     ):
         return False
-    if len(s.running) > _DEEPEST or s.emitted > _MOST_OPERATIONS or code.co_flags & inspect.CO_GENERATOR:
+    if len(s.frame.running) > _DEEPEST or s.emitted > _MOST_OPERATIONS or code.co_flags & inspect.CO_GENERATOR:
         return False
-    recursive = s.running.count(code) > (3 if is_ours(file) else 0)
+    recursive = s.frame.running.count(code) > (3 if is_ours(file) else 0)
     stays_virtual = code.co_name == "__init__" and bool(values) and values[0] in s.virtuals
     return not recursive and (stays_virtual or not any(isinstance(value.type, types.Unknown) for value in values))
 
@@ -155,7 +153,7 @@ def _is_function(value: Value) -> bool:
     return types.class_of(value.type) is python_types.FunctionType
 
 
-def can_fuse(s: Specialiser, generator: Value) -> bool:
+def can_fuse(s: Context, generator: Value) -> bool:
     virtual = s.made_by(generator, language.make_function)
     callee = _virtual_callee(s, virtual.parts) if virtual else _existing_callee(s, generator)
     lowered = None if is_library(callee.code.co_filename) else lower(callee.code, callee.variables, fused=True)
@@ -163,7 +161,7 @@ def can_fuse(s: Specialiser, generator: Value) -> bool:
 
 
 def inline(
-    s: Specialiser,
+    s: Context,
     function: Value,
     args: Sequence[Value],
     keywords: Keywords,
@@ -176,7 +174,7 @@ def inline(
         return None
     callee = _virtual_callee(s, virtual.parts) if virtual else _existing_callee(s, function)
     code, inputs = callee.code, [*args, *keywords.values()]
-    if not (always or is_rule or s.must_resolve or _is_worth_inlining(s, code, inputs)):
+    if not (always or is_rule or s.frame.must_resolve or _is_worth_inlining(s, code, inputs)):
         return None
     if str(callee.variables.get("__name__")).partition(".")[0] in _CONCURRENCY and is_library(code.co_filename):
         s.obstacle = StadtError(
@@ -189,14 +187,16 @@ def inline(
         return (
             None if is_rule or fused else s.emit(function, args, Effect.MOVE, keywords=keywords)
         )  # Python raises TypeError
-    trap = s.trap if not is_rule or _may_call_back(callee, inputs) else None
+    trap = s.frame.trap if not is_rule or _may_call_back(callee, inputs) else None
+    if trap is not None and s.speculation.begin():
+        trap, s.speculation.ignores_try = None, True
     lowered = lower(code, callee.variables, trapped=trap is not None, fused=fused)
     if isinstance(lowered, StadtError):
         s.obstacle = lowered
         return None
-    if lowered.may_refuse and not (always or is_rule or s.must_resolve):
+    if lowered.may_refuse and not (always or is_rule or s.frame.must_resolve):
         return None
-    body = lowered.function.body
+    body = exceptions.speculated(s, lowered.function.body)
     actual = [constant(namespace_of(callee.variables)), trap or NONE, *callee.cells(), *values]
     with s.entering(code):
-        return regions.run(s, body, dict(zip(body.parameters, actual)))[0]
+        return s.run(body, dict(zip(body.parameters, actual)))[0]

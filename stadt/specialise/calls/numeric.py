@@ -6,7 +6,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,10 +23,8 @@ from stadt.runtime.shadows import add_into, subtract_from
 from stadt.specialise import inference
 from stadt.specialise.builder import Keywords
 from stadt.specialise.calls import devices, enumerations, subscripts
+from stadt.specialise.context import Context
 from stadt.specialise.heap import packed_lists
-
-if TYPE_CHECKING:
-    from stadt.specialise.specialiser import Specialiser
 
 _EFFECTS = {Memory.NEW: Effect.PURE, Memory.VIEW: Effect.VIEW, Memory.EITHER: Effect.MAYBE_VIEW}
 
@@ -60,7 +58,7 @@ def is_sequence(value: Value) -> bool:
     return cls is not None and issubclass(cls, (list, tuple, range))
 
 
-def as_array(s: Specialiser, value: Value) -> Value:
+def as_array(s: Context, value: Value) -> Value:
     """A list or tuple as the array that NumPy would make of it. Its type is unknown if its contents are."""
     if not is_sequence(value):
         return value
@@ -78,7 +76,7 @@ def as_array(s: Specialiser, value: Value) -> Value:
             if _dtype_is_certain(rows):
                 return s.emit(conversions.pack, rows, Effect.PURE, packed)
             return s.emit(conversions.pack, rows, Effect.PURE)
-    if not s.must_resolve:
+    if not s.frame.must_resolve:
         return value
     return s.inline_rule(conversions.array_from, [value], {}) or value
 
@@ -97,7 +95,7 @@ def _dtype_is_certain(rows: list[Value]) -> bool:
     return len({np.promote_types(floor, dtype) for dtypes in options for dtype in dtypes}) == 1
 
 
-def _option(s: Specialiser, name: str, value: Value) -> Value:
+def _option(s: Context, name: str, value: Value) -> Value:
     """An argument that is not an operand, in a form that cannot change before the reverse pass."""
     value = enumerations.plain(s, value)
     if "ax" in name or types.class_of(value.type) in (str, bool):
@@ -112,12 +110,12 @@ def _option(s: Specialiser, name: str, value: Value) -> Value:
     return value if is_list and _names_fields(s, items) else s.record([_option(s, name, item) for item in items])
 
 
-def _names_fields(s: Specialiser, items: list[Value]) -> bool:
+def _names_fields(s: Context, items: list[Value]) -> bool:
     """A list of fields is a dtype, and a tuple of them is not."""
     return any(types.class_of(part.type) is str for item in items for part in s.items(item) or ())
 
 
-def given_shape(s: Specialiser, value: Value) -> tuple[Dimension, ...]:
+def given_shape(s: Context, value: Value) -> tuple[Dimension, ...]:
     def length(item: Value, type_: Type) -> Dimension:
         if isinstance(type_, Const):
             return int(type_.value) if types.is_integer(type_) and type_.value >= 0 else types.new_size()
@@ -129,7 +127,7 @@ def given_shape(s: Specialiser, value: Value) -> tuple[Dimension, ...]:
 
 
 def _primitive(
-    s: Specialiser, function: Any, rule: Elementwise | Linear | General, args: Sequence[Value], keywords: Keywords
+    s: Context, function: Any, rule: Elementwise | Linear | General, args: Sequence[Value], keywords: Keywords
 ) -> Value | None:
     bound = bind_rule(rule, args, keywords)
     if bound is None:
@@ -160,13 +158,13 @@ def _primitive(
     return _emit(s, function, how, effect, [*operands, *options], named, position)
 
 
-def _is_numeric_dtype(s: Specialiser, value: Value) -> bool:
+def _is_numeric_dtype(s: Context, value: Value) -> bool:
     given = s.frozen(s.pin(value))
     dtype = given if given is inference.FAILED else inference.run_quietly(np.dtype, [given], {})
     return isinstance(dtype, np.dtype) and dtype.kind in "biufc"
 
 
-def _makes_other_data(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords) -> bool:
+def _makes_other_data(s: Context, function: Any, args: Sequence[Value], keywords: Keywords) -> bool:
     """Whether the call makes an array of records or strings, which is no cast of an array of numbers."""
     dtype = keywords.get("dtype") or (args[1] if len(args) > 1 else NONE)
     is_maker = function in (np.array, np.asarray, np.asanyarray)
@@ -178,7 +176,7 @@ def _is_numpy_float(type_: Type) -> bool:
 
 
 def _emit(
-    s: Specialiser, function: Any, how: Shape, effect: Effect, args: list[Value], named: Keywords, position: int | None
+    s: Context, function: Any, how: Shape, effect: Effect, args: list[Value], named: Keywords, position: int | None
 ) -> Value:
     values = [*args, *named.values()]
     given = None if position is None else (position, given_shape(s, values[position]))
@@ -197,7 +195,7 @@ def _emit(
     return _taken_apart(s, result) if isinstance(type_, Record) and gives_new_parts(function) else result
 
 
-def _taken_apart(s: Specialiser, record: Value) -> Value:
+def _taken_apart(s: Context, record: Value) -> Value:
     """A constant's tuple of new arrays and numbers, whose parts then need no lookup."""
     assert isinstance(record.type, Record)
     if s.trusted or not all(map(types.is_numeric, record.type.items)) or types.is_inert(record.type):
@@ -206,7 +204,7 @@ def _taken_apart(s: Specialiser, record: Value) -> Value:
     return s.record(parts, record.type.cls)
 
 
-def _require_real_power(s: Specialiser, base: Value, exponent: Value) -> None:
+def _require_real_power(s: Context, base: Value, exponent: Value) -> None:
     """Python makes `(-8.0) ** 0.5` complex. Typing every power so would cost all code that never does it."""
     left, right = types.widen(base.type), types.widen(exponent.type)
     if not (isinstance(left, Scalar) and isinstance(right, Scalar)) or left.size or float not in right.classes:
@@ -217,7 +215,7 @@ def _require_real_power(s: Specialiser, base: Value, exponent: Value) -> None:
         s.inline_rule(objects.require_real_power, [base, exponent], {})
 
 
-def _size_value(s: Specialiser, function: Any, array: Value) -> Value:
+def _size_value(s: Context, function: Any, array: Value) -> Value:
     lengths = [Const(n) if isinstance(n, int) else Scalar(frozenset({int}), n) for n in types.shape_of(array.type)]
     type_ = lengths[0] if function is len else Record(tuple, tuple(lengths))
     if all(isinstance(length, Const) for length in (lengths[:1] if function is len else lengths)):
@@ -225,7 +223,7 @@ def _size_value(s: Specialiser, function: Any, array: Value) -> Value:
     return s.emit(function, [same_shaped(s, array)], Effect.PURE, type_)
 
 
-def same_shaped(s: Specialiser, array: Value) -> Value:
+def same_shaped(s: Context, array: Value) -> Value:
     """The earliest value certain to have this shape, so that asking for it keeps no later one alive."""
     while (call := s.definitions.get(array)) is not None and call.effect is Effect.PURE:
         shape = types.shape_of(array.type)
@@ -245,7 +243,7 @@ def same_shaped(s: Specialiser, array: Value) -> Value:
     return array
 
 
-def _constant(s: Specialiser, function: Any, rule: Constant, args: Sequence[Value], keywords: Keywords) -> Value | None:
+def _constant(s: Context, function: Any, rule: Constant, args: Sequence[Value], keywords: Keywords) -> Value | None:
     if rule.shape is Shape.BROADCAST and any(isinstance(v.type, Array) for v in args):
         args = [as_array(s, value) for value in args]
     is_measurable = len(args) == 1 and types.is_numeric(args[0].type)
@@ -271,13 +269,13 @@ def _constant(s: Specialiser, function: Any, rule: Constant, args: Sequence[Valu
     return _emit(s, function, how, Effect.PURE, options, named, position if options or named else None)
 
 
-def _as_records(s: Specialiser, value: Value) -> Value:
+def _as_records(s: Context, value: Value) -> Value:
     """Nested lists in a form that can be sampled."""
     items = s.items(value) if types.class_of(value.type) is list else None
     return value if items is None else s.record([_as_records(s, item) for item in items])
 
 
-def _static(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+def _static(s: Context, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
     values = [s.pin(v) if types.class_of(v.type) is str else v for v in (*args, *keywords.values())]
     values = [_as_records(s, value) for value in values]
     first, second = (
@@ -295,7 +293,7 @@ def _static(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keyw
     return s.emit(function, args, Effect.PURE if results or s.trusted else Effect.OBSERVE, type_, keywords)
 
 
-def _with_output(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+def _with_output(s: Context, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
     """`f(..., out=a)` is `a[...] = f(...)`."""
     named = dict(keywords)
     is_ufunc = isinstance(function, np.ufunc)
@@ -319,12 +317,12 @@ def _can_store(value: Value, target: Value) -> bool:
     return bool(np.can_cast(types.dtype_of(value.type), types.dtype_of(target.type), "same_kind"))
 
 
-def _augmented(s: Specialiser, function: Any, target: Value, value: Value) -> Value | None:
+def _augmented(s: Context, function: Any, target: Value, value: Value) -> Value | None:
     plain = AUGMENTED[function][1]
     if not isinstance(target.type, Array) or devices.stands_for_number(s, target):
         return s.resolve(constant(plain), [target, value], {})
     value = as_array(s, value)
-    if isinstance(value.type, Unknown) and s.must_resolve:
+    if isinstance(value.type, Unknown) and s.frame.must_resolve:
         return s.generic(constant(function), [target, value], {})
     if not types.is_numeric(value.type):
         return None
@@ -338,7 +336,7 @@ def _augmented(s: Specialiser, function: Any, target: Value, value: Value) -> Va
     return target
 
 
-def resolve(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+def resolve(s: Context, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
     rule: Primitive | None = rules.primitive_for(function)
     if rule is None and rules.composite_for(function) is None:
         if function in AUGMENTED and len(args) == 2 and types.is_numeric(args[0].type):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,7 @@ from stadt.rules import array_likes
 from stadt.rules.array_likes import UFUNCS, has_hook
 from stadt.rules.objects import AUGMENTED, BINARY_METHODS
 from stadt.specialise.builder import Keywords
-
-if TYPE_CHECKING:
-    from stadt.specialise.specialiser import Specialiser
+from stadt.specialise.context import Context
 
 _SUBSCRIPTS = (operator.getitem, operator.setitem)
 
@@ -30,7 +28,7 @@ def package_of(function: Any) -> str:
 
 
 def _overridden(
-    s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords, subject: Value, cls: type
+    s: Context, function: Any, args: Sequence[Value], keywords: Keywords, subject: Value, cls: type
 ) -> Value | None:
     """The object's own version of a NumPy function."""
     if isinstance(function, np.ufunc):
@@ -47,7 +45,7 @@ def _overridden(
     return None
 
 
-def resolve(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+def resolve(s: Context, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
     objects = {value: value.type.cls for value in args if isinstance(value.type, Instance)}
     if not objects:
         return None

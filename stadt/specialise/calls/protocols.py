@@ -11,26 +11,26 @@ import operator
 import sys
 import types as python_types
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from stadt.frontend.synthesised import dataclass_init, is_dataclass_init
 from stadt.ir import types
 from stadt.ir.nodes import FALSE, NONE, TRUE, Effect, Value, constant
-from stadt.ir.types import Array, Instance, Record, Scalar
+from stadt.ir.types import Array, Const, Instance, Record, Scalar
 from stadt.rules import composite_for, load_library_rules, objects, references
 from stadt.runtime import generators, language, structure
+from stadt.runtime.copies import identity_of, is_same
 from stadt.runtime.language import MISSING
 from stadt.specialise.builder import Keywords
-from stadt.specialise.heap import containers
+from stadt.specialise.context import Context
+from stadt.specialise.heap import accesses, containers
 from stadt.specialise.heap.containers import handles
-from stadt.specialise.heap.facts import Attribute, Item, Lacks, known
-from stadt.specialise.heap.witnesses import is_code, is_fixed_module, is_literal, is_rebound
+from stadt.specialise.heap.facts import Attribute, HasType, Item, Lacks, known
+from stadt.specialise.heap.witnesses import Witness, is_code, is_fixed_code, is_fixed_module, is_literal, is_rebound
 
-if TYPE_CHECKING:
-    from stadt.specialise.specialiser import Specialiser
-
+references.OBSERVERS.update({is_same: bool, identity_of: int})
 _UNBOUND_METHODS = (python_types.FunctionType, python_types.MethodDescriptorType, python_types.WrapperDescriptorType)
 
 
@@ -42,24 +42,44 @@ def _classes(value: Value) -> frozenset[type] | None:
     return None if cls is None else frozenset({cls})
 
 
-def _module_variable(s: Specialiser, holder: Value, name: str) -> Value | None:
+def _module_variable(s: Context, holder: Value, name: str) -> Value | None:
     variables = vars(holder.constant)
-    found = variables[name]
+    found, module = variables[name], Witness(known(holder.constant), holder.constant)
+    if name in s.heap.rebound:
+        return None
     if is_fixed_module(variables) and (is_code(found) or is_literal(found) or type(found) is tuple or callable(found)):
+        if not s.frame.is_in_rule and not is_fixed_code(s.frame.running):
+            s.witnesses.assume(HasType(Item(known(variables), name), Const(found)))
+            s.rely_on(variables, name)
         return s.lift(found)
-    is_global = isinstance(holder.constant, language.Namespace)
-    if name in s.rebound:
+    is_known, is_global = s.heap.knows(module), isinstance(holder.constant, language.Namespace)
+    field = s.heap.field(module, name, is_attribute=False)
+    if not is_known and (
+        field or (not is_global and not is_code(found)) or is_rebound(variables, name, s.frame.running)
+    ):
         return None
-    if not s.heap_is_clean and ((not is_global and not is_code(found)) or is_rebound(variables, name, s.running)):
-        return None
-    value = s.witnesses.load(Item(known(variables), name), found, (getattr, holder, name), s.location)
-    if not s.heap_is_clean and not value.is_constant:
+    path = Item(known(variables), name)
+    value = accesses.read(s, field, lambda: s.witnesses.load(path, found, (getattr, holder, name), s.location))
+    if value.is_constant and not is_known:
+        s.rely_on(variables, name)
+    elif not is_known:
         s.emit(language.require_unchanged, [holder, constant(name), value], Effect.OBSERVE, NONE.type)
     return value
 
 
+@handles(language.store_global)
+def _store_global(s: Context, namespace: Value, name: Value, value: Value) -> Value | None:
+    """A global that is new would hide a builtin that other code has been compiled for."""
+    is_there = namespace.is_constant and name.is_constant and name.constant in vars(namespace.constant)
+    return (
+        accesses.store_global(s, namespace, name, value)
+        if is_there and not is_fixed_module(vars(namespace.constant))
+        else None
+    )
+
+
 @handles(language.load_global)
-def _load_global(s: Specialiser, namespace: Value, name: Value) -> Value | None:
+def _load_global(s: Context, namespace: Value, name: Value) -> Value | None:
     name = s.pin(name)
     if not (namespace.is_constant and name.is_constant):
         return None
@@ -74,7 +94,7 @@ def _load_global(s: Specialiser, namespace: Value, name: Value) -> Value | None:
 
 
 @handles(language.import_module)
-def _import(s: Specialiser, *args: Value) -> Value | None:
+def _import(s: Context, *args: Value) -> Value | None:
     name, level = s.frozen(args[1]), s.frozen(args[3])
     module = sys.modules.get(name) if isinstance(name, str) and level == 0 else None
     if module is None or not is_fixed_module(vars(module)) or not all(hasattr(module, m) for m in args[2].constant):
@@ -87,7 +107,7 @@ def _as_function(member: Any, cls: type) -> Value:
     return constant(dataclass_init(owner) if owner else member)
 
 
-def _bound(s: Specialiser, member: Any, instance: Value, cls: type) -> Value | None:
+def _bound(s: Context, member: Any, instance: Value, cls: type) -> Value | None:
     """A descriptor's value for an instance."""
     if isinstance(member, _UNBOUND_METHODS):
         return s.method(_as_function(member, cls), instance)
@@ -105,7 +125,7 @@ def _bound(s: Specialiser, member: Any, instance: Value, cls: type) -> Value | N
     return None
 
 
-def _numeric_attribute(s: Specialiser, instance: Value, name: str) -> Value | None:
+def _numeric_attribute(s: Context, instance: Value, name: str) -> Value | None:
     if name in objects.ARRAY_ATTRIBUTES:
         return s.apply(objects.ARRAY_ATTRIBUTES[name], instance)
     cls = np.ndarray if isinstance(instance.type, Array) else types.class_of(instance.type)
@@ -115,7 +135,7 @@ def _numeric_attribute(s: Specialiser, instance: Value, name: str) -> Value | No
     return s.method(constant(member), instance if cls else s.apply(types.dtype_of(instance.type).type, instance))
 
 
-def _constant_attribute(s: Specialiser, holder: Value, name: str) -> Value | None:
+def _constant_attribute(s: Context, holder: Value, name: str) -> Value | None:
     found = holder.constant
     if isinstance(found, (python_types.ModuleType, language.Namespace)):
         if name in vars(found):
@@ -127,7 +147,7 @@ def _constant_attribute(s: Specialiser, holder: Value, name: str) -> Value | Non
     if isinstance(found, enum.EnumType) and name in found.__members__:  # which cannot be rebound
         return s.witnesses.attribute(holder, name, s.location)
     if isinstance(found, type):
-        member = s.witnesses.class_member(found, name)
+        member = s.class_member(found, name)
         if isinstance(member, classmethod):
             return s.method(constant(member.__func__), holder)
         if isinstance(member, (*_UNBOUND_METHODS, python_types.BuiltinFunctionType, staticmethod)):
@@ -139,7 +159,7 @@ def _constant_attribute(s: Specialiser, holder: Value, name: str) -> Value | Non
     return constant(found.type) if isinstance(found, np.dtype) and name == "type" else None
 
 
-def _own_attribute(s: Specialiser, instance: Value, name: str) -> Value | object | None:
+def _own_attribute(s: Context, instance: Value, name: str) -> Value | object | None:
     """What the instance itself holds: a value, MISSING for certainly nothing, or None if that is not known."""
     if found := s.made_by(instance, structure.new_instance):
         return found.entries.get(name, MISSING)
@@ -147,7 +167,7 @@ def _own_attribute(s: Specialiser, instance: Value, name: str) -> Value | object
     assert cls is not None
     if not cls.__dictoffset__ and name not in structure.slot_names(cls):
         return MISSING
-    witness = s.readable(instance)
+    witness = s.readable(instance, by_location=True)
     if witness is None:
         return None
     if name in structure.attributes_of(witness.value):
@@ -158,8 +178,8 @@ def _own_attribute(s: Specialiser, instance: Value, name: str) -> Value | object
     return MISSING
 
 
-def _instance_attribute(s: Specialiser, instance: Value, cls: type, name: str) -> Value | None:
-    member = s.witnesses.class_member(cls, name)
+def _instance_attribute(s: Context, instance: Value, cls: type, name: str) -> Value | None:
+    member = s.class_member(cls, name)
     if isinstance(instance.type, Record) and name in getattr(cls, "_fields", ()):
         return containers.entry(s, instance, cls._fields.index(name))  # type: ignore[attr-defined]
     if name == "__class__":
@@ -169,6 +189,20 @@ def _instance_attribute(s: Specialiser, instance: Value, cls: type, name: str) -
     is_slot = isinstance(member, python_types.MemberDescriptorType)
     if hasattr(type(member), "__set__") and not is_slot:
         return _bound(s, member, instance, cls)
+    witness = s.readable(instance, by_location=True)
+    if witness and (field := s.heap.field(witness, name, is_attribute=True)):
+        return accesses.read(
+            s,
+            field,
+            lambda: (
+                _unstored_attribute(s, instance, cls, name, member)
+                or s.generic(constant(getattr), [instance, constant(name)], {})
+            ),
+        )
+    return _unstored_attribute(s, instance, cls, name, member)
+
+
+def _unstored_attribute(s: Context, instance: Value, cls: type, name: str, member: Any) -> Value | None:
     own = _own_attribute(s, instance, name)
     if isinstance(own, Value):
         return own
@@ -176,7 +210,7 @@ def _instance_attribute(s: Specialiser, instance: Value, cls: type, name: str) -
         return _bound(s, member, instance, cls)
     if own is MISSING and member is not MISSING:
         return _constant_attribute(s, constant(cls), name)
-    fallback = s.witnesses.class_member(cls, "__getattr__") if member is MISSING else MISSING
+    fallback = s.class_member(cls, "__getattr__") if member is MISSING else MISSING
     return (
         s.call(constant(fallback), [instance, constant(name)], {})
         if own is MISSING and fallback is not MISSING
@@ -185,16 +219,18 @@ def _instance_attribute(s: Specialiser, instance: Value, cls: type, name: str) -
 
 
 @handles(getattr)
-def _getattr(s: Specialiser, instance: Value, name: Value, default: Value | None = None) -> Value | None:
+def _getattr(s: Context, instance: Value, name: Value, default: Value | None = None) -> Value | None:
     name = s.pin(name)
     cls = types.class_of(instance.type)
     if default is not None:
-        return s.inline_rule(objects.attribute_or_default, [instance, name, default], {}) if s.must_resolve else None
+        return (
+            s.inline_rule(objects.attribute_or_default, [instance, name, default], {}) if s.frame.must_resolve else None
+        )
     if not name.is_constant:
         return None
     if types.is_numeric(instance.type) or (s.trusted and cls is None and name.constant in objects.ARRAY_ATTRIBUTES):
         return _numeric_attribute(s, instance, name.constant)
-    if name.constant in s.rebound:
+    if name.constant in s.heap.rebound:
         return None
     if instance.is_constant and (found := _constant_attribute(s, instance, name.constant)):
         return found
@@ -202,7 +238,7 @@ def _getattr(s: Specialiser, instance: Value, name: Value, default: Value | None
         start, subject = proxy.parts
         actual = types.class_of(subject.type)
         assert actual is not None
-        return _bound(s, s.witnesses.class_member(actual, name.constant, after=start.constant), subject, actual)
+        return _bound(s, s.class_member(actual, name.constant, after=start.constant), subject, actual)
     if cls is None or issubclass(cls, (type, python_types.ModuleType, super)):
         return None
     if issubclass(cls, np.ndarray) and not isinstance(references.class_attribute(cls, name.constant), property):
@@ -214,13 +250,13 @@ def _getattr(s: Specialiser, instance: Value, name: Value, default: Value | None
 
 
 @handles(object.__getattribute__)
-def _plain_getattr(s: Specialiser, instance: Value, name: Value) -> Value | None:
+def _plain_getattr(s: Context, instance: Value, name: Value) -> Value | None:
     name, cls = s.pin(name), types.class_of(instance.type)
     return _instance_attribute(s, instance, cls, name.constant) if cls and name.is_constant else None
 
 
 @handles(super)
-def _super(s: Specialiser, start: Value, subject: Value) -> Value | None:
+def _super(s: Context, start: Value, subject: Value) -> Value | None:
     cls = types.class_of(subject.type)
     if start.is_constant and cls is not None and start.constant in cls.__mro__:
         return s.virtual(super, Instance(super), (start, subject))
@@ -228,15 +264,15 @@ def _super(s: Specialiser, start: Value, subject: Value) -> Value | None:
 
 
 @handles(setattr)
-def _setattr(s: Specialiser, instance: Value, name: Value, value: Value) -> Value | None:
+def _setattr(s: Context, instance: Value, name: Value, value: Value) -> Value | None:
     cls = types.class_of(instance.type)
     if cls is np.ndarray:
         return s.inline_rule(objects.assign_to_array, [instance, s.pin(name), value], {})
     if cls is not None and issubclass(cls, (type, python_types.ModuleType)) and s.pin(name).is_constant:
-        s.rebound.add(s.pin(name).constant)
+        s.heap.rebound.add(s.pin(name).constant)
     if cls is None or issubclass(cls, type):
         return None
-    hook = s.witnesses.class_member(cls, "__setattr__")
+    hook = s.class_member(cls, "__setattr__")
     if isinstance(hook, python_types.FunctionType):
         is_frozen = hook.__code__.co_filename == "<string>"  # a frozen dataclass, which only raises
         return (
@@ -248,34 +284,36 @@ def _setattr(s: Specialiser, instance: Value, name: Value, value: Value) -> Valu
 
 
 @handles(object.__setattr__)
-def _plain_setattr(s: Specialiser, instance: Value, name: Value, value: Value) -> Value | None:
+def _plain_setattr(s: Context, instance: Value, name: Value, value: Value) -> Value | None:
     name, cls = s.pin(name), types.class_of(instance.type)
     if cls is None or not name.is_constant:
         return None
-    member = s.witnesses.class_member(cls, name.constant)
+    member = s.class_member(cls, name.constant)
     if isinstance(member, property) and member.fset is not None:
         return s.call(constant(member.fset), [instance, value], {})
     setter = references.class_attribute(type(member), "__set__")
     if isinstance(setter, python_types.FunctionType):
         return s.call(constant(setter), [constant(member), instance, value], {})
     is_slot = name.constant in structure.slot_names(cls)
-    if (found := s.changeable(instance, structure.new_instance)) and (
-        is_slot or (setter is MISSING and cls.__dictoffset__)
-    ):
+    is_plain = is_slot or (setter is MISSING and cls.__dictoffset__)
+    if (found := s.changeable(instance, structure.new_instance)) and is_plain:
         found.entries[name.constant] = value
         return NONE
     overridden = isinstance(references.class_attribute(cls, "__setattr__"), python_types.FunctionType)
-    return s.move(object.__setattr__ if overridden else setattr, [instance, name, value], {})
+    function = object.__setattr__ if overridden else setattr
+    is_opened = is_plain and instance not in s.virtuals and structure.is_plain_class(cls)
+    stored = accesses.store_attribute(s, instance, name, value, function) if is_opened else None
+    return stored or s.move(function, [instance, name, value], {})
 
 
 @handles(structure.new_instance)
-def _new_instance(s: Specialiser, cls: Value) -> Value | None:
+def _new_instance(s: Context, cls: Value) -> Value | None:
     plain = cls.is_constant and structure.is_plain_class(cls.constant) and not hasattr(cls.constant, "__del__")
     return s.virtual(structure.new_instance, Instance(cls.constant), [cls]) if plain else None
 
 
 @handles(generators.to_be_closed)
-def _to_be_closed(s: Specialiser, made: Value, maker: Value, *adapters: Value) -> Value | None:
+def _to_be_closed(s: Context, made: Value, maker: Value, *adapters: Value) -> Value | None:
     method = s.made_by(maker, python_types.MethodType)
     maker = method.parts[0] if method else maker
     is_other = maker.is_constant and not inspect.isgeneratorfunction(maker.constant)
@@ -283,13 +321,13 @@ def _to_be_closed(s: Specialiser, made: Value, maker: Value, *adapters: Value) -
 
 
 @handles(type)
-def _type(s: Specialiser, value: Value) -> Value | None:
+def _type(s: Context, value: Value) -> Value | None:
     cls = types.class_of(value.type)
     return None if cls is None else constant(cls)
 
 
 @handles(isinstance)
-def _isinstance(s: Specialiser, value: Value, wanted: Value) -> Value | None:
+def _isinstance(s: Context, value: Value, wanted: Value) -> Value | None:
     options, classes = s.frozen(wanted), _classes(value)
     options = options if isinstance(options, tuple) else (options,)
     if classes is None or not all(type(option) in (type, abc.ABCMeta) for option in options):
@@ -299,15 +337,15 @@ def _isinstance(s: Specialiser, value: Value, wanted: Value) -> Value | None:
 
 
 @handles(hasattr)
-def _hasattr(s: Specialiser, holder: Value, name: Value) -> Value | None:
+def _hasattr(s: Context, holder: Value, name: Value) -> Value | None:
     if holder.is_constant and isinstance(holder.constant, type) and name.is_constant:
-        s.witnesses.class_member(holder.constant, name.constant)
+        s.class_member(holder.constant, name.constant)
         return constant(hasattr(holder.constant, name.constant))
     return None
 
 
 @handles(operator.is_)
-def _is(s: Specialiser, a: Value, b: Value) -> Value | None:
+def _is(s: Context, a: Value, b: Value) -> Value | None:
     if a is b:
         return TRUE
     if a.is_constant and b.is_constant:
@@ -316,33 +354,70 @@ def _is(s: Specialiser, a: Value, b: Value) -> Value | None:
     if left is not None and right is not None and left.isdisjoint(right):
         return FALSE
     flag, other = (a, b) if b.is_constant else (b, a)
-    return s.apply(operator.eq, flag, other) if flag.type == types.BOOL and type(s.frozen(other)) is bool else None
+    if flag.type == types.BOOL and type(s.frozen(other)) is bool:
+        return s.apply(operator.eq, flag, other)
+    if not (_may_be_copy(s, a) and _may_be_copy(s, b)):
+        return None
+    as_they_are = s.emit(operator.is_, [a, b], Effect.OBSERVE, types.BOOL)
+    return s.branch(as_they_are, lambda: [TRUE], lambda: [s.emit(is_same, [a, b], Effect.OBSERVE, types.BOOL)])[0]
+
+
+def _may_be_copy(s: Context, value: Value) -> bool:
+    """Whether the user's code could be asking about a part of a differentiated argument."""
+    is_users = not (s.trusted or s.frame.is_in_rule or is_fixed_code(s.frame.running))
+    return is_users and not (value.is_constant or isinstance(value.type, Scalar) or types.is_inert(value.type))
+
+
+@handles(id)
+def _id(s: Context, value: Value) -> Value | None:
+    return (
+        s.emit(identity_of, [value], Effect.OBSERVE, types.INT)
+        if _may_be_copy(s, value) and not isinstance(value.type, Array)
+        else None
+    )
+
+
+def _compares_identities(a: Value, b: Value) -> bool:
+    methods = (getattr(types.class_of(value.type), name, None) for value in (a, b) for name in ("__eq__", "__ne__"))
+    return all(isinstance(v.type, Instance) for v in (a, b)) and set(methods) == {object.__eq__, object.__ne__}
+
+
+@handles(operator.eq)
+def _eq(s: Context, a: Value, b: Value) -> Value | None:
+    return _is(s, a, b) if _compares_identities(a, b) else None
+
+
+@handles(operator.ne)
+def _ne(s: Context, a: Value, b: Value) -> Value | None:
+    return _is_not(s, a, b) if _compares_identities(a, b) else None
 
 
 @handles(operator.is_not)
-def _is_not(s: Specialiser, a: Value, b: Value) -> Value | None:
+def _is_not(s: Context, a: Value, b: Value) -> Value | None:
     same = _is(s, a, b)
     return same and s.apply(operator.not_, same)
 
 
 @handles(bool)
-def _truth(s: Specialiser, value: Value = FALSE) -> Value | None:
+def _truth(s: Context, value: Value = FALSE) -> Value | None:
     if value.type == types.BOOL:
         return s.pin(value)
     if value.is_constant and is_code(value.constant):
         return constant(bool(value.constant))
+    if types.class_of(value.type) is list and value in s.witnesses.seen and (count := containers.length(s, value)):
+        return s.apply(operator.gt, count, 0)
     keys = containers.known_keys(s, value)
     return None if keys is None else constant(bool(keys))
 
 
-def _python_method(s: Specialiser, value: Value, name: str) -> Value | None:
+def _python_method(s: Context, value: Value, name: str) -> Value | None:
     cls = types.class_of(value.type)
-    member = MISSING if cls is None or types.is_numeric(value.type) else s.witnesses.class_member(cls, name)
+    member = MISSING if cls is None or types.is_numeric(value.type) else s.class_member(cls, name)
     has_rule = composite_for(member) is not None and getattr(member, "__objclass__", None) is not np.ndarray
     return constant(member) if has_rule or isinstance(member, python_types.FunctionType) else None
 
 
-def _binary(s: Specialiser, function: Any, a: Value, b: Value) -> Value | None:
+def _binary(s: Context, function: Any, a: Value, b: Value) -> Value | None:
     left, right = _classes(a), _classes(b)
     if left is None or right is None:
         return None
@@ -361,7 +436,7 @@ def _binary(s: Specialiser, function: Any, a: Value, b: Value) -> Value | None:
     return s.inline_rule(objects.first_implemented, [*[*methods, NONE][:2], order, a, b], {})
 
 
-def special_method(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+def special_method(s: Context, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
     """An operator or builtin, applied to an object whose class implements it in Python."""
     if function in objects.BINARY_METHODS and len(args) == 2:
         return _binary(s, function, *args)

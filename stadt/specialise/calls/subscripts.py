@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +14,8 @@ from stadt.ir.types import UNKNOWN, Array, Dimension, Record, Type, Unknown
 from stadt.rules.kinds import Shape
 from stadt.specialise import inference
 from stadt.specialise.calls import enumerations, numeric
+from stadt.specialise.context import Context
 from stadt.specialise.heap import containers, packed_lists
-
-if TYPE_CHECKING:
-    from stadt.specialise.specialiser import Specialiser
 
 
 def _is_slice(type_: Type) -> bool:
@@ -31,7 +29,7 @@ def is_basic(type_: Type) -> bool:
     return all(types.is_integer(p) or _is_slice(p) or p in (NONE.type, types.Const(...)) for p in parts)
 
 
-def _normalised(s: Specialiser, index: Value) -> tuple[Value, list[Value]]:
+def _normalised(s: Context, index: Value) -> tuple[Value, list[Value]]:
     """The index with its lists made arrays, and its parts."""
     index = enumerations.plain(s, index)
     cls = types.class_of(index.type)
@@ -44,7 +42,7 @@ def _normalised(s: Specialiser, index: Value) -> tuple[Value, list[Value]]:
     return (s.record(parts) if is_tuple else parts[0]), parts
 
 
-def _index_array(s: Specialiser, part: Value) -> Value:
+def _index_array(s: Context, part: Value) -> Value:
     if numeric.is_sequence(part) and s.items(part) == []:
         return s.apply(np.zeros, 0, int)
     return packed_lists.as_index(s, part) or numeric.as_array(s, part)
@@ -54,7 +52,7 @@ def _is_typed(parts: list[Value]) -> bool:
     return all(is_basic(p.type) or (types.is_numeric(p.type) and not types.is_inexact(p.type)) for p in parts)
 
 
-def _basic_type(s: Specialiser, array: Array, parts: list[Value]) -> Type:
+def _basic_type(s: Context, array: Array, parts: list[Value]) -> Type:
     spare = len(array.shape) - sum(not part.holds(None) and not part.holds(...) for part in parts)
     dots = sum(part.holds(...) for part in parts)
     if spare < 0 or dots > 1:
@@ -88,7 +86,7 @@ def _take_first(array: Any, *parts: Any) -> Any:
 
 
 @containers.handles(np.ix_)
-def _open_mesh(s: Specialiser, *vectors: Value) -> Value | None:
+def _open_mesh(s: Context, *vectors: Value) -> Value | None:
     """`np.ix_` of arrays of integers, which it gives views of."""
     if not all(len(types.shape_of(v.type)) == 1 and types.kinds_of(v.type) == {"i"} for v in vectors):
         return None
@@ -98,7 +96,7 @@ def _open_mesh(s: Specialiser, *vectors: Value) -> Value | None:
 
 
 @containers.handles(np.squeeze, np.ndarray.squeeze)
-def _squeeze(s: Specialiser, array: Value, axis: Value = NONE) -> Value | None:
+def _squeeze(s: Context, array: Value, axis: Value = NONE) -> Value | None:
     """Its rank is known if each length that matters is known to be 1, or not to be."""
     shape, chosen = types.shape_of(array.type), s.frozen(axis)
     if chosen is None and all(length == 1 or types.is_wide(length) for length in shape):
@@ -111,7 +109,7 @@ def _squeeze(s: Specialiser, array: Value, axis: Value = NONE) -> Value | None:
     return s.apply(operator.getitem, array, (*key, ...)) if dropped else array if shape else None
 
 
-def read(s: Specialiser, array: Value, index: Value) -> Value | None:
+def read(s: Context, array: Value, index: Value) -> Value | None:
     cls = types.class_of(array.type)
     if cls is range and types.is_integer(index.type):
         return s.fold(operator.getitem, [array, index], {}) or s.emit(
@@ -133,13 +131,13 @@ def read(s: Specialiser, array: Value, index: Value) -> Value | None:
     return s.emit(operator.getitem, [array, index], Effect.VIEW if isinstance(type_, Array) else Effect.PURE, type_)
 
 
-def _unresolved(s: Specialiser, function: Any, args: list[Value], converted: bool, effect: Effect) -> Value | None:
+def _unresolved(s: Context, function: Any, args: list[Value], converted: bool, effect: Effect) -> Value | None:
     if s.trusted:
         return s.emit(function, args, effect)
-    return s.generic(constant(function), args, {}) if converted and s.must_resolve else None
+    return s.generic(constant(function), args, {}) if converted and s.frame.must_resolve else None
 
 
-def write(s: Specialiser, function: Any, args: Sequence[Value]) -> Value | None:
+def write(s: Context, function: Any, args: Sequence[Value]) -> Value | None:
     """`function(target, value)` or `function(target, index, value)`."""
     if len(args) not in (2, 3):
         return None

@@ -8,7 +8,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from stadt.errors import Location
 from stadt.ir import types
@@ -16,11 +15,9 @@ from stadt.ir.nodes import NONE, TRUE, UNDEFINED, Block, Loop, Value, constant
 from stadt.ir.types import UNKNOWN, Array, Dimension, Record, Type, Unknown
 from stadt.specialise import sizes
 from stadt.specialise.builder import Contents, Scope
-from stadt.specialise.control import regions
+from stadt.specialise.context import Context
+from stadt.specialise.control import branches
 from stadt.specialise.heap import layouts
-
-if TYPE_CHECKING:
-    from stadt.specialise.specialiser import Specialiser
 
 Body = Callable[[Value, list[Value]], list[Value]]  # from the item and the carried values to stop and carried
 _MOST_ROUNDS = 10
@@ -50,14 +47,14 @@ class _Slot:
     own_sizes: set[Dimension] = field(default_factory=set)
 
     @staticmethod
-    def of(s: Specialiser, value: Value, is_field: bool = False) -> _Slot:
-        parts = regions.record_parts(s, value)
+    def of(s: Context, value: Value, is_field: bool = False) -> _Slot:
+        parts = branches.record_parts(s, value)
         type_ = types.widen(value.type) if types.is_numeric(value.type) else value.type
         may_stay = is_field or not types.is_numeric(type_) or type_ == types.BOOL
         slots = None if parts is None else [_Slot.of(s, part, is_field) for part in parts]
         return _Slot(value, type_, slots, may_stay and (is_field or parts is None))
 
-    def enter(self, s: Specialiser, leaves: list[tuple[_Slot, Value]]) -> Value:
+    def enter(self, s: Context, leaves: list[tuple[_Slot, Value]]) -> Value:
         if self.is_same:
             return self.initial
         if self.parts is not None and isinstance(self.type, Record):
@@ -67,14 +64,14 @@ class _Slot:
             leaves.append((self, value))
         return value
 
-    def absorb(self, s: Specialiser, value: Value, round_: _Round) -> None:
+    def absorb(self, s: Context, value: Value, round_: _Round) -> None:
         """Widen to admit `value`."""
         if self.is_same:
             if value is self.initial or value.is_undefined or (value.is_constant and value.type == self.initial.type):
                 return
             self.is_same, round_.changed = False, True
         if self.parts is not None:
-            parts = [UNDEFINED] * len(self.parts) if value.is_undefined else regions.record_parts(s, value)
+            parts = [UNDEFINED] * len(self.parts) if value.is_undefined else branches.record_parts(s, value)
             if parts is not None and isinstance(types.join(self.type, value.type), Record):
                 for slot, part in zip(self.parts, parts):
                     slot.absorb(s, part, round_)
@@ -106,30 +103,30 @@ _DATA = (types.Scalar, Array, Record)
 class _Succession:
     """A variable that each iteration gives a new object of one form, which is carried as its fields."""
 
-    def __init__(self, s: Specialiser, value: Value) -> None:
+    def __init__(self, s: Context, value: Value) -> None:
         self.type, self.site = value.type, s.virtuals[value].location
         self.start = s.retire(value)
         self.slots = [_Slot.of(s, part, is_field=True) for part in self.start.values]
 
     @staticmethod
-    def fits(s: Specialiser, value: Value) -> bool:
+    def fits(s: Context, value: Value) -> bool:
         found = s.virtuals.get(value)
-        if found is None or found.owner is not s.scope or value in s.extended or not regions.is_flat(s, found):
+        if found is None or found.owner is not s.scope or value in s.extended or not branches.is_flat(s, found):
             return False
         return bool(found.contents.values) and layouts.may_copy(s, found.location)
 
-    def made(self, s: Specialiser, fields: Sequence[Value]) -> Value:
+    def made(self, s: Context, fields: Sequence[Value]) -> Value:
         contents = self.start.with_values(fields)
         value = s.virtual(contents.maker, self.type, contents.parts, contents.entries)
         s.virtuals[value].location = self.site
         return value
 
-    def enter(self, s: Specialiser, leaves: list[tuple[_Slot, Value]]) -> Value:
+    def enter(self, s: Context, leaves: list[tuple[_Slot, Value]]) -> Value:
         value = self.made(s, [slot.enter(s, leaves) for slot in self.slots])
         s.carried_objects.add(value)
         return value
 
-    def absorb(self, s: Specialiser, value: Value, round_: _Round) -> None:
+    def absorb(self, s: Context, value: Value, round_: _Round) -> None:
         found = s.virtuals.get(value)
         is_new = found is not None and found.owner not in s.scopes and value not in round_.successors
         if found and is_new and found.contents.has_form_of(self.start):
@@ -143,7 +140,7 @@ class _Succession:
 class _State:
     """All that one loop carries."""
 
-    def __init__(self, s: Specialiser, carried: Sequence[Value]) -> None:
+    def __init__(self, s: Context, carried: Sequence[Value]) -> None:
         self.s = s
         self.variables: list[_Slot | _Succession] = [
             _Succession(s, value) if carried.count(value) == 1 and _Succession.fits(s, value) else _Slot.of(s, value)
@@ -244,14 +241,14 @@ class _State:
                 self.s.hold(value, layouts.as_filled(contents))
 
 
-def _close(s: Specialiser, scope: Scope, item: Value, stop: Value, round_: _Round) -> tuple[list[Value], Block]:
+def _close(s: Context, scope: Scope, item: Value, stop: Value, round_: _Round) -> tuple[list[Value], Block]:
     """The loop's initial values and its body."""
     slots = [slot for slot, _ in round_.leaves]
-    initial = [regions.filled(s, slot.initial, slot.type) for slot in slots]
+    initial = [branches.filled(s, slot.initial, slot.type) for slot in slots]
     s.realise(initial)
     yields = [TRUE if stop.is_undefined else stop, *(round_.yields.get(slot, UNDEFINED) for slot in slots)]
     wanted = [UNKNOWN, *(slot.type for slot in slots)]
-    block = regions.close(s, scope, yields, wanted, [item, *(value for _, value in round_.leaves)])
+    block = branches.close(s, scope, yields, wanted, [item, *(value for _, value in round_.leaves)])
     s.copies.failed.update(site for value, site in round_.successors.items() if value not in s.virtuals)
     return initial, block
 
@@ -265,7 +262,7 @@ def _known_at_exit(steps: Value | None, stop: Value, outputs: list[Value], resul
 
 
 def repeat(
-    s: Specialiser,
+    s: Context,
     iterable: Value | None,
     carried: list[Value],
     body: Body,
@@ -276,10 +273,10 @@ def repeat(
 
     `peel` takes over if a type changes for good, as when `total = 0` becomes an array.
     """
-    state, location, rounds, began_clean = _State(s, carried), s.location, 0, s.heap_is_clean
+    state, location, rounds, at_first = _State(s, carried), s.location, 0, s.heap.forgotten
     while True:
         rounds += 1
-        was_clean, realised, round_ = s.heap_is_clean, len(s.realised), _Round(rounds > _MOST_ROUNDS)
+        forgotten, realised, round_ = s.heap.forgotten, len(s.realised), _Round(rounds > _MOST_ROUNDS)
         item = Value(types.INT) if iterable is not None else NONE
         if iterable is not None and sizes.has_small_items(s, iterable):
             s.small.add(item)
@@ -292,14 +289,14 @@ def repeat(
         if not is_rejected:
             state.absorb(outputs, ends, round_)
         if is_rejected or (round_.conflicts and peel):
-            s.heap_is_clean = began_clean
+            s.heap.forgotten = at_first
             state.abandon(carried)
             return peel() if peel and not is_rejected else None
         s.realise(state.misfits)
         state.reserve(scope.appends, iterable if stop.holds(False) else None, round_)
         if not round_.changed:
             initial, block = _close(s, scope, item, stop, round_)
-            if was_clean == s.heap_is_clean and not any(owner in s.scopes for owner in s.realised[realised:]):
+            if forgotten == s.heap.forgotten and not any(owner in s.scopes for owner in s.realised[realised:]):
                 break
     results: list[tuple[_Slot, Value]] = []
     values = state.enter(results)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from types import CellType, CodeType
-from typing import TYPE_CHECKING
+from types import CellType
 
 from stadt.errors import Location
 from stadt.ir.nodes import Value
@@ -12,13 +11,11 @@ from stadt.ir.types import Instance
 from stadt.runtime import language
 from stadt.specialise.builder import Contents
 from stadt.specialise.calls import inlining
+from stadt.specialise.context import Context, Frame
+from stadt.specialise.control.carrying import Body
+from stadt.specialise.control.iterators import Stream
+from stadt.specialise.control.unrolling import Purpose
 from stadt.specialise.heap.containers import handles
-
-if TYPE_CHECKING:
-    from stadt.specialise.control.carrying import Body
-    from stadt.specialise.control.iterators import Stream
-    from stadt.specialise.control.unrolling import Purpose
-    from stadt.specialise.specialiser import Specialiser
 
 
 @dataclass(frozen=True)
@@ -28,24 +25,24 @@ class Consumer:
     body: Body
     carried: Value
     purpose: Purpose
-    context: tuple[Location | None, Location | None, list[CodeType]]
+    context: tuple[Location | None, Frame]
 
 
-def fuse(s: Specialiser, stream: Stream, carried: list[Value], body: Body, purpose: Purpose) -> list[Value] | None:
+def fuse(s: Context, stream: Stream, carried: list[Value], body: Body, purpose: Purpose) -> list[Value] | None:
     """The loop's results, or None if the arguments do not fit the generator."""
     holder = s.virtual(language.make_cell, Instance(CellType), carried)
-    s.consumers.append(Consumer(body, holder, purpose, (s.location, s.call_site, list(s.running))))
+    s.consumers.append(Consumer(body, holder, purpose, (s.location, s.frame)))
     ran = inlining.inline(s, *stream, always=True, fused=True)
     s.consumers.pop()
     return None if ran is None else s.virtuals[holder].parts
 
 
 @handles(language.hand_over)
-def _hand_over(s: Specialiser, item: Value) -> Value:
-    consumer, own = s.consumers.pop(), (s.location, s.call_site, s.running)
-    s.location, s.call_site, s.running = consumer.context
+def _hand_over(s: Context, item: Value) -> Value:
+    consumer, own = s.consumers.pop(), (s.location, s.frame)
+    s.location, s.frame = consumer.context
     stop, *carried = consumer.body(item, list(s.virtuals[consumer.carried].parts))
     s.hold(consumer.carried, Contents(language.make_cell, tuple(carried), {}))
-    s.location, s.call_site, s.running = own
+    s.location, s.frame = own
     s.consumers.append(consumer)
     return stop

@@ -14,7 +14,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -28,12 +28,9 @@ from stadt.runtime.packing import require_equal_lengths
 from stadt.specialise import sizes
 from stadt.specialise.builder import PENDING, Keywords
 from stadt.specialise.calls import inlining
+from stadt.specialise.context import Context, Environment
 from stadt.specialise.control import streams
 from stadt.specialise.heap import containers, packed_lists, tables
-
-if TYPE_CHECKING:
-    from stadt.specialise.control.regions import Environment
-    from stadt.specialise.specialiser import Specialiser
 
 Stream = tuple[Value, Sequence[Value], Keywords]  # a generator function and its arguments
 _VIEWS = (dict.items, dict.values, dict.keys)
@@ -57,16 +54,21 @@ def _is_among(callee: Value, functions: Sequence[Any]) -> bool:
     return callee.is_constant and any(callee.constant is function for function in functions)
 
 
-def _code_of(s: Specialiser, callee: Value) -> CodeType | None:
+def _code_of(s: Context, callee: Value) -> CodeType | None:
     if virtual := s.made_by(callee, language.make_function):
         return virtual.parts[0].constant  # type: ignore[no-any-return]
     witness = s.witnesses.of(callee) if types.class_of(callee.type) is FunctionType else None
     return witness.value.__code__ if witness and not rules.has_rule(witness.value) else None
 
 
-def spelled_out(s: Specialiser, callee: Value, args: Sequence[Value], keywords: Keywords) -> Stream:
+def spelled_out(s: Context, callee: Value, args: Sequence[Value], keywords: Keywords) -> Stream:
     """The same call without a bound method, or `*` and `**` arguments that are known."""
-    if callee.holds(language.apply) and len(args) == 3 and not s.skips_inference and _may_make_iterator(s, args[0]):
+    if (
+        callee.holds(language.apply)
+        and len(args) == 3
+        and not s.frame.skips_inference
+        and _may_make_iterator(s, args[0])
+    ):
         positional, named = s.items(args[1]), containers.entries(s, args[2])
         if positional is not None and named is not None and all(isinstance(name, str) for name in named):
             callee, args, keywords = args[0], positional, named
@@ -75,14 +77,14 @@ def spelled_out(s: Specialiser, callee: Value, args: Sequence[Value], keywords: 
     return callee, args, keywords
 
 
-def _may_make_iterator(s: Specialiser, callee: Value) -> bool:
+def _may_make_iterator(s: Context, callee: Value) -> bool:
     if method := s.made_by(callee, MethodType):
         callee = method.parts[0]
     code = _code_of(s, callee)
     return bool(code.co_flags & inspect.CO_GENERATOR) if code else _is_among(callee, _SOURCES)
 
 
-def respelled(s: Specialiser, value: Value) -> Value:
+def respelled(s: Context, value: Value) -> Value:
     """A pending call with `*` arguments, which an outlined loop may now be able to see."""
     found = s.made_by(value, PENDING)
     if found is None or not found.parts[0].holds(language.apply):
@@ -90,15 +92,15 @@ def respelled(s: Specialiser, value: Value) -> Value:
     return pending(s, *spelled_out(s, found.parts[0], found.parts[1:], {}))
 
 
-def can_wait(s: Specialiser, call: Stream, result: Value, block: Block, environment: Environment) -> bool:
+def can_wait(s: Context, call: Stream, result: Value, block: Block, environment: Environment) -> bool:
     callee, args, _ = call
-    if callee.holds(language.apply) and not s.skips_inference:
+    if callee.holds(language.apply) and not s.frame.skips_inference:
         return (
             _is_among(args[0], _SOURCES)
             and isinstance(_reader(result, block), Loop)
             and is_read_once(s, result, block, environment)
         )
-    if s.skips_inference or not _may_make_iterator(s, callee) or not is_read_once(s, result, block, environment):
+    if s.frame.skips_inference or not _may_make_iterator(s, callee) or not is_read_once(s, result, block, environment):
         return False
     return _is_among(callee, _SOURCES) or (s.options.inline and inlining.can_fuse(s, callee))
 
@@ -111,7 +113,7 @@ def _reader(value: Value, block: Block) -> Operation | None:
     return readers[0] if readers and traverse.use_counts(block)[value] == 1 + len(closing) else None
 
 
-def is_read_once(s: Specialiser, value: Value, block: Block, environment: Environment) -> bool:
+def is_read_once(s: Context, value: Value, block: Block, environment: Environment) -> bool:
     """Whether `value` goes only to a loop or a builtin that drains it, directly or through adapters."""
     reader = _reader(value, block)
     if not isinstance(reader, Call):
@@ -124,13 +126,13 @@ def is_read_once(s: Specialiser, value: Value, block: Block, environment: Enviro
     return passes_on and value in reader.positional and is_read_once(s, reader.result, block, environment)
 
 
-def pending(s: Specialiser, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
+def pending(s: Context, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
     if callee.holds(iter) and len(args) == 1 and not keywords and s.made_by(args[0], PENDING):
         return args[0]
     return s.virtual(PENDING, UNKNOWN, [callee, *args], keywords)
 
 
-def made(s: Specialiser, value: Value) -> Value:
+def made(s: Context, value: Value) -> Value:
     """`value`, which if it was pending is now a real iterator."""
     found = s.made_by(value, PENDING)
     if found is None:
@@ -141,11 +143,12 @@ def made(s: Specialiser, value: Value) -> Value:
     found.parts = [callee, *args]
     s.realise([value])
     del s.virtuals[value]
-    s.heap_is_clean &= all(types.is_numeric(v.type) or s.witnesses.of(v) is not None for v in args)
+    if not all(types.is_numeric(v.type) or s.witnesses.of(v) is not None for v in args):
+        s.heap.forget_all()
     return value
 
 
-def call(s: Specialiser, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
+def call(s: Context, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
     """Any call in the program, some of whose arguments may be pending."""
     position = _CONSUMERS[callee.constant] if _is_among(callee, [*_CONSUMERS]) else len(args)
     if position < len(args) and (drained := _drain(s, callee.constant, args, keywords, position)):
@@ -153,9 +156,9 @@ def call(s: Specialiser, callee: Value, args: Sequence[Value], keywords: Keyword
     return s.call(callee, args if callee.holds(to_be_closed) else [made(s, value) for value in args], keywords)
 
 
-def _drain(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords, position: int) -> Value | None:
+def _drain(s: Context, function: Any, args: Sequence[Value], keywords: Keywords, position: int) -> Value | None:
     source, rule = args[position], rules.composite_for(function)
-    if rule is None or s.skips_inference or (function in (min, max) and len(args) > 1):
+    if rule is None or s.frame.skips_inference or (function in (min, max) and len(args) > 1):
         return None
     if function in (list, tuple, list.extend) and (length := sizes.short_length(s, source)) is not None:
         rows = s.record([s.apply(operator.getitem, source, k) for k in range(length)])
@@ -171,7 +174,7 @@ def is_counted(value: Value) -> bool:
     return types.class_of(value.type) is range or bool(types.shape_of(value.type))
 
 
-def is_packed(s: Specialiser, value: Value) -> bool:
+def is_packed(s: Context, value: Value) -> bool:
     return packed_lists.is_packed(s, tables.for_loop(s, value) or value)
 
 
@@ -179,7 +182,7 @@ def _is_text(value: Value) -> bool:
     return value.is_constant and type(value.constant) is str and len(value.constant) <= containers.LONGEST
 
 
-def _adapted(s: Specialiser, callee: Value, args: list[Value], keywords: Keywords, is_outermost: bool) -> list[Value]:
+def _adapted(s: Context, callee: Value, args: list[Value], keywords: Keywords, is_outermost: bool) -> list[Value]:
     """What an adapter subscripts, or nothing if it is not one that can."""
     if callee.holds(zip):
         strict = s.frozen(s.pin(keywords["strict"])) if "strict" in keywords else False
@@ -199,7 +202,7 @@ def _is_int(value: Value) -> bool:
     return types.class_of(value.type) is int
 
 
-def is_indexable(s: Specialiser, value: Value, is_outermost: bool = True) -> bool:
+def is_indexable(s: Context, value: Value, is_outermost: bool = True) -> bool:
     found = s.made_by(value, PENDING)
     if found is None:
         simple = is_counted(value) or _is_text(value) or is_packed(s, value)
@@ -222,13 +225,13 @@ class Indexed:
     sources: list[Value]
     must_agree: list[Value] = field(default_factory=list)  # the lengths of a strict `zip`
 
-    def finish(self, s: Specialiser) -> None:
+    def finish(self, s: Context) -> None:
         """What happens once it is exhausted."""
         if len({v.type if v.is_constant or getattr(v.type, "size", None) else v for v in self.must_agree}) > 1:
             s.emit(require_equal_lengths, self.must_agree, Effect.OBSERVE, NONE.type)
 
 
-def has_length(s: Specialiser, items: Value, length: Value) -> bool:
+def has_length(s: Context, items: Value, length: Value) -> bool:
     """Whether a list is certainly as long as it was."""
     if packed_lists.count_of(s, tables.for_loop(s, items) or items) is length:
         return True
@@ -236,7 +239,7 @@ def has_length(s: Specialiser, items: Value, length: Value) -> bool:
     return keys is not None and length.is_constant and len(keys) == length.constant
 
 
-def _shortest(s: Specialiser, lengths: list[Value]) -> Value:
+def _shortest(s: Context, lengths: list[Value]) -> Value:
     def shorter(a: Value, b: Value) -> Value:
         if a.type == b.type and getattr(a.type, "size", None):
             return a
@@ -248,7 +251,7 @@ def _shortest(s: Specialiser, lengths: list[Value]) -> Value:
     return functools.reduce(shorter, lengths)
 
 
-def _sequence(s: Specialiser, value: Value) -> Indexed:
+def _sequence(s: Context, value: Value) -> Indexed:
     if _is_text(value) or types.class_of(value.type) is dict:
         keys = [*map(constant, value.constant)] if _is_text(value) else s.items(value) or []
         return Indexed(constant(len(keys)), lambda k: keys[k.constant], [s.record(keys)])
@@ -265,7 +268,7 @@ def _sequence(s: Specialiser, value: Value) -> Indexed:
     return Indexed(length, item, [value])
 
 
-def indexed(s: Specialiser, value: Value) -> Indexed:
+def indexed(s: Context, value: Value) -> Indexed:
     found = s.made_by(value, PENDING)
     if found is None:
         return _sequence(s, value)
@@ -292,14 +295,14 @@ def indexed(s: Specialiser, value: Value) -> Indexed:
     return Indexed(inner.length, item, inner.sources, inner.must_agree)
 
 
-def _pool(s: Specialiser, value: Value) -> Value:
+def _pool(s: Context, value: Value) -> Value:
     """What `itertools` keeps of an iterable that it reads at once."""
     if len(types.shape_of(value.type)) == 1:
         return s.apply(np.copy, value)
     return value if is_counted(value) else s.record(s.items(value) or [])
 
 
-def _combinatorial(s: Specialiser, callee: Value, args: list[Value], keywords: Keywords) -> Callable[[], Stream] | None:
+def _combinatorial(s: Context, callee: Value, args: list[Value], keywords: Keywords) -> Callable[[], Stream] | None:
     if callee.holds(itertools.product):
         times = s.frozen(s.pin(keywords["repeat"])) if "repeat" in keywords else 1
         known = all(is_counted(value) or containers.known_keys(s, value) is not None for value in args)
@@ -313,7 +316,7 @@ def _combinatorial(s: Specialiser, callee: Value, args: list[Value], keywords: K
     return lambda: (constant(streams.chosen), [_pool(s, args[0]), *options], {})
 
 
-def _standard(s: Specialiser, callee: Value, args: list[Value]) -> tuple[Any, list[Value]] | None:
+def _standard(s: Context, callee: Value, args: list[Value]) -> tuple[Any, list[Value]] | None:
     if callee.holds(np.ndindex):
         shape = (s.items(args[0]) or [NONE]) if len(args) == 1 and isinstance(args[0].type, Record) else args
         fits = len(shape) < _DEEPEST and all(types.is_integer(length.type) for length in shape)
@@ -332,7 +335,7 @@ def _standard(s: Specialiser, callee: Value, args: list[Value]) -> tuple[Any, li
     return (streams.mapped, args) if callee.holds(map) and not args[0].holds(next) else None
 
 
-def stream_for(s: Specialiser, value: Value) -> Callable[[], Stream] | None:
+def stream_for(s: Context, value: Value) -> Callable[[], Stream] | None:
     """The generator that a pending iterator stands for, if all that it reads can be fused or subscripted too."""
     found = s.made_by(value, PENDING)
     if found is None or not s.options.inline:
@@ -341,7 +344,7 @@ def stream_for(s: Specialiser, value: Value) -> Callable[[], Stream] | None:
     if callee.holds(language.apply):
         return None
     if not _is_among(callee, _SOURCES):
-        depth = s.running.count(_code_of(s, callee))  # type: ignore[arg-type]
+        depth = s.frame.running.count(_code_of(s, callee))  # type: ignore[arg-type]
         is_ours = callee.is_constant and callee.constant.__module__ == streams.__name__
         return (lambda: (callee, args, keywords)) if depth <= (_DEEPEST if is_ours else 0) else None
     if _is_among(callee, _EAGER):

@@ -10,7 +10,6 @@ import itertools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from stadt.ir import traverse, types
 from stadt.ir.nodes import FALSE, TRUE, Loop, Operation, Value, constant
@@ -18,13 +17,11 @@ from stadt.ir.types import Record
 from stadt.runtime import language
 from stadt.runtime.origins import is_ours
 from stadt.specialise.builder import Contents
-from stadt.specialise.control import iterators, loops, outlining
+from stadt.specialise.context import Context
+from stadt.specialise.control import counting, iterators, outlining
+from stadt.specialise.control.carrying import Body
+from stadt.specialise.control.iterators import Indexed
 from stadt.specialise.heap import layouts, tables
-
-if TYPE_CHECKING:
-    from stadt.specialise.control.carrying import Body
-    from stadt.specialise.control.iterators import Indexed
-    from stadt.specialise.specialiser import Specialiser
 
 Drain = Callable[[Value, list[Value]], list[Value]]  # runs the loop over an iterator
 _MOST_OPERATIONS, _MOST_ITERATIONS, _MOST_REPEATED, _MOST_WITH_LOOPS = 10_000, 16, 150, 600
@@ -49,20 +46,20 @@ class Plan:
     is_keyed: bool = False
 
 
-def purpose_of(s: Specialiser, loop: Loop, used: Sequence[Value]) -> Purpose:
+def purpose_of(s: Context, loop: Loop, used: Sequence[Value]) -> Purpose:
     if s.consumers and any(call.function is language.hand_over for call in traverse.calls_in([loop])):
         return s.consumers[-1].purpose
     return Purpose(s.trusted or (s.location is not None and is_ours(s.location.file)), used)
 
 
-def _is_container(s: Specialiser, value: Value) -> bool:
+def _is_container(s: Context, value: Value) -> bool:
     if isinstance(value.type, Record):
         return not types.is_inert(value.type) and value.type.cls is tuple
-    witness = s.readable(value)
+    witness = s.readable(value, by_location=True)
     return bool(s.made_by(value, language.make_list, language.make_dict) or (witness and type(witness.value) is list))
 
 
-def plan(s: Specialiser, iterable: Value, source: Indexed, purpose: Purpose) -> Plan | None:
+def plan(s: Context, iterable: Value, source: Indexed, purpose: Purpose) -> Plan | None:
     if s.emitted > _MOST_OPERATIONS:
         return None
     containers = [v for v in source.sources if not iterators.is_counted(v) and not iterators.is_packed(s, v)]
@@ -79,20 +76,20 @@ def plan(s: Specialiser, iterable: Value, source: Indexed, purpose: Purpose) -> 
     return Plan(iterable, source, length.constant, objects if can_roll else None, may_dispatch)
 
 
-def _rolled(s: Specialiser, plan: Plan, carried: list[Value], body: Body) -> list[Value] | None:
+def _rolled(s: Context, plan: Plan, carried: list[Value], body: Body) -> list[Value] | None:
     """A loop over all but the first item."""
     if not all(iterators.is_counted(v) or tables.on_entry(s, v) for v in plan.source.sources):
         return None
     source = iterators.indexed(s, plan.iterable)
-    return loops.subscripting(s, source, s.apply(range, 1, source.length), carried, body, lambda _: False)
+    return counting.subscripting(s, source, s.apply(range, 1, source.length), carried, body, lambda _: False)
 
 
-def _holds_numbers(s: Specialiser, value: Value) -> bool:
+def _holds_numbers(s: Context, value: Value) -> bool:
     """Whether what a position selects from `value` would be typed in a loop too."""
     return types.is_numeric(value.type) or tables.could_copy(s, value)
 
 
-def follow_positions(s: Specialiser, callee: Value, args: Sequence[Value], result: Value) -> None:
+def follow_positions(s: Context, callee: Value, args: Sequence[Value], result: Value) -> None:
     """Note what a call makes of an unrolled loop's position."""
     plans = [plan for value in args for plan in s.positions.get(value, ())]
     if not plans:
@@ -106,7 +103,7 @@ def follow_positions(s: Specialiser, callee: Value, args: Sequence[Value], resul
         s.positions[result] = plans
 
 
-def _is_worth_repeating(s: Specialiser, plan: Plan, size: int) -> bool:
+def _is_worth_repeating(s: Context, plan: Plan, size: int) -> bool:
     """After the first iteration, which took `size` operations."""
     if plan.watched is None or plan.is_keyed or plan.count < 3 or size * (plan.count - 1) <= _MOST_REPEATED:
         return True
@@ -115,15 +112,15 @@ def _is_worth_repeating(s: Specialiser, plan: Plan, size: int) -> bool:
     return not all(layouts.layout_for(s, value, [contents]) for value, contents in grown.items())
 
 
-def _is_too_long(s: Specialiser, plan: Plan, position: int, latest: list[Operation]) -> bool:
+def _is_too_long(s: Context, plan: Plan, position: int, latest: list[Operation]) -> bool:
     """Whether to dispatch the remaining iterations over a container, so that the loops in them are compiled once."""
     left = plan.count - position
-    if not plan.may_dispatch or left < 3 or any(scope.repeats for scope in s.scopes) or not layouts.is_unstaged(s):
+    if not plan.may_dispatch or left < 3 or any(scope.repeats for scope in s.scopes) or not s.is_unstaged:
         return False
     return len(latest) * left > _MOST_WITH_LOOPS and any(isinstance(operation, Loop) for operation in latest)
 
 
-def unroll(s: Specialiser, plan: Plan, carried: list[Value], body: Body, by_iterator: Drain) -> list[Value]:
+def unroll(s: Context, plan: Plan, carried: list[Value], body: Body, by_iterator: Drain) -> list[Value]:
     source, stop, latest = plan.source, FALSE, list[Operation]()
     lists = {v: s.apply(len, v) for v in source.sources if types.class_of(v.type) is list}
 
@@ -157,7 +154,7 @@ def unroll(s: Specialiser, plan: Plan, carried: list[Value], body: Body, by_iter
     return carried
 
 
-def _item(s: Specialiser, plan: Plan, position: int) -> Value:
+def _item(s: Context, plan: Plan, position: int) -> Value:
     item = plan.source.item(constant(position))
     if plan.watched is not None and not position:
         parts = (v for v in outlining.reachable(s, [item]) if v.is_constant or v in s.virtuals)

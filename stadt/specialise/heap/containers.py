@@ -6,7 +6,7 @@ import inspect
 import operator
 import types as python_types
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stadt.ir import types
 from stadt.ir.nodes import FALSE, NONE, TRUE, Effect, Value, constant
@@ -14,17 +14,17 @@ from stadt.ir.types import Instance, Record
 from stadt.runtime import language
 from stadt.runtime.language import make_cell, make_dict, make_list
 from stadt.runtime.ledger import is_inexact
+from stadt.runtime.transactions import abandon
 from stadt.specialise.builder import PACKED, Keywords
+from stadt.specialise.context import LONGEST as LONGEST
+from stadt.specialise.context import Context
+from stadt.specialise.heap import accesses
 from stadt.specialise.heap.layouts import Numbers
 from stadt.specialise.heap.witnesses import is_literal
 from stadt.specialise.inference import FAILED, run_quietly
 
-if TYPE_CHECKING:
-    from stadt.specialise.specialiser import Specialiser
-
 Handler = Callable[..., Value | None]
 HANDLERS: dict[Any, Handler] = {}
-LONGEST = 32  # containers of the user's that are longer than this are not looked into
 
 
 def handles(*functions: Any) -> Callable[[Handler], Handler]:
@@ -51,7 +51,7 @@ def is_callable(value: Value) -> bool:
     return callable(value.constant) if value.is_constant else types.class_of(value.type) in functions
 
 
-def known_keys(s: Specialiser, value: Value) -> list[Any] | None:
+def known_keys(s: Context, value: Value) -> list[Any] | None:
     """The keys of a dict or the positions in a list or tuple, if they are known here."""
     if found := s.made_by(value, make_dict):
         return list(found.entries)
@@ -65,15 +65,24 @@ def known_keys(s: Specialiser, value: Value) -> list[Any] | None:
         return None if value.type.cls is slice else list(range(len(value.type.items)))
     if value.is_constant:
         return list(range(len(value.constant))) if type(value.constant) is tuple else None
-    witness = s.readable(value)
+    witness = s.readable(value, by_location=True)
     if witness is None or type(witness.value) not in (list, tuple, dict) or len(witness.value) > LONGEST:
+        return None
+    if s.heap.has_new_keys(witness):
         return None
     return (
         s.witnesses.keys(value) if type(witness.value) is not dict or all(map(_is_exact_key, witness.value)) else None
     )
 
 
-def entry(s: Specialiser, container: Value, key: Any) -> Value:
+def _item_on_entry(s: Context, container: Value, key: Any) -> Value:
+    found = s.witnesses.seen[container].value
+    if type(found) is dict and key not in found:
+        return s.move(operator.getitem, [container, s.lift(key)], {})
+    return s.witnesses.item(container, key, operator.getitem, s.location)
+
+
+def entry(s: Context, container: Value, key: Any) -> Value:
     """The item under one of `known_keys`."""
     if found := s.made_by(container, PACKED):
         return found.layout.items.load(s, found.parts[1:], constant(key), found.location)  # type: ignore[no-any-return]
@@ -81,8 +90,9 @@ def entry(s: Specialiser, container: Value, key: Any) -> Value:
         return found.entries[key] if found.maker is make_dict else found.parts[key]
     if container.is_constant:
         return s.lift(container.constant[key])
-    if container in s.witnesses.seen:
-        return s.witnesses.item(container, key, operator.getitem, s.location)
+    if witness := s.witnesses.seen.get(container):
+        field = s.heap.field(witness, key, is_attribute=False)
+        return accesses.read(s, field, lambda: _item_on_entry(s, container, key))
     assert isinstance(container.type, Record)
     type_ = container.type.items[key]
     if isinstance(type_, types.Const):
@@ -92,7 +102,7 @@ def entry(s: Specialiser, container: Value, key: Any) -> Value:
     )
 
 
-def items(s: Specialiser, value: Value) -> list[Value] | None:
+def items(s: Context, value: Value) -> list[Value] | None:
     """What iterating over `value` gives, if that is known here."""
     if value.is_constant and type(value.constant) is range:
         return [*map(constant, value.constant)] if len(value.constant[: LONGEST + 1]) <= LONGEST else None
@@ -102,17 +112,17 @@ def items(s: Specialiser, value: Value) -> list[Value] | None:
     return [*map(s.lift, keys)] if types.class_of(value.type) is dict else [entry(s, value, key) for key in keys]
 
 
-def entries(s: Specialiser, value: Value) -> dict[Any, Value] | None:
+def entries(s: Context, value: Value) -> dict[Any, Value] | None:
     keys = known_keys(s, value) if types.class_of(value.type) is dict else None
     return None if keys is None else {key: entry(s, value, key) for key in keys}
 
 
-def _key(s: Specialiser, value: Value) -> Any:
+def _key(s: Context, value: Value) -> Any:
     key = s.frozen(s.pin(value) if types.class_of(value.type) is str else value)
     return key if is_plain_key(key) else FAILED
 
 
-def construct_record(s: Specialiser, cls: type, args: Sequence[Value], keywords: Keywords) -> Value | None:
+def construct_record(s: Context, cls: type, args: Sequence[Value], keywords: Keywords) -> Value | None:
     bound = run_quietly(inspect.signature(cls).bind, args, keywords)
     if bound is FAILED:
         return None
@@ -122,62 +132,79 @@ def construct_record(s: Specialiser, cls: type, args: Sequence[Value], keywords:
 
 
 @handles(language.make_tuple)
-def _tuple(s: Specialiser, *parts: Value) -> Value:
+def _tuple(s: Context, *parts: Value) -> Value:
     return s.record(parts)
 
 
 @handles(slice)
-def _slice(s: Specialiser, first: Value, *rest: Value) -> Value:
+def _slice(s: Context, first: Value, *rest: Value) -> Value:
     return s.record([first, *rest, NONE][:3] if rest else [NONE, first, NONE], slice)
 
 
 @handles(make_list)
-def _list(s: Specialiser, *parts: Value) -> Value:
+def _list(s: Context, *parts: Value) -> Value:
     return s.new_list(parts)
 
 
 @handles(make_dict)
-def _dict(s: Specialiser, *parts: Value) -> Value | None:
+def _dict(s: Context, *parts: Value) -> Value | None:
     keys = [_key(s, key) for key in parts[::2]]
     return None if any(key is FAILED for key in keys) else s.new_dict(dict(zip(keys, parts[1::2])))
 
 
 @handles(make_cell)
-def _cell(s: Specialiser) -> Value:
+def _cell(s: Context) -> Value:
     return s.virtual(make_cell, Instance(python_types.CellType))
 
 
 @handles(language.make_function)
-def _function(s: Specialiser, *parts: Value) -> Value:
+def _function(s: Context, *parts: Value) -> Value:
     return s.virtual(language.make_function, Instance(python_types.FunctionType), parts)
 
 
 @handles(language.store_cell)
-def _store_cell(s: Specialiser, cell: Value, value: Value) -> Value | None:
+def _store_cell(s: Context, cell: Value, value: Value) -> Value | None:
     if found := s.changeable(cell, make_cell):
         found.parts = [value]
-    return NONE if found else None
+    return NONE if found else accesses.store_cell(s, cell, value)
 
 
 @handles(language.load_cell)
-def _load_cell(s: Specialiser, cell: Value, name: Value) -> Value | None:
+def _load_cell(s: Context, cell: Value, name: Value) -> Value | None:
     if found := s.made_by(cell, make_cell):
         return found.parts[0] if found.parts else None
-    witness = s.witnesses.of(cell) if name.holds("__class__") else s.readable(cell)
+    witness = s.witnesses.of(cell) if name.holds("__class__") else s.readable(cell, by_location=True)
     if witness is None or run_quietly(getattr, (witness.value, "cell_contents"), {}) is FAILED:
         return None
-    return s.witnesses.attribute(cell, "cell_contents", s.location)
+    field = s.heap.field(witness, "cell_contents", is_attribute=True)
+    return accesses.read(s, field, lambda: s.witnesses.attribute(cell, "cell_contents", s.location))
+
+
+def _last_item(s: Context, items: Value, tail: Value) -> Value | None:
+    """Of a list from outside, which `tail` is to be appended to."""
+    witness = s.witnesses.seen[items]
+    if id(witness.value) in s.heap.fields:
+        return None
+
+    def on_entry() -> list[Value]:
+        return [_item_on_entry(s, items, -1) if witness.value else s.apply(abandon)]
+
+    return s.branch(s.apply(bool, tail), lambda: [s.apply(operator.getitem, tail, -1)], on_entry)[0]
 
 
 @handles(operator.getitem)
-def _getitem(s: Specialiser, container: Value, index: Value) -> Value | None:
+def _getitem(s: Context, container: Value, index: Value) -> Value | None:
     cls = types.class_of(container.type)
     if cls not in (list, dict, tuple) and not isinstance(container.type, Record):
         return None
     key = _key(s, index) if cls is dict else s.frozen(index)
-    witness = s.readable(container)
+    witness = s.readable(container, by_location=True)
     if cls is dict and witness and not container.is_constant:
-        return entry(s, container, key) if key is not FAILED and key in witness.value else None
+        is_there = key is not FAILED and (key in witness.value or s.heap.field(witness, key, is_attribute=False))
+        return entry(s, container, key) if is_there else None
+    if witness and (tail := s.heap.tails.get(id(witness.value))) and type(key) is int and key == -1:
+        return _last_item(s, container, tail[1])
+    witness = s.readable(container)
     keys = None if key is FAILED else known_keys(s, container)
     if keys is None and witness and type(key) is int and -len(witness.value) <= key < len(witness.value):
         return entry(s, container, key)
@@ -190,7 +217,7 @@ def _getitem(s: Specialiser, container: Value, index: Value) -> Value | None:
 
 
 @handles(operator.setitem)
-def _setitem(s: Specialiser, container: Value, index: Value, value: Value) -> Value | None:
+def _setitem(s: Context, container: Value, index: Value, value: Value) -> Value | None:
     if (found := s.changeable(container, make_dict, [value])) and (key := _key(s, index)) is not FAILED:
         found.entries[key] = value
         return NONE
@@ -202,17 +229,24 @@ def _setitem(s: Specialiser, container: Value, index: Value, value: Value) -> Va
     ):
         found.parts[position] = value
         return NONE
-    return None
+    cls = types.class_of(container.type) if container in s.witnesses.seen else None
+    if cls is dict and _is_exact_key(key := _key(s, index)):
+        return accesses.store_item(s, container, key, value)
+    count = len(known_keys(s, container) or ()) if cls is list and type(position) is int else 0
+    return accesses.store_item(s, container, position % count, value) if count and -count <= position < count else None
 
 
 @handles(len)
-def _length(s: Specialiser, container: Value) -> Value | None:
+def length(s: Context, container: Value) -> Value | None:
+    witness = s.readable(container, by_location=True) if container in s.witnesses.seen else None
+    if witness and (tail := s.heap.tails.get(id(witness.value))):
+        return s.apply(operator.add, s.witnesses.length(container, s.location), s.apply(len, tail[1]))
     keys = known_keys(s, container)
     return None if keys is None else constant(len(keys))
 
 
 @handles(language.is_in)
-def _is_in(s: Specialiser, item: Value, container: Value) -> Value | None:
+def _is_in(s: Context, item: Value, container: Value) -> Value | None:
     key = _key(s, item)
     members = None if key is FAILED else items(s, container)
     frozen = [s.frozen(member) for member in members or ()]
@@ -222,14 +256,14 @@ def _is_in(s: Specialiser, item: Value, container: Value) -> Value | None:
 
 
 @handles(list.append)
-def _append(s: Specialiser, target: Value, item: Value) -> Value | None:
+def _append(s: Context, target: Value, item: Value) -> Value | None:
     if found := s.changeable(target, make_list, [item]):
         found.parts.append(item)
-    return NONE if found else None
+    return NONE if found else accesses.append(s, target, item)
 
 
 @handles(list.extend)
-def _extend(s: Specialiser, target: Value, more: Value) -> Value | None:
+def _extend(s: Context, target: Value, more: Value) -> Value | None:
     added = items(s, more) if s.made_by(target, make_list) else None
     if added is None or not (found := s.changeable(target, make_list, added)):
         return None
@@ -238,19 +272,19 @@ def _extend(s: Specialiser, target: Value, more: Value) -> Value | None:
 
 
 @handles(list, list.copy)
-def _listed(s: Specialiser, source: Value | None = None) -> Value | None:
+def _listed(s: Context, source: Value | None = None) -> Value | None:
     parts = [] if source is None else items(s, source)
     return None if parts is None else s.new_list(parts)
 
 
 @handles(tuple)
-def _tupled(s: Specialiser, source: Value) -> Value | None:
+def _tupled(s: Context, source: Value) -> Value | None:
     parts = items(s, source)
     return None if parts is None else s.record(parts)
 
 
 @handles(sorted)
-def _sorted(s: Specialiser, source: Value) -> Value | None:
+def _sorted(s: Context, source: Value) -> Value | None:
     parts = items(s, source)
     keys = [s.frozen(part) for part in parts or ()]
     if parts is None or not all(map(is_plain_key, keys)):
@@ -260,13 +294,13 @@ def _sorted(s: Specialiser, source: Value) -> Value | None:
 
 
 @handles(dict, dict.copy)
-def _copied(s: Specialiser, source: Value | None = None) -> Value | None:
+def _copied(s: Context, source: Value | None = None) -> Value | None:
     found = {} if source is None else entries(s, source)
     return None if found is None else s.new_dict(found)
 
 
 @handles(dict.update)
-def _update(s: Specialiser, target: Value, source: Value) -> Value | None:
+def _update(s: Context, target: Value, source: Value) -> Value | None:
     added = entries(s, source) if s.made_by(target, make_dict) else None
     if added is None or not (found := s.changeable(target, make_dict, added.values())):
         return None
@@ -275,19 +309,19 @@ def _update(s: Specialiser, target: Value, source: Value) -> Value | None:
 
 
 @handles(language.add_keywords)
-def _add_keywords(s: Specialiser, target: Value, source: Value) -> Value | None:
+def _add_keywords(s: Context, target: Value, source: Value) -> Value | None:
     present, added = known_keys(s, target), known_keys(s, source)
     return None if present is None or added is None or set(present) & set(added) else _update(s, target, source)
 
 
 @handles(dict.get)
-def _get(s: Specialiser, container: Value, index: Value, default: Value = NONE) -> Value | None:
+def _get(s: Context, container: Value, index: Value, default: Value = NONE) -> Value | None:
     key, keys = _key(s, index), known_keys(s, container)
     return None if key is FAILED or keys is None else entry(s, container, key) if key in keys else default
 
 
 @handles(operator.add)
-def _concatenate(s: Specialiser, left: Value, right: Value) -> Value | None:
+def _concatenate(s: Context, left: Value, right: Value) -> Value | None:
     cls = types.class_of(left.type)
     if cls not in (list, tuple) or types.class_of(right.type) is not cls:
         return None
@@ -296,7 +330,7 @@ def _concatenate(s: Specialiser, left: Value, right: Value) -> Value | None:
 
 
 @handles(operator.mul)
-def _repeat(s: Specialiser, sequence: Value, count: Value) -> Value | None:
+def _repeat(s: Context, sequence: Value, count: Value) -> Value | None:
     cls = types.class_of(sequence.type)
     parts = items(s, sequence) if cls in (list, tuple) and type(s.frozen(count)) is int else None
     if parts is None or len(parts) * count.constant > LONGEST:
@@ -305,7 +339,7 @@ def _repeat(s: Specialiser, sequence: Value, count: Value) -> Value | None:
 
 
 @handles(language.unpack)
-def _unpack(s: Specialiser, source: Value, count: Value) -> Value | None:
+def _unpack(s: Context, source: Value, count: Value) -> Value | None:
     if not count.is_constant:
         return None
     if types.shape_of(source.type):
@@ -318,7 +352,7 @@ def _unpack(s: Specialiser, source: Value, count: Value) -> Value | None:
 
 
 @handles(language.unpack_starred)
-def _unpack_starred(s: Specialiser, source: Value, before: Value, after: Value) -> Value | None:
+def _unpack_starred(s: Context, source: Value, before: Value, after: Value) -> Value | None:
     parts = items(s, source) if before.is_constant and after.is_constant else None
     if parts is None or len(parts) < before.constant + after.constant:
         return None
@@ -329,7 +363,7 @@ def _unpack_starred(s: Specialiser, source: Value, before: Value, after: Value) 
 
 
 @handles(language.apply)
-def _apply(s: Specialiser, function: Value, args: Value, keywords: Value) -> Value | None:
+def _apply(s: Context, function: Value, args: Value, keywords: Value) -> Value | None:
     positional, named = items(s, args), entries(s, keywords)
     if positional is None or named is None or not all(isinstance(name, str) for name in named):
         return None

@@ -80,6 +80,23 @@ class Lacks:
 
 
 @dataclass(frozen=True)
+class Contains:
+    path: Path
+    key: Any
+
+
+@dataclass(frozen=True)
+class IsSame:
+    path: Path
+    other: Path
+
+
+@dataclass(frozen=True)
+class AreDistinct:
+    paths: tuple[Path, ...]
+
+
+@dataclass(frozen=True)
 class IsActive:
     path: Path
     active: bool
@@ -93,4 +110,6 @@ class AreApart:
     paths: tuple[Path, ...]
 
 
-Fact = AreApart | IsActive | HasType | HasLength | AtLeast | HasItems | HasKeys | Lacks
+Fact = (
+    AreApart | IsActive | HasType | HasLength | AtLeast | HasItems | HasKeys | Lacks | Contains | IsSame | AreDistinct
+)

@@ -10,7 +10,7 @@ import operator
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -24,9 +24,7 @@ from stadt.runtime.language import make_list
 from stadt.runtime.origins import is_generated, is_ours
 from stadt.runtime.packing import CODED, LARGEST_EXACT, class_code
 from stadt.specialise.builder import PACKED, Contents
-
-if TYPE_CHECKING:
-    from stadt.specialise.specialiser import Specialiser
+from stadt.specialise.context import Context
 
 Buffers = Sequence[Value]
 _RULES = os.path.dirname(rules.__file__)
@@ -38,15 +36,15 @@ def vector(dtype: np.dtype[Any]) -> Array:
     return Array(dtype, (types.new_size(),))
 
 
-def blank(s: Specialiser, length: Value, dtype: np.dtype[Any]) -> Value:
+def blank(s: Context, length: Value, dtype: np.dtype[Any]) -> Value:
     return s.emit(np.zeros, [length, constant(dtype)], Effect.PURE, vector(dtype))
 
 
-def part(s: Specialiser, buffer: Value, start: Value, stop: Value) -> Value:
+def part(s: Context, buffer: Value, start: Value, stop: Value) -> Value:
     return s.apply(operator.getitem, buffer, s.record([start, stop, NONE], slice))
 
 
-def with_room(s: Specialiser, buffer: Value, needed: Value) -> Value:
+def with_room(s: Context, buffer: Value, needed: Value) -> Value:
     length = s.apply(len, buffer)
 
     def grown() -> list[Value]:
@@ -57,7 +55,7 @@ def with_room(s: Specialiser, buffer: Value, needed: Value) -> Value:
     return s.branch(s.apply(operator.gt, needed, length), grown, lambda: [buffer])[0]
 
 
-def _appended(s: Specialiser, buffer: Value, position: Value, number: Value) -> Value:
+def _appended(s: Context, buffer: Value, position: Value, number: Value) -> Value:
     if buffer not in s.scope.roomy:
         buffer = with_room(s, buffer, s.apply(operator.add, position, 1))
     s.apply(operator.setitem, buffer, position, number)
@@ -69,7 +67,7 @@ def classes_of(value: Value) -> frozenset[type]:
     return type_.classes if isinstance(type_, Scalar) else frozenset()
 
 
-def is_small(s: Specialiser, value: Value) -> bool:
+def is_small(s: Context, value: Value) -> bool:
     """Whether `value` is certainly not a Python int that a float would round."""
     if int not in classes_of(value) or value in s.small:
         return True
@@ -90,23 +88,23 @@ class Numbers:
     def width(self) -> int:
         return 1 if len(self.classes) == 1 else 2
 
-    def codes_of(self, s: Specialiser, item: Value) -> list[Value]:
+    def codes_of(self, s: Context, item: Value) -> list[Value]:
         if self.width == 1:
             return []
         cls = types.class_of(item.type)
         return [constant(CODED.index(cls)) if cls else s.emit(class_code, [item], Effect.PURE, types.INT)]
 
-    def holding(self, s: Specialiser, items: Sequence[Value]) -> list[Value]:
+    def holding(self, s: Context, items: Sequence[Value]) -> list[Value]:
         dtypes = (self.dtype, _INDEX)[: self.width]
         if not items:
             return [blank(s, constant(0), dtype) for dtype in dtypes]
         rows = zip(*([s.apply(self.dtype.type, item), *self.codes_of(s, item)] for item in items))
         return [s.emit(pack, row, Effect.PURE, vector(dtype)) for row, dtype in zip(rows, dtypes)]
 
-    def append(self, s: Specialiser, buffers: Buffers, position: Value, item: Value, site: Any) -> list[Value]:
+    def append(self, s: Context, buffers: Buffers, position: Value, item: Value, site: Any) -> list[Value]:
         return [_appended(s, b, position, number) for b, number in zip(buffers, [item, *self.codes_of(s, item)])]
 
-    def load(self, s: Specialiser, buffers: Buffers, position: Value, site: Any) -> Value:
+    def load(self, s: Context, buffers: Buffers, position: Value, site: Any) -> Value:
         number, *code = [s.apply(operator.getitem, buffer, position) for buffer in buffers]
 
         def among(cls: type, *others: type) -> list[Value]:
@@ -122,10 +120,10 @@ class Numbers:
     def counted(self, buffers: Buffers) -> list[Value]:
         return list(buffers)
 
-    def cut(self, s: Specialiser, buffers: Buffers, count: Value) -> list[Value]:
+    def cut(self, s: Context, buffers: Buffers, count: Value) -> list[Value]:
         return list(buffers)
 
-    def widened(self, s: Specialiser, buffers: Buffers, wider: Any) -> list[Value]:
+    def widened(self, s: Context, buffers: Buffers, wider: Any) -> list[Value]:
         data, *codes = buffers
         if wider.dtype != self.dtype:
             data = s.apply(np.array, data, wider.dtype)
@@ -152,15 +150,15 @@ class Arrays:
     def new_shape(self) -> tuple[Dimension, ...]:
         return tuple(types.new_size(wide) if n is None else n for n, wide in zip(self.lengths, self.is_wide))
 
-    def holding(self, s: Specialiser, items: Sequence[Value]) -> list[Value]:
+    def holding(self, s: Context, items: Sequence[Value]) -> list[Value]:
         dtypes = [self.dtype, *[_INDEX] * (self.width - 2)]
         return [constant(0), *(blank(s, constant(0), dtype) for dtype in dtypes)]
 
-    def shaped(self, s: Specialiser, flat: Value, lengths: Buffers, shape: tuple[Dimension, ...]) -> Value:
+    def shaped(self, s: Context, flat: Value, lengths: Buffers, shape: tuple[Dimension, ...]) -> Value:
         """A stretch of a buffer is contiguous, so this is certainly a view."""
         return s.emit(np.reshape, [flat, s.record(lengths)], Effect.VIEW, Array(self.dtype, shape))
 
-    def append(self, s: Specialiser, buffers: Buffers, position: Value, item: Value, site: Any) -> list[Value]:
+    def append(self, s: Context, buffers: Buffers, position: Value, item: Value, site: Any) -> list[Value]:
         start, data, *tables = buffers
         lengths = s.items(s.apply(np.shape, item)) or []
         stop = s.apply(operator.add, start, _product(s, lengths))
@@ -171,12 +169,12 @@ class Arrays:
         s.copies.stored.append((site, s.definitions[stored]))
         return [stop, data, *(_appended(s, t, position, number) for t, number in zip(tables, [start, *lengths]))]
 
-    def place_of(self, s: Specialiser, buffers: Buffers, position: Value) -> list[Value]:
+    def place_of(self, s: Context, buffers: Buffers, position: Value) -> list[Value]:
         """Where an array starts, and its lengths."""
         pairs = zip((None, *self.lengths), buffers[2:])
         return [s.apply(int, s.apply(operator.getitem, table, position) if n is None else n) for n, table in pairs]
 
-    def load(self, s: Specialiser, buffers: Buffers, position: Value, site: Any) -> Value:
+    def load(self, s: Context, buffers: Buffers, position: Value, site: Any) -> Value:
         start, *lengths = self.place_of(s, buffers, position)
         place = part(s, buffers[1], start, s.apply(operator.add, start, _product(s, lengths)))
         shape = self.new_shape()
@@ -188,14 +186,14 @@ class Arrays:
     def counted(self, buffers: Buffers) -> list[Value]:
         return list(buffers[2:])
 
-    def cut(self, s: Specialiser, buffers: Buffers, count: Value) -> list[Value]:
+    def cut(self, s: Context, buffers: Buffers, count: Value) -> list[Value]:
         return [self.place_of(s, buffers, count)[0], *buffers[1:]]
 
-    def widened(self, s: Specialiser, buffers: Buffers, wider: Any) -> list[Value]:
+    def widened(self, s: Context, buffers: Buffers, wider: Any) -> list[Value]:
         return list(buffers)
 
 
-def _product(s: Specialiser, lengths: Buffers) -> Value:
+def _product(s: Context, lengths: Buffers) -> Value:
     return lengths[0] if len(lengths) == 1 else s.apply(operator.mul, _product(s, lengths[:-1]), lengths[-1])
 
 
@@ -214,23 +212,23 @@ class Tuples:
         rest = iter(buffers)
         return [(field, [next(rest) for _ in range(field.width)]) for field in self.fields]
 
-    def holding(self, s: Specialiser, items: Sequence[Value]) -> list[Value]:
+    def holding(self, s: Context, items: Sequence[Value]) -> list[Value]:
         return [buffer for field in self.fields for buffer in field.holding(s, ())]
 
-    def append(self, s: Specialiser, buffers: Buffers, position: Value, item: Value, site: Any) -> list[Value]:
+    def append(self, s: Context, buffers: Buffers, position: Value, item: Value, site: Any) -> list[Value]:
         pairs = zip(self.split(buffers), s.items(item) or ())
         return [buffer for (field, own), value in pairs for buffer in field.append(s, own, position, value, site)]
 
-    def load(self, s: Specialiser, buffers: Buffers, position: Value, site: Any) -> Value:
+    def load(self, s: Context, buffers: Buffers, position: Value, site: Any) -> Value:
         return s.record([field.load(s, own, position, site) for field, own in self.split(buffers)], self.cls)
 
     def counted(self, buffers: Buffers) -> list[Value]:
         return [buffer for field, own in self.split(buffers) for buffer in field.counted(own)]
 
-    def cut(self, s: Specialiser, buffers: Buffers, count: Value) -> list[Value]:
+    def cut(self, s: Context, buffers: Buffers, count: Value) -> list[Value]:
         return [buffer for field, own in self.split(buffers) for buffer in field.cut(s, own, count)]
 
-    def widened(self, s: Specialiser, buffers: Buffers, wider: Any) -> list[Value]:
+    def widened(self, s: Context, buffers: Buffers, wider: Any) -> list[Value]:
         pairs = zip(self.split(buffers), wider.fields)
         return [buffer for (field, own), other in pairs for buffer in field.widened(s, own, other)]
 
@@ -248,7 +246,7 @@ def _numbers(classes: frozenset[type]) -> Numbers | None:
     return Numbers(classes) if len(classes) == 1 or any(classes <= family for family in _FAMILIES) else None
 
 
-def items_for(s: Specialiser, item: Value, site: Any) -> Items | None:
+def items_for(s: Context, item: Value, site: Any) -> Items | None:
     """The narrowest way to hold `item`, if there is one."""
     if classes_of(item):
         return _numbers(classes_of(item)) if is_small(s, item) else None
@@ -277,29 +275,24 @@ def joined(a: Items | None, b: Items | None) -> Items | None:
     return None
 
 
-def site_of(s: Specialiser, value: Value) -> Any:
+def site_of(s: Context, value: Value) -> Any:
     """Where a list was made, which names it from one attempt at specialising to the next."""
     return s.virtuals[value].location
 
 
-def may_pack(s: Specialiser, site: Location | None) -> bool:
+def may_pack(s: Context, site: Location | None) -> bool:
     """Packing gives a float a new identity, and the code of an inner derivative finds shadows by identity."""
-    if s.trusted or site is None or any(is_generated(code.co_filename) for code in s.running):
+    if s.trusted or site is None or any(is_generated(code.co_filename) for code in s.frame.running):
         return False
     return not is_generated(site.file) and (not is_ours(site.file) or site.file.startswith(_RULES))
 
 
-def is_unstaged(s: Specialiser) -> bool:
-    """Whether this is outside any block that a transform has opened."""
-    return all(scope.merges or scope is s.scopes[0] for scope in s.scopes)
-
-
-def may_copy(s: Specialiser, site: Location | None) -> bool:
+def may_copy(s: Context, site: Location | None) -> bool:
     """A transform rewrites the block that it opens, so copies made there could not be checked."""
-    return s.copies.allows(site) and is_unstaged(s)
+    return s.copies.allows(site) and s.is_unstaged
 
 
-def with_room_for(s: Specialiser, contents: Contents, more: Value) -> Contents:
+def with_room_for(s: Context, contents: Contents, more: Value) -> Contents:
     """The same list, where the buffers that take one number for each item need not grow for `more` items."""
     count, *buffers = contents.parts
     needed, chosen = s.apply(operator.add, count, more), contents.layout.items.counted(buffers)
@@ -310,9 +303,7 @@ def with_room_for(s: Specialiser, contents: Contents, more: Value) -> Contents:
     return contents.with_values([count, *(roomy(buffer) if buffer in chosen else buffer for buffer in buffers)])
 
 
-def layout_for(
-    s: Specialiser, value: Value, versions: Sequence[Contents], extra: Sequence[Value] = ()
-) -> Layout | None:
+def layout_for(s: Context, value: Value, versions: Sequence[Contents], extra: Sequence[Value] = ()) -> Layout | None:
     """One that can hold each version of a list, and the `extra` items."""
     if (
         value not in s.virtuals
@@ -328,12 +319,12 @@ def layout_for(
     return None if items is None else Layout(items, all(c.layout.is_filled if c.layout else c.parts for c in versions))
 
 
-def common(s: Specialiser, value: Value, a: Contents, b: Contents) -> Layout | None:
+def common(s: Context, value: Value, a: Contents, b: Contents) -> Layout | None:
     """The layout in which two versions of a list can merge, if either is packed."""
     return layout_for(s, value, [a, b]) if a.layout or b.layout else None
 
 
-def packed(s: Specialiser, value: Value, contents: Contents, layout: Layout) -> Contents:
+def packed(s: Context, value: Value, contents: Contents, layout: Layout) -> Contents:
     items = layout.items
     if contents.layout:
         count, *buffers = contents.parts

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +16,10 @@ from stadt.runtime import language
 from stadt.runtime.language import make_list
 from stadt.runtime.packing import CODED, require_at_least
 from stadt.specialise.builder import PACKED, Contents, Keywords
-from stadt.specialise.control import carrying, regions
+from stadt.specialise.context import Context
+from stadt.specialise.control import carrying
 from stadt.specialise.heap import containers, layouts, tables
 from stadt.specialise.heap.layouts import Arrays, Layout, Numbers, Tuples
-
-if TYPE_CHECKING:
-    from stadt.specialise.specialiser import Specialiser
 
 _Handler = Callable[..., Value | None]
 _HANDLERS: dict[tuple[Any, int], _Handler] = {}
@@ -35,7 +33,7 @@ def _handles(count: int, *functions: Any) -> Callable[[_Handler], _Handler]:
     return register
 
 
-def resolve(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+def resolve(s: Context, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
     if function is operator.getitem and len(args) == 2:
         args = [tables.for_subscript(s, *args) or args[0], args[1]]
     elif function is len and len(args) == 1:
@@ -52,22 +50,23 @@ def resolve(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keyw
     return handler(s, *args) if handler else None
 
 
-def is_packed(s: Specialiser, value: Value) -> bool:
+def is_packed(s: Context, value: Value) -> bool:
     return s.made_by(value, PACKED) is not None
 
 
-def count_of(s: Specialiser, value: Value) -> Value | None:
+def count_of(s: Context, value: Value) -> Value | None:
     return s.virtuals[value].parts[0] if is_packed(s, value) else None
 
 
-def _outlives_iteration(s: Specialiser, value: Value) -> bool:
+def _outlives_iteration(s: Context, value: Value) -> bool:
     found = s.made_by(value, make_list)
     return found is not None and any(scope.repeats for scope in s.scopes_within(found.owner))
 
 
-def _pack(s: Specialiser, value: Value, extra: Sequence[Value] = (), numbers_only: bool = False) -> Contents | None:
+def _pack(s: Context, value: Value, extra: Sequence[Value] = (), numbers_only: bool = False) -> Contents | None:
     """Hold a list in arrays that can also take the `extra` items."""
-    found = s.changeable(value, PACKED) or s.changeable(value, make_list)
+    alters = bool(extra) or not numbers_only
+    found = s.changeable(value, PACKED, alters=alters) or s.changeable(value, make_list, alters=alters)
     layout = found and layouts.layout_for(s, value, [found.contents], extra)
     if not found or not layout or (numbers_only and not isinstance(layout.items, Numbers)):
         return None
@@ -75,31 +74,31 @@ def _pack(s: Specialiser, value: Value, extra: Sequence[Value] = (), numbers_onl
     return found.contents
 
 
-def item_at(s: Specialiser, value: Value, position: Value) -> Value:
+def item_at(s: Context, value: Value, position: Value) -> Value:
     """`position` is neither negative nor too large."""
     found = s.virtuals[value]
     return found.layout.items.load(s, found.parts[1:], position, found.location)  # type: ignore[no-any-return]
 
 
-def _require(s: Specialiser, holds: Value, error: type, message: str) -> None:
+def _require(s: Context, holds: Value, error: type, message: str) -> None:
     def fail() -> list[Value]:
         s.apply(language.throw, s.apply(error, message))
         return []
 
-    regions.branch(s, s.apply(bool, holds), list, fail)
+    s.branch(s.apply(bool, holds), list, fail)
 
 
-def _position(s: Specialiser, index: Value, contents: Contents, message: str) -> Value:
+def _position(s: Context, index: Value, contents: Contents, message: str) -> Value:
     count, index = contents.parts[0], index if index.type == types.INT else s.apply(int, index)
     is_negative = s.apply(operator.lt, index, 0)
-    [position] = regions.branch(s, is_negative, lambda: [s.apply(operator.add, index, count)], lambda: [index])
+    [position] = s.branch(is_negative, lambda: [s.apply(operator.add, index, count)], lambda: [index])
     if not (contents.layout.is_filled and index.is_constant and index.constant in (0, -1)):
         is_inside = s.apply(operator.and_, s.apply(operator.ge, position, 0), s.apply(operator.lt, position, count))
         _require(s, is_inside, IndexError, message)
     return position
 
 
-def _for_each(s: Specialiser, steps: Value, action: Callable[[Value], object]) -> None:
+def _for_each(s: Context, steps: Value, action: Callable[[Value], object]) -> None:
     def body(position: Value, _: list[Value]) -> list[Value]:
         action(position)
         return [FALSE]
@@ -107,7 +106,7 @@ def _for_each(s: Specialiser, steps: Value, action: Callable[[Value], object]) -
     carrying.repeat(s, steps, [], body)
 
 
-def unpack_into(s: Specialiser, value: Value, contents: Contents, site: Any) -> None:
+def unpack_into(s: Context, value: Value, contents: Contents, site: Any) -> None:
     count, *buffers = contents.parts
 
     def add(position: Value) -> None:
@@ -117,14 +116,14 @@ def unpack_into(s: Specialiser, value: Value, contents: Contents, site: Any) -> 
     _for_each(s, s.apply(range, count), add)
 
 
-def _note_length(s: Specialiser, target: Value, grows: bool) -> None:
+def _note_length(s: Context, target: Value, grows: bool) -> None:
     for scope in s.scopes_within(s.virtuals[target].owner):
         before = scope.appends.get(target, 0)
         scope.appends[target] = before + 1 if grows and scope is s.scope and before is not None else None
 
 
 @_handles(2, list.append)
-def _append(s: Specialiser, target: Value, item: Value) -> Value | None:
+def _append(s: Context, target: Value, item: Value) -> Value | None:
     contents = _pack(s, target, [item]) if is_packed(s, target) or _outlives_iteration(s, target) else None
     if contents is None:
         return None
@@ -136,7 +135,7 @@ def _append(s: Specialiser, target: Value, item: Value) -> Value | None:
 
 
 @_handles(2, list.extend)
-def _extend(s: Specialiser, target: Value, more: Value) -> Value | None:
+def _extend(s: Context, target: Value, more: Value) -> Value | None:
     if not s.made_by(target, make_list, PACKED):
         return None
     if more is not target and (count := count_of(s, more)) and containers.known_keys(s, more) is None:
@@ -149,7 +148,7 @@ def _extend(s: Specialiser, target: Value, more: Value) -> Value | None:
     return NONE
 
 
-def _append_all(s: Specialiser, target: Value, source: Value, positions: Value) -> Value | None:
+def _append_all(s: Context, target: Value, source: Value, positions: Value) -> Value | None:
     """Both lists take one layout first, so that neither can become real part-way."""
     found = s.changeable(target, PACKED) or s.changeable(target, make_list)
     other = s.virtuals[source].contents
@@ -167,12 +166,12 @@ def _holds_arrays(items: layouts.Items) -> bool:
 
 
 @_handles(1, list, list.copy)
-def _copy(s: Specialiser, source: Value) -> Value | None:
+def _copy(s: Context, source: Value) -> Value | None:
     return _concatenate(s, source, s.new_list([]))
 
 
 @_handles(2, operator.add)
-def _concatenate(s: Specialiser, left: Value, right: Value) -> Value | None:
+def _concatenate(s: Context, left: Value, right: Value) -> Value | None:
     if not (is_packed(s, left) or is_packed(s, right)) or not all(
         s.made_by(v, make_list, PACKED) for v in (left, right)
     ):
@@ -189,7 +188,7 @@ def _concatenate(s: Specialiser, left: Value, right: Value) -> Value | None:
 
 
 @_handles(2, operator.mul)
-def _repeat(s: Specialiser, sequence: Value, count: Value) -> Value | None:
+def _repeat(s: Context, sequence: Value, count: Value) -> Value | None:
     found = s.made_by(sequence, make_list)
     is_short = count.is_constant and types.is_integer(count.type) and count.constant <= containers.LONGEST
     if (
@@ -212,23 +211,23 @@ def _repeat(s: Specialiser, sequence: Value, count: Value) -> Value | None:
 
 
 @_handles(1, len)
-def _length(s: Specialiser, value: Value) -> Value | None:
+def _length(s: Context, value: Value) -> Value | None:
     return count_of(s, value)
 
 
 @_handles(1, bool)
-def _truth(s: Specialiser, value: Value) -> Value | None:
+def _truth(s: Context, value: Value) -> Value | None:
     count = count_of(s, value)
     return count and (TRUE if s.virtuals[value].layout.is_filled else s.apply(operator.gt, count, 0))
 
 
 @_handles(1, operator.not_)
-def _is_empty(s: Specialiser, value: Value) -> Value | None:
+def _is_empty(s: Context, value: Value) -> Value | None:
     return s.apply(operator.not_, s.apply(bool, value)) if s.made_by(value, make_list, PACKED) else None
 
 
 @_handles(2, operator.getitem)
-def _getitem(s: Specialiser, source: Value, index: Value) -> Value | None:
+def _getitem(s: Context, source: Value, index: Value) -> Value | None:
     if isinstance(index.type, Record) and index.type.cls is slice and is_packed(s, source):
         return _slice(s, source, index)
     if not types.is_integer(index.type) or (index.is_constant and not is_packed(s, source)):
@@ -240,7 +239,7 @@ def _getitem(s: Specialiser, source: Value, index: Value) -> Value | None:
     return position if s.scope.raised else item_at(s, source, position)
 
 
-def _slice(s: Specialiser, source: Value, index: Value) -> Value | None:
+def _slice(s: Context, source: Value, index: Value) -> Value | None:
     bounds, contents = s.bounds(index), s.virtuals[source].contents
     if len(bounds) != 3 or not all(bound.holds(None) or types.is_integer(bound.type) for bound in bounds):
         return None
@@ -262,7 +261,7 @@ def _slice(s: Specialiser, source: Value, index: Value) -> Value | None:
 
 
 @_handles(3, operator.setitem)
-def _setitem(s: Specialiser, target: Value, index: Value, item: Value) -> Value | None:
+def _setitem(s: Context, target: Value, index: Value, item: Value) -> Value | None:
     if not types.is_integer(index.type) or (index.is_constant and not is_packed(s, target)):
         return None
     contents = _pack(s, target, [item], numbers_only=True)
@@ -275,7 +274,7 @@ def _setitem(s: Specialiser, target: Value, index: Value, item: Value) -> Value 
 
 
 @_handles(1, list.pop)
-def _pop(s: Specialiser, target: Value) -> Value | None:
+def _pop(s: Context, target: Value) -> Value | None:
     contents = _pack(s, target) if is_packed(s, target) or _outlives_iteration(s, target) else None
     if contents is None:
         return None
@@ -291,7 +290,7 @@ def _pop(s: Specialiser, target: Value) -> Value | None:
 
 
 @_handles(2, language.unpack)
-def _unpack(s: Specialiser, source: Value, wanted: Value) -> Value | None:
+def _unpack(s: Context, source: Value, wanted: Value) -> Value | None:
     count = count_of(s, source)
     if count is None or not wanted.is_constant:
         return None
@@ -300,7 +299,7 @@ def _unpack(s: Specialiser, source: Value, wanted: Value) -> Value | None:
 
 
 @_handles(3, language.unpack_starred)
-def _unpack_starred(s: Specialiser, source: Value, before: Value, after: Value) -> Value | None:
+def _unpack_starred(s: Context, source: Value, before: Value, after: Value) -> Value | None:
     count = count_of(s, source)
     if count is None or count.is_constant or not (before.is_constant and after.is_constant):
         return None
@@ -316,7 +315,7 @@ def _unpack_starred(s: Specialiser, source: Value, before: Value, after: Value) 
     return s.record([*ends[: before.constant], middle, *ends[before.constant :]])
 
 
-def has_typed_array(s: Specialiser, value: Value) -> bool:
+def has_typed_array(s: Context, value: Value) -> bool:
     """Whether the rank and dtype of `np.array(value)` are certain. An empty list gives a float vector."""
     found = s.made_by(value, PACKED)
     if found is None or not _is_rectangular(found.layout.items):
@@ -333,7 +332,7 @@ def _is_rectangular(items: layouts.Items) -> bool:
     return isinstance(items, Arrays) or len({np.dtype(cls) for cls in items.classes}) == 1
 
 
-def _stacked(s: Specialiser, contents: Contents) -> Value:
+def _stacked(s: Context, contents: Contents) -> Value:
     """`np.array` of a list that is not empty."""
     items, (count, *buffers) = contents.layout.items, contents.parts
     if isinstance(items, Numbers):
@@ -344,7 +343,7 @@ def _stacked(s: Specialiser, contents: Contents) -> Value:
     return _joined_arrays(s, contents, stacks=True)
 
 
-def _joined_arrays(s: Specialiser, contents: Contents, stacks: bool) -> Value:
+def _joined_arrays(s: Context, contents: Contents, stacks: bool) -> Value:
     """The arrays along a new first axis, or else along their own first."""
     items, (count, used, data, _, *tables) = contents.layout.items, contents.parts
     lengths = [layouts.part(s, table, NONE, count) for table in tables]
@@ -357,16 +356,16 @@ def _joined_arrays(s: Specialiser, contents: Contents, stacks: bool) -> Value:
     return s.apply(np.copy, items.shaped(s, layouts.part(s, data, NONE, used), [leading, *firsts], shape))
 
 
-def _ints_or_floats(s: Specialiser, contents: Contents) -> Value:
+def _ints_or_floats(s: Context, contents: Contents) -> Value:
     count, _, codes = contents.parts
     values = _stacked(s, contents)
     are_ints = s.apply(np.all, s.apply(operator.eq, layouts.part(s, codes, NONE, count), CODED.index(int)))
     is_whole = s.apply(bool, s.apply(operator.and_, are_ints, s.apply(operator.gt, count, 0)))
-    return regions.branch(s, is_whole, lambda: [s.apply(np.array, values, int)], lambda: [values])[0]
+    return s.branch(is_whole, lambda: [s.apply(np.array, values, int)], lambda: [values])[0]
 
 
 @_handles(1, np.asarray, np.asanyarray)
-def as_array(s: Specialiser, value: Value) -> Value | None:
+def as_array(s: Context, value: Value) -> Value | None:
     found = s.made_by(value, PACKED)
     if found is not None and isinstance(found.layout.items, Numbers) and not _is_rectangular(found.layout.items):
         return _ints_or_floats(s, found.contents)
@@ -374,17 +373,17 @@ def as_array(s: Specialiser, value: Value) -> Value | None:
         return None
     contents = found.contents
     is_filled = TRUE if has_typed_array(s, value) else s.apply(bool, value)
-    return regions.branch(s, is_filled, lambda: [_stacked(s, contents)], lambda: [s.apply(np.zeros, 0)])[0]
+    return s.branch(is_filled, lambda: [_stacked(s, contents)], lambda: [s.apply(np.zeros, 0)])[0]
 
 
-def as_index(s: Specialiser, value: Value) -> Value | None:
+def as_index(s: Context, value: Value) -> Value | None:
     """A list of integers is an integer array as an index, even if it is empty."""
     found = s.made_by(value, PACKED)
     is_whole = found and isinstance(found.layout.items, Numbers) and found.layout.items.dtype.kind == "i"
     return _stacked(s, found.contents) if found and is_whole else None
 
 
-def _join(s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+def _join(s: Context, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
     """`np.stack` and its kin, which raise for an empty list and so always have a type."""
     contents, rule = s.virtuals[args[0]].contents, joining.RULES[function]
     items, options = contents.layout.items, [*args[1:], *keywords.values()]

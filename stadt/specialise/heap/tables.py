@@ -6,7 +6,6 @@ The copy of one that was there on entry is made there, and serves until somethin
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,17 +15,15 @@ from stadt.ir.types import Array, Instance, Record
 from stadt.runtime.language import make_list
 from stadt.runtime.packing import uniform_items
 from stadt.specialise.builder import PACKED, Contents, Scope
+from stadt.specialise.context import Context
 from stadt.specialise.heap import containers, layouts
 from stadt.specialise.heap.facts import HasItems
 from stadt.specialise.heap.layouts import Layout, Numbers, Tuples
 
-if TYPE_CHECKING:
-    from stadt.specialise.specialiser import Specialiser
-
 _CHEAPLY_COPIED = 256
 
 
-def _copied(s: Specialiser, value: Value) -> Value | None:
+def _copied(s: Context, value: Value) -> Value | None:
     witness = s.witnesses.seen[value]
     classes = uniform_items(witness.value, s.ledger)
     if classes is None:
@@ -49,45 +46,45 @@ def _copied(s: Specialiser, value: Value) -> Value | None:
     return table
 
 
-def on_entry(s: Specialiser, value: Value) -> Value | None:
+def on_entry(s: Context, value: Value) -> Value | None:
     if value not in s.witnesses.seen or types.class_of(value.type) not in (list, tuple) or not s.readable(value):
         return None
     if not layouts.may_pack(s, s.location):
         return None
-    if value not in s.tables:
-        s.tables[value] = _copied(s, value)
-    return s.tables[value]
+    if value not in s.heap.tables:
+        s.heap.tables[value] = _copied(s, value)
+    return s.heap.tables[value]
 
 
-def for_loop(s: Specialiser, value: Value) -> Value | None:
+def for_loop(s: Context, value: Value) -> Value | None:
     """The copy of a sequence that is too long to unroll."""
     witness = s.witnesses.seen.get(value)
     is_long = witness and type(witness.value) in (list, tuple) and len(witness.value) > containers.LONGEST
-    return on_entry(s, value) if is_long or value in s.tables else None
+    return on_entry(s, value) if is_long or value in s.heap.tables else None
 
 
-def could_copy(s: Specialiser, value: Value) -> bool:
+def could_copy(s: Context, value: Value) -> bool:
     witness = s.readable(value) if value in s.witnesses.seen and types.class_of(value.type) in (list, tuple) else None
     return (
         witness is not None and layouts.may_pack(s, s.location) and uniform_items(witness.value, s.ledger) is not None
     )
 
 
-def if_copied(s: Specialiser, value: Value) -> Value | None:
-    return for_loop(s, value) if value in s.tables and containers.known_keys(s, value) is None else None
+def if_copied(s: Context, value: Value) -> Value | None:
+    return for_loop(s, value) if value in s.heap.tables and containers.known_keys(s, value) is None else None
 
 
-def _depends_on_length(s: Specialiser, number: Value, value: Value, depth: int = 3) -> bool:
+def _depends_on_length(s: Context, number: Value, value: Value, depth: int = 3) -> bool:
     call = s.definitions.get(number)
     if call is None or not depth:
         return False
-    table = s.tables.get(value)
+    table = s.heap.tables.get(value)
     if call.function is len and (call.arguments[0] is value or (table and s.virtuals[table].parts[0] is number)):
         return True
     return any(_depends_on_length(s, operand, value, depth - 1) for operand in call.arguments)
 
 
-def _repays_copy(s: Specialiser, value: Value) -> bool:
+def _repays_copy(s: Context, value: Value) -> bool:
     """The guard and the copy go through a whole list on every call, so a loop must read much of a long one."""
     length = len(s.witnesses.seen[value].value)
 
@@ -106,12 +103,12 @@ def _keeps_most(part: object) -> bool:
     return (part.start or 0) >= 0 and (part.stop is None or part.stop < 0)
 
 
-def for_subscript(s: Specialiser, value: Value, index: Value) -> Value | None:
+def for_subscript(s: Context, value: Value, index: Value) -> Value | None:
     """A list to read in place of `value`. A slice of a tuple would be a tuple."""
     cls = types.class_of(value.type)
     if cls not in (list, tuple) or s.trusted or s.made_by(value, PACKED, make_list):
         return None
-    is_worth_it = value in s.witnesses.seen and (value in s.tables or _repays_copy(s, value))
+    is_worth_it = value in s.witnesses.seen and (value in s.heap.tables or _repays_copy(s, value))
     if not types.is_integer(index.type):
         is_slice = cls is list and isinstance(index.type, Record) and index.type.cls is slice
         return for_loop(s, value) if is_slice and (is_worth_it or _keeps_most(s.frozen(index))) else None

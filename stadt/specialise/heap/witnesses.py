@@ -9,9 +9,10 @@ from __future__ import annotations
 import dis
 import functools
 import itertools
+import os
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,7 @@ import numpy as np
 from stadt.errors import Location
 from stadt.frontend.source import nested_codes
 from stadt.ir.nodes import Call, Effect, Value, constant
-from stadt.ir.types import NUMBER_CLASSES, Const, Instance, type_of
+from stadt.ir.types import INT, NUMBER_CLASSES, Const, Instance, type_of
 from stadt.rules import has_rule
 from stadt.rules.arrays.standard_draws import METHODS
 from stadt.rules.kinds import can_have_rule
@@ -64,6 +65,16 @@ def is_fixed_module(variables: dict[str, Any]) -> bool:
     return package in _FIXED_PACKAGES
 
 
+def is_fixed_code(running: Sequence[types.CodeType]) -> bool:
+    """Whether the innermost of these functions is NumPy's or SciPy's."""
+    return bool(running) and running[-1].co_filename.startswith(_fixed_folders("scipy" in sys.modules))
+
+
+@functools.cache
+def _fixed_folders(with_scipy: bool) -> tuple[str, ...]:
+    return tuple(sys.modules[name].__path__[0] + os.sep for name in ("numpy", "scipy")[: 1 + with_scipy])
+
+
 def is_code(value: Any) -> bool:
     """Whether compiled code may depend on this very object."""
     if isinstance(value, types.FunctionType):
@@ -103,7 +114,7 @@ def _rebound_by(root: types.CodeType) -> frozenset[str]:
     return frozenset(step.argval for code in codes for step in dis.get_instructions(code) if step.opcode in changes)
 
 
-def is_rebound(variables: dict[str, Any], name: str, running: list[types.CodeType]) -> bool:
+def is_rebound(variables: dict[str, Any], name: str, running: Sequence[types.CodeType]) -> bool:
     """Whether some function of a module, or one that is running, may assign to this global."""
     roots = [*running, *(f.__code__ for f in _functions_in(variables) if f.__globals__ is variables)]
     return any(name in _rebound_by(root) or "globals" in root.co_names for root in roots) or any(
@@ -170,6 +181,12 @@ class Witnesses:
         witness = self.seen[parent]
         return self.load(Item(witness.path, key), witness.value[key], (getitem, parent, key), location)
 
+    def length(self, parent: Value, location: Location | None) -> Value:
+        """What it was on entry, which may differ from call to call."""
+        value = Value(INT)
+        self.loads.append(Call((value,), constant(len), (parent,), (), Effect.LOAD, location))
+        return value
+
     def keys(self, parent: Value) -> list[Any]:
         """The keys of a dict, or the positions in a sequence."""
         witness = self.seen[parent]
@@ -190,6 +207,8 @@ class Witnesses:
     def class_member(self, cls: type, name: str, after: type | None = None) -> Any:
         """What `cls` inherits under `name`, or MISSING. Only code is pinned; data must still be loaded."""
         bases = cls.__mro__ if after is None else cls.__mro__[cls.__mro__.index(after) + 1 :]
+        if is_heap_class(cls) and len(cls.__mro__) > 2:
+            self.assume(HasType(Attribute(known(cls), "__mro__"), Const(cls.__mro__)))
         for base in bases:
             table: Path = Attribute(Known(Const(base)), "__dict__")
             changeable = is_heap_class(base)

@@ -1,65 +1,19 @@
-"""Interprets blocks and `if` regions, and merges what their branches yield."""
+"""Specialises `if` regions, and merges what their branches yield and change."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from stadt.ir import types
-from stadt.ir.nodes import UNDEFINED, Block, Call, Effect, If, Loop, Operation, Value, constant
+from stadt.ir.nodes import UNDEFINED, Block, Effect, If, Value, constant
 from stadt.ir.types import Array, Instance, Record, Scalar, Type
-from stadt.runtime.origins import is_generated, is_ours
 from stadt.specialise.builder import PACKED, Contents, Scope, Virtual
-from stadt.specialise.control import iterators, loops, unrolling
+from stadt.specialise.context import Action, Context
 from stadt.specialise.heap import layouts
-
-if TYPE_CHECKING:
-    from stadt.specialise.specialiser import Specialiser
-
-Environment = dict[Value, Value]
-Action = Callable[[], list[Value]]
-
-
-def look_up(values: Sequence[Value], environment: Environment) -> list[Value]:
-    return [environment.get(value, value) for value in values]
-
-
-def run(s: Specialiser, block: Block, environment: Environment) -> list[Value]:
-    """Specialise `block` into the current scope, and return what it yields."""
-    for operation in block.operations:
-        if s.scope.raised:
-            break
-        if operation.location is not None:
-            s.location = s.located(operation.location)
-        named = operation.location is not None and (
-            is_generated(operation.location.file) or not is_ours(operation.location.file)
-        )
-        for source, value in zip(operation.results, _run_operation(s, operation, environment, block)):
-            if named and value.name is None and not value.is_constant and not value.is_undefined:
-                value.name = source.name
-            environment[source] = value
-    return [UNDEFINED] * len(block.yields) if s.scope.raised else look_up(block.yields, environment)
-
-
-def _run_operation(s: Specialiser, operation: Operation, environment: Environment, block: Block) -> list[Value]:
-    if isinstance(operation, Call):
-        callee, *args = look_up((operation.callee, *operation.positional), environment)
-        keywords = dict(zip(operation.keywords, look_up(list(operation.named.values()), environment)))
-        plain = iterators.spelled_out(s, callee, args, keywords)
-        if iterators.can_wait(s, plain, operation.result, block, environment):
-            return [iterators.pending(s, *plain)]
-        result = iterators.call(s, callee, args, keywords)
-        unrolling.follow_positions(s, callee, args, result)
-        return [result]
-    if isinstance(operation, Loop):
-        return loops.run_loop(s, operation, environment)
-    assert isinstance(operation, If)
-    then, otherwise = operation.then, operation.otherwise
-    [condition] = look_up([operation.condition], environment)
-    return branch(s, condition, lambda: run(s, then, environment), lambda: run(s, otherwise, environment))
+from stadt.specialise.heap.locations import Forgotten
 
 
 @dataclass
@@ -67,31 +21,31 @@ class _Arm:
     scope: Scope
     outputs: list[Value]
     changes: dict[Value, tuple[Contents, Contents]]
-    is_clean: bool
+    forgotten: Forgotten
 
-    def store_real(self, s: Specialiser) -> None:
+    def store_real(self, s: Context) -> None:
         """Objects that have become real were made as they stood before the branch."""
         while real := [value for value in self.changes if value not in s.virtuals]:
             with s.inside(self.scope):
                 s.store(real[0], *self.changes.pop(real[0]))
 
 
-def _run_arm(s: Specialiser, action: Action) -> _Arm:
-    location, was_clean = s.location, s.heap_is_clean
+def _run_arm(s: Context, action: Action) -> _Arm:
+    location, forgotten = s.location, s.heap.forgotten
     with s.inside(Scope(merges=True)) as scope:
         outputs = action()
-    arm = _Arm(scope, outputs, s.undo_changes(scope), s.heap_is_clean)
-    s.heap_is_clean, s.location = was_clean, location
+    arm = _Arm(scope, outputs, s.undo_changes(scope), s.heap.forgotten)
+    s.heap.forgotten, s.location = forgotten, location
     return arm
 
 
-def _raise_if(s: Specialiser, condition: Value, raising: Scope, when: bool) -> None:
+def _raise_if(s: Context, condition: Value, raising: Scope, when: bool) -> None:
     """The other arm then continues this block, so nothing that it knows is lost to a merge."""
     blocks = Block((), tuple(raising.operations), ()), Block((), (), ())
     s.append(If((), condition, blocks[not when], blocks[when], s.location))
 
 
-def _continue_with(s: Specialiser, arm: _Arm) -> list[Value]:
+def _continue_with(s: Context, arm: _Arm) -> list[Value]:
     arm.store_real(s)
     s.scope.operations += arm.scope.operations
     for made in s.virtuals.values():
@@ -99,11 +53,11 @@ def _continue_with(s: Specialiser, arm: _Arm) -> list[Value]:
             made.owner = s.scope
     for value, (_, after) in arm.changes.items():
         s.hold(value, after)
-    s.heap_is_clean = arm.is_clean
+    s.heap.forgotten = arm.forgotten
     return arm.outputs
 
 
-def branch(s: Specialiser, condition: Value, then: Action, otherwise: Action) -> list[Value]:
+def branch(s: Context, condition: Value, then: Action, otherwise: Action) -> list[Value]:
     if condition.is_constant or condition.is_undefined:
         return then() if condition.is_constant and condition.constant else otherwise()
     first = _run_arm(s, then)
@@ -114,11 +68,11 @@ def branch(s: Specialiser, condition: Value, then: Action, otherwise: Action) ->
     if second.scope.raised:
         _raise_if(s, condition, second.scope, False)
         return _continue_with(s, first)
-    s.heap_is_clean = first.is_clean and second.is_clean
+    s.heap.forgotten = first.forgotten | second.forgotten
     return _join(s, condition, (first, second))
 
 
-def _join(s: Specialiser, condition: Value, arms: tuple[_Arm, _Arm]) -> list[Value]:
+def _join(s: Context, condition: Value, arms: tuple[_Arm, _Arm]) -> list[Value]:
     while True:  # making one object real can make others so
         for arm in arms:
             arm.store_real(s)
@@ -141,13 +95,13 @@ def _join(s: Specialiser, condition: Value, arms: tuple[_Arm, _Arm]) -> list[Val
     return values
 
 
-def record_parts(s: Specialiser, value: Value) -> list[Value] | None:
+def record_parts(s: Context, value: Value) -> list[Value] | None:
     """The items of a tuple that was built here, which can cross a merge one by one."""
     return s.virtuals[value].parts if isinstance(value.type, Record) and value in s.virtuals else None
 
 
 class _Merger:
-    def __init__(self, s: Specialiser, arms: tuple[_Arm, _Arm]) -> None:
+    def __init__(self, s: Context, arms: tuple[_Arm, _Arm]) -> None:
         self.s, self.arms = s, arms
         self.merged: dict[tuple[Value, Value], Value] = {}
         self.objects: dict[tuple[Value, Value], Value] = {}
@@ -216,13 +170,13 @@ class _Merger:
         return ends[0].with_values([*map(self.merge, ends[0].values, ends[1].values)])
 
 
-def is_flat(s: Specialiser, found: Virtual) -> bool:
+def is_flat(s: Context, found: Virtual) -> bool:
     """Whether an object can change, and holds no other virtual object."""
     inner = (value for value in found.contents.values if value in s.virtuals and not types.is_inert(value.type))
     return found.is_mutable and found.maker is not PACKED and not any(inner)
 
 
-def filled(s: Specialiser, value: Value, type_: Type) -> Value:
+def filled(s: Context, value: Value, type_: Type) -> Value:
     """`value`, or if it is undefined a stand-in of the right type, which nothing reads."""
     if value.is_undefined and isinstance(type_, Scalar):
         return constant(min(type_.classes, key=lambda cls: (issubclass(cls, np.generic), str(cls)))(0))
@@ -233,9 +187,7 @@ def filled(s: Specialiser, value: Value, type_: Type) -> Value:
     return value
 
 
-def close(
-    s: Specialiser, scope: Scope, yields: list[Value], wanted: list[Type], parameters: Sequence[Value] = ()
-) -> Block:
+def close(s: Context, scope: Scope, yields: list[Value], wanted: list[Type], parameters: Sequence[Value] = ()) -> Block:
     with s.inside(scope):
         yields = [filled(s, value, type_) for value, type_ in zip(yields, wanted)]
         s.realise(yields)

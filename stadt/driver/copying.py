@@ -1,25 +1,43 @@
-"""Points the callables that a differentiated argument holds at the copy of it that the function sees.
+"""Makes the copy of the differentiated arguments that a function works on, and runs the function on it.
 
-After `self.rhs = self.linear`, or `self.rhs = lambda t: self.k * t`, the callable would otherwise
-read the original's numbers, which are constants.
+Callables in an argument are copied with it. After `self.rhs = self.linear`, or `self.rhs = lambda t: self.k * t`, they
+would otherwise read the original's numbers, which are constants.
 """
 
 from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from stadt.driver.arguments import Trees
-from stadt.driver.overlap import containers_in, contents_of, refill
 from stadt.errors import StadtError
-from stadt.rules.references import moves
+from stadt.rules.kinds import composite
+from stadt.rules.references import moves, observes
+from stadt.runtime.copies import Copies, begin, contents_of, end, refill, require_agreement
 from stadt.runtime.devices import is_array
+from stadt.runtime.ledger import Ledger
+from stadt.runtime.structure import Node, Skeleton
 
 _LINKING = (types.MethodType, types.FunctionType, functools.partial, np.vectorize)
+
+
+def _containers(skeleton: Skeleton, tree: Any) -> Iterator[Any]:
+    if isinstance(skeleton, Node):
+        yield tree
+        if any(isinstance(child, Node) for child in skeleton.children):
+            items, attributes = contents_of(tree)
+            parts = [*(items[key] for key in skeleton.keys), *(attributes.get(name) for name in skeleton.attributes)]
+            for child, part in zip(skeleton.children, parts):
+                yield from _containers(child, part)
+
+
+def containers_in(trees: Trees, values: Sequence[Any]) -> list[Any]:
+    """The containers in the differentiated arguments, in an order that their copies share."""
+    return [part for k, skeleton in zip(trees.positions, trees.skeletons) for part in _containers(skeleton, values[k])]
 
 
 def _cell_contents(cell: types.CellType) -> Any:
@@ -105,3 +123,41 @@ def relink(trees: Trees, values: Sequence[Any], leaves: Sequence[Any], rebuilt: 
                 "a tuple in this argument holds a function that refers back to the argument", "Keep it in a list."
             )
         refill(container, (items, attributes))
+
+
+@observes
+def copies_of(trees: Trees, values: Sequence[Any], parts: Sequence[Any], rebuilt: Sequence[Any] = ()) -> Copies:
+    """`parts` stand for the leaves and then the fixed parts. `rebuilt` are the arguments that hold them, if any do."""
+    arrays = [pair for pair in zip((*trees.leaves, *trees.fixed), parts) if is_array(pair[0])]
+    copies = Copies(arrays, containers_in(trees, values))
+    for position, container in enumerate(containers_in(trees, rebuilt) if rebuilt else ()):
+        copies.note(position, container)
+    return copies
+
+
+@observes
+def attach(ledger: Ledger, copies: Copies | None) -> None:
+    ledger.copies = copies if copies and copies.by_original else None
+
+
+def call_on(copies: Copies, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    begin(copies)
+    try:
+        result = function(*args)
+    finally:
+        has_parted = end(copies)
+    require_agreement(has_parted)
+    return result
+
+
+@composite(call_on)
+def _call_on_inside_another(copies: Copies, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """Under a `try` all of the call would be dispatched. If it fails, the derivative around it ends these copies."""
+    begin(copies)
+    result = function(*args)
+    require_agreement(end(copies))
+    return result
+
+
+for _function in (begin, end, require_agreement):
+    observes(_function)

@@ -59,7 +59,7 @@ def changes_the_global(table):
     ],
 )
 def test_a_change_under_one_of_two_names_is_refused_and_undone(function, argument, mode):
-    with pytest.raises(stadt.StadtError, match=r"test_overlap\.py:\d+: .*another name"):
+    with pytest.raises(stadt.StadtError, match=r"test_copies\.py:\d+: .*another name"):
         mode(function, argument)
     assert STATE.tolist() == [1.0, 2.0, 3.0] and TABLE["rate"] == 2.0
 
