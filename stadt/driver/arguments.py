@@ -9,6 +9,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from types import CodeType, MethodType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from stadt.errors import Location, StadtError
 from stadt.rules.references import moves
 from stadt.runtime.devices import is_array, is_plain_array
+from stadt.runtime.introspection import is_instance, signature_of, stored_attribute
 from stadt.runtime.structure import FIXED, LEAF, Skeleton, flatten, leaf_count, unflatten
 
 Wrt = int | str | tuple[int | str, ...]
@@ -24,15 +26,17 @@ _FLOATS = frozenset({float, np.float64, np.float32, complex})
 
 def location_of(function: Any) -> Location | None:
     for _ in range(8):
-        if code := getattr(function, "__code__", None):
+        function = function.__func__ if type(function) is MethodType else function
+        if type(code := stored_attribute(function, "__code__")) is CodeType:
             return Location(code.co_filename, code.co_firstlineno, code.co_name)
-        function = getattr(function, "func", None) or getattr(function, "__wrapped__", None) or type(function).__call__
+        inner = (stored_attribute(function, name) for name in ("func", "__wrapped__"))
+        function = next((found for found in inner if found is not None), type(function).__call__)
     return None
 
 
 def check_wrt(wrt: Any) -> None:
     parts = wrt if isinstance(wrt, tuple) else (wrt,)
-    if not all(isinstance(part, (int, np.integer, str)) and not isinstance(part, bool) for part in parts):
+    if not all(is_instance(part, (int, np.integer, str)) and not is_instance(part, bool) for part in parts):
         raise StadtError(f"wrt={wrt!r} is not understood", "Give a position, a parameter's name, or a tuple of them.")
 
 
@@ -46,15 +50,15 @@ class Placement:
 
 def place(function: Any, wrt: Wrt, count: int, keywords: Sequence[str]) -> Placement:
     parts = wrt if isinstance(wrt, tuple) else (wrt,)
-    if all(not isinstance(part, str) and -count <= part < count for part in parts):
+    if all(not is_instance(part, str) and -count <= part < count for part in parts):
         return Placement(tuple(int(part) % count for part in parts), {})
     is_readable = location_of(function) is not None
-    parameters = inspect.signature(function).parameters if is_readable else {}
+    parameters = signature_of(function).parameters if is_readable else {}
     by_position = [name for name, p in parameters.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     positions, defaults = [], {}
     for part in parts:
-        name = part if isinstance(part, str) else by_position[part] if count <= part < len(by_position) else None
-        if not isinstance(part, str) and -count <= part < count:
+        name = part if is_instance(part, str) else by_position[part] if count <= part < len(by_position) else None
+        if not is_instance(part, str) and -count <= part < count:
             positions.append(int(part) % count)
         elif name in by_position[:count]:
             positions.append(by_position.index(name))
@@ -73,17 +77,17 @@ def place(function: Any, wrt: Wrt, count: int, keywords: Sequence[str]) -> Place
 
 
 def _is_integer(value: Any) -> bool:
-    return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
+    return is_instance(value, (int, np.integer)) and not is_instance(value, bool)
 
 
 def _as_typed(value: Any) -> Any:
     """People write 3 for 3.0."""
     if _is_integer(value):
-        return float(value) if isinstance(value, int) else np.float64(value)
+        return float(value) if is_instance(value, int) else np.float64(value)
     if is_plain_array(value) and value.dtype.kind in "iu":
         return value.astype(np.float64)
     if type(value) in (list, tuple) and all(
-        _is_integer(item) or isinstance(item, (float, complex, np.inexact)) for item in value
+        _is_integer(item) or is_instance(item, (float, complex, np.inexact)) for item in value
     ):
         return type(value)(map(_as_typed, value))
     return value

@@ -19,6 +19,7 @@ from stadt.rules.kinds import composite
 from stadt.rules.references import moves, observes
 from stadt.runtime.copies import Copies, begin, contents_of, end, refill, require_agreement
 from stadt.runtime.devices import is_array
+from stadt.runtime.introspection import is_instance
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.structure import Node, Skeleton
 
@@ -46,7 +47,7 @@ def _cell_contents(cell: types.CellType) -> Any:
 
 def _relinked(value: Any, copies: dict[int, Any]) -> Any:
     """`value` with `copies` in place of what it refers to, or `value` itself if it refers to none of them."""
-    if id(value) in copies or not isinstance(value, _LINKING):
+    if id(value) in copies or not is_instance(value, _LINKING):
         return copies.get(id(value), value)
     copies[id(value)] = value  # a recursive closure refers to itself
     parts = _referents(value)
@@ -57,7 +58,7 @@ def _relinked(value: Any, copies: dict[int, Any]) -> Any:
 
 
 def _referents(value: Any) -> list[Any]:
-    if isinstance(value, types.MethodType):
+    if is_instance(value, types.MethodType):
         return [value.__func__, value.__self__]
     if isinstance(value, functools.partial):
         return [value.func, *value.args, *value.keywords.values()]
@@ -67,7 +68,7 @@ def _referents(value: Any) -> list[Any]:
 
 
 def _with_referents(value: Any, parts: list[Any]) -> Any:
-    if isinstance(value, types.MethodType):
+    if is_instance(value, types.MethodType):
         return types.MethodType(*parts)
     if isinstance(value, functools.partial):
         count = 1 + len(value.args)
@@ -82,7 +83,7 @@ def _with_referents(value: Any, parts: list[Any]) -> Any:
 
 
 def _callables(trees: Trees) -> list[Any]:
-    return [part for part in trees.fixed if isinstance(part, _LINKING) and _referents(part)]
+    return [part for part in trees.fixed if is_instance(part, _LINKING) and _referents(part)]
 
 
 def _copies(trees: Trees, leaves: Sequence[Any], originals: list[Any], rebuilt: list[Any]) -> dict[int, Any]:
@@ -95,13 +96,13 @@ def has_links(trees: Trees, values: Sequence[Any]) -> bool:
     callables = _callables(trees)
     if not callables:
         return False
-    parts = {id(part) for part in (*containers_in(trees, values), *trees.leaves) if not isinstance(part, float)}
+    parts = {id(part) for part in (*containers_in(trees, values), *trees.leaves) if not is_instance(part, float)}
     seen = set(map(id, callables))
     for value in callables:
         for part in _referents(value):
             if id(part) in parts:
                 return True
-            if isinstance(part, _LINKING) and id(part) not in seen:
+            if is_instance(part, _LINKING) and id(part) not in seen:
                 seen.add(id(part))
                 callables.append(part)
     return False
@@ -118,7 +119,7 @@ def relink(trees: Trees, values: Sequence[Any], leaves: Sequence[Any], rebuilt: 
         items, attributes = ({key: _relinked(part, copies) for key, part in table.items()} for table in before)
         if all(new[key] is old[key] for new, old in zip((items, attributes), before) for key in old):
             continue
-        if isinstance(container, tuple):
+        if is_instance(container, tuple):
             raise StadtError(
                 "a tuple in this argument holds a function that refers back to the argument", "Keep it in a list."
             )

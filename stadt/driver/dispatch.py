@@ -32,6 +32,7 @@ from stadt.runtime.c_stack import require_c_stack
 from stadt.runtime.contexts import leave_contexts_of
 from stadt.runtime.copies import other_name
 from stadt.runtime.files import flush_files
+from stadt.runtime.introspection import has_name, is_instance
 from stadt.runtime.language import apply, is_in
 from stadt.runtime.ledger import Ledger, Target, is_inexact, no_pullback, run_target
 from stadt.runtime.reach import reaches_active
@@ -67,9 +68,9 @@ def _with_wrapped(closure: types.FunctionType, depth: int = 4) -> object:
 
 
 def _key(function: Any) -> object:
-    if isinstance(function, types.MethodType):
+    if is_instance(function, types.MethodType):
         return types.MethodType, _key(function.__func__)
-    if isinstance(original := python_function(function), types.FunctionType):
+    if is_instance(original := python_function(function), types.FunctionType):
         return _with_wrapped(original) if original.__closure__ else original.__code__
     return id(function) if is_code(function) else type(function)
 
@@ -95,7 +96,7 @@ def _specialise(
         *(s.witnesses.argument(k, v, "a" if k else "function") for k, v in enumerate(values))
     )
     trap = Value(name="trap")
-    if isinstance(outlined := values[0], Outlined):
+    if is_instance(outlined := values[0], Outlined):
         result: Value | None = outlined.specialise(s, args)
     else:
         s.frame = Frame(must_resolve=True, trap=trap if trapped else None)
@@ -103,7 +104,7 @@ def _specialise(
         result = s.resolve(callee, args[:count], dict(zip(names, args[count:])))
     if result is None or s.is_stuck:
         return None
-    name = describe_object(values[0]).rpartition(".")[2] if hasattr(values[0], "__name__") else "call"
+    name = describe_object(values[0]).rpartition(".")[2] if has_name(values[0]) else "call"
     return compiler.finish_specialising(s, name, (trap, *parameters), [result], None)
 
 

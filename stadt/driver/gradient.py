@@ -7,7 +7,6 @@ as virtual objects. So a dict of arrays costs nothing inside, and the user's own
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType
@@ -34,6 +33,7 @@ from stadt.passes.finite_checks import with_verdict
 from stadt.rules.references import is_record_class, observes
 from stadt.runtime import structure
 from stadt.runtime.copies import identity_of, is_same, note_copy
+from stadt.runtime.introspection import is_instance, name_of, signature_of
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.structure import Fixed, Leaf, Node, Skeleton
 from stadt.specialise.calls import inlining
@@ -113,7 +113,7 @@ def _container(s: Specialiser, skeleton: Node, keys: Sequence[Any], parts: list[
 
 
 def argument_names(function: Any, count: int, keywords: Sequence[str]) -> list[str]:
-    known = [] if location_of(function) is None else list(inspect.signature(function).parameters.values())
+    known = [] if location_of(function) is None else list(signature_of(function).parameters.values())
     names = [p.name for p in known if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return [*[*names, *(f"argument{k}" for k in range(len(names), count))][:count], *keywords]
 
@@ -146,14 +146,14 @@ def _specialise(
     where = s.location = location_of(function)
     named = dict(zip(keywords, args[count:]))
     is_python = (
-        isinstance(function, FunctionType) and not rules.has_rule(function) and not may_have_custom_rule(s, callee)
+        is_instance(function, FunctionType) and not rules.has_rule(function) and not may_have_custom_rule(s, callee)
     )
     s.location = None if is_python else where
     result = (is_python and inlining.inline(s, callee, args[:count], named, always=True)) or None
     s.location = where
     result = result or s.call(callee, args[:count], named)
     results = [s.apply(_pair_part, result, 0), s.apply(_pair_part, result, 1)] if has_aux else [result]
-    title = getattr(function, "__name__", type(function).__name__)
+    title = name_of(function)
     return compiler.finish_specialising(s, title, parameters, results, where)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from stadt.driver.guards import Guard
+from stadt.runtime.introspection import is_instance
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.process import compiling
 from stadt.runtime.stack import in_one_block, room
@@ -57,8 +58,8 @@ class Variants(Generic[_Code]):
 def code_of(function: Any) -> Any:
     if type(function).__module__.startswith("stadt.") and hasattr(function, "_target"):  # another transform
         return function.__name__, code_of(function._target)
-    function = function.__func__ if isinstance(function, types.MethodType) else function
-    return function.__code__ if isinstance(function, types.FunctionType) else type(function)
+    function = function.__func__ if is_instance(function, types.MethodType) else function
+    return function.__code__ if is_instance(function, types.FunctionType) else type(function)
 
 
 @functools.lru_cache(maxsize=_MOST_FUNCTIONS)

@@ -55,7 +55,6 @@ class Frame:
     bound: set[str] | None = field(default_factory=set)  # certainly assigned; None where control cannot be
     operations: list[Operation] = field(default_factory=list)
     handling: Value | None = None  # what a bare `raise` raises
-    remembering: frozenset[tuple[str, str]] = frozenset()  # see `caches`
     depth: int = 0
     serial: Iterator[int] = field(default_factory=itertools.count)
 

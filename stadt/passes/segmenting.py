@@ -81,7 +81,11 @@ class _Segmenter:
         return source.function is checkpointed or (is_count and self._is_marked(source.arguments[0]))
 
     def __call__(self, operation: Operation) -> list[Operation]:
-        if isinstance(operation, Call) and isinstance(operation.function, Outlined):
+        if (
+            isinstance(operation, Call)
+            and isinstance(operation.function, Outlined)
+            and operation.function.__name__ == "loop"
+        ):
             return [self._outlined(operation, operation.function)]
         if not isinstance(operation, Loop) or operation.iterable is None:
             return [operation]
@@ -94,7 +98,8 @@ class _Segmenter:
         return scope.operations
 
     def _outlined(self, call: Call, outlined: Outlined) -> Call:
-        loop = outlined.loop
+        loop = outlined.block.operations[0]
+        assert isinstance(loop, Loop)
         steps = loop.iterable and outlined.used.get(loop.iterable)
         if not any(
             source is steps and self._is_marked(v) for source, v in zip(outlined.transfer.inputs, call.arguments)
@@ -102,7 +107,7 @@ class _Segmenter:
             return call
         mark = Call((Value(),), constant(checkpoint_this_loop), (), location=loop.location)
         marked = replace(loop, body=replace(loop.body, operations=(mark, *loop.body.operations)))
-        return replace(call, callee=constant(replace(outlined, loop=marked)))
+        return replace(call, callee=constant(replace(outlined, block=replace(outlined.block, operations=(marked,)))))
 
     def _loop(self, loop: Loop, steps: Value) -> None:
         crossing = [*free_values((loop,)), *loop.results]

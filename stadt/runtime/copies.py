@@ -15,6 +15,7 @@ from typing import Any
 
 from stadt.errors import StadtError
 from stadt.runtime.devices import is_array, shares_memory
+from stadt.runtime.introspection import is_instance
 from stadt.runtime.memory import owner
 from stadt.runtime.structure import attributes_of, store_attribute
 
@@ -50,22 +51,22 @@ def other_name(value: Any, holder: Any) -> Any:
     """`holder`, or what it has in place of `value`, if that is `value` in a plain call. Otherwise `value`."""
     if id(value) not in _originals and not any(id(value) in copies.by_original for copies in _running.calls):
         return value
-    is_container = isinstance(holder, (*_SEQUENCES, dict, set, frozenset))
+    is_container = is_instance(holder, (*_SEQUENCES, dict, set, frozenset))
     members = [member for member in (holder, *(holder if is_container else ())) if is_same(member, value)]
     return members[0] if members and not any(member is value for member in members) else value
 
 
 def contents_of(container: Any) -> Contents:
-    items = dict(enumerate(container)) if isinstance(container, _SEQUENCES) else {}
-    return dict(dict.items(container)) if isinstance(container, dict) else items, attributes_of(container)
+    items = dict(enumerate(container)) if is_instance(container, _SEQUENCES) else {}
+    return dict(dict.items(container)) if is_instance(container, dict) else items, attributes_of(container)
 
 
 def refill(container: Any, contents: Contents) -> None:
     items, attributes = contents
-    if isinstance(container, dict):
+    if is_instance(container, dict):
         container.clear()
         container.update(items)
-    elif isinstance(container, (list, collections.deque)):
+    elif is_instance(container, (list, collections.deque)):
         container.clear()
         container.extend(items.values())
     for name in attributes_of(container).keys() - attributes.keys():
@@ -84,7 +85,7 @@ def _differs(container: Any, before: Contents, exactly: bool = False) -> bool:
 
 def _stands_for(part: Any, old: Any) -> bool:
     """Storing a part's copy in its place is no change."""
-    return is_same(part, old) or (isinstance(old, (float, complex)) and type(part) is type(old) and part == old)
+    return is_same(part, old) or (is_instance(old, (float, complex)) and type(part) is type(old) and part == old)
 
 
 @dataclass(eq=False)
@@ -123,7 +124,7 @@ class _Part:
 def _keys(value: Any) -> Iterator[int]:
     """A view is found by its owner, and an instance also by its `__dict__`."""
     yield id(owner(value) if is_array(value) else value)
-    if type(value).__dictoffset__ and not isinstance(value, type):
+    if type(value).__dictoffset__ and not is_instance(value, type):
         yield id(object.__getattribute__(value, "__dict__"))
 
 
@@ -153,7 +154,7 @@ class Copies:
             self._name(part)
 
     def _enter(self, part: _Part) -> None:
-        for key in _keys(part.original) if not isinstance(part.original, tuple) else ():
+        for key in _keys(part.original) if not is_instance(part.original, tuple) else ():
             self.by_original.setdefault(key, []).append(part)
 
     def _name(self, part: _Part) -> None:

@@ -56,7 +56,7 @@ class Ledger:
         """The shadow of `value`, which is now active. Given `sources`, it is so only if one of them is."""
         _, shadow, key = self.shadows.get(id(value)) or self.enter(value)
         if not sources or any(map(self.is_active, sources)):
-            if not key and isinstance(value, np.ndarray) and value.dtype.kind in "OV":
+            if not key and issubclass(type(value), np.ndarray) and value.dtype.kind in "OV":
                 raise StadtError(
                     "an array of objects or records cannot hold differentiated values", "Use a float array, or a list."
                 )
@@ -64,7 +64,7 @@ class Ledger:
         return shadow
 
     def is_active(self, value: Any) -> bool:
-        if isinstance(value, np.ndarray) and value.base is not None:
+        if issubclass(type(value), np.ndarray) and value.base is not None:
             value = holder(value)
         elif self.on_device and is_on_gpu(value):
             value = value.data.mem
@@ -74,9 +74,9 @@ class Ledger:
         if not is_inexact(value):
             if is_on_gpu(value):
                 return value, cp.zeros(value.shape), 0
-            return value, np.zeros(value.shape if isinstance(value, np.ndarray) else ()), 0
+            return value, np.zeros(value.shape if issubclass(type(value), np.ndarray) else ()), 0
         entry: tuple[Any, Array, int]
-        if isinstance(value, np.ndarray):
+        if issubclass(type(value), np.ndarray):
             root = value if value.base is None else holder(value)
             if id(root) not in self.buffers:
                 whole = root if isinstance(root, np.ndarray) else np.frombuffer(root, np.uint8)
@@ -86,7 +86,7 @@ class Ledger:
             if value is not whole:
                 offset += address(value) - address(whole)
             entry = value, view_like(value, memory, offset), id(root)
-        elif isinstance(value, _INEXACT):
+        elif issubclass(type(value), _INEXACT):
             entry = value, np.zeros((), type(value)), id(value)
         else:
             entry = self._enter_on_device(value)
@@ -165,6 +165,6 @@ def run_target(target: Target, ledger: Ledger, trap: Trap | None, function: Any,
 
 
 def is_inexact(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
+    if issubclass(type(value), np.ndarray):
         return value.dtype.kind in "fc"
-    return isinstance(value, _INEXACT) or (is_on_gpu(value) and value.dtype.kind in "fc")
+    return issubclass(type(value), _INEXACT) or (is_on_gpu(value) and value.dtype.kind in "fc")

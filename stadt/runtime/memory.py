@@ -12,6 +12,7 @@ import numpy as np
 
 from stadt.runtime.devices import address as address
 from stadt.runtime.devices import beside, is_array, namespace, on_same_device, view_of
+from stadt.runtime.introspection import stored_attribute
 
 Array = Any
 EXPORTERS = (bytearray, PythonArray, mmap.mmap, ctypes.Array)  # memory that separate arrays may each wrap
@@ -22,8 +23,9 @@ def owner(array: Array) -> Array:
     found, base = array, array.base
     while base is not None:
         if is_array(base):
-            found = base
-        base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
+            found, base = base, base.base
+        else:
+            base = base.obj if type(base) is memoryview else stored_attribute(base, "base")
     return found
 
 

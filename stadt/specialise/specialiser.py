@@ -154,9 +154,6 @@ class Specialiser(Context):
                 return read
         if function is language.cached_results:
             return self.generic(constant(function), args, {}, Instance(dict))
-        if function is language.compared_with_stored:
-            is_exact = any(types.is_inert(value.type) for value in args)
-            return NONE if is_exact else self.generic(constant(function), args, {}, NONE.type)
         if function in _FOLDABLE and (folded := self.fold(function, args, keywords)):
             return folded
         for resolve in (packed_lists.resolve, draws.resolve):

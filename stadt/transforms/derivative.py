@@ -35,6 +35,7 @@ from stadt.rules.references import moves, observes
 from stadt.runtime.contexts import leave_contexts_of
 from stadt.runtime.copies import Copies
 from stadt.runtime.generators import cleanups, require_cleanups_since
+from stadt.runtime.introspection import name_of
 from stadt.runtime.memory import fresh
 from stadt.runtime.origins import attribute_to_user
 from stadt.runtime.shadows import require_real_scalar
@@ -92,7 +93,7 @@ class Derivative:
         self._nested: Derivative | None = None  # the same, for another derivative to compile
         self.__wrapped__ = function
         prefix = "value_and_grad" if with_value else "grad"
-        self.__name__ = f"{prefix}_{getattr(function, '__name__', type(function).__name__)}"
+        self.__name__ = f"{prefix}_{name_of(function)}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Derivative, (self._function, self._wrt, self._has_aux, self._with_value, self._settings)

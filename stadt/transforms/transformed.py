@@ -25,6 +25,7 @@ from stadt.passes.unread import drop_unread_writes
 from stadt.rules.kinds import composite
 from stadt.rules.references import moves
 from stadt.runtime.contexts import leave_contexts_of
+from stadt.runtime.introspection import name_of
 from stadt.runtime.origins import attribute_to_user
 from stadt.runtime.stack import room
 from stadt.specialise.builder import Keywords as NamedValues
@@ -127,7 +128,7 @@ class Transformed:
     def __init__(self, function: Any, recipe: Recipe) -> None:
         self.__wrapped__, self._target, self._recipe = function, python_function(function), shared(recipe)
         self._cache: Variants[Run] = variants_for(code_of(self._target), self._recipe)
-        name = getattr(function, "__name__", type(function).__name__)
+        name = name_of(function)
         self.__name__ = name if recipe.is_plain else f"{recipe.name}_{name}"
 
     def __reduce__(self) -> str | tuple[Any, ...]:

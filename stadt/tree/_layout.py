@@ -19,6 +19,7 @@ from stadt.errors import StadtError
 from stadt.rules.references import moves
 from stadt.runtime.copies import identity_of
 from stadt.runtime.devices import is_array, is_on_gpu
+from stadt.runtime.introspection import is_instance
 from stadt.runtime.ledger import is_inexact
 from stadt.runtime.structure import (
     LEAF,
@@ -86,7 +87,7 @@ def _places(skeleton: Skeleton, tree: Any, path: Path, slot: Path, what: str) ->
         parts = [None] * len(skeleton.children) if tree is None else matching_children(skeleton, tree)
         if parts is None:
             raise _mismatch(skeleton, tree, path, what)
-        slot = slot if isinstance(tree, (tuple, np.ndarray)) else (identity_of(tree),)
+        slot = slot if is_instance(tree, (tuple, np.ndarray)) else (identity_of(tree),)
         for k, (step, child, part) in enumerate(zip(steps_of(skeleton), skeleton.children, parts)):
             yield from _places(child, part, (*path, step), (*slot, k), what)
     elif not isinstance(skeleton, Ancestor):

@@ -549,7 +549,7 @@ class Model:
         return energy(self.w)
 
 
-@pytest.mark.parametrize("read", [Model.by_last, lambda model: model.by_method()])
+@pytest.mark.parametrize("read", [Model.by_last, lambda model: model.by_property, lambda model: model.by_method()])
 def test_a_cache_in_the_differentiated_argument(read):
     model = Model(X.copy())
     read(model)

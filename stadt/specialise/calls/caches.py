@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stadt.frontend.caches.stores import can_recompute
 from stadt.ir import types
@@ -13,17 +13,15 @@ from stadt.runtime import caches
 from stadt.runtime.caches import Verdict
 from stadt.runtime.origins import users_lines
 from stadt.specialise.calls.intrinsics import expands
-
-if TYPE_CHECKING:
-    from stadt.specialise.specialiser import Specialiser
+from stadt.specialise.context import Context
 
 
-def _is_given(s: Specialiser, value: Value) -> bool:
+def _is_given(s: Context, value: Value) -> bool:
     """A differentiated argument is virtual too, but no line has made it, and what it holds is old."""
     return value in s.virtuals and s.virtuals[value].location is None
 
 
-def _is_made_here(s: Specialiser, value: Value, depth: int = 4) -> bool:
+def _is_made_here(s: Context, value: Value, depth: int = 4) -> bool:
     """Whether `value` is an object of this call's that leads to no other."""
     if value not in s.virtuals or _is_given(s, value) or not depth:
         return False
@@ -31,7 +29,7 @@ def _is_made_here(s: Specialiser, value: Value, depth: int = 4) -> bool:
     return all(types.is_inert(part.type) or _is_made_here(s, part, depth - 1) for part in parts)
 
 
-def _is_loaded(s: Specialiser, value: Value) -> bool:
+def _is_loaded(s: Context, value: Value) -> bool:
     return any(value in load.results for load in s.witnesses.loads)
 
 
@@ -39,13 +37,13 @@ def _are_exact(values: Sequence[Value]) -> bool:
     return all(value.is_constant or types.is_inert(value.type) for value in values)
 
 
-def _identity(s: Specialiser, owner: Value) -> Value:
+def _identity(s: Context, owner: Value) -> Value:
     """Asking for that of a virtual object would make it real."""
     return NONE if owner in s.virtuals else owner
 
 
 @expands(caches.compared)
-def _compared(s: Specialiser, site: Value, owner: Value, outcome: Value, tolerance: Value, *values: Value) -> Value:
+def _compared(s: Context, site: Value, owner: Value, outcome: Value, tolerance: Value, *values: Value) -> Value:
     verdict = site.constant.verdict(users_lines(s.location))
     if verdict is Verdict.UP_TO_CALLERS and s.ledger is None:
         return outcome
@@ -58,27 +56,27 @@ def _compared(s: Specialiser, site: Value, owner: Value, outcome: Value, toleran
 
 
 @expands(caches.refreshed)
-def _refreshed(s: Specialiser, site: Value, owner: Value, *sources: Value) -> Value | None:
+def _refreshed(s: Context, site: Value, owner: Value, *sources: Value) -> Value | None:
     if _are_exact(sources) or owner in s.virtuals:
         return NONE
     return s.inline_rule(rules.refreshed, [site, owner, *sources], {})
 
 
 @expands(caches.looking_up)
-def _looking_up(s: Specialiser, holder: Value, *values: Value) -> Value | None:
+def _looking_up(s: Context, holder: Value, *values: Value) -> Value | None:
     if _are_exact(values) or _is_made_here(s, holder) or types.is_numeric(holder.type):
         return NONE
     return s.inline_rule(rules.looking_up, [holder, *values], {})
 
 
 @expands(caches.filled)
-def _filled(s: Specialiser, holder: Value, *values: Value) -> Value | None:
+def _filled(s: Context, holder: Value, *values: Value) -> Value | None:
     if _are_exact(values) or _is_made_here(s, holder) or types.is_numeric(holder.type):
         return NONE
     return s.inline_rule(rules.filled, [], {})
 
 
-def cached_property(s: Specialiser, instance: Value, descriptor: Any) -> Value | None:
+def cached_property(s: Context, instance: Value, descriptor: Any) -> Value | None:
     """Its value, or None if that cannot be one which a differentiated argument came with."""
     if not can_recompute(descriptor.func):
         return None

@@ -9,7 +9,7 @@ import numpy as np
 
 from stadt.ir import types
 from stadt.ir.nodes import Effect, Value, constant
-from stadt.rules.devices import CONVERTERS, CREATORS, twin_of
+from stadt.rules.devices import CONVERTERS, CREATORS, counterpart_of
 from stadt.runtime.devices import cp, is_on_gpu, new_on_device, to_device
 from stadt.runtime.origins import is_ours
 from stadt.specialise.builder import Keywords
@@ -74,16 +74,16 @@ def resolve(s: Context, callee: Value, args: Sequence[Value], keywords: Keywords
         return _is_instance(s, *args)
     if callee.holds(cp.get_array_module):
         return _array_module(s, args) or s.emit(callee, args, Effect.LOOKUP)
-    if (twin := twin_of(callee.constant)) is None:
+    if (counterpart := counterpart_of(callee.constant)) is None:
         return None
-    is_method_of_ufunc = getattr(twin, "__objclass__", None) is np.ufunc and bool(args) and args[0].is_constant
-    given = [constant(twin_of(args[0].constant)), *args[1:]] if is_method_of_ufunc else args
+    is_method_of_ufunc = getattr(counterpart, "__objclass__", None) is np.ufunc and bool(args) and args[0].is_constant
+    given = [constant(counterpart_of(args[0].constant)), *args[1:]] if is_method_of_ufunc else args
     if not s.are_transparent([*given, *keywords.values()]) or not (
-        result := s.resolve(constant(twin), given, keywords)
+        result := s.resolve(constant(counterpart), given, keywords)
     ):
         return s.generic(callee, args, keywords)
-    name = getattr(twin, "__name__", "")
-    name = name if getattr(np, name, None) is twin else ""
+    name = getattr(counterpart, "__name__", "")
+    name = name if getattr(np, name, None) is counterpart else ""
     if name in CREATORS or (name in CONVERTERS and not isinstance(args[0].type, types.Array)):
         return s.apply(new_on_device, result)
     return s.apply(to_device, result) if name in CONVERTERS and not _is_on_gpu(s, result) else result

@@ -11,7 +11,7 @@ from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Value, constant
 from stadt.ir.types import UNKNOWN, Instance, Type
 from stadt.rules import questions, references
-from stadt.rules.asking import ASKING, KEY
+from stadt.rules.asking import ASKING
 from stadt.runtime import language
 from stadt.runtime.reach import is_users
 from stadt.specialise.builder import Keywords
@@ -77,9 +77,7 @@ def _may_run_methods(s: Context, function: Any, args: Sequence[Value], keywords:
         return False
     is_plain = function in references.OBSERVERS or only_moves(s, function, args, keywords)
     asked = args[ASKING[function].span]
-    is_float_key = ASKING[function].methods is KEY and not all(types.is_inert(value.type) for value in asked)
-    is_float_key &= any(issubclass(types.class_of(value.type) or object, dict) for value in args)
-    return is_plain and (is_float_key or any(_may_hold_objects(s, value) for value in asked))
+    return is_plain and any(_may_hold_objects(s, value) for value in asked)
 
 
 def _may_hold_objects(s: Context, value: Value) -> bool:

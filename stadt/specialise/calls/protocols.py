@@ -22,8 +22,10 @@ from stadt.ir.types import Array, Const, Instance, Record, Scalar
 from stadt.rules import composite_for, load_library_rules, objects, references
 from stadt.runtime import generators, language, structure
 from stadt.runtime.copies import identity_of, is_same
+from stadt.runtime.introspection import is_instance
 from stadt.runtime.language import MISSING
 from stadt.specialise.builder import Keywords
+from stadt.specialise.calls import caches
 from stadt.specialise.context import Context
 from stadt.specialise.heap import accesses, containers
 from stadt.specialise.heap.containers import handles
@@ -109,15 +111,15 @@ def _as_function(member: Any, cls: type) -> Value:
 
 def _bound(s: Context, member: Any, instance: Value, cls: type) -> Value | None:
     """A descriptor's value for an instance."""
-    if isinstance(member, _UNBOUND_METHODS):
+    if is_instance(member, _UNBOUND_METHODS):
         return s.method(_as_function(member, cls), instance)
-    if isinstance(member, staticmethod):
+    if is_instance(member, staticmethod):
         return constant(member.__func__)
-    if isinstance(member, classmethod):
+    if is_instance(member, classmethod):
         return s.method(constant(member.__func__), constant(cls))
-    if isinstance(member, property) and member.fget is not None:
+    if is_instance(member, property) and member.fget is not None:
         return s.call(constant(member.fget), [instance], {})
-    if isinstance(member, functools.cached_property):
+    if is_instance(member, functools.cached_property):
         return s.inline_rule(objects.cached_attribute, [instance, constant(member)], {})
     getter = references.class_attribute(type(member), "__get__")
     if isinstance(getter, python_types.FunctionType):
@@ -130,33 +132,33 @@ def _numeric_attribute(s: Context, instance: Value, name: str) -> Value | None:
         return s.apply(objects.ARRAY_ATTRIBUTES[name], instance)
     cls = np.ndarray if isinstance(instance.type, Array) else types.class_of(instance.type)
     member = getattr(np.generic if cls and issubclass(cls, np.generic) else cls or np.generic, name, None)
-    if not isinstance(member, _UNBOUND_METHODS):
+    if not is_instance(member, _UNBOUND_METHODS):
         return None
     return s.method(constant(member), instance if cls else s.apply(types.dtype_of(instance.type).type, instance))
 
 
 def _constant_attribute(s: Context, holder: Value, name: str) -> Value | None:
     found = holder.constant
-    if isinstance(found, (python_types.ModuleType, language.Namespace)):
+    if is_instance(found, (python_types.ModuleType, language.Namespace)):
         if name in vars(found):
             return _module_variable(s, holder, name)
         if not (is_fixed_module(vars(found)) and hasattr(found, name)):
             return None
         load_library_rules()  # asking may have imported a submodule
         return constant(getattr(found, name))
-    if isinstance(found, enum.EnumType) and name in found.__members__:  # which cannot be rebound
+    if is_instance(found, enum.EnumType) and name in found.__members__:  # which cannot be rebound
         return s.witnesses.attribute(holder, name, s.location)
-    if isinstance(found, type):
+    if is_instance(found, type):
         member = s.class_member(found, name)
-        if isinstance(member, classmethod):
+        if is_instance(member, classmethod):
             return s.method(constant(member.__func__), holder)
-        if isinstance(member, (*_UNBOUND_METHODS, python_types.BuiltinFunctionType, staticmethod)):
+        if is_instance(member, (*_UNBOUND_METHODS, python_types.BuiltinFunctionType, staticmethod)):
             return _as_function(getattr(member, "__func__", member), found)
-        is_data = member is not MISSING and not hasattr(member, "__get__")
+        is_data = member is not MISSING and not hasattr(type(member), "__get__")
         return s.witnesses.attribute(holder, name, s.location) if is_data and s.readable(holder) else None
-    if isinstance(found, (np.dtype, np.finfo, np.iinfo, range)) and not callable(getattr(found, name, len)):
+    if is_instance(found, (np.dtype, np.finfo, np.iinfo, range)) and not callable(getattr(found, name, len)):
         return s.lift(getattr(found, name))
-    return constant(found.type) if isinstance(found, np.dtype) and name == "type" else None
+    return constant(found.type) if is_instance(found, np.dtype) and name == "type" else None
 
 
 def _own_attribute(s: Context, instance: Value, name: str) -> Value | object | None:
@@ -186,7 +188,7 @@ def _instance_attribute(s: Context, instance: Value, cls: type, name: str) -> Va
         return constant(cls)
     if member is vars(enum.Enum)["value"] and instance in s.witnesses.seen:
         return s.witnesses.attribute(instance, "_value_", s.location)
-    is_slot = isinstance(member, python_types.MemberDescriptorType)
+    is_slot = is_instance(member, python_types.MemberDescriptorType)
     if hasattr(type(member), "__set__") and not is_slot:
         return _bound(s, member, instance, cls)
     witness = s.readable(instance, by_location=True)
@@ -203,10 +205,12 @@ def _instance_attribute(s: Context, instance: Value, cls: type, name: str) -> Va
 
 
 def _unstored_attribute(s: Context, instance: Value, cls: type, name: str, member: Any) -> Value | None:
+    if is_instance(member, functools.cached_property) and (fresh := caches.cached_property(s, instance, member)):
+        return fresh
     own = _own_attribute(s, instance, name)
     if isinstance(own, Value):
         return own
-    if isinstance(member, functools.cached_property) or (own is MISSING and hasattr(type(member), "__get__")):
+    if is_instance(member, functools.cached_property) or (own is MISSING and hasattr(type(member), "__get__")):
         return _bound(s, member, instance, cls)
     if own is MISSING and member is not MISSING:
         return _constant_attribute(s, constant(cls), name)
@@ -289,7 +293,7 @@ def _plain_setattr(s: Context, instance: Value, name: Value, value: Value) -> Va
     if cls is None or not name.is_constant:
         return None
     member = s.class_member(cls, name.constant)
-    if isinstance(member, property) and member.fset is not None:
+    if is_instance(member, property) and member.fset is not None:
         return s.call(constant(member.fset), [instance, value], {})
     setter = references.class_attribute(type(member), "__set__")
     if isinstance(setter, python_types.FunctionType):
@@ -414,7 +418,7 @@ def _python_method(s: Context, value: Value, name: str) -> Value | None:
     cls = types.class_of(value.type)
     member = MISSING if cls is None or types.is_numeric(value.type) else s.class_member(cls, name)
     has_rule = composite_for(member) is not None and getattr(member, "__objclass__", None) is not np.ndarray
-    return constant(member) if has_rule or isinstance(member, python_types.FunctionType) else None
+    return constant(member) if has_rule or is_instance(member, python_types.FunctionType) else None
 
 
 def _binary(s: Context, function: Any, a: Value, b: Value) -> Value | None:

@@ -21,6 +21,7 @@ from stadt.ir.traverse import calls_in, is_one_of, rewrite, rewrite_block
 from stadt.ir.types import Instance
 from stadt.rules.references import observes
 from stadt.runtime import language, structure
+from stadt.runtime.introspection import is_instance
 from stadt.runtime.patches import Bindings, require_unpatched
 from stadt.specialise.builder import Builder, Contents, Scope
 from stadt.specialise.heap.facts import AreDistinct, Attribute, Fact, IsSame, Path, known
@@ -42,7 +43,7 @@ class Field:
 def storages_of(witness: Witness) -> list[Witness]:
     """Where an object keeps what it holds: in itself, and last in its `__dict__` if it has one."""
     found = witness.value
-    if isinstance(found, (language.Namespace, ModuleType)):
+    if is_instance(found, (language.Namespace, ModuleType)):
         is_known = witness.path == known(found)
         return [Witness(known(vars(found)) if is_known else Attribute(witness.path, "__dict__"), vars(found))]
     if not type(found).__dictoffset__ or issubclass(type(found), type):

@@ -26,6 +26,7 @@ from stadt.rules import has_rule
 from stadt.rules.arrays.standard_draws import METHODS
 from stadt.rules.kinds import can_have_rule
 from stadt.rules.references import class_attribute
+from stadt.runtime.introspection import is_instance
 from stadt.runtime.language import MISSING, Marker, Namespace
 from stadt.runtime.structure import is_heap_class
 from stadt.specialise.heap.facts import (
@@ -77,11 +78,11 @@ def _fixed_folders(with_scipy: bool) -> tuple[str, ...]:
 
 def is_code(value: Any) -> bool:
     """Whether compiled code may depend on this very object."""
-    if isinstance(value, types.FunctionType):
+    if is_instance(value, types.FunctionType):
         return "<" not in value.__code__.co_qualname or has_rule(value)
-    if isinstance(value, types.BuiltinFunctionType):
+    if is_instance(value, types.BuiltinFunctionType):
         return isinstance(value.__self__, (types.ModuleType, type, type(None)))
-    if isinstance(value, _CODE_CLASSES) or value is None or value is ... or value is NotImplemented:
+    if is_instance(value, _CODE_CLASSES) or value is None or value is ... or value is NotImplemented:
         return True
     if type(value).__name__ in ("ufunc", "_GUFunc") and type(value).__module__.startswith("cupy"):
         return True
@@ -100,9 +101,9 @@ def is_literal(value: Any) -> bool:
 
 def _functions_in(variables: dict[str, Any]) -> Iterator[Any]:
     for value in list(variables.values()):
-        for member in vars(value).values() if isinstance(value, type) else (value,):
-            while isinstance(member, (types.FunctionType, staticmethod, classmethod)):
-                if isinstance(member, types.FunctionType):
+        for member in vars(value).values() if is_instance(value, type) else (value,):
+            while is_instance(member, (types.FunctionType, staticmethod, classmethod)):
+                if is_instance(member, types.FunctionType):
                     yield member
                 member = getattr(member, "__wrapped__", None)
 
