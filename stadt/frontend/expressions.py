@@ -188,6 +188,8 @@ def _call(frame: Frame, node: Node) -> Value:
         return frame.call(vars, frame.namespace)
     if builtin == "super" and not node.args and "__class__" in frame.cells:
         return frame.call(super, frame.load("__class__"), frame.load(frame.code.co_varnames[0]))
+    if builtin == "next" and [*map(type, node.args)] == [gast.GeneratorExp, gast.Constant] and not node.keywords:
+        return _first(frame, *node.args)
     nodes, temporaries = list(node.args), Temporaries(frame, evaluate)
     if builtin in _DRAINING and nodes and isinstance(nodes[0], gast.Call):
         nodes[0] = Deferred(lambda: temporaries.iterable(node.args[0]))
@@ -280,6 +282,19 @@ def _collect(frame: Frame, node: Node) -> Value:
 
     _comprehend(frame, node, [], add)
     return frame.call(set, collected) if isinstance(node, gast.SetComp) else collected
+
+
+def _first(frame: Frame, node: Node, default: Node) -> Value:
+    """`next(... for ..., default)`, as the search that it is."""
+    found = frame.temporary("found")
+    frame.variables[found] = evaluate(frame, default)
+
+    def keep() -> Value:
+        frame.variables[found] = evaluate(frame, node.elt)
+        return TRUE
+
+    _comprehend(frame, node, [found], keep)
+    return frame.get(found)
 
 
 def _reduce(frame: Frame, builtin: str, node: Node) -> Value:

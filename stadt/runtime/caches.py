@@ -6,6 +6,7 @@ and is refused if that would give other numbers. `seen` is what one derivative c
 
 from __future__ import annotations
 
+import dis
 import enum
 import sys
 import traceback
@@ -70,6 +71,20 @@ def looking_up(holder: Any, key: Any, *sources: Any) -> None:
     """Marks the lookup of a key that comes from `sources`, in a table that `holder` is or keeps."""
 
 
+def asking(site: Site, holder: Any, key: Any, *sources: Any) -> None:
+    """The same, for a lookup whose answer goes to a caller that may fill the table."""
+
+
+def indexing(holder: Any, key: Any, *sources: Any) -> None:
+    """The same, for a subscript of what may be a table that fills itself."""
+
+
+def fills_itself(cls: type) -> bool:
+    """Whether `cls` is a dict whose `__missing__` stores."""
+    missing = getattr(cls, "__missing__", None) if issubclass(cls, dict) else None
+    return isinstance(missing, types.FunctionType) and dis.opmap["STORE_SUBSCR"] in missing.__code__.co_code[::2]
+
+
 def filled(holder: Any, key: Any, *sources: Any) -> None:
     """Marks the store of that key's entry."""
 
@@ -98,6 +113,15 @@ def _running_lines() -> list[Location]:
     frames = ((frame.f_code, line) for frame, line in traceback.walk_stack(sys._getframe()))
     places = (Location(code.co_filename, line, code.co_name) for code, line in frames if is_generated(code.co_filename))
     return [line for place in places for line in users_lines(place)]
+
+
+def _verdict(site: Site) -> Verdict:
+    verdict = site.verdict(())
+    return site.verdict(_running_lines()) if verdict is Verdict.UP_TO_CALLERS else verdict
+
+
+def is_filled_by_caller(site: Site) -> bool:
+    return _verdict(site) is Verdict.BYPASS
 
 
 def _tells_points_apart(key: Any) -> bool:
@@ -129,9 +153,7 @@ def must_miss(seen: Seen, site: Site, owner: Any, outcome: Any, tolerance: Any, 
     is_trusted = is_refreshed or (site.keys is Keys.LISTED and active_sides == 2)
     if is_trusted or not _tells_points_apart(a) or not _is_tight(tolerance, a):
         return False
-    verdict = site.verdict(())
-    if verdict is Verdict.UP_TO_CALLERS:
-        verdict = site.verdict(_running_lines())
+    verdict = _verdict(site)
     if verdict is Verdict.REFUSE and active_sides < 2 and np.all(outcome == site.same):
         raise StadtError(
             "this test finds what an earlier call stored, which has no derivative, "
@@ -189,7 +211,7 @@ def unseen_entries(seen: Seen, holder: Any, key: Any) -> list[tuple[Any, list[An
         if entry not in seen:
             seen[entry], probe = table, _Probe(key)
             dict.__contains__(table, probe) if isinstance(table, dict) else table.__contains__(probe)
-            if probe.held is not None:
+            if probe.held is not None and key in table:  # instances share keys that not all of them have
                 found.append((table, numbers_in(probe.held, True)))
     return found
 

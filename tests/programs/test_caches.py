@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import math
+import re
 
 import numpy as np
 import pytest
@@ -451,6 +452,110 @@ class DistanceInAHelper:
 
 
 @cached
+def search_by_next():
+    pairs = []
+
+    def f(x):
+        result = next((result for point, result in pairs if np.array_equal(point, x)), None)
+        if result is None:
+            pairs.append((x.copy(), result := energy(x)))
+        return result
+
+    return f
+
+
+@cached
+def nearest_point():
+    points, results = [], []
+
+    def f(x):
+        if points:
+            distances = np.linalg.norm(np.array(points) - x, axis=1)
+            if distances[k := np.argmin(distances)] < 1e-12:
+                return results[k]
+        points.append(x.copy())
+        results.append(energy(x))
+        return results[-1]
+
+    return f
+
+
+@cached
+class LargestChange:
+    last = (1.0, 1.0, 1.0)
+
+    def __call__(self, x):
+        if max(abs(new - old) for new, old in zip(x, self.last)) > 1e-14:
+            self.last, self.result = list(x), energy(x)
+        return self.result
+
+
+class Sines(dict):
+    def __missing__(self, key):
+        self[key] = result = math.sin(key)
+        return result
+
+
+@cached
+def table_that_fills_itself():
+    sines = Sines()
+    return lambda x: sines[x[0]] + sines[x[1]] + sines[x[2]]
+
+
+@cached
+def stored_either_way():
+    table = {}
+
+    def f(x):
+        table[str(x)] = table.get(str(x)) or energy(x)
+        return table[str(x)]
+
+    return f
+
+
+@cached
+def table_of_tables():
+    tables = collections.defaultdict(dict)
+
+    def f(x):
+        results = tables[tuple(x)]
+        if "energy" not in results:
+            results["energy"] = energy(x)
+        return results["energy"]
+
+    return f
+
+
+@cached
+class KeyMadeByEachMethod:
+    def __init__(self):
+        self.results = {}
+
+    def recall(self, x):
+        return self.results.get(tuple(x))
+
+    def remember(self, x, result):
+        self.results[tuple(x)] = result
+
+    def __call__(self, x):
+        if (result := self.recall(x)) is None:
+            self.remember(x, result := energy(x))
+        return result
+
+
+@cached
+class AnyAttributeThatChanges:
+    def __setattr__(self, name, value):
+        if name not in vars(self) or not np.array_equal(vars(self)[name], value):
+            vars(self)[name] = value
+            vars(self).pop("total", None)
+
+    def __call__(self, x):
+        self.point = x.copy()
+        return vars(self).setdefault("total", energy(self.point))
+
+
+@cached
 def standard_cache():
     sine = functools.lru_cache(lambda v: math.sin(v))
     return lambda x: sine(x[0]) + sine(x[1]) + sine(x[2])
@@ -495,6 +600,15 @@ def test_a_new_object_may_hold_an_old_cache():
     used(X)
     check_gradient(lambda x: Wrapper(state)(x))
     check_gradient(lambda x: copy.copy(used)(x))
+
+
+def test_next_of_a_generator_expression_stops_at_its_first_item():
+    def f(x):
+        later = next((v * v for v in x for k in (0, 1) if k and v < 0), 0.0)
+        return later + next((1 / k for k in (2, 0)), None) * x[0] + next((v for v in x if v > 9), 3.0)
+
+    value, gradient = stadt.value_and_grad(f)(X)
+    np.testing.assert_allclose([value, *gradient], [f(X), 0.5, 2 * X[1], 0.0])
 
 
 class Counting:
@@ -649,6 +763,18 @@ class NoCache:
             self.lowest[x] = loss
         return self.lowest[x] + x
 
+    def lowest_at(self, x):
+        return self.lowest.get(x)
+
+    def set_lowest(self, x, loss):
+        self.lowest[x] = loss
+
+    def best_by_methods(self, x):
+        lowest = self.lowest_at(x)
+        if lowest is None or x * x < lowest:
+            self.set_lowest(x, x * x)
+        return self.lowest_at(x) + x
+
     def has_converged(self, loss):
         if abs(loss - self.previous) < 1e-9:
             return True
@@ -703,6 +829,7 @@ class NoCache:
 NO_CACHES = [
     "running_maximum", "penalty", "at_a_threshold", "lookup", "sum_by_key", "best_by_key", "convergence", "iteration",
     "patience", "dead_band", "log_of_changes", "entering_a_cell", "coarse_level", "held_speed",
+    "best_by_methods",
 ]  # fmt: skip
 
 
@@ -711,7 +838,7 @@ def test_other_state_is_left_alone_and_costs_nothing(name):
     plain, compiled = NoCache(), NoCache()
     assert stadt.value_and_grad(getattr(compiled, name))(0.5) == (getattr(plain, name)(0.5), 1.0)
     assert vars(compiled) == vars(plain)
-    assert "runtime.caches" not in stadt.source(getattr(NoCache(), name), 0.5)
+    assert not re.search("must_miss|note_refreshed|unseen_entries", stadt.source(getattr(NoCache(), name), 0.5))
 
 
 def test_a_cache_that_the_function_makes_costs_nothing():

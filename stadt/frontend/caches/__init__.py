@@ -19,7 +19,7 @@ from stadt.frontend.caches.digests import digests
 from stadt.frontend.caches.flow import Flow, Step
 from stadt.frontend.caches.guards import Guard
 from stadt.frontend.caches.stores import Lowering, Module, can_hold_caches
-from stadt.frontend.caches.tables import Memo, memos
+from stadt.frontend.caches.tables import Access, Memo, if_derived, memos, returned_lookups
 from stadt.ir.nodes import NONE, Call, Function, Operation, Value, constant
 from stadt.ir.traverse import blocks_of, with_blocks
 from stadt.runtime import caches, traps
@@ -52,21 +52,22 @@ class _Marker:
         return [value for value in found if (place := self.flow.place(value)) and not guard.is_key(place)]
 
     def _mark_digests(self, key: Value, users: list[Step]) -> None:
-        alike = (value for value in self.flow.steps if self.flow.number(value) == self.flow.number(key))
+        alike = [key, *(value for value in self.flow.steps if self.flow.number(value) == self.flow.number(key))]
         for step in (step for value in alike for step in digests(self.module, self.flow, value, users)):
-            call = _call(step, caches.digest, step.callee, *step.args, *step.named.values(), result=step.call.result)
+            written = (step.call.callee, *step.call.arguments)[2 if step.trap else 0 :]
+            call = _call(step, caches.digest, *written, result=step.call.result)
             self.instead[step.call] = replace(call, keywords=step.call.keywords)
 
     def mark_guard(self, comparison: Comparison) -> None:
         flow, step = self.flow, comparison.step
         guard = Guard(self.module, flow, comparison, _callers)
-        if guard.verdict(()) is Verdict.NO_CACHE or not all(flow.is_visible(v, step.call) for v in comparison.sides):
+        if guard.verdict(()) is Verdict.NO_CACHE:
             return
         for side in comparison.sides:
             self._mark_digests(side, [step])
         owner = guard.key.root if guard.key and flow.is_visible(guard.key.root, step.call) else NONE
         site, outcome = constant(guard), Value()
-        args = site, owner, outcome, comparison.tolerance, *comparison.sides
+        args = site, owner, outcome, comparison.tolerance, *(self._whole(side, step) for side in comparison.sides)
         sources = self._sources(guard, comparison, step.call)
         self.instead[step.call] = replace(step.call, results=(outcome,))
         self.after[step.call].append(_call(step, caches.compared, *args, *sources, result=step.call.result))
@@ -78,14 +79,34 @@ class _Marker:
                 if flow.is_visible(owner, call) and (sources := self._sources(guard, comparison, call)):
                     self.after[call].append(_call(store.step, caches.refreshed, site, owner, *sources))
 
+    def _whole(self, side: Value, user: Step) -> Value:
+        """`side`, or if it is inside a loop that is over, what it was taken from."""
+        return side if self.flow.is_visible(side, user.call) else next(iter(self.flow.sources(side, user.call)), NONE)
+
+    def _behind(self, origin: Value | None, user: Step) -> list[Value]:
+        return self.flow.sources(origin, user.call) if origin else []
+
+    def mark_returned(self, lookup: Access) -> None:
+        step = lookup.step
+        guard = Guard(
+            self.module, self.flow, Comparison(step, -1, (lookup.key, lookup.holder), is_lookup=True), _callers
+        )
+        if guard.verdict(()) is Verdict.UP_TO_CALLERS:
+            args = constant(guard), lookup.holder, lookup.key, *self._behind(if_derived(self.flow, lookup.key), step)
+            self.before[step.call].append(_call(step, caches.asking, *args))
+            self._mark_digests(lookup.key, [step])
+
     def mark_memo(self, memo: Memo) -> None:
-        flow, first = self.flow, memo.lookups[0]
-        sources = flow.sources(first.key, first.step.call) if memo.is_derived else []
+        first = memo.lookups[0]
+        sources = self._behind(memo.origin, first.step)
+        if memo.fills_itself:
+            self.before[first.step.call].append(_call(first.step, caches.indexing, first.holder, first.key, *sources))
+            return
         self.before[first.step.call].append(_call(first.step, caches.looking_up, first.holder, first.key, *sources))
         self._mark_digests(first.key, [*(lookup.step for lookup in memo.lookups), *memo.fills])
         for fill in memo.fills:
             holder, key = (self._seen_from(fill, value) for value in (first.holder, first.key))
-            sources = flow.sources(key, fill.call) if memo.is_derived else []
+            sources = self._behind(memo.origin, fill)
             self.after[fill.call].append(_call(fill, caches.filled, holder, key, *sources))
 
     def _seen_from(self, step: Step, value: Value) -> Value:
@@ -114,8 +135,11 @@ def with_marks(function: Function, code: CodeType, variables: dict[str, Any], lo
     marker = _Marker(*read())
     for comparison in comparisons(marker.module, marker.flow):
         marker.mark_guard(comparison)
-    for memo in memos(marker.module, marker.flow):
+    tables = memos(marker.module, marker.flow)
+    for memo in tables:
         marker.mark_memo(memo)
-    if not marker.after:
+    for lookup in returned_lookups(marker.module, marker.flow, tables):
+        marker.mark_returned(lookup)
+    if not (marker.before or marker.after):
         return function
     return replace(function, body=replace(function.body, operations=marker.all_marked(function.body.operations)))

@@ -20,11 +20,15 @@ _EQUALITIES = {
     "array_equal": -1, "array_equiv": -1, "allclose": -1, "isclose": -1,
 }  # fmt: skip
 _ORDERS = {"gt": 1, "ge": 1, "ne": 1, "lt": -1, "le": -1, "eq": -1}  # with the distance on the left
-_MAGNITUDES = frozenset({"abs", "fabs", "absolute", "norm", "square", "pow", "dot", "vdot", "matmul", "count_nonzero"})
-_SCALINGS = frozenset({"max", "amax", "sum", "mean", "sqrt", "float", "truediv", "ravel", "item"})
+_MAGNITUDES = frozenset(
+    {"abs", "fabs", "absolute", "norm", "square", "pow", "dot", "vdot", "matmul", "count_nonzero", "hypot"}
+)
+_SCALINGS = frozenset(
+    {"max", "amax", "sum", "mean", "sqrt", "float", "truediv", "ravel", "item", "min", "amin", "getitem"}
+)
 _KEEPING_SIGN = frozenset({
     "bool", "all", "any", "and_", "or_", "ior", "iand", "len", "sum", "count_nonzero", "flatnonzero", "list", "add",
-    "iadd", "logical_and", "logical_or",
+    "iadd", "load_cell", "logical_and", "logical_or",
 })  # fmt: skip
 
 
@@ -35,15 +39,29 @@ class Comparison:
     sides: tuple[Value, Value]
     tolerance: Value = NONE
     measured_in: tuple[Flow, tuple[Value, Value]] | None = None  # a callee that returns the distance, with its sides
+    is_lookup: bool = False  # of the first side in the second
+
+
+def _terms(flow: Flow, value: Value) -> list[Value]:
+    """Of a sum, or of a list or total that a loop has built up."""
+    step = flow.steps.get(value)
+    if step and step.name == "make_list":
+        return [part for part in flow.inputs(value) if part is not value and value not in flow.history(part)]
+    if isinstance(flow.regions.get(value), Loop) and value in flow.arrivals:
+        step = flow.steps.get(flow.plain(flow.arrivals[value][-1]))
+    is_sum = step is not None and step.is_syntax and step.name in ("add", "iadd")
+    return [term for term in step.args if flow.plain(term) in flow.steps] if step and is_sum else []
 
 
 def _difference(flow: Flow, value: Value, is_signed: bool = True) -> tuple[Value, Value] | None:
     """The two values whose distance `value` is."""
-    step = flow.steps.get(flow.plain(value))
+    step = flow.steps.get(value := flow.plain(value))
+    if terms := _terms(flow, value):
+        return next(filter(None, (_difference(flow, term, is_signed) for term in terms)), None)
     if step is None or not step.operands:
         return None
     first, last = step.operands[0], step.operands[-1]
-    if step.name == "dist" or (step.name in ("sub", "subtract") and not is_signed):
+    if step.name in ("dist", "cdist") or (step.name in ("sub", "subtract") and not is_signed):
         return first, last
     if step.name in _MAGNITUDES or (step.name == "mul" and flow.number(first) == flow.number(last)):
         return _difference(flow, first, False)
@@ -125,6 +143,9 @@ class Consequences:
 
 
 def _truth(flow: Flow, value: Value) -> bool | None:
+    region = flow.regions.get(value)
+    if isinstance(region, Loop) and value in region.body.parameters[1:]:  # a search has found nothing so far
+        return _truth(flow, flow.arrivals[value][0])
     step = flow.steps.get(value)
     if step and step.name in ("make_list", "make_tuple"):
         return bool(step.args) if step.args or not flow.inputs(value) else None
@@ -166,6 +187,8 @@ def consequences(flow: Flow, outcome: Value, sign: int) -> Consequences:
         for value, step in flow.steps.items():
             if known := signs.get(flow.plain(value)) or _sign_of_step(step, signs):
                 signs.setdefault(value, known)
+            if step.name == "store_cell" and step.args[0] in flow.steps and step.args[1] in signs:
+                signs.setdefault(step.args[0], signs[step.args[1]])
     masked = (step for step in flow.steps.values() if step.name == "setitem" and signs.get(step.args[1]) == 1)
     found.if_different += (Block((), (step.call,), ()) for step in masked)
     return found
@@ -178,8 +201,14 @@ def _follow_branch(flow: Flow, branch: If, found: Consequences) -> None:
     for value, *arrivals in zip(branch.results, different.yields, same.yields):
         if sign := _sign_of_merge(flow, *arrivals):
             found.signs.setdefault(value, sign)
-    for step in flow.steps_in(different.operations):  # a collection of what has changed
+    _follow_collections(flow, different, 1, found)
+    _follow_collections(flow, same, -1, found)
+
+
+def _follow_collections(flow: Flow, arm: Block, sign: int, found: Consequences) -> None:
+    """A list of what has changed, or of what matches, is empty if nothing does."""
+    for step in flow.steps_in(arm.operations):
         maker = flow.steps.get(step.operands[0]) if step.name in ("append", "add", "setitem") else None
         is_collected = maker is None and step.name == "append" and step.operands[0] in flow.arrivals
         if is_collected or (maker and maker.name in ("make_list", "make_dict", "set", "iadd")):
-            found.signs.setdefault(step.operands[0], 1)
+            found.signs.setdefault(step.operands[0], sign)

@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
-from stadt.ir.nodes import Block, Call, Function, If, Loop, Operation, Value
+from stadt.ir.nodes import NONE, UNDEFINED, Block, Call, Function, If, Loop, Operation, Value
 from stadt.ir.traverse import blocks_of, merges, walk
 from stadt.runtime import language, traps
 
 ANY_ITEM, FIXED_ITEM = "[*]", "[]"
+ATTRIBUTES = "__dict__"  # the name of those whose own names are not known
 PARAMETER = "$"  # tells `x` from `self.x`
 _SIZES = frozenset({"len", "shape", "size", "ndim", "dtype", "type", "isinstance", "__class__", "hasattr", "range"})
 _CHOICES = frozenset({"lt", "le", "gt", "ge", "sign", "argmax", "argmin", "argsort", "searchsorted", "digitize"})
@@ -74,7 +75,8 @@ class Place:
         return self.root is other.root and self.names == other.names
 
     def then(self, part: str) -> Place:
-        return Place(self.root, (*self.path, part))
+        is_attribute = self.path[-1:] == (ATTRIBUTES,) and part != ANY_ITEM
+        return Place(self.root, (*self.path[: -1 if is_attribute else None], part))
 
 
 def part_for(index: Value) -> str:
@@ -119,6 +121,8 @@ class Flow:
         callee, args, trap = call.callee, call.positional, None
         if callee.holds(traps.attempt):
             trap, callee, args = args[0], args[1], args[2:]
+        if callee.holds(language.apply):
+            callee, args = args[0], args[1:]
         name, receiver, fetch = callee.name or "", None, self.steps.get(callee)
         if callee.is_constant:
             name = getattr(callee.constant, "__name__", "")
@@ -197,30 +201,49 @@ class Flow:
             self._places[value] = self._place(value)
         return self._places[value]
 
+    def _iterated(self, value: Value) -> Value | None:
+        """What `value` is an item of, seen through `zip` and `enumerate`."""
+        region, step = self.regions.get(value := self.plain(value)), self.steps.get(value)
+        if isinstance(region, Loop) and value is region.body.parameters[0]:
+            return region.iterable
+        inner = self.steps.get(step.args[0]) if step and step.is_syntax and step.args else None
+        if step is None or inner is None or (step.name, inner.name) not in (("advance", "iter"), ("getitem", "unpack")):
+            return None
+        if step.name == "advance":
+            return inner.args[0]
+        pairs, position = self.steps.get(self._iterated(inner.args[0]) or UNDEFINED), step.args[1].constant
+        if pairs is None or not pairs.args or pairs.name not in ("zip", "enumerate"):
+            return None
+        return pairs.args[min(position, len(pairs.args) - 1)] if pairs.name == "zip" or position else NONE
+
     def _place(self, value: Value) -> Place | None:
         if value in self.function.body.parameters:
             return Place(value)
-        region, step = self.regions.get(value), self.steps.get(value)
-        if isinstance(region, Loop) and value is region.body.parameters[0] and region.iterable:
-            return (whole := self.place(region.iterable)) and whole.then(ANY_ITEM)
+        if iterable := self._iterated(value):
+            return (whole := self.place(iterable)) and whole.then(ANY_ITEM)
+        step = self.steps.get(value)
         if step is None or not step.operands:
             return None
         first, *rest = step.operands
         whole = self.place(first)
         if step.name == "getattr" and rest:
-            is_method = rest[0].is_constant and rest[0].constant == "__dict__"
-            return whole if is_method else self.attribute(first, rest[0])
+            return self.attribute(first, rest[0])
         if step.name in ("getitem", "get", "load_global", "load_cell") and rest:
             return whole and whole.then(part_for(rest[0]))
         if step.name in _ITERATING:
             return whole and whole.then(ANY_ITEM)
-        return whole if step.name in ("unpack", "vars") else None
+        if step.name == "vars":
+            return whole and whole.then(ATTRIBUTES)
+        return whole if step.name == "unpack" else None
 
     def attribute(self, owner: Value, name: Value) -> Place | None:
         """An object that a call has returned may be from outside too."""
         whole = self.place(owner)
         is_data = name.is_constant and name.constant in ("T", "real", "imag", "flat", "data")
-        return None if whole is None and is_data else (whole or Place(self.plain(owner))).then(part_for(name))
+        if whole is None and is_data:
+            return None
+        whole = whole or Place(self.plain(owner))
+        return whole.then(part_for(name)) if name.is_constant else whole.then(ATTRIBUTES).then(ANY_ITEM)
 
     def is_discrete(self, value: Value) -> bool:
         """Whether `value` stays as it is when the numbers that it comes from move a little."""
@@ -238,13 +261,12 @@ class Flow:
     def inputs(self, value: Value) -> list[Value]:
         """What `value` is made of directly, with whatever is put into it later."""
         added = [part for step in self._added.get(value, ()) for part in step.inputs]
-        region = self.regions.get(value)
         if self.plain(value) is not value:
             return [self.plain(value), *added]
+        if iterable := self._iterated(value):
+            return [iterable, *added]
         if step := self.steps.get(value):
             return [*step.inputs, *added]
-        if isinstance(region, Loop) and value not in self.arrivals:
-            return [region.iterable] if region.iterable else []
         return list(self.arrivals.get(value, ()))
 
     def _back(self, values: Iterable[Value], inputs: Callable[[Value], Iterable[Value]]) -> list[Value]:

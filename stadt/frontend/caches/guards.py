@@ -11,10 +11,11 @@ from dataclasses import dataclass, field, replace
 
 from stadt.errors import Location
 from stadt.frontend.caches.comparisons import Comparison, Consequences, consequences
-from stadt.frontend.caches.flow import ANY_ITEM, Flow, Place
+from stadt.frontend.caches.flow import ANY_ITEM, Flow, Place, Step
 from stadt.frontend.caches.stores import Kind, Module, Store, cannot_repeat
 from stadt.ir.nodes import Block, If, Operation, Value
 from stadt.ir.traverse import walk
+from stadt.runtime import language
 from stadt.runtime.caches import Keys, Site, Verdict
 
 _KEEPING = (Kind.COPY, Kind.RESULT, Kind.APPEND)
@@ -34,6 +35,7 @@ class Evidence:
     invalidates: bool = False  # it leads to one later
     is_dynamic: bool = False  # the key is the last state of an iteration, or a result is computed from it
     is_visible: bool = False  # the last function's result depends on it
+    is_lookup: bool = False
     sign: int = 0  # of that result, if it is the outcome still
 
 
@@ -70,7 +72,7 @@ def _uses_old_key(flow: Flow, stores: list[Store], keys: dict[str, frozenset[str
 
 def _names_read(flow: Flow, blocks: list[Block]) -> set[str]:
     values = [step.call.result for step in flow.steps_in(_operations(blocks))]
-    values += [value for block in blocks for value in block.yields]
+    values += [part for block in blocks for value in block.yields for part in flow.history(value)]
     return {name for value in values if (place := flow.place(value)) and place.path for name in place.names}
 
 
@@ -88,8 +90,14 @@ def _is_dirty_flag(module: Module, name: str) -> bool:
     return False
 
 
+def _is_ranked(flow: Flow, found: Consequences) -> bool:
+    """Whether an entry that was found is compared by size, as the best so far is."""
+    orders = (step for step in flow.steps.values() if step.name in ("lt", "le", "gt", "ge"))
+    return any(not found.signs.keys().isdisjoint(step.args) for step in orders)
+
+
 def _add(before: Evidence, module: Module, flow: Flow, found: Consequences, sides: Sequence[Value]) -> Evidence:
-    keys = before.keys | _keys(flow, sides)
+    keys = before.keys if before.is_lookup else before.keys | _keys(flow, sides)
     result = flow.function.body.yields[0]
     sign = found.signs.get(result, 0)
     if not keys:
@@ -115,8 +123,12 @@ def _add(before: Evidence, module: Module, flow: Flow, found: Consequences, side
         before.invalidates
         or any(s.kind is Kind.RESET for s in different)
         or any(_is_dirty_flag(module, name) for name in flags),
-        before.is_dynamic or bool(_kept(repeated, keys)) or _uses_old_key(flow, different, keys),
+        before.is_dynamic
+        or bool(_kept(repeated, keys))
+        or _uses_old_key(flow, different, keys)
+        or (before.is_lookup and _is_ranked(flow, found)),
         not found.signs.keys().isdisjoint(flow.deciders(result)) or any(s.value in found.signs for s in everywhere),
+        before.is_lookup,
         sign,
     )
 
@@ -134,6 +146,11 @@ def _verdict(evidence: Evidence, module: Module) -> Verdict:
     counts_a_streak = any(store.kind is Kind.FLAG and store.name in counted for store in evidence.if_different)
     if evidence.is_dynamic or counts_a_streak:
         return Verdict.NO_CACHE
+    if evidence.is_lookup:
+        is_filled = evidence.kept_if_different - {store.name for store in evidence.if_same}
+        if is_filled and not cannot_repeat(list(evidence.if_different)):
+            return Verdict.BYPASS
+        return Verdict.UP_TO_CALLERS if evidence.sign else Verdict.NO_CACHE
     only_skips_a_store = evidence.kept_if_different and not (
         evidence.is_visible
         or any(store.kind is not Kind.COUNT for store in evidence.if_same)
@@ -144,12 +161,29 @@ def _verdict(evidence: Evidence, module: Module) -> Verdict:
     return Verdict.UP_TO_CALLERS if evidence.sign else Verdict.NO_CACHE
 
 
+def _maker(flow: Flow, step: Step) -> Step | None:
+    """Of the callee, if that is a closure of this function's."""
+    maker = flow.steps.get(flow.plain(step.callee))
+    return maker if maker and maker.callee.holds(language.make_function) else None
+
+
+def _may_run(flow: Flow, step: Step, function: str) -> bool:
+    maker = _maker(flow, step)
+    return function in (step.name, maker and maker.args[0].constant.co_name)
+
+
+def _given(flow: Flow, step: Step) -> tuple[Value, ...]:
+    return (*step.inputs, step.callee) if _maker(flow, step) else step.inputs
+
+
 class Guard(Site):
     """One test of sameness, with what its own function shows."""
 
     def __init__(self, module: Module, flow: Flow, comparison: Comparison, callers: Callers) -> None:
         self.consequences = consequences(flow, comparison.step.call.result, comparison.sign)
         start = Evidence(_keys(*comparison.measured_in) if comparison.measured_in else {})
+        if comparison.is_lookup and (table := flow.place(comparison.sides[1])):
+            start = Evidence({table.name: frozenset()}, is_lookup=True)
         self._evidence = _add(start, module, flow, self.consequences, comparison.sides)
         self._own, self._callers = _verdict(self._evidence, module), callers
         self._verdicts: dict[tuple[Location, ...], Verdict] = {}
@@ -178,10 +212,10 @@ class Guard(Site):
         inner, line = lines[:2]
         for module, flow in self._callers(line):
             steps = [s for s in flow.steps.values() if s.call.location and s.call.location.line == line.line]
-            named = [step for step in steps if step.name == inner.function]
+            named = [step for step in steps if _may_run(flow, step, inner.function)]
             for step in named or [s for s in steps if s.call.location and s.call.location.columns == line.columns]:
                 found = consequences(flow, step.call.result, evidence.sign)
-                more = _add(evidence, module, flow, found, (*step.args, *step.named.values()))
+                more = _add(evidence, module, flow, found, _given(flow, step))
                 verdict = _verdict(more, module)
                 verdict = self._climb(more, lines[1:]) if verdict is Verdict.UP_TO_CALLERS else verdict
                 if verdict is not Verdict.NO_CACHE:

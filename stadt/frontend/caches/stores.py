@@ -15,6 +15,7 @@ from stadt.frontend.caches.flow import ANY_ITEM, FIXED_ITEM, PARAMETER, Flow, Pl
 from stadt.frontend.source import nested_codes
 from stadt.ir.nodes import Function, Operation, Value
 from stadt.runtime import language
+from stadt.runtime.caches import fills_itself
 from stadt.runtime.origins import is_ours
 
 Lowering = Callable[[types.CodeType, dict[str, Any]], Function | None]
@@ -97,6 +98,11 @@ class Module:
                     for code in (function.__code__, *nested_codes(function.__code__)):
                         found[code.co_name][code] = function.__globals__
         return {name: codes for name, codes in found.items() if name not in _CONSTRUCTORS}
+
+    @property
+    def has_self_filling_table(self) -> bool:
+        classes = (value if issubclass(type(value), type) else type(value) for value in list(self.variables.values()))
+        return any(map(fills_itself, classes))
 
     def _flows_of(self, codes: Iterable[tuple[types.CodeType, dict[str, Any]]]) -> Iterator[Flow]:
         for code, variables in codes:

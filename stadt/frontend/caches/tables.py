@@ -27,24 +27,30 @@ class Access:
 class Memo:
     lookups: list[Access]
     fills: list[Step]
-    is_derived: bool  # the key may stand for numbers that it does not hold
+    origin: Value | None  # what the entry is chosen by, if that may stand for numbers which the key does not hold
+    fills_itself: bool = False  # it is a cache only if the table has a `__missing__`
 
 
-def _lookup(step: Step) -> Access | None:
+def _lookup(flow: Flow, step: Step) -> Access | None:
     if step.name == "is_in":
-        return Access(step, step.args[1], step.args[0])
+        view = flow.steps.get(step.args[1])
+        return Access(
+            step, view.receiver if view and view.name == "keys" and view.receiver else step.args[1], step.args[0]
+        )
     return Access(step, *step.operands[:2]) if step.name in _READING and len(step.operands) > 1 else None
 
 
 def _is_on_miss(flow: Flow, step: Step, lookups: list[Access]) -> bool:
     outcomes = {lookup.step.call.result for lookup in lookups}
     branches = (region for region, _ in flow.around(step.call) if isinstance(region, If))
-    return any(not outcomes.isdisjoint(flow.deciders(branch.condition)) for branch in branches)
+    choice = flow.regions.get(flow.plain(step.operands[-1])) if step.name in _WRITING else None
+    choices = [choice] if isinstance(choice, If) else []  # of the entry or a new result, to store either way
+    return any(not outcomes.isdisjoint(flow.deciders(branch.condition)) for branch in (*branches, *choices))
 
 
-def _is_derived(flow: Flow, key: Value) -> bool:
+def if_derived(flow: Flow, key: Value) -> Value | None:
     made = (flow.steps.get(part) for part in flow.history(key) if not flow.place(part))
-    return any(step and step.name not in ("make_tuple", "load_cell") for step in made)
+    return key if any(step and step.name not in ("make_tuple", "load_cell") for step in made) else None
 
 
 def _comes_from_key(flow: Flow, value: Value, key: Value) -> bool:
@@ -59,6 +65,7 @@ def _comes_from_key(flow: Flow, value: Value, key: Value) -> bool:
 
 def _accumulates(flow: Flow, writes: list[Step], lookups: list[Access]) -> bool:
     """Whether an entry is changed, or is replaced by a better one."""
+    table = flow.place(lookups[0].holder)
     entries = {lookup.step.call.result for lookup in lookups if lookup.step.name != "is_in"}
     values = {flow.number(step.operands[-1]) for step in writes if flow.plain(step.operands[-1]) not in entries}
     for step in flow.steps.values():
@@ -68,7 +75,11 @@ def _accumulates(flow: Flow, writes: list[Step], lookups: list[Access]) -> bool:
             return True
         if step.name in ("append", "extend", "add") and step.receiver and operands[0] in entries:
             return True
-    computed = (value for step in writes if (value := flow.plain(step.operands[-1])) not in entries)
+        changed = flow.place(operands[0]) if step.name in ("iadd", "isub", "imul") else None
+        if changed and table and table.name in changed.names:
+            return True
+    stored = (flow.plain(step.operands[-1]) for step in writes)
+    computed = (part for value in stored for part in flow.arrivals.get(value, [value]) if part not in entries)
     return any(not entries.isdisjoint(flow.history(value)) for value in computed if value in flow.steps)
 
 
@@ -80,7 +91,7 @@ def _listed_beside_a_result(module: Module, flow: Flow, step: Step) -> bool:
     return any(s.kind in (Kind.RESULT, Kind.APPEND) and s.step is not step and s.name in names for s in stores)
 
 
-def _fills(module: Module, flow: Flow, lookups: list[Access]) -> list[Step]:
+def _fills(module: Module, flow: Flow, lookups: list[Access], origin: Value) -> list[Step]:
     first = lookups[0]
     if all(lookup.step.name == "getitem" and lookup.step.trap not in flow.steps for lookup in lookups):
         return []  # nothing asks whether the key is there
@@ -93,7 +104,7 @@ def _fills(module: Module, flow: Flow, lookups: list[Access]) -> list[Step]:
         step
         for step in writes
         if (step.name == "setdefault" or _is_on_miss(flow, step, lookups))
-        and _comes_from_key(flow, step.operands[-1], first.key)
+        and _comes_from_key(flow, step.operands[-1], origin)
     ]
     if writes or table is None:
         return fills
@@ -106,19 +117,35 @@ def _fills(module: Module, flow: Flow, lookups: list[Access]) -> list[Step]:
     return fills
 
 
+def _origin(flow: Flow, lookup: Access) -> Value | None:
+    """The key, or for a fixed key the one that chose the table, as in `results[x]["energy"]`."""
+    if not flow.is_discrete(lookup.key):
+        return lookup.key if flow.place(lookup.holder) or lookup.holder in flow.arrivals else None
+    outer = flow.steps.get(flow.plain(lookup.holder))
+    is_chosen = outer and outer.args and (outer.name == "getitem" or not outer.is_syntax)
+    key = outer.args[outer.is_syntax] if outer and is_chosen and lookup.step.name != "getitem" else None
+    if outer is None or key is None or flow.is_discrete(key):
+        return None
+    return key if outer.is_syntax else if_derived(flow, key)
+
+
 def _own_memos(module: Module, flow: Flow) -> Iterator[Memo]:
     groups: defaultdict[tuple[int, int], list[Access]] = defaultdict(list)
-    for step in flow.steps.values():
-        lookup = _lookup(step)
-        if (
-            lookup
-            and not flow.is_discrete(lookup.key)
-            and (flow.place(lookup.holder) or lookup.holder in flow.arrivals)
-        ):
-            groups[flow.number(lookup.holder), flow.number(lookup.key)].append(lookup)
+    for lookup in filter(None, (_lookup(flow, step) for step in flow.steps.values())):
+        groups[flow.number(lookup.holder), flow.number(lookup.key)].append(lookup)
     for lookups in groups.values():
-        if flow.places_in(lookups[0].key) and (fills := _fills(module, flow, lookups)):
-            yield Memo(lookups, fills, _is_derived(flow, lookups[0].key))
+        origin = _origin(flow, lookups[0])
+        if origin and (fills := _fills(module, flow, lookups, origin)) and flow.places_in(origin):
+            yield Memo(lookups, fills, if_derived(flow, origin) if origin is lookups[0].key else origin)
+
+
+def _self_filling_memos(module: Module, flow: Flow, found: list[Memo]) -> Iterator[Memo]:
+    known = {lookup.step for memo in found for lookup in memo.lookups}
+    steps = (step for step in flow.steps.values() if step.name == "getitem" and step not in known)
+    for step in steps if module.has_self_filling_table else ():
+        holder, key = step.operands[0], step.operands[-1]
+        if flow.place(holder) and not flow.is_discrete(key):
+            yield Memo([Access(step, holder, key)], [], if_derived(flow, key), fills_itself=True)
 
 
 def _stores_by_parameter(flow: Flow) -> bool:
@@ -136,7 +163,7 @@ def _delegated_memos(module: Module, flow: Flow) -> Iterator[Memo]:
     """Those whose table is kept by other functions, which cannot tell what the key stands for."""
     calls: defaultdict[int, list[Access]] = defaultdict(list)
     for step in flow.steps.values():
-        lookup = _lookup(step)
+        lookup = _lookup(flow, step)
         if lookup and flow.place(lookup.holder) and not flow.is_discrete(lookup.key):
             calls[flow.number(lookup.key)].append(lookup)
         elif not step.is_syntax and flow.place(step.callee) and flow.place(step.receiver or step.callee):
@@ -151,12 +178,28 @@ def _delegated_memos(module: Module, flow: Flow) -> Iterator[Memo]:
                 continue
             could_store = len(step.args) > 1 and _is_on_miss(flow, step, uses[:k])
             lookups = [other for other in uses[:k] if _is_on_miss(flow, step, [other])] if could_store else []
+            if lookups and _accumulates(flow, [step], lookups):
+                continue
             callees = module.callees(flow, step) if lookups or is_digest else []
             if lookups and (any(map(_stores_by_parameter, callees)) or (not callees and step.name in _PUTTING)):
-                yield Memo(lookups, [step], _is_derived(flow, use.key))
+                yield Memo(lookups, [step], if_derived(flow, use.key))
             elif any(next(_own_memos(module, callee), None) for callee in callees):
-                yield Memo([use], [step], True)
+                yield Memo([use], [step], use.key)
 
 
 def memos(module: Module, flow: Flow) -> list[Memo]:
-    return [*_own_memos(module, flow), *_delegated_memos(module, flow)]
+    found = [*_own_memos(module, flow), *_delegated_memos(module, flow)]
+    return found + list(_self_filling_memos(module, flow, found))
+
+
+def returned_lookups(module: Module, flow: Flow, found: list[Memo]) -> Iterator[Access]:
+    """Those whose answer the function returns, and whose table another function may fill."""
+    known = {lookup.step for memo in found for lookup in memo.lookups}
+    for value in flow.deciders(flow.function.body.yields[0]):
+        step = flow.steps.get(value)
+        lookup = _lookup(flow, step) if step and step.name in ("is_in", "get") and step not in known else None
+        table = lookup and not flow.is_discrete(lookup.key) and flow.place(lookup.holder)
+        if lookup and table and table.is_named:
+            stores = (store for other in module.mentioning(table.name) for store in module.seen_by_callers(other))
+            if any(store.name == table.name and store.is_passed_in for store in stores):
+                yield lookup

@@ -15,7 +15,7 @@ _SEEN = Marker("caches")  # the ledger keeps a table for it, as for an `lru_cach
 
 MOVERS.update([caches.digest, caches.must_miss, caches.note_refreshed, caches.numbers_in])
 MOVERS.update([caches.unseen_entries, caches.evict, caches.require_same_entries, caches.is_first_use])
-OBSERVERS[caches.agree] = bool
+OBSERVERS.update(dict.fromkeys([caches.agree, caches.is_filled_by_caller], bool))
 
 
 def compared(site: Any, same: bool, owner: Any, outcome: Any, tolerance: Any, a: Any, b: Any, *sources: Any) -> Any:
@@ -37,6 +37,11 @@ def looking_up(holder: Any, key: Any, *sources: Any) -> None:
         for table, held in caches.unseen_entries(seen, holder, key):
             if not is_active(held):
                 caches.evict(seen, table, key)
+
+
+def asking(site: Any, holder: Any, key: Any, *sources: Any) -> None:
+    if is_active(caches.numbers_in(key, True), *sources) and caches.is_filled_by_caller(site):
+        looking_up(holder, key, *sources)
 
 
 def filled() -> None:

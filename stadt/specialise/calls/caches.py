@@ -69,6 +69,23 @@ def _looking_up(s: Context, holder: Value, *values: Value) -> Value | None:
     return s.inline_rule(rules.looking_up, [holder, *values], {})
 
 
+@expands(caches.asking)
+def _asking(s: Specialiser, site: Value, holder: Value, *values: Value) -> Value | None:
+    verdict = site.constant.verdict(users_lines(s.location))
+    if verdict is Verdict.UP_TO_CALLERS and s.ledger is not None and not _are_exact(values):
+        return s.inline_rule(rules.asking, [site, holder, *values], {})
+    return _looking_up(s, holder, *values) if verdict is Verdict.BYPASS else NONE
+
+
+@expands(caches.indexing)
+def _indexing(s: Specialiser, holder: Value, *values: Value) -> Value | None:
+    if _are_exact(values) or types.is_numeric(holder.type):
+        return NONE
+    if (cls := types.class_of(holder.type)) is None:
+        return s.generic(constant(caches.indexing), [holder, *values], {}, NONE.type)
+    return _looking_up(s, holder, *values) if caches.fills_itself(cls) else NONE
+
+
 @expands(caches.filled)
 def _filled(s: Context, holder: Value, *values: Value) -> Value | None:
     if _are_exact(values) or _is_made_here(s, holder) or types.is_numeric(holder.type):
