@@ -70,7 +70,7 @@ def _looking_up(s: Context, holder: Value, *values: Value) -> Value | None:
 
 
 @expands(caches.asking)
-def _asking(s: Specialiser, site: Value, holder: Value, *values: Value) -> Value | None:
+def _asking(s: Context, site: Value, holder: Value, *values: Value) -> Value | None:
     verdict = site.constant.verdict(users_lines(s.location))
     if verdict is Verdict.UP_TO_CALLERS and s.ledger is not None and not _are_exact(values):
         return s.inline_rule(rules.asking, [site, holder, *values], {})
@@ -78,7 +78,7 @@ def _asking(s: Specialiser, site: Value, holder: Value, *values: Value) -> Value
 
 
 @expands(caches.indexing)
-def _indexing(s: Specialiser, holder: Value, *values: Value) -> Value | None:
+def _indexing(s: Context, holder: Value, *values: Value) -> Value | None:
     if _are_exact(values) or types.is_numeric(holder.type):
         return NONE
     if (cls := types.class_of(holder.type)) is None:
