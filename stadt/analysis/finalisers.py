@@ -6,13 +6,14 @@ Python runs one as the last reference dies. Compiled code keeps references longe
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from stadt.errors import StadtError
 from stadt.frontend.changes import changes_in
 from stadt.frontend.source import nested_codes
-from stadt.runtime.origins import is_fixed, is_ours
+from stadt.runtime.introspection import is_instance
+from stadt.runtime.origins import globals_of, is_fixed, is_ours
 from stadt.runtime.reach import CONSTRUCTORS, footprint
 from stadt.runtime.summaries import summary_of
 
@@ -26,7 +27,7 @@ def _names_in(code: CodeType) -> set[str]:
 def _finalisers(found: list[Any], scopes: Scopes) -> Iterator[tuple[CodeType, dict[str, Any]]]:
     """Those of the classes that the code names or defines, since it may make their objects."""
     for item in found:
-        finaliser = getattr(item, "__del__", None) if isinstance(item, type) else None
+        finaliser = getattr(item, "__del__", None) if is_instance(item, type) else None
         if isinstance(finaliser, FunctionType) and finaliser.__code__ in scopes:
             yield finaliser.__code__, finaliser.__globals__
     for code, scope in scopes.items():
@@ -44,6 +45,11 @@ def _package_of(scope: dict[str, Any]) -> str:
     return str(scope.get("__package__") or "").partition(".")[0]
 
 
+def _globals_behind(callee: Any) -> dict[str, Any]:
+    callee = callee.__func__ if type(callee) is MethodType else callee
+    return globals_of(callee if type(callee) is FunctionType else type(callee))
+
+
 def require_unseen_finalisers(values: Sequence[Any]) -> None:
     """`values` are a function and its arguments."""
     found = footprint(values)
@@ -52,7 +58,7 @@ def require_unseen_finalisers(values: Sequence[Any]) -> None:
         for item in found
         if type(item) is FunctionType and not (is_fixed(item) or is_ours(item.__code__.co_filename))
     }
-    own = {"", _package_of(getattr(values[0], "__globals__", {}))}
+    own = {"", _package_of(_globals_behind(values[0]))}
     for finaliser, scope in _finalisers(found, scopes):
         cleanup = _with_callees(finaliser, scopes)
         readers = [code for code in scopes if code not in cleanup and code.co_name not in CONSTRUCTORS]

@@ -13,7 +13,6 @@ import numpy as np
 
 from stadt import rules
 from stadt.backends.gpu.loading import OnGpu
-from stadt.driver.remembered import LOOKUPS_BY_KEY, require_not_remembered, require_own_entry
 from stadt.errors import StadtError
 from stadt.rules import questions, references
 from stadt.rules.asking import ASKING, call_watching, may_keep, watching
@@ -25,12 +24,14 @@ from stadt.rules.references import observes, unbound_method
 from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.files import note_file, opens_a_file
 from stadt.runtime.generators import Generator
-from stadt.runtime.language import cached_results, compared_with_stored
+from stadt.runtime.introspection import is_instance
+from stadt.runtime.language import cached_results
 from stadt.runtime.ledger import Ledger, Target, no_pullback
 from stadt.runtime.origins import is_fixed, is_library, is_ours
 from stadt.runtime.package_state import note_assigned
 from stadt.runtime.packages import DEFINITIONS, is_in_large_package, is_in_package
 from stadt.runtime.reach import reaches_active
+from stadt.specialise.calls import caches  # noqa: F401  (it expands the marks on caches)
 from stadt.specialise.control.outlining import Outlined
 
 _REPORTING = (
@@ -99,11 +100,7 @@ def _without_rule(
         return ledgers_results(reverse)
     if function is watching and reaches_active(ledger, args):
         return through(call_watching, names)
-    if function in LOOKUPS_BY_KEY and len(args) > 1:
-        require_own_entry(ledger, *(args[position] for position in LOOKUPS_BY_KEY[function]))
-    if function is compared_with_stored:
-        require_not_remembered(ledger, *args)
-    elif function is not watching and not needs_no_rule(function, args, keywords):
+    if function is not watching and not needs_no_rule(function, args, keywords):
         return None
     if function in ASKING and may_keep(ledger, ASKING[function], args):
         equivalent = ASKING[function].equivalent
@@ -185,13 +182,13 @@ def needs_no_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
         subject, name = args[:2]
         if function is setattr and issubclass(type(subject), DEFINITIONS):
             note_assigned(subject, name)
-        if isinstance(subject, super):
+        if is_instance(subject, super):
             return references.is_plain_attribute(subject.__self_class__, name, False, subject.__thisclass__)  # type: ignore[attr-defined]
         return references.is_plain_attribute(type(subject), name, function is setattr)
     if isinstance(rules.primitive_for(function), (Constant, Static)):
         return (
             "out" not in keywords
-            and not (isinstance(function, np.ufunc) and len(args) > function.nin)
+            and not (is_instance(function, np.ufunc) and len(args) > function.nin)
             and all(map(_is_data, args))
         )
     return references.moves_only(function, [references.class_for_moving(value) for value in args], list(keywords))
@@ -199,8 +196,8 @@ def needs_no_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
 
 def reports(function: Any) -> bool:
     """Whether `function` draws its arguments or asserts something of them."""
-    function = function.__func__ if isinstance(function, types.MethodType) else function
-    if not isinstance(function, types.FunctionType) or not (function.__module__ or "").startswith(_REPORTING):
+    function = function.__func__ if is_instance(function, types.MethodType) else function
+    if not is_instance(function, types.FunctionType) or not (function.__module__ or "").startswith(_REPORTING):
         return False
     return function.__name__ not in _MEASURING
 
@@ -214,14 +211,14 @@ def _is_data(value: Any) -> bool:
 
 def _is_cheap_to_compile(function: Any) -> bool:
     """Installed code is not inlined, so each of its calls would be dispatched. Either way gives the same result."""
-    function = function.__func__ if isinstance(function, types.MethodType) else function
-    return isinstance(function, types.FunctionType) and not is_library(function.__code__.co_filename)
+    function = function.__func__ if is_instance(function, types.MethodType) else function
+    return is_instance(function, types.FunctionType) and not is_library(function.__code__.co_filename)
 
 
 def _is_compiled_ahead(function: Any) -> bool:
     """Whether `function` may be compiled for what could happen later, before it meets an active number."""
-    function = function.__func__ if isinstance(function, types.MethodType) else function
-    if not isinstance(function, types.FunctionType):
+    function = function.__func__ if is_instance(function, types.MethodType) else function
+    if not is_instance(function, types.FunctionType):
         return False
     is_wrapper = function.__name__ == "__iter__" and is_in_package(function)  # as a progress bar is, round every loop
     return _is_cheap_to_compile(function) or not (is_fixed(function) or is_wrapper or is_in_large_package(function))
@@ -229,36 +226,36 @@ def _is_compiled_ahead(function: Any) -> bool:
 
 def must_compile(function: Any, args: tuple[Any, ...]) -> bool:
     """An iterator may be read after what it iterates over has become active."""
-    if isinstance(function, Outlined):
+    if is_instance(function, Outlined):
         return True
     if can_have_rule(function) and function in LAZY:
         return any(
-            isinstance(value, (Generator, types.FunctionType))
+            is_instance(value, (Generator, types.FunctionType))
             or is_array(value)
             or type(value).__module__.startswith("stadt.")
             for value in args
         )
-    if isinstance(function, types.MethodType):
+    if is_instance(function, types.MethodType):
         function, args = function.__func__, (function.__self__, *args)
     if generator := _context_generator(function, args):
         return (
             not hasattr(function, "__wrapped__")
             or bool(generator.__closure__)
-            or not all(isinstance(v, (str, int, float)) for v in args)
+            or not all(is_instance(v, (str, int, float)) for v in args)
         )
-    is_generator = isinstance(function, types.FunctionType) and function.__code__.co_flags & inspect.CO_GENERATOR
+    is_generator = is_instance(function, types.FunctionType) and function.__code__.co_flags & inspect.CO_GENERATOR
     return bool(is_generator) and _is_compiled_ahead(function)
 
 
 def _context_generator(function: Any, args: tuple[Any, ...]) -> Any:
     """The user's generator function, if this call is one of the steps by which `contextmanager` starts it."""
-    if isinstance(function, types.FunctionType) and function.__code__ is _CONTEXT_FACTORY:
+    if is_instance(function, types.FunctionType) and function.__code__ is _CONTEXT_FACTORY:
         found = vars(function)["__wrapped__"]
     elif function is contextlib._GeneratorContextManager or function is contextlib._GeneratorContextManager.__init__:
         found = args[-3]
     else:
         return None
-    return found if isinstance(found, types.FunctionType) and _is_compiled_ahead(found) else None
+    return found if is_instance(found, types.FunctionType) and _is_compiled_ahead(found) else None
 
 
 def is_operator(function: Any) -> bool:

@@ -30,6 +30,7 @@ import numpy as np
 from stadt.rules.kinds import can_have_rule
 from stadt.runtime import contexts, generators, language, memory, packing, patterns, shadows, structure, traps
 from stadt.runtime.devices import is_array_class
+from stadt.runtime.introspection import is_instance
 from stadt.runtime.ledger import Ledger, is_inexact
 from stadt.runtime.pointers import C_DATA
 from stadt.runtime.process import preload
@@ -234,13 +235,13 @@ def is_record_class(cls: Any) -> bool:
 
 def _makes_record(function: Any) -> bool:
     """Whether this is a constructor that `collections` or SciPy writes for a named tuple."""
-    is_written = isinstance(function, types.FunctionType) and function.__code__.co_filename == "<string>"
+    is_written = is_instance(function, types.FunctionType) and function.__code__.co_filename == "<string>"
     return is_written and "_tuple_new" in function.__globals__
 
 
 def _builds_exception(function: Any) -> bool:
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
-    in_c = isinstance(function, (types.BuiltinFunctionType, types.WrapperDescriptorType))
+    in_c = is_instance(function, (types.BuiltinFunctionType, types.WrapperDescriptorType))
     return (
         in_c
         and isinstance(owner, type)
@@ -306,7 +307,7 @@ def _builtin_constructor(cls: type) -> Any:
 
 def moves_only(function: Any, classes: Sequence[type | None], keywords: Sequence[str] = ()) -> bool:
     """Whether a call with positional arguments of these classes computes nothing from any number."""
-    if isinstance(function, type):
+    if is_instance(function, type):
         if is_record_class(function):
             return True
         if issubclass(function, BaseException):
@@ -333,7 +334,7 @@ def moves_only(function: Any, classes: Sequence[type | None], keywords: Sequence
         return "key" not in keywords and known[:1] in ([list], [tuple], [collections.deque])
     if function in (next, language.advance):
         return bool(known) and known[0] in _PLAIN_ITERATORS
-    is_method = isinstance(function, (types.MethodDescriptorType, types.WrapperDescriptorType))
+    is_method = is_instance(function, (types.MethodDescriptorType, types.WrapperDescriptorType))
     sources = known[1:] if is_method else known
     if function in _PAIRING:
         return all(map(_is_plain_mapping, sources)) and not (is_method and any(map(_hooks_stores, known[:1])))
@@ -373,7 +374,7 @@ def is_plain_attribute(cls: type, name: str, storing: bool, after: type | None =
             or class_attribute(cls, "__getattr__") is language.MISSING
         )
     access = class_attribute(type(found), "__set__" if storing else "__get__")
-    return not isinstance(found, property) and not isinstance(access, types.FunctionType)
+    return not is_instance(found, property) and not isinstance(access, types.FunctionType)
 
 
 def deletes_in_python(cls: type) -> bool:
@@ -402,9 +403,9 @@ def observes(function: _F) -> _F:
 @observes
 def unbound_method(method: Any) -> Any:
     """The descriptor behind a bound method that is written in C, or None."""
-    if not isinstance(method, _BOUND_BUILTINS) or isinstance(method.__self__, (types.ModuleType, type(None))):
+    if not is_instance(method, _BOUND_BUILTINS) or is_instance(method.__self__, (types.ModuleType, type(None))):
         return None
-    if isinstance(method.__self__, type) and method.__name__ != "__call__":
+    if is_instance(method.__self__, type) and method.__name__ != "__call__":
         return None
     members = (vars(cls).get(method.__name__) for cls in type(method.__self__).__mro__)
     in_c = (

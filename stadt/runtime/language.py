@@ -206,10 +206,6 @@ def require_unchanged(namespace: Namespace, name: str, value: Any) -> None:
         )
 
 
-def compared_with_stored(value: Any, stored: Any) -> None:
-    """Marks a function's test of whether it has seen `value` before. The dispatcher checks it."""
-
-
 def cached_results(cached: Any) -> dict[Any, Any]:
     """What an `lru_cache` has returned for active arguments. The dispatcher answers with the ledger's table."""
     return {}

@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from stadt.runtime.devices import is_on_gpu
-from stadt.runtime.memory import EXPORTERS, holder
+from stadt.runtime.memory import EXPORTERS, holder, owner
 from stadt.runtime.origins import is_fixed, is_fixed_module, is_ours
 from stadt.runtime.packages import (
     DEFINITIONS,
@@ -71,9 +71,9 @@ def note_called(function: types.FunctionType) -> None:
     _note(function.__code__, function.__globals__, _NAMED)
 
 
-def note_assigned(owner: Any, name: str) -> None:
+def note_assigned(definition: Any, name: str) -> None:
     """Compiled code assigns this attribute of a module, a class or a function."""
-    _assign(scope_of(owner), name)
+    _assign(scope_of(definition), name)
 
 
 def _assign(scope: dict[str, Any], name: str) -> None:
@@ -162,7 +162,8 @@ class Snapshot:
         self._holders = list({id(item): item for listing in listings for item in listing.holders}.values())
         self._held = [*(listing.value for listing in listings), *gc.get_referents(*self._holders)]
         self.numbers = [item for listing in listings for item in listing.numbers]
-        self.keys = {id(holder(item) if type(item) is np.ndarray else item) for item in self.numbers}
+        arrays = [item for item in self.numbers if type(item) is np.ndarray]
+        self.keys = set(map(id, (*self.numbers, *map(holder, arrays), *map(owner, arrays), *self._holders)))
         self.loose = list({id(item): item for listing in listings for item in listing.loose}.values())
         self.size = len(self._held)
 

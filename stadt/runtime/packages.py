@@ -12,6 +12,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from stadt.runtime.introspection import instance_dict
 from stadt.runtime.origins import globals_of, is_fixed
 from stadt.runtime.summaries import imported_by, summary_of
 
@@ -57,7 +58,7 @@ class Package:
         pending = list(self.modules)
         for item in pending:
             if issubclass(type(item), _WRAPPERS):
-                pending += [p for p in gc.get_referents(item, getattr(item, "__dict__", None)) if callable(p)]
+                pending += [p for p in gc.get_referents(item, instance_dict(item)) if callable(p)]
             elif not issubclass(type(item), DEFINITIONS):
                 if type(item).__dictoffset__ and not issubclass(type(item), _CONSTANTS):
                     pending.append(type(item))

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from stadt.runtime.devices import is_on_gpu
+from stadt.runtime.introspection import instance_dict
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import EXPORTERS
 from stadt.runtime.origins import globals_of, is_fixed, is_generated
@@ -52,7 +53,8 @@ _packages: dict[int, tuple[str | None, object]] = {}  # by the identity of a cla
 
 def reaches_active(ledger: Ledger, roots: Iterable[Any], budget: float = float("inf")) -> bool:
     """Walk containers, attributes, cells and named globals. A walk that outruns `budget` says yes."""
-    return _reaches(ledger, list(roots), budget, {}, {})
+    met = list(roots)
+    return _reaches(ledger, met, budget, {}, {}) or bool(ledger.copies and ledger.copies.meets_parted(met))
 
 
 def _reaches(ledger: Ledger, pending: list[Any], budget: float, seen: dict[int, Any], clean: _Clean) -> bool:
@@ -61,11 +63,11 @@ def _reaches(ledger: Ledger, pending: list[Any], budget: float, seen: dict[int, 
         for item in itertools.islice(pending, start, None):  # breadth first: an active argument is found early
             if type(item) in _ATOMS or id(item) in seen:
                 continue
-            if isinstance(item, _NUMBERS) or (type(item) is np.ndarray and item.dtype != object):
+            if issubclass(type(item), _NUMBERS) or (type(item) is np.ndarray and item.dtype != object):
                 if ledger.is_active(item):
                     return True
                 continue
-            if (isinstance(item, (np.ndarray, *EXPORTERS)) or ledger.on_device) and ledger.is_active(item):
+            if (issubclass(type(item), (np.ndarray, *EXPORTERS)) or ledger.on_device) and ledger.is_active(item):
                 return True
             if id(item) in ledger.cached and ledger.results_of(item):
                 return True
@@ -92,13 +94,14 @@ def _reaches(ledger: Ledger, pending: list[Any], budget: float, seen: dict[int, 
 
 
 def _clean_scopes(ledger: Ledger, package: str, seen: dict[int, Any], known: _Clean) -> Container[object]:
-    """All of its scopes if no variable there holds an active number, and otherwise none."""
+    """All of its scopes if no variable there holds an active number or an argument's original, and otherwise none."""
     if package not in known:
         now = (state := state_of(package, ledger.keeping)).snapshot()
         assumed = {**known, package: state.scopes}
         is_clean = (
             now is not None
             and ledger.active.isdisjoint(now.keys)
+            and not (ledger.copies and not now.keys.isdisjoint(ledger.copies.by_original))
             and not (now.loose and _reaches(ledger, list(now.loose), float("inf"), dict(seen), assumed))
         )
         known[package] = state.scopes if is_clean else ()
@@ -141,25 +144,26 @@ def neighbours(item: Any) -> Iterable[Any]:
 
 
 def _contents(item: Any) -> Iterable[Any]:
-    if type(item) in weakref.ProxyTypes:
+    cls: type = type(item)
+    if cls in weakref.ProxyTypes:
         return [item.__repr__.__self__]
-    if type(item) is PackageState:
+    if cls is PackageState:
         return [*now.numbers, *now.loose] if (now := item.snapshot()) else ()
-    if isinstance(item, Ledger):
+    if issubclass(cls, Ledger):
         return item.every_shadow()
-    if isinstance(item, np.ndarray):
-        return [*(item.flat if item.dtype == object else ()), getattr(item, "__dict__", None)]
-    if isinstance(item, contextvars.ContextVar):
+    if issubclass(cls, np.ndarray):
+        return [*(item.flat if item.dtype == object else ()), instance_dict(item)]
+    if issubclass(cls, contextvars.ContextVar):
         return [item.get(None)]
-    if isinstance(item, weakref.ref):
+    if issubclass(cls, weakref.ref):
         return [item()]
-    if isinstance(item, np.flatiter):
+    if issubclass(cls, np.flatiter):
         return [item.base]
-    if isinstance(item, np.nditer):
+    if issubclass(cls, np.nditer):
         return item.operands
-    if isinstance(item, np.broadcast):
+    if issubclass(cls, np.broadcast):
         return item.iters
-    if isinstance(item, types.FrameType) or getattr(type(item), "_holds_only_code", False) or is_on_gpu(item):
+    if issubclass(cls, types.FrameType) or getattr(cls, "_holds_only_code", False) or is_on_gpu(item):
         return ()
     return gc.get_referents(item)
 
@@ -255,7 +259,7 @@ def footprint(roots: Iterable[Any], methods: Iterable[str] | None = None) -> lis
             offer(pair for base in item.__mro__ if not is_fixed(base) for pair in vars(base).items())
         else:
             parts = list(_contents(item))
-            if parts and cls.__dictoffset__ and type(attributes := getattr(item, "__dict__", None)) is dict:
+            if parts and (attributes := instance_dict(item)):
                 offer(attributes.items())
                 named = {id(attributes), *map(id, attributes.values())}
                 parts = [part for part in parts if id(part) not in named]
