@@ -11,8 +11,9 @@ import enum
 import sys
 import traceback
 import types
-from collections import ChainMap, deque
+from collections import ChainMap, OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterator, MutableMapping, Sequence
+from itertools import filterfalse, takewhile
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from stadt.runtime.origins import is_generated, users_lines
 from stadt.runtime.structure import attributes_of, contents_of, is_plain_class
 
 LOOSEST = 1e-4  # a wider tolerance is a dead band or a skin, within which the result is meant to stand still
-_DEEPEST = 4
+_DEEPEST, _LONGEST_REORDERED = 4, 256
 _REMEDY = "Empty the cache before each gradient call, or make the object that holds it inside the function."
 Seen = dict[Hashable, Any]
 
@@ -216,6 +217,19 @@ def unseen_entries(seen: Seen, holder: Any, key: Any) -> list[tuple[Any, list[An
     return found
 
 
+def _keys_before(table: dict[Any, Any], key: Any) -> set[Any] | None:
+    """None if its order is not kept: a hit moves the key of an `OrderedDict` too, and a long table takes too long."""
+    if isinstance(table, OrderedDict) or len(table) > _LONGEST_REORDERED:
+        return None
+    return set(takewhile(lambda other: other not in {key}, table))
+
+
+def _put_back_in_place(table: dict[Any, Any], key: Any, earlier: set[Any] | None) -> None:
+    if earlier is not None:
+        for later in [*filterfalse({*earlier, key}.__contains__, table)]:
+            dict.__setitem__(table, later, dict.pop(table, later))
+
+
 def evict(seen: Seen, table: Any, key: Any) -> None:
     if isinstance(table, set):
         table.discard(key)
@@ -225,7 +239,7 @@ def evict(seen: Seen, table: Any, key: Any) -> None:
             f"{_REMEDY} Or keep the results in a dict, which stadt bypasses.",
         )
     elif numbers_in(entry := dict.__getitem__(table, key)):
-        seen.setdefault("evicted", []).append((table, key, entry))
+        seen.setdefault("evicted", []).append((table, key, entry, _keys_before(table, key)))
         del table[key]
 
 
@@ -252,9 +266,10 @@ def require_same_entries(seen: Seen) -> None:
     """Refuse if what has replaced an evicted entry is not what a plain call would have found."""
     evicted = seen.get("evicted", [])
     for position in reversed(range(len(evicted))):
-        table, key, entry = evicted[position]
+        table, key, entry, earlier = evicted[position]
         if dict.__contains__(table, key):
             del evicted[position]
+            _put_back_in_place(table, key, earlier)
             if agree(entry, dict.__getitem__(table, key)):
                 continue
             table[key] = entry

@@ -645,6 +645,15 @@ def test_what_the_same_call_stored_is_used(name):
     check_gradient(lambda x: method(X.copy()) * 0 + method(x))
 
 
+def test_a_table_keeps_its_order():
+    owner = Counting()
+    for scale in (2, 1, 3):
+        owner.by_table(scale * X)
+    before = list(owner.table.items())
+    check_gradient(owner.by_table)
+    assert list(owner.table.items()) == before
+
+
 class Model:
     def __init__(self, w):
         self.w, self.seen = w, None
