@@ -86,6 +86,7 @@ def finish_specialising(
     if results[0] not in parameters and not (results[0].is_constant or results[0].is_undefined):
         results[0].name = results[0].name or "value"
     if s.speculation.has_begun and not s.scope.raised:
+        s.location = where
         s.emit(commit_follows, [], Effect.OBSERVE, NONE.type)
         accesses.commit(s)
     for fact in s.heap.identities():

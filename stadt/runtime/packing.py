@@ -16,6 +16,13 @@ def class_code(number: Any) -> int:
     return CODED.index(type(number))
 
 
+def unpacked(cls: type | None, count: int, numbers: Any, codes: Any = None) -> list[Any]:
+    """The numbers in a packed list, all of class `cls`, or else each of the class that its code names."""
+    if cls is None:
+        return [CODED[code](number) for code, number in zip(codes[:count].tolist(), numbers[:count].tolist())]
+    return list(numbers[:count]) if issubclass(cls, np.generic) else numbers[:count].tolist()
+
+
 def require_equal_lengths(*lengths: int) -> None:
     """Raise what `zip(..., strict=True)` does at its end."""
     shortest = min(lengths)

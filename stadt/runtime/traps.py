@@ -37,6 +37,11 @@ def new_trap(awaits_interruption: bool = False) -> Trap:
     return Trap(id(sys._getframe(1)))
 
 
+def new_checked_trap(awaited: tuple[type, ...]) -> Trap:
+    """One that exists only in the compiler. It is never emitted."""
+    raise NotImplementedError
+
+
 def skips(trap: Trap) -> bool:
     """Guards a region under a trap, which may be compiled apart. It is never emitted."""
     raise NotImplementedError

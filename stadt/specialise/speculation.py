@@ -47,6 +47,9 @@ class Speculation:
         self.ignores_try = False  # its own, or the one that it is called under
         self.skips_handlers = False  # its own
         self.computed: list[Value] = []  # by the user's lines, and perhaps only to see whether they raise
+        self.errors: dict[Value, list[type]] = {}  # each checked trap, and the classes that its numbers stand for
+        self.awaited: dict[Value, tuple[type, ...]] = {}  # the built-in classes that its handlers may name
+        self.caught: dict[Value, tuple[Value, list[type]]] = {}  # the same for each exception taken from one
         self.stores: set[Value] = set()  # the results of the stores to open locations
 
     def begin(self) -> bool:

@@ -2,6 +2,7 @@
 
 import collections
 import ctypes
+import logging
 import math
 import re
 
@@ -87,6 +88,7 @@ def loops(x):
     for j in range(len(x)):
         try:
             total += h[j] ** 2
+            logging.debug("step %d", j)
         except ValueError:
             pass
     return total

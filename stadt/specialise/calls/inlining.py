@@ -19,7 +19,7 @@ from stadt.runtime import language
 from stadt.runtime.origins import is_generated, is_library, is_ours
 from stadt.specialise.builder import Keywords
 from stadt.specialise.context import Context
-from stadt.specialise.control import exceptions
+from stadt.specialise.control import checked, exceptions
 from stadt.specialise.heap import containers
 from stadt.specialise.heap.facts import Attribute, HasType
 from stadt.specialise.heap.witnesses import is_code, is_literal, namespace_of
@@ -153,6 +153,14 @@ def _is_function(value: Value) -> bool:
     return types.class_of(value.type) is python_types.FunctionType
 
 
+def _stays_checked(s: Context, trap: Value, callee: _Callee) -> bool:
+    """Whether a function's failures can go to a handler by tests, as those of its caller do."""
+    if not checked.is_checked(s, trap) or is_ours(callee.code.co_filename):
+        return False
+    lowered = lower(callee.code, callee.variables)
+    return isinstance(lowered, Lowered) and exceptions.is_straight(lowered.function.body)
+
+
 def can_fuse(s: Context, generator: Value) -> bool:
     virtual = s.made_by(generator, language.make_function)
     callee = _virtual_callee(s, virtual.parts) if virtual else _existing_callee(s, generator)
@@ -188,7 +196,7 @@ def inline(
             None if is_rule or fused else s.emit(function, args, Effect.MOVE, keywords=keywords)
         )  # Python raises TypeError
     trap = s.frame.trap if not is_rule or _may_call_back(callee, inputs) else None
-    if trap is not None and s.speculation.begin():
+    if trap is not None and not _stays_checked(s, trap, callee) and s.speculation.begin():
         trap, s.speculation.ignores_try = None, True
     lowered = lower(code, callee.variables, trapped=trap is not None, fused=fused)
     if isinstance(lowered, StadtError):
@@ -196,7 +204,7 @@ def inline(
         return None
     if lowered.may_refuse and not (always or is_rule or s.frame.must_resolve):
         return None
-    body = exceptions.speculated(s, lowered.function.body)
+    body = lowered.function.body if trap else exceptions.speculated(s, lowered.function.body)
     actual = [constant(namespace_of(callee.variables)), trap or NONE, *callee.cells(), *values]
     with s.entering(code):
         return s.run(body, dict(zip(body.parameters, actual)))[0]

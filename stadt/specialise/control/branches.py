@@ -10,6 +10,7 @@ import numpy as np
 from stadt.ir import types
 from stadt.ir.nodes import UNDEFINED, Block, Effect, If, Value, constant
 from stadt.ir.types import Array, Instance, Record, Scalar, Type
+from stadt.runtime.transactions import abandon
 from stadt.specialise.builder import PACKED, Contents, Scope, Virtual
 from stadt.specialise.context import Action, Context
 from stadt.specialise.heap import layouts
@@ -57,10 +58,13 @@ def _continue_with(s: Context, arm: _Arm) -> list[Value]:
     return arm.outputs
 
 
-def branch(s: Context, condition: Value, then: Action, otherwise: Action) -> list[Value]:
+def branch(s: Context, condition: Value, then: Action, otherwise: Action, is_cold: bool = False) -> list[Value]:
+    """If `then` `is_cold`, a transaction that could not repeat it leaves it out."""
     if condition.is_constant or condition.is_undefined:
         return then() if condition.is_constant and condition.constant else otherwise()
     first = _run_arm(s, then)
+    if is_cold and not s.speculation.is_repeatable(first.scope.operations):
+        first = _run_arm(s, lambda: [s.apply(abandon)])
     if first.scope.raised:
         _raise_if(s, condition, first.scope, True)
         return otherwise()

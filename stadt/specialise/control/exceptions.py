@@ -6,19 +6,21 @@ under it is dispatched, so a long body is outlined, to be a transaction of its o
 
 from __future__ import annotations
 
+import builtins
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from types import ModuleType
 
-from stadt.ir.nodes import FALSE, NONE, TRUE, Block, Call, If, Operation, Value, constant
-from stadt.ir.traverse import calls_in, is_one_of, rewrite_block
+from stadt.ir.nodes import FALSE, NONE, TRUE, Block, Call, If, Loop, Operation, Value, constant
+from stadt.ir.traverse import blocks_of, calls_in, is_one_of, rewrite_block, walk
 from stadt.runtime import language, traps
 from stadt.specialise.builder import Keywords
 from stadt.specialise.context import Context
-from stadt.specialise.control import carrying
+from stadt.specialise.control import carrying, checked
 from stadt.specialise.heap import containers
 
+_MOST_CHECKED = 300  # operations: each test nests what follows it
 _WITHOUT_FAILURE = {
     traps.new_trap: NONE,
     traps.sprung: FALSE,
@@ -28,13 +30,41 @@ _WITHOUT_FAILURE = {
 }
 
 
+def _checked_traps(block: Block, is_repeated: bool) -> Iterator[tuple[Value, tuple[type, ...]]]:
+    """Those of a `try` with handlers that is in a loop, and has no loop or other `try` in it."""
+    for position, operation in enumerate(block.operations):
+        if isinstance(operation, Call) and operation.function is traps.new_trap and is_repeated:
+            trap, rest = operation.result, block.operations[position + 1 :]
+            body = next((op for op in rest if isinstance(op, If)), None)
+            errors = {c.result for c in calls_in(rest) if c.function is traps.caught and c.arguments[0] is trap}
+            tests = (c for c in calls_in(rest) if any(v.holds(traps.is_handled) for v in (c.callee, *c.arguments)))
+            is_handled = any(test.arguments[-2] in errors for test in tests)
+            if body and is_handled and is_straight(body.otherwise) and not operation.arguments:
+                yield trap, _errors_named(rest)
+        for inner in blocks_of(operation):
+            yield from _checked_traps(inner, is_repeated or isinstance(operation, Loop))
+
+
+def _errors_named(operations: Sequence[Operation]) -> tuple[type, ...]:
+    constants = [value.constant for call in calls_in(operations) for value in call.arguments if value.is_constant]
+    found = [vars(builtins).get(name) if isinstance(name, str) else name for name in constants]
+    return tuple(cls for cls in found if isinstance(cls, type) and issubclass(cls, BaseException))
+
+
+def is_straight(block: Block) -> bool:
+    inner = list(walk(block.operations))
+    is_short = len(inner) <= _MOST_CHECKED
+    return is_short and not any(isinstance(op, Loop) or getattr(op, "function", None) is traps.new_trap for op in inner)
+
+
 @functools.lru_cache(maxsize=4096)
-def _without_traps(block: Block) -> Block | None:
-    """None if `block` has no `try` to ignore. One that waits for an interruption stays."""
+def _without_traps(block: Block, is_repeated: bool) -> Block | None:
+    """None if `block` has no `try`. One that waits for an interruption stays, and some others become checked."""
     calls = list(calls_in(block.operations))
     if not any(call.function is traps.sprung for call in calls):
         return None
-    kept = {call.result for call in calls if call.function is traps.new_trap and call.arguments}
+    tested = dict(_checked_traps(block, is_repeated))
+    kept = tested.keys() | {call.result for call in calls if call.function is traps.new_trap and call.arguments}
     renamed: dict[Value, Value] = {}
 
     def untrapped(operation: Operation) -> Sequence[Operation]:
@@ -42,6 +72,12 @@ def _without_traps(block: Block) -> Block | None:
             taken = operation.then if operation.condition.constant else operation.otherwise
             renamed.update(zip(operation.results, taken.yields))
             return taken.operations
+        if isinstance(operation, Call) and operation.result in tested:
+            return [
+                replace(
+                    operation, callee=constant(traps.new_checked_trap), arguments=(constant(tested[operation.result]),)
+                )
+            ]
         if not isinstance(operation, Call) or not kept.isdisjoint((operation.result, *operation.arguments[:1])):
             return [operation]
         if operation.function is traps.attempt:
@@ -61,7 +97,8 @@ def _without_traps(block: Block) -> Block | None:
 
 def speculated(s: Context, block: Block) -> Block:
     """`block`, without its `try` statements if the function can be a transaction."""
-    optimistic = _without_traps(block) if s.speculation.is_allowed and s.is_unstaged else None
+    is_repeated = any(scope.repeats for scope in s.scopes)
+    optimistic = _without_traps(block, is_repeated) if s.speculation.is_allowed and s.is_unstaged else None
     if optimistic is None or not s.speculation.begin():
         return block
     s.speculation.ignores_try = s.speculation.skips_handlers = True
@@ -70,7 +107,9 @@ def speculated(s: Context, block: Block) -> Block:
 
 def attempt(s: Context, args: Sequence[Value], keywords: Keywords) -> Value:
     """Only names of code are resolved, since they cannot fail. Those that a call may have patched are not."""
-    _, callee, *rest = args
+    trap, callee, *rest = args
+    if checked.is_checked(s, trap):
+        return checked.attempt(s, trap, callee, rest, keywords)
     is_name = callee.holds(language.load_global) or (
         callee.holds(getattr) and rest[0].is_constant and isinstance(rest[0].constant, ModuleType)
     )

@@ -81,7 +81,8 @@ def run_loop(s: Context, loop: Loop, environment: Environment) -> list[Value]:
     if iterable and source and (plan := unrolling.plan(s, iterable, source, purpose)):
         return unrolling.unroll(s, plan, carried, body, by_iterator)
     may_outline = _may_outline(s, loop) and loop.body.tag != s.outlined
-    if may_outline and (_has_try(loop) or any(_is_unknown(s, value) for value in outlining.reachable(s, used))):
+    is_trapped = _has_try(loop) and not s.speculation.has_begun
+    if may_outline and (is_trapped or any(_is_unknown(s, value) for value in outlining.reachable(s, used))):
         return _outline(s, loop, dict(zip(free, used)))
     could_learn = may_outline and _could_learn_more(s, used)
 

@@ -13,11 +13,14 @@ from types import CellType, ModuleType
 from typing import Any
 
 from stadt.ir import types
-from stadt.ir.nodes import NONE, Effect, Value
-from stadt.ir.types import Record
+from stadt.ir.nodes import NONE, Effect, Value, constant
+from stadt.ir.types import Instance, Record
 from stadt.runtime import language, structure
+from stadt.runtime.packing import unpacked
+from stadt.specialise.builder import PACKED
 from stadt.specialise.context import Context
 from stadt.specialise.heap.facts import Attribute, Contains, Item, Path, known
+from stadt.specialise.heap.layouts import Numbers
 from stadt.specialise.heap.locations import Field
 from stadt.specialise.heap.witnesses import Witness
 
@@ -117,7 +120,16 @@ def commit(s: Context) -> None:
             is_stored, value = s.heap.contents(field)
             s.branch(is_stored, functools.partial(stored, field, value), list)
     for items, tail in s.heap.tails.values():
-        s.emit(list.extend, [items, tail], Effect.MOVE, NONE.type)
+        s.emit(list.extend, [items, _at_once(s, tail) if s.ledger is None else tail], Effect.MOVE, NONE.type)
+
+
+def _at_once(s: Context, tail: Value) -> Value:
+    """A packed list of numbers as a real one, where their derivatives are no longer needed."""
+    found = s.made_by(tail, PACKED)
+    if found is None or not isinstance(found.layout.items, Numbers):
+        return tail
+    cls, *others = found.layout.items.classes
+    return s.emit(unpacked, [constant(None if others else cls), *found.parts], Effect.LOOKUP, Instance(list))
 
 
 def note_move(s: Context, function: Any, args: Sequence[Value]) -> None:
