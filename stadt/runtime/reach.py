@@ -168,10 +168,6 @@ def _contents(item: Any) -> Iterable[Any]:
     return gc.get_referents(item)
 
 
-def is_users(module_name: str) -> bool:
-    return not is_fixed(sys.modules.get(module_name) or types.ModuleType(module_name))
-
-
 def _own_parts(definition: Any) -> list[Any]:
     if type(definition) is not types.FunctionType:
         return []

@@ -15,8 +15,7 @@ from stadt.ir.nodes import Value, constant
 from stadt.ir.types import Const, Instance, Type
 from stadt.rules import objects, references
 from stadt.runtime import language
-from stadt.runtime.origins import is_library
-from stadt.runtime.reach import is_users
+from stadt.runtime.origins import is_fixed, is_library, is_ours
 from stadt.specialise.builder import Keywords
 from stadt.specialise.calls import inlining
 from stadt.specialise.context import Context
@@ -54,16 +53,21 @@ def _is_built_in_python(s: Context, cls: type) -> bool:
         getattr(hook, "__func__", hook) for hook in hooks if isinstance(hook, (python_types.FunctionType, staticmethod))
     ]
     if not written:
-        extends_container = is_users(cls.__module__) and issubclass(cls, (list, tuple, dict, collections.deque))
+        extends_container = not is_fixed(cls) and issubclass(cls, (list, tuple, dict, collections.deque))
         is_bare = hooks[1] is object.__new__ and hooks[0] is object.__init__
         return is_bare or (extends_container and s.frame.must_resolve)
-    return s.frame.must_resolve or (s.options.inline and not any(_is_foreign(hook) for hook in written))
+    return s.frame.must_resolve or (s.options.inline and not any(map(_is_installed, written)))
+
+
+def _is_installed(hook: Any) -> bool:
+    """Such a constructor is not inlined."""
+    return is_library(hook.__code__.co_filename) if type(hook) is python_types.FunctionType else _is_foreign(hook)
 
 
 def _is_foreign(function: Any) -> bool:
-    """Whether `function` is a library's, and so cannot know the user's variables."""
+    """Whether `function` belongs to a fixed package, and so can change no variable that compiled code reads."""
     if isinstance(function, python_types.FunctionType):
-        return is_library(function.__code__.co_filename)
+        return is_fixed(function) and not is_ours(function.__code__.co_filename)
     module = getattr(function, "__module__", None) or getattr(getattr(function, "__objclass__", None), "__module__", "")
     return isinstance(function, np.ufunc) or str(module).partition(".")[0] in ("numpy", "scipy", "cupy", "math", "time")
 

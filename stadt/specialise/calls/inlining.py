@@ -16,7 +16,8 @@ from stadt.frontend.lowering import Lowered, lower
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Value, constant
 from stadt.runtime import language
-from stadt.runtime.origins import is_generated, is_library, is_ours
+from stadt.runtime.origins import is_fixed_module, is_generated, is_library, is_ours
+from stadt.runtime.package_state import note_compiled
 from stadt.specialise.builder import Keywords
 from stadt.specialise.context import Context
 from stadt.specialise.control import checked, exceptions
@@ -184,7 +185,8 @@ def inline(
     code, inputs = callee.code, [*args, *keywords.values()]
     if not (always or is_rule or s.frame.must_resolve or _is_worth_inlining(s, code, inputs)):
         return None
-    if str(callee.variables.get("__name__")).partition(".")[0] in _CONCURRENCY and is_library(code.co_filename):
+    is_lone = not (callee.variables.get("__package__") or is_fixed_module(callee.variables))  # so merely a namesake
+    if str(callee.variables.get("__name__")).partition(".")[0] in _CONCURRENCY and not is_lone:
         s.obstacle = StadtError(
             f"{code.co_qualname} would hand a differentiated value to another thread or process",
             "Use a loop here, or take a gradient in each worker and add them up.",
@@ -204,6 +206,7 @@ def inline(
         return None
     if lowered.may_refuse and not (always or is_rule or s.frame.must_resolve):
         return None
+    note_compiled(code, callee.variables)
     body = lowered.function.body if trap else exceptions.speculated(s, lowered.function.body)
     actual = [constant(namespace_of(callee.variables)), trap or NONE, *callee.cells(), *values]
     with s.entering(code):

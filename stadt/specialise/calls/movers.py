@@ -13,7 +13,7 @@ from stadt.ir.types import UNKNOWN, Instance, Type
 from stadt.rules import questions, references
 from stadt.rules.asking import ASKING
 from stadt.runtime import language
-from stadt.runtime.reach import is_users
+from stadt.runtime.origins import is_fixed
 from stadt.specialise.builder import Keywords
 from stadt.specialise.context import Context
 from stadt.specialise.heap import accesses, containers
@@ -90,7 +90,7 @@ def _may_hold_objects(s: Context, value: Value) -> bool:
         parts = s.bounds(value)
     if parts is not None:
         return any(_may_hold_objects(s, part) for part in parts)
-    return cls is None or issubclass(cls, (list, tuple, dict, set)) or is_users(cls.__module__)
+    return cls is None or issubclass(cls, (list, tuple, dict, set)) or not is_fixed(cls)
 
 
 def _may_ask_python(s: Context, function: Any, args: Sequence[Value]) -> bool:

@@ -24,13 +24,16 @@ from stadt.runtime import generators, language, structure
 from stadt.runtime.copies import identity_of, is_same
 from stadt.runtime.introspection import is_instance
 from stadt.runtime.language import MISSING
+from stadt.runtime.origins import is_fixed_module
+from stadt.runtime.package_state import assigned_in, note_assigned
+from stadt.runtime.packages import DEFINITIONS
 from stadt.specialise.builder import Keywords
 from stadt.specialise.calls import caches
 from stadt.specialise.context import Context
 from stadt.specialise.heap import accesses, containers
 from stadt.specialise.heap.containers import handles
 from stadt.specialise.heap.facts import Attribute, HasType, Item, Lacks, known
-from stadt.specialise.heap.witnesses import Witness, is_code, is_fixed_code, is_fixed_module, is_literal, is_rebound
+from stadt.specialise.heap.witnesses import Witness, is_code, is_fixed_code, is_literal, is_rebound
 
 references.OBSERVERS.update({is_same: bool, identity_of: int})
 _UNBOUND_METHODS = (python_types.FunctionType, python_types.MethodDescriptorType, python_types.WrapperDescriptorType)
@@ -49,7 +52,9 @@ def _module_variable(s: Context, holder: Value, name: str) -> Value | None:
     found, module = variables[name], Witness(known(holder.constant), holder.constant)
     if name in s.heap.rebound:
         return None
-    if is_fixed_module(variables) and (is_code(found) or is_literal(found) or type(found) is tuple or callable(found)):
+    is_data = name in assigned_in(variables) and not callable(found)
+    is_constant = is_code(found) or is_literal(found) or type(found) is tuple or callable(found)
+    if is_fixed_module(variables) and is_constant and not is_data:
         if not s.frame.is_in_rule and not is_fixed_code(s.frame.running):
             s.witnesses.assume(HasType(Item(known(variables), name), Const(found)))
             s.rely_on(variables, name)
@@ -88,7 +93,7 @@ def _load_global(s: Context, namespace: Value, name: Value) -> Value | None:
     variables = vars(namespace.constant)
     if name.constant in variables:
         return _module_variable(s, namespace, name.constant)
-    if name.constant not in vars(builtins):
+    if name.constant not in vars(builtins) or name.constant in assigned_in(vars(builtins)):
         return None
     if not is_fixed_module(variables):
         s.witnesses.assume(Lacks(known(variables), name.constant))
@@ -274,6 +279,10 @@ def _setattr(s: Context, instance: Value, name: Value, value: Value) -> Value | 
         return s.inline_rule(objects.assign_to_array, [instance, s.pin(name), value], {})
     if cls is not None and issubclass(cls, (type, python_types.ModuleType)) and s.pin(name).is_constant:
         s.heap.rebound.add(s.pin(name).constant)
+    if cls is not None and issubclass(cls, DEFINITIONS) and s.pin(name).is_constant:
+        witness = s.witnesses.of(instance)
+        if witness or instance.is_constant:
+            note_assigned(witness.value if witness else instance.constant, s.pin(name).constant)
     if cls is None or issubclass(cls, type):
         return None
     hook = s.class_member(cls, "__setattr__")

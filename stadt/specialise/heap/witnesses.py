@@ -47,7 +47,6 @@ _CODE_CLASSES = (
     type, types.ModuleType, types.CodeType, types.MethodDescriptorType, types.WrapperDescriptorType,
     np.ufunc, type(np.sum), np.dtype, Namespace, Marker, property,
 )  # fmt: skip
-_FIXED_PACKAGES = frozenset({"numpy", "scipy", "cupy", "cupyx", "stadt", *sys.stdlib_module_names}) - {"__main__"}
 _namespaces: dict[int, Namespace] = {}
 
 
@@ -55,15 +54,6 @@ def namespace_of(variables: dict[str, Any]) -> Namespace:
     if id(variables) not in _namespaces:
         _namespaces[id(variables)] = Namespace(variables)
     return _namespaces[id(variables)]
-
-
-def is_fixed_module(variables: dict[str, Any]) -> bool:
-    """Whether these are the globals of NumPy, SciPy, stadt or the standard library, which nobody rebinds."""
-    package = str(variables.get("__name__")).partition(".")[0]
-    if package in sys.stdlib_module_names:  # the user's own module may have the same name
-        file = variables.get("__file__")
-        return package != "sys" and (file is None or file.startswith((sys.base_prefix, sys.prefix)))
-    return package in _FIXED_PACKAGES
 
 
 def is_fixed_code(running: Sequence[types.CodeType]) -> bool:
