@@ -50,15 +50,15 @@ class Placement:
 
 def place(function: Any, wrt: Wrt, count: int, keywords: Sequence[str]) -> Placement:
     parts = wrt if isinstance(wrt, tuple) else (wrt,)
-    if all(not is_instance(part, str) and -count <= part < count for part in parts):
+    if all(not isinstance(part, str) and -count <= part < count for part in parts):
         return Placement(tuple(int(part) % count for part in parts), {})
     is_readable = location_of(function) is not None
     parameters = signature_of(function).parameters if is_readable else {}
     by_position = [name for name, p in parameters.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     positions, defaults = [], {}
     for part in parts:
-        name = part if is_instance(part, str) else by_position[part] if count <= part < len(by_position) else None
-        if not is_instance(part, str) and -count <= part < count:
+        name = part if isinstance(part, str) else by_position[part] if count <= part < len(by_position) else None
+        if not isinstance(part, str) and -count <= part < count:
             positions.append(int(part) % count)
         elif name in by_position[:count]:
             positions.append(by_position.index(name))

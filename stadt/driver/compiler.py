@@ -66,6 +66,7 @@ def specialise(
     real: Sites = frozenset()
     while True:
         s = specialiser(options)
+        s.leaf_count = private
         s.copies.refused = real if may_pack else None
         function = build(s)
         finished = s.speculation.finish(function, s.heap.is_opened) if function and s.speculation.has_begun else None

@@ -170,7 +170,7 @@ class Copies:
         self._name(part)
 
     def _originals_among(self, values: Iterable[Any]) -> list[_Part]:
-        found = []
+        found: list[_Part] = []
         for value in values:
             if not is_array(value):
                 found += self.by_original.get(id(value), ())

@@ -65,6 +65,7 @@ class Context(Builder, abc.ABC):
         self.trusted = trusted  # only rules are being inlined, so even untyped values are numbers
         self.derivatives = 1  # at least so many will be taken of what is being emitted
         self.ledger: object = None  # of the call that is being dispatched
+        self.leaf_count: int | None = None  # in a gradient's entry point, so many parameters are differentiated
         self.witnesses = Witnesses()
         self.heap = Heap(self, self.witnesses)
         self.speculation = Speculation(self, self.witnesses, options.speculates)

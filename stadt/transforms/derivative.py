@@ -169,11 +169,9 @@ def _find_or_compile(
         gradient = compile_gradient(function, trees, values, names, *options)
         uses, transaction = gradient.uses, gradient.transaction
         run = compiler.load(gradient.stages.optimised, settings)
-        fetchers = (
-            uses and make_fetcher(uses.loaded, uses.written, uses.rewritten),
-            transaction and make_fetcher(transaction.changed),
-        )
-        return Variant(gradient.guard, Compiled(gradient, run, *fetchers))
+        used = make_fetcher(uses.loaded, uses.written, uses.rewritten) if uses else None
+        changed = make_fetcher(transaction.changed) if transaction else None
+        return Variant(gradient.guard, Compiled(gradient, run, used, changed))
 
     return derivative._cache.add(key, inputs, None, compile_).code if can_compile(trees) else None
 

@@ -850,6 +850,28 @@ def test_other_state_is_left_alone_and_costs_nothing(name):
     assert not re.search("must_miss|note_refreshed|unseen_entries", stadt.source(getattr(NoCache(), name), 0.5))
 
 
+class Stepper:
+    def __init__(self):
+        self.step = None
+
+    def decay(self, step):
+        if step != self.step:
+            self.step, self.factor = step, math.exp(-step)
+        return self.factor
+
+
+def test_a_cache_keyed_by_data_costs_nothing():
+    def f(x, step, stepper):
+        return x * stepper.decay(2 * step)
+
+    stepper = Stepper()
+    f(3.0, 0.5, stepper)
+    assert "must_miss" not in stadt.source(f, 3.0, 0.5, stepper)
+    assert stadt.grad(f, 1)(3.0, 0.5, stepper) == pytest.approx(-6 / math.e)
+    change = stadt.grad(lambda step, base: stepper.decay(step) - stepper.decay(base))
+    assert change(1.0, 1.0) == pytest.approx(-1 / math.e)
+
+
 def test_a_cache_that_the_function_makes_costs_nothing():
     def f(x):
         own = ValueAndSlope()

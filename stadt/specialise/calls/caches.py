@@ -7,13 +7,14 @@ from typing import Any
 
 from stadt.frontend.caches.stores import can_recompute
 from stadt.ir import types
-from stadt.ir.nodes import NONE, Value, constant
+from stadt.ir.nodes import NONE, Effect, Value, constant
 from stadt.rules.standard import caches as rules
 from stadt.runtime import caches
 from stadt.runtime.caches import Verdict
 from stadt.runtime.origins import users_lines
 from stadt.specialise.calls.intrinsics import expands
 from stadt.specialise.context import Context
+from stadt.specialise.heap.facts import Argument
 
 
 def _is_given(s: Context, value: Value) -> bool:
@@ -37,6 +38,27 @@ def _are_exact(values: Sequence[Value]) -> bool:
     return all(value.is_constant or types.is_inert(value.type) for value in values)
 
 
+def _is_data(s: Context, value: Value, depth: int = 6) -> bool:
+    if _are_exact([value]):
+        return True
+    if isinstance(value.type, types.Record) and value in s.virtuals:
+        return all(_is_data(s, part, depth) for part in s.virtuals[value].parts)
+    if not isinstance(value.type, types.Scalar):
+        return False
+    if witness := s.witnesses.seen.get(value):
+        return not isinstance(witness.path, Argument) or witness.path.position >= (s.leaf_count or 0)
+    call = s.definitions.get(value)
+    is_computed = call is not None and call.effect is Effect.PURE and depth > 0
+    return call is not None and is_computed and all(_is_data(s, operand, depth - 1) for operand in call.arguments)
+
+
+def _are_constant(s: Context, values: Sequence[Value]) -> bool:
+    """Whether these have no derivative, and no cache can have met one yet, since that takes a dispatched call."""
+    is_only_derivative = s.leaf_count is not None and s.derivatives == 1 and s.options.callees_speculate
+    is_first = is_only_derivative and not s.heap.has_forgotten_all
+    return _are_exact(values) or (is_first and all(_is_data(s, value) for value in values))
+
+
 def _identity(s: Context, owner: Value) -> Value:
     """Asking for that of a virtual object would make it real."""
     return NONE if owner in s.virtuals else owner
@@ -49,7 +71,11 @@ def _compared(s: Context, site: Value, owner: Value, outcome: Value, tolerance: 
         return outcome
     if verdict is Verdict.NO_CACHE or _are_exact(values) or outcome.is_constant:
         return outcome
-    if _is_made_here(s, owner) and not any(_is_loaded(s, side) for side in values[:2]):
+    sides, sources = values[:2], values[2:]
+    new_sides = (side for side in sides if side in sources or (side in s.definitions and not _is_loaded(s, side)))
+    if sources and any(_are_constant(s, [side, *sources]) for side in new_sides):
+        return outcome
+    if _is_made_here(s, owner) and not any(_is_loaded(s, side) for side in sides):
         return outcome
     args = [site, constant(site.constant.same), _identity(s, owner), outcome, tolerance, *values]
     return s.inline_rule(rules.compared, args, {}) or outcome
@@ -57,14 +83,14 @@ def _compared(s: Context, site: Value, owner: Value, outcome: Value, tolerance: 
 
 @expands(caches.refreshed)
 def _refreshed(s: Context, site: Value, owner: Value, *sources: Value) -> Value | None:
-    if _are_exact(sources) or owner in s.virtuals:
+    if _are_constant(s, sources) or owner in s.virtuals:
         return NONE
     return s.inline_rule(rules.refreshed, [site, owner, *sources], {})
 
 
 @expands(caches.looking_up)
 def _looking_up(s: Context, holder: Value, *values: Value) -> Value | None:
-    if _are_exact(values) or _is_made_here(s, holder) or types.is_numeric(holder.type):
+    if _are_constant(s, values) or _is_made_here(s, holder) or types.is_numeric(holder.type):
         return NONE
     return s.inline_rule(rules.looking_up, [holder, *values], {})
 
@@ -88,7 +114,7 @@ def _indexing(s: Context, holder: Value, *values: Value) -> Value | None:
 
 @expands(caches.filled)
 def _filled(s: Context, holder: Value, *values: Value) -> Value | None:
-    if _are_exact(values) or _is_made_here(s, holder) or types.is_numeric(holder.type):
+    if _are_constant(s, values) or _is_made_here(s, holder) or types.is_numeric(holder.type):
         return NONE
     return s.inline_rule(rules.filled, [], {})
 

@@ -39,7 +39,8 @@ def fuse(s: Context, stream: Stream, carried: list[Value], body: Body, purpose: 
 
 @handles(language.hand_over)
 def _hand_over(s: Context, item: Value) -> Value:
-    consumer, own = s.consumers.pop(), (s.location, s.frame)
+    consumer: Consumer = s.consumers.pop()
+    own = s.location, s.frame
     s.location, s.frame = consumer.context
     stop, *carried = consumer.body(item, list(s.virtuals[consumer.carried].parts))
     s.hold(consumer.carried, Contents(language.make_cell, tuple(carried), {}))

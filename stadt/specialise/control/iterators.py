@@ -344,7 +344,7 @@ def stream_for(s: Context, value: Value) -> Callable[[], Stream] | None:
     if callee.holds(language.apply):
         return None
     if not _is_among(callee, _SOURCES):
-        depth = s.frame.running.count(_code_of(s, callee))  # type: ignore[arg-type]
+        depth = s.frame.running.count(_code_of(s, callee))
         is_ours = callee.is_constant and callee.constant.__module__ == streams.__name__
         return (lambda: (callee, args, keywords)) if depth <= (_DEEPEST if is_ours else 0) else None
     if _is_among(callee, _EAGER):

@@ -65,7 +65,7 @@ def run_loop(s: Context, loop: Loop, environment: Environment) -> list[Value]:
     used = look_up(free, environment)
     iterable = None if loop.iterable is None else environment.get(loop.iterable, loop.iterable)
     if iterable and (guarded := s.made_by(iterable, traps.guarded)):
-        return exceptions.guarded_loop(s, *guarded.parts, carried, body)
+        return exceptions.guarded_loop(s, guarded.parts[0], guarded.parts[1], carried, body)
     iterable = iterable and iterators.respelled(s, iterable)
     source = (
         iterators.indexed(s, iterable)

@@ -48,7 +48,8 @@ class Plan:
 
 def purpose_of(s: Context, loop: Loop, used: Sequence[Value]) -> Purpose:
     if s.consumers and any(call.function is language.hand_over for call in traverse.calls_in([loop])):
-        return s.consumers[-1].purpose
+        purpose: Purpose = s.consumers[-1].purpose
+        return purpose
     return Purpose(s.trusted or (s.location is not None and is_ours(s.location.file)), used)
 
 

@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from types import CellType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from stadt.errors import Location
 from stadt.ir.nodes import FALSE, NONE, TRUE, UNDEFINED, Call, Effect, Function, Loop, Operation, Value, constant
@@ -111,8 +111,8 @@ class Heap:
         return any(id(s.value) in self.fields or id(s.value) in self.tails for s in storages_of(witness))
 
     def _storage(self, witness: Witness, key: Any, is_attribute: bool) -> Witness:
-        storages = storages_of(witness)
-        return storages[-1] if is_attribute and key not in structure.slot_names(type(witness.value)) else storages[0]
+        storages, cls = storages_of(witness), cast(Any, type(witness.value))
+        return storages[-1] if is_attribute and key not in structure.slot_names(cls) else storages[0]
 
     def field(self, witness: Witness, key: Any, is_attribute: bool) -> Field | None:
         return self.fields.get(id(self._storage(witness, key, is_attribute).value), {}).get(key)
