@@ -21,15 +21,6 @@ _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor".split()  # no
 _OTHERS = "getattr getitem iter len call bool float int index complex neg pos abs invert lt le gt ge eq ne format"
 
 
-def _in_a_plain_call(*values: Any) -> bool:
-    return True
-
-
-# Whether no active number can be reached from the arguments. Where one can, a rule answers instead. It is
-# no function, since the dispatcher would compile one of those sooner than finish a long search.
-is_constant = functools.partial(_in_a_plain_call)
-
-
 class Withheld:
     """Stands for a differentiated variable. It notes its use, since the callee may catch the refusal."""
 
@@ -80,19 +71,6 @@ class FromFrame:
                 raise _refusal(uses[0]) from None
 
 
-def named_variables(text: str, namespace: Namespace, variables: dict[str, Any]) -> list[tuple[str, Any]]:
-    """The caller's variables, and those of its globals that `text` names."""
-    words = WORD.findall(text)
-    return [*({name: vars(namespace)[name] for name in words if name in vars(namespace)} | variables).items()]
-
-
 def with_frame(function: Any, namespace: Namespace, variables: dict[str, Any], text: str, *arguments: Any) -> Any:
-    """What to call in place of `function`. A call that is given an active number is compiled as any other."""
-    if not is_constant(function, *arguments):
-        return function
-    withheld = [name for name, value in named_variables(text, namespace, variables) if not is_constant(value)]
-    return from_frame(function, namespace, variables, withheld)
-
-
-def from_frame(function: Any, namespace: Namespace, variables: dict[str, Any], withheld: list[str]) -> FromFrame:
-    return FromFrame(function, namespace, variables, withheld)
+    """What to call in place of `function`. Its rule takes over if an active number is in reach."""
+    return FromFrame(function, namespace, variables, [])
