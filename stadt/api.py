@@ -5,35 +5,29 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from stadt.driver.arguments import Wrt, check_wrt, mirrored, place, take_apart
+from stadt import rules, solvers
+from stadt.driver.arguments import Wrt, check_wrt
 from stadt.driver.settings import Settings, settings_from
-from stadt.driver.sweeps import reverse_sweep
 from stadt.errors import StadtError
 from stadt.inspect.checking import compare_with_differences
 from stadt.inspect.stages import stage_text
-from stadt.rules import borrowed
 from stadt.rules.references import moves, observes
-from stadt.runtime.non_finite import require_finite
 from stadt.specialise.calls.custom_rules import announces_rule
-from stadt.transforms import (
-    probing,  # noqa: F401
-    solutions,  # noqa: F401
-)
 from stadt.transforms.checkpoints import Recomputed
 from stadt.transforms.derivative import entry_point, new_derivative
 from stadt.transforms.jacobians import Jacobian, Mode
 from stadt.transforms.mapping import Mapped, axes_from
 from stadt.transforms.nesting import dissolves
 from stadt.transforms.products import AlongVector, Summed, Tangent
+from stadt.transforms.pullbacks import with_pullback
 from stadt.transforms.sparsity import SparseJacobian
 from stadt.transforms.transformed import Transformed
-from stadt.transforms.turns import Turns, in_turn
 from stadt.transforms.user_rules import register
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 observes(settings_from)
-observes(place)
-observes(check_wrt)
+rules.add_solvers(solvers, solvers.MODULES)
+_vjp = with_pullback
 
 
 @observes
@@ -60,37 +54,7 @@ def vjp(f: Callable[..., Any], *args: Any, wrt: Wrt | None = None, **options: An
     With `wrt=None` the pullback returns a tuple with an entry for each argument. It may be called many times.
     """
     _require_callable(f)
-    return _vjp(f, args, {}, wrt, settings_from(options))
-
-
-borrowed.lend(vjp)
-borrowed.lend(grad)
-
-
-@entry_point
-def _vjp(
-    f: Any, args: tuple[Any, ...], keywords: dict[str, Any], wrt: Wrt | None, settings: Settings
-) -> tuple[Any, Callable[[Any], Any]]:
-    selection = tuple(range(len(args))) if wrt is None else wrt
-    check_wrt(selection)
-    placement = place(f, selection, len(args), tuple(keywords))
-    values = (*args, *keywords.values(), *placement.defaults.values())
-    trees = take_apart(values, placement.positions, wrt is not None)
-    value, pull = reverse_sweep(f, trees, values, (*keywords, *placement.defaults), settings)
-    if settings.check_finite:
-        require_finite(value, "value")
-    turns = Turns()
-
-    def pullback(cotangent: Any) -> Any:
-        cotangents = _pull_back(f, turns, pull, cotangent)
-        return mirrored(trees, cotangents, placement.positions, isinstance(selection, tuple))
-
-    return value, pullback
-
-
-@entry_point
-def _pull_back(f: Any, turns: Turns, pull: Callable[[Any], Any], cotangent: Any) -> Any:
-    return in_turn(turns, pull, cotangent)
+    return with_pullback(f, args, {}, wrt, settings_from(options))
 
 
 @moves
@@ -103,9 +67,6 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], 
     """`f(*primals)`, and its derivative along `tangents`, where None means zero."""
     pair: tuple[Any, Any] = _jvp_of(f, **options)(primals, tangents)
     return pair
-
-
-borrowed.lend(jvp)
 
 
 @moves

@@ -1,24 +1,36 @@
 """A package imports only from those before it, and gast and astor each stay in one place."""
 
 import ast
+import functools
 from pathlib import Path
+
+from checking import run_python
 
 import stadt
 
 ROOT = Path(stadt.__file__).parent
 ORDER = """
-errors runtime ops ir frontend rules analysis specialise autodiff passes backends driver transforms inspect api
-_decorator tree optimize distributed cli
+errors runtime ops ir frontend rules analysis specialise autodiff passes backends driver transforms solvers inspect
+api _decorator tree optimize distributed cli
 """.split()
 
 
+def imported_in(nodes):
+    """Also inside functions, and under TYPE_CHECKING."""
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "a relative import hides its layer"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+            yield from imported_in(getattr(node, field, ()))
+
+
+@functools.cache
 def imports():
-    for path in ROOT.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from ((path.relative_to(ROOT), alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from ((path.relative_to(ROOT), f"{node.module}.{alias.name}") for alias in node.names)
+    trees = ((path.relative_to(ROOT), ast.parse(path.read_text("utf-8"))) for path in ROOT.rglob("*.py"))
+    return [(path, name) for path, tree in trees for name in imported_in(tree.body)]
 
 
 def layer_of(module):
@@ -41,3 +53,16 @@ def test_gast_and_astor_are_confined():
     users = {name: {path for path, module in imports() if module.split(".")[0] == name} for name in ("gast", "astor")}
     assert {path.parts[0] for path in users["gast"]} == {"frontend"}
     assert users["astor"] == {Path("backends/printing.py")}
+
+
+def test_solvers_wait_for_their_part_of_scipy():
+    script = """
+import sys, numpy, stadt
+def loaded():
+    stadt.grad(lambda x: x, pipeline=("O0", "O2")["scipy" in sys.modules])(1.0)
+    print(*(name in sys.modules for name in ("scipy", "stadt.solvers.krylov", "stadt.solvers.integrals")))
+loaded()
+import scipy.sparse.linalg
+loaded()
+"""
+    assert run_python("-c", script).splitlines() == ["False False False", "True True False"]

@@ -15,15 +15,15 @@ from stadt.optimize._freezing import rereadable
 from stadt.optimize._packing import Packing, Vector, as_vector, start_layout
 from stadt.optimize._training import returns_gradient
 from stadt.optimize._unpacking import _shaped
-from stadt.rules import borrowed
 from stadt.rules.references import moves
-from stadt.rules.scipy._implicit import arguments_of, as_tuple, of_the_search, with_solution
-from stadt.rules.scipy._least_squares import cost_of, fitted
-from stadt.rules.scipy._minima import Constraint, Problem, constraint_from, listed, shaped_as, times
-from stadt.rules.scipy._minimisers import applies
-from stadt.rules.scipy._trail import functions_in, searched
 from stadt.rules.standard.deferred import plainly
 from stadt.runtime.structure import flatten, unflatten
+from stadt.solvers import order_of
+from stadt.solvers.implicit import arguments_of, as_tuple, of_the_search, with_solution
+from stadt.solvers.least_squares import cost_of, fitted
+from stadt.solvers.minima import Constraint, Problem, constraint_from, listed, shaped_as, times
+from stadt.solvers.minimisers import applies
+from stadt.solvers.trail import functions_in, searched
 from stadt.tree._layout import Layout, layout_of, rebuilt
 
 
@@ -91,7 +91,7 @@ class _Unknowns:
         low, high = plainly(limits, self.packing, bounds, prefers_pairs)
         if isinstance(bounds, scipy.optimize.Bounds):
             low, high = bounds.lb + np.zeros(len(low)), bounds.ub + np.zeros(len(low))
-        elif borrowed.order_of(bounds):
+        elif order_of(bounds):
             given = as_vector(flatten(bounds)[1])
             below, above = plainly(_origins, self.packing, bounds, prefers_pairs)
             low, high = np.where(below < 0, low, given[below]), np.where(above < 0, high, given[above])

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from stadt.api import _vjp
 from stadt.driver.arguments import location_of
 from stadt.driver.settings import settings_from
 from stadt.optimize._optimisers import Optimiser
@@ -13,6 +12,7 @@ from stadt.optimize._state import State, merged, own_copy, updated, with_model, 
 from stadt.runtime.shadows import require_real_scalar
 from stadt.runtime.structure import flatten
 from stadt.transforms.derivative import Derivative, new_derivative
+from stadt.transforms.pullbacks import with_pullback
 from stadt.tree._layout import BadInput, Layout, describe, layout_of
 
 _MOST_RESHAPINGS = 2  # of the model, each of which compiles the gradient again
@@ -39,7 +39,8 @@ class Stepper:
         if self._reshapings < _MOST_RESHAPINGS:
             return self._derivative(params, *arguments)
         # A pullback is not compiled for one structure, so it suits a model that keeps growing.
-        both, pullback = _vjp(self._derivative.__wrapped__, (params, *arguments), {}, 0, self._derivative._settings)
+        function, settings = self._derivative.__wrapped__, self._derivative._settings
+        both, pullback = with_pullback(function, (params, *arguments), {}, 0, settings)
         require_real_scalar(both[0])
         return both, pullback((1.0, None))
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import importlib
+import os
 import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -33,19 +35,40 @@ from stadt.runtime.process import uninterrupted
 
 _FOR_ANY_OBJECT = tuple(f"{__name__}.{name}" for name in ("iteration", "objects", "questions", "standard"))
 
+_FOLDER = os.path.dirname(__file__) + os.sep
+_solver_folders: list[str] = []
+
 # Each module of rules for a library, and the package that it waits for, so that stadt never imports one first.
 _WAITING: dict[str, str] = {
-    f"scipy.{module.name}": f"scipy.{module.name.replace('_', '.')}"
+    f"{scipy.__name__}.{module.name}": f"scipy.{module.name.replace('_', '.')}"
     for module in pkgutil.iter_modules(scipy.__path__)
     if not module.name.startswith("_")
 }
-_WAITING |= {"standard.series": "pandas", "standard.assertions": "numpy.testing", "arrays.series": "numpy.polynomial"}
+_WAITING |= {
+    f"{__name__}.standard.series": "pandas",
+    f"{__name__}.standard.assertions": "numpy.testing",
+    f"{__name__}.arrays.series": "numpy.polynomial",
+}
+
+
+def add_solvers(package: ModuleType, modules: Mapping[str, Sequence[str]]) -> None:
+    """Count a package's `modules` among the rules. Each is loaded once the library that is its key is."""
+    _solver_folders.extend(folder + os.sep for folder in package.__path__)
+    _WAITING.update({f"{package.__name__}.{name}": library for library, names in modules.items() for name in names})
 
 
 def load_library_rules() -> None:
     for module in [module for module, library in _WAITING.items() if library in sys.modules]:
-        uninterrupted(importlib.import_module, f"{__name__}.{module}")
+        uninterrupted(importlib.import_module, module)
         _WAITING.pop(module, None)
+
+
+def is_solver_file(file: str) -> bool:
+    return any(map(file.startswith, _solver_folders))
+
+
+def is_rule_file(file: str) -> bool:
+    return file.startswith(_FOLDER) or is_solver_file(file)
 
 
 def primitive_for(function: Any) -> Primitive | None:

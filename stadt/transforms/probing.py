@@ -22,7 +22,7 @@ from stadt.driver.triage import untouched
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Call, Effect, Function, Operation, Value, constant
 from stadt.ir.traverse import is_one_of, rewrite, substitute
-from stadt.rules import borrowed, elementwise
+from stadt.rules import elementwise
 from stadt.rules.kinds import PRIMITIVES, Linear, can_have_rule
 from stadt.rules.references import moves, observes, unbound_method
 from stadt.rules.standard import deferred
@@ -146,6 +146,7 @@ _NOTING = _NotingDispatcher(False, _SETTINGS)
 
 @observes
 def probe_ledger(takes_notes: bool) -> NotingLedger:
+    """A new ledger of forward mode. Its `notes` are the site and the operands of each switch that was passed."""
     return NotingLedger(RuleDispatcher(_NOTING if takes_notes else dispatcher_for(False, _SETTINGS), True))
 
 
@@ -172,5 +173,3 @@ class _Enclosing(Rule):
 
 
 set_rule(enclosing_ledgers, _Enclosing())
-borrowed.lend(enclosing_ledgers)
-borrowed.lend(probe_ledger)

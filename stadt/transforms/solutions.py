@@ -13,7 +13,6 @@ import numpy as np
 
 from stadt.driver.dispatch import rule_dispatcher_of
 from stadt.errors import StadtError
-from stadt.rules import borrowed
 from stadt.rules.references import observes
 from stadt.runtime.ledger import Ledger, no_pullback
 from stadt.runtime.memory import fresh
@@ -25,6 +24,7 @@ Place = tuple[Any, Any]  # a number or an array, and an index into it
 
 
 def order_of(*values: Any) -> int:
+    """How many of the nested derivatives that are being taken have an active number in reach of `values`."""
     return 0
 
 
@@ -39,7 +39,7 @@ class _Counting(Rule):
 
 
 def undefine(places: list[Place], reason: Reason, *sources: Any) -> None:
-    """Does nothing in a plain call."""
+    """`undefined`, for numbers that stay where they are. It does nothing in a plain call."""
 
 
 @observes
@@ -92,6 +92,7 @@ def _copied(value: Any) -> tuple[Any, list[Place]]:
 
 
 def undefined(value: Any, reason: Reason, *sources: Any) -> Any:
+    """A copy of `value` that depends on `sources`. A derivative through it is refused for this `reason`."""
     result, places = _copied(value)
     undefine(places, reason, value, *sources)
     return result
@@ -99,6 +100,3 @@ def undefined(value: Any, reason: Reason, *sources: Any) -> Any:
 
 set_rule(order_of, _Counting())
 set_rule(undefine, _Undefining())
-borrowed.lend(order_of)
-borrowed.lend(undefine)
-borrowed.lend(undefined)

@@ -1,4 +1,4 @@
-"""Direct sparse solvers. The iterative ones have modules of their own, which this one loads."""
+"""Direct sparse solvers. The iterative ones are in `stadt.solvers`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import scipy.sparse.linalg
 
 from stadt.rules.kinds import Array, Products, composite, constant, general, linear, sample
 from stadt.rules.products import conjugated
-from stadt.rules.scipy import _eigenpairs, _exponential_action, _krylov  # noqa: F401
 from stadt.rules.scipy._sparse_entries import SPARSE, dense_entries, entries, paired, product
 from stadt.runtime.language import refuse
 

@@ -18,7 +18,7 @@ from stadt.rules.references import MOVERS
 from stadt.rules.scipy import _multivariate, _powers  # noqa: F401
 from stadt.rules.scipy._counts import MOMENTS
 from stadt.rules.scipy._families import FORMULAS, SMOOTH_IN_SHAPES
-from stadt.rules.scipy._implicit import NEWTON_STEPS, to_limited_order
+from stadt.rules.scipy._limited_order import NEWTON_STEPS, to_limited_order
 from stadt.rules.standard.deferred import (
     derivative_of,
     held,

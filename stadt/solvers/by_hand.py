@@ -12,12 +12,12 @@ import numpy as np
 from scipy import integrate
 
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._evolution import Trajectory, slope_of
-from stadt.rules.scipy._probes import Field
-from stadt.rules.scipy._step_plans import Limits
-from stadt.rules.scipy._stepping import exact_path
 from stadt.rules.standard.deferred import held, pinned, plainly, when_active
 from stadt.runtime.language import refuse
+from stadt.solvers.evolution import Trajectory, slope_of
+from stadt.solvers.probes import Field
+from stadt.solvers.step_plans import Limits
+from stadt.solvers.stepping import exact_path
 
 _OFFSET, _LAST_START = "_stadt_offset", "_stadt_last_start"
 

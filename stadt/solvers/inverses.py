@@ -14,10 +14,10 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse import linalg
 
-from stadt.rules import borrowed
 from stadt.rules.kinds import Array, Products, linear
 from stadt.rules.linalg.conditioning import DOUBLE, regular_inverse
 from stadt.runtime.language import refuse
+from stadt.solvers.derivatives import value_and_pullback
 
 Product = Callable[[Array], Array]
 MOST_DENSE = 100  # unknowns, up to which a matrix is formed and inverted at once
@@ -100,13 +100,13 @@ def of_function(function: Product, shape: tuple[int, int], dtype: Any) -> Operat
     if shape[1] <= MOST_DENSE:
         return of_matrix(np.array([np.array(function(unit)) for unit in np.eye(shape[1], dtype=double)]).T, dtype)
     probe = probes(1, shape[1])[0].astype(double)
-    image, pullback = borrowed.vjp(lambda v: np.array(function(v), double), probe)
+    image, pullback = value_and_pullback(lambda v: np.array(function(v), double), probe)
     return _FunctionOperator(function, pullback, probe, image, dtype)
 
 
 def of_pullback(pullback: Product, length: int) -> Operator:
     """The square Jacobian that has this pullback."""
-    return Operator(borrowed.vjp(pullback, np.ones(length))[1], pullback, (length, length), float)
+    return Operator(value_and_pullback(pullback, np.ones(length))[1], pullback, (length, length), float)
 
 
 class _FunctionOperator(Operator):
@@ -121,7 +121,7 @@ class _FunctionOperator(Operator):
 
     @functools.cached_property
     def _as_transpose(self) -> Product:
-        return borrowed.vjp(self.adjoint, np.ones_like(self.image))[1]
+        return value_and_pullback(self.adjoint, np.ones_like(self.image))[1]
 
     def for_scipy(self, is_adjoint: bool) -> Any:
         is_unchanged = _norm(self._as_function(self.probe) - self.image) <= 1e3 * self.precision * _norm(self.image)

@@ -11,10 +11,11 @@ import numpy as np
 from scipy import integrate
 
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._implicit import NEWTON_STEPS, jacobian_at, to_limited_order
-from stadt.rules.scipy._probes import Field
+from stadt.rules.scipy._limited_order import NEWTON_STEPS, to_limited_order
 from stadt.rules.standard.deferred import pinned, plainly
 from stadt.runtime.language import refuse
+from stadt.solvers.implicit import jacobian_at
+from stadt.solvers.probes import Field
 
 _EXPLICIT: Any = integrate.DOP853
 _COUPLINGS, _WEIGHTS, _OFFSETS = _EXPLICIT.A, _EXPLICIT.B, _EXPLICIT.C

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules import borrowed
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._moving_switches import place_of
-from stadt.rules.scipy._probes import Field
-from stadt.rules.scipy._runge_kutta import euler_step, explicit_step, implicit_step, shifted
-from stadt.rules.scipy._step_plans import Crossing, Limits, Step, plan
 from stadt.rules.standard.deferred import held, is_active, pinned, plainly
 from stadt.runtime.language import refuse
+from stadt.solvers import enclosing_ledgers
+from stadt.solvers.moving_switches import place_of
+from stadt.solvers.probes import Field
+from stadt.solvers.runge_kutta import euler_step, explicit_step, implicit_step, shifted
+from stadt.solvers.step_plans import Crossing, Limits, Step, plan
 
 
 def _crossed(slope: Field, crossing: Crossing, y: Array) -> Array:
@@ -63,7 +63,7 @@ def _require_same_path(ours: Array, real: Array) -> None:
 def exact_path(slope: Field, start: Array, first: Any, times: Array, states: Array, limits: Limits) -> Array:
     """The solution from `start`, with a row for each of the `times`, where it is roughly `states`."""
     y = np.array(start, np.result_type(states, float))
-    enclosing = borrowed.enclosing_ledgers(slope, y, first, times)
+    enclosing = enclosing_ledgers(slope, y, first, times)
     known = np.concatenate([held(y)[None], states])
     legs = plainly(plan, slope, enclosing, y, held(np.append(first, times)), known, limits)
     if is_active(first):

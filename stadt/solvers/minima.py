@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from stadt.rules import borrowed
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._implicit import stepped
-from stadt.rules.scipy._optimality import Kind, optimum_near
 from stadt.rules.standard.deferred import held, pinned, plainly
 from stadt.runtime.memory import fresh
+from stadt.solvers import order_of, undefined
+from stadt.solvers.derivatives import gradient_at
+from stadt.solvers.implicit import stepped
+from stadt.solvers.optimality import Kind, optimum_near
 
 Function = Callable[[Array], Any]
 Constraint = tuple[Function, Any, Any]  # a function, and its least and greatest values
@@ -113,7 +114,7 @@ class Problem:
         return self.value(x) - multipliers @ self.slacks(x)[rows] if len(rows) else self.value(x)
 
     def slope(self, point: Array, rows: Array) -> Array:
-        return borrowed.gradient(self.lagrangian, point, rows)
+        return gradient_at(self.lagrangian, point, rows)
 
     def solution(self, found: Any, is_integer: Any = False) -> tuple[Array, Any, bool]:
         """The minimum near `found` and its value, and whether the first has a derivative.
@@ -124,23 +125,19 @@ class Problem:
         low = np.where(is_integer, x, _vector(self.limits[0], x))
         high = np.where(is_integer, x, _vector(self.limits[1], x))
         (slacks, is_equality), value = _slacks(self.constraints, x), self.value(x)
-        order = borrowed.order_of(value, slacks, low, high, self.start)
+        order = order_of(value, slacks, low, high, self.start)
         if not order:
             return x, value, False
         optimum = plainly(optimum_near, self.slope, self.slacks, is_equality, low, high, x)
         sources = value, slacks, low, high, self.start
         if optimum.kind is Kind.NOT_A_MINIMUM:
-            return (
-                borrowed.undefined(x, _NOT_A_MINIMUM, sources),
-                borrowed.undefined(value, _NOT_A_MINIMUM, sources),
-                False,
-            )
+            return (undefined(x, _NOT_A_MINIMUM, sources), undefined(value, _NOT_A_MINIMUM, sources), False)
         sides, rows, unknowns = optimum.sides, optimum.rows, optimum.unknowns
         point = optimum.point.copy()
         point[: len(x)] = np.where(sides < 0, low, np.where(sides > 0, high, point[: len(x)]))
         if optimum.kind is Kind.SINGULAR:
-            least = self.lagrangian(point, rows) if order == 1 else borrowed.undefined(value, _SINGULAR, sources)
-            return borrowed.undefined(x, _SINGULAR, sources), least, False
+            least = self.lagrangian(point, rows) if order == 1 else undefined(value, _SINGULAR, sources)
+            return undefined(x, _SINGULAR, sources), least, False
 
         def placed(values: Array) -> Array:
             moved = point.copy()

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._probes import Probe
-from stadt.rules.scipy._samples import SLIGHT, Sample, Watch, discontinuity, keyed
 from stadt.rules.switches import SWITCHES, first, switches
+from stadt.solvers.probes import Probe
+from stadt.solvers.samples import SLIGHT, Sample, Watch, discontinuity, keyed
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
 _MANY_PANELS, _MOST_PANELS, _PATIENCE, _FEW_JUMPS = 300, 2000, 16, 8

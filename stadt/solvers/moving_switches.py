@@ -10,10 +10,10 @@ import numpy as np
 
 from stadt.rules.kinds import Array
 from stadt.rules.references import LOOKUPS
-from stadt.rules.scipy._probes import Direction, Field, Probe, cleared
-from stadt.rules.scipy._samples import Key, Sample, keyed
 from stadt.rules.standard.deferred import pinned
 from stadt.runtime.memory import fresh
+from stadt.solvers.probes import Direction, Field, Probe, cleared
+from stadt.solvers.samples import Key, Sample, keyed
 
 MEETING = "where two switches meet that move apart"
 APART = "Set their places a little apart. A millionth of the range is enough."

@@ -15,11 +15,11 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 
-from stadt.rules import borrowed
 from stadt.rules.kinds import Array
 from stadt.rules.linalg.conditioning import balanced
-from stadt.rules.scipy._implicit import MOST_ROWS
-from stadt.rules.scipy._inverses import DenseInverse, Operator, inverse_if_regular, inverse_of, probes
+from stadt.solvers.derivatives import value_and_pullback
+from stadt.solvers.implicit import MOST_ROWS
+from stadt.solvers.inverses import DenseInverse, Operator, inverse_if_regular, inverse_of, probes
 
 # Shares of an unknown's size.
 _FARTHEST = 2e-2  # from the minimum, that a result still counts as it
@@ -89,7 +89,7 @@ class Conditions:
         self.gradient = slope(self.found.copy(), np.zeros(0, int))
         self.values, self.normals = np.zeros(0), np.zeros((0, len(found)))
         if len(is_equality):
-            self.values, pullback = borrowed.vjp(slacks, self.found)
+            self.values, pullback = value_and_pullback(slacks, self.found)
             self.normals = np.array([pullback(row) for row in np.eye(len(is_equality))])
         self.reach = np.abs(self.normals) @ self.sizes
 
@@ -119,7 +119,7 @@ class Conditions:
     def _hessian(self, at: Optimum) -> tuple[Array, Operator]:
         """The whole gradient of the Lagrangian, and its Hessian in the unknowns."""
         slope, rows, unknowns, length = self.slope, at.rows, at.unknowns, len(at.point)
-        gradient, pullback = borrowed.vjp(lambda point: slope(point, rows), at.point)
+        gradient, pullback = value_and_pullback(lambda point: slope(point, rows), at.point)
 
         def product(vector: Array) -> Array:
             direction = np.zeros(length)

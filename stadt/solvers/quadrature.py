@@ -14,15 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules import borrowed
 from stadt.rules.kinds import Array
 from stadt.rules.references import LOOKUPS, MOVERS
-from stadt.rules.scipy._moving_switches import APART, MEETING, Switch, place_of, switch_between
-from stadt.rules.scipy._panels import Survey, next_node, shares_at
-from stadt.rules.scipy._probes import Field, Probe
-from stadt.rules.scipy._samples import Sample, discontinuity
 from stadt.rules.standard.deferred import is_active, pinned, plainly
 from stadt.runtime.language import refuse
+from stadt.solvers import enclosing_ledgers
+from stadt.solvers.moving_switches import APART, MEETING, Switch, place_of, switch_between
+from stadt.solvers.panels import Survey, next_node, shares_at
+from stadt.solvers.probes import Field, Probe
+from stadt.solvers.samples import Sample, discontinuity
 
 _NO_STATE = np.zeros(0)
 _EPSILON = float(np.finfo(float).eps)
@@ -196,7 +196,7 @@ def _part_of(width: float, span: float) -> float:
 
 def _piece(integrand: Field, low: Any, high: Any, limits: Any, effort: Effort, depth: int) -> Array:
     piece = _on_unit_interval(integrand, low, high)
-    plan = plainly(_plan, integrand, piece, borrowed.enclosing_ledgers(piece), (low, high), limits, effort)
+    plan = plainly(_plan, integrand, piece, enclosing_ledgers(piece), (low, high), limits, effort)
     if plan.switches:
         if depth == _DEEPEST:
             refuse("the jumps of this integrand never come to an end", "Integrate over a finite range without them.")
@@ -242,7 +242,7 @@ def integral(integrand: Field, a: Any, b: Any, points: Any, effort: Effort) -> A
     knots, given = [low], [] if points is None else list(points)
     for position in plainly(_break_points, given, low, high):
         point, span = float(given[position]), high - low if np.isfinite(high - low) else 1.0
-        enclosing = borrowed.enclosing_ledgers(integrand, point)
+        enclosing = enclosing_ledgers(integrand, point)
         switch = plainly(_switch_at_point, integrand, enclosing, point, is_active(point), span)
         knots.append(point if switch is None else pinned(place_of(switch, integrand, _stateless), point))
     total = _between(integrand, [*knots, high], (low, high), effort, 0)

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from scipy.optimize import elementwise
 
-from stadt.rules import borrowed
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._implicit import implicit_root, with_solution
-from stadt.rules.scipy._trail import searched
 from stadt.rules.standard.deferred import held, pinned, plainly, when_active
+from stadt.solvers import undefined
+from stadt.solvers.derivatives import gradient_at
+from stadt.solvers.implicit import implicit_root, with_solution
+from stadt.solvers.trail import searched
 
 Function = Callable[[Array], Array]
 
@@ -37,7 +38,7 @@ def _placed(solved: Array, is_solved: Array, reported: Any, *sources: Any) -> An
     whole = np.zeros(is_solved.shape)
     whole[is_solved] = solved
     if not is_solved.all():
-        whole = np.where(is_solved, whole, borrowed.undefined(held(reported), reason, *sources))
+        whole = np.where(is_solved, whole, undefined(held(reported), reason, *sources))
     return pinned(whole[()], reported)
 
 
@@ -57,7 +58,7 @@ def _rule(solver: Any, condition: Callable[[Function], Function]) -> Callable[..
 
 
 def _slope(function: Function) -> Function:
-    return lambda x: borrowed.gradient(lambda at: np.sum(function(at)), x)
+    return lambda x: gradient_at(lambda at: np.sum(function(at)), x)
 
 
 when_active(elementwise.find_root)(_rule(elementwise.find_root, lambda function: function))

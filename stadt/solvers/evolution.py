@@ -8,13 +8,13 @@ import numpy as np
 from scipy import integrate
 
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._implicit import implicit_root
-from stadt.rules.scipy._probes import Field
-from stadt.rules.scipy._runge_kutta import explicit_step
-from stadt.rules.scipy._step_plans import Limits
-from stadt.rules.scipy._stepping import followed
 from stadt.rules.standard.deferred import held, pinned, plainly, when_active
 from stadt.runtime.language import refuse
+from stadt.solvers.implicit import implicit_root
+from stadt.solvers.probes import Field
+from stadt.solvers.runge_kutta import explicit_step
+from stadt.solvers.step_plans import Limits
+from stadt.solvers.stepping import followed
 
 
 def slope_of(fun: Any, args: Any, time_first: bool, t0: Any, y0: Array) -> Field:

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._moving_switches import APART, MEETING, Switch, switch_between
-from stadt.rules.scipy._probes import Field, Probe
-from stadt.rules.scipy._runge_kutta import all_stages, jacobian_of, judged, stage_by_stage, try_implicit
-from stadt.rules.scipy._samples import SLIGHT, Sample, Watch, discontinuity, keyed
 from stadt.runtime.language import refuse
+from stadt.solvers.moving_switches import APART, MEETING, Switch, switch_between
+from stadt.solvers.probes import Field, Probe
+from stadt.solvers.runge_kutta import all_stages, jacobian_of, judged, stage_by_stage, try_implicit
+from stadt.solvers.samples import SLIGHT, Sample, Watch, discontinuity, keyed
 
 _MOST_STEPS = 5000
 _FEWEST_STEPS, _FEWEST_IF_DORMANT, _PATIENCE, _MOST_BOUNCES = 16, 96, 60, 12

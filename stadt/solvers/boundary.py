@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from stadt.rules import borrowed
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._implicit import jacobian_at
-from stadt.rules.scipy._probes import Field
-from stadt.rules.scipy._runge_kutta import jacobian_of
-from stadt.rules.scipy._step_plans import Limits
-from stadt.rules.scipy._stepping import exact_path
 from stadt.rules.standard.deferred import held, pinned, plainly, when_active
 from stadt.runtime.language import refuse
+from stadt.solvers import order_of
+from stadt.solvers.implicit import jacobian_at
+from stadt.solvers.probes import Field
+from stadt.solvers.runge_kutta import jacobian_of
+from stadt.solvers.step_plans import Limits
+from stadt.solvers.stepping import exact_path
 
 _MOST_ITERATIONS, _MOST_UNKNOWNS = 10, 4000
 _GROWTH = 6.0  # the logarithm of what an error may gain over one interval
@@ -156,7 +156,7 @@ def solve_bvp(
     shooting = Shooting(slope, nodes, result["sol"], parameters, regular)
     solution, inverse = plainly(_solved, shooting, conditions)
     states = solution
-    for _ in range(borrowed.order_of(slope, conditions, nodes)):
+    for _ in range(order_of(slope, conditions, nodes)):
         errors = np.zeros(solution.shape)
         for k in range(len(nodes) - 1):
             errors[k] = shooting.to_next(k, states[k]) - states[k + 1]

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse import linalg
 
-from stadt.rules import borrowed
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._inverses import probes
 from stadt.rules.scipy._sparse_entries import SPARSE
 from stadt.rules.standard.deferred import derivative_of, plainly
 from stadt.runtime.language import refuse
+from stadt.solvers import order_of
+from stadt.solvers.inverses import probes
 
 _POWER = 8  # of the matrix, from which its rate of growth is estimated
 _STEP, _MARGIN = 3.0, 2.5  # that rate times the length of a step, and how far the estimate may fall short
@@ -42,7 +42,7 @@ def _steps_and_degree(reach: float, order: int) -> tuple[int, int]:
 
 
 def _advanced(A: Any, x: Array, time: Any, centre: Any, rate: float) -> Array:
-    steps, degree = plainly(_steps_and_degree, abs(float(time)) * rate, borrowed.order_of(A, time))
+    steps, degree = plainly(_steps_and_degree, abs(float(time)) * rate, order_of(A, time))
     for _ in range(steps):
         term = x
         for k in range(1, degree + 1):

@@ -12,13 +12,13 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse import linalg
 
-from stadt.rules import borrowed
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._implicit import arguments_of, of_the_search, stepped
-from stadt.rules.scipy._inverses import Inverse, Operator, Product, inverse_of, of_function, of_matrix
-from stadt.rules.scipy._krylov import adjoint_product_with, is_matrix, product_with
 from stadt.rules.standard.deferred import held, matched, pinned, plainly, when_active
 from stadt.runtime.language import refuse
+from stadt.solvers import order_of, undefined
+from stadt.solvers.implicit import arguments_of, of_the_search, stepped
+from stadt.solvers.inverses import Inverse, Operator, Product, inverse_of, of_function, of_matrix
+from stadt.solvers.krylov import adjoint_product_with, is_matrix, product_with
 
 _TIED = 1e-11  # of the matrix's size, within which two values cannot be told apart
 _NOT_A_PAIR = (
@@ -78,9 +78,9 @@ class _Pencil:
     def pair(self, found: Array, needs_vector: bool) -> tuple[Any, Array]:
         """The eigenvalue and the vector, with their derivatives. A complex vector's phase moves least."""
         x = held(found).astype(np.result_type(found, float))
-        value, size, order = plainly(self._quotient, x), plainly(self._size, x), borrowed.order_of(self)
+        value, size, order = plainly(self._quotient, x), plainly(self._size, x), order_of(self)
         if not plainly(self._is_pair, value, x, size):
-            return borrowed.undefined(value, _NOT_A_PAIR, self), borrowed.undefined(x, _NOT_A_PAIR, self)
+            return undefined(value, _NOT_A_PAIR, self), undefined(x, _NOT_A_PAIR, self)
         if order < 2 and not needs_vector:
             return self._quotient(x), x
         image = held(plainly(self.right, x))

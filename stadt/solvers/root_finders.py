@@ -13,13 +13,12 @@ from scipy import optimize
 
 from stadt.rules.kinds import Array
 from stadt.rules.references import OBSERVERS
-from stadt.rules.scipy import _minimisers  # noqa: F401
-from stadt.rules.scipy._implicit import as_tuple, implicit_root, with_solution
-from stadt.rules.scipy._least_squares import cost_of
-from stadt.rules.scipy._minima import Problem, shaped_as
-from stadt.rules.scipy._trail import searched
 from stadt.rules.standard.deferred import held, when_active
 from stadt.runtime.memory import fresh
+from stadt.solvers.implicit import as_tuple, implicit_root, with_solution
+from stadt.solvers.least_squares import cost_of
+from stadt.solvers.minima import Problem, shaped_as
+from stadt.solvers.trail import searched
 
 OBSERVERS[optimize.linear_sum_assignment] = tuple
 

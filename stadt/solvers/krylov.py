@@ -14,10 +14,13 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse import linalg
 
-from stadt.rules import borrowed
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._implicit import of_the_search, stepped
-from stadt.rules.scipy._inverses import (
+from stadt.rules.scipy._sparse_entries import SPARSE
+from stadt.rules.standard.deferred import held, pinned, plainly, when_active
+from stadt.runtime.language import refuse
+from stadt.solvers import order_of, undefined
+from stadt.solvers.implicit import of_the_search, stepped
+from stadt.solvers.inverses import (
     Inverse,
     Operator,
     Product,
@@ -27,10 +30,7 @@ from stadt.rules.scipy._inverses import (
     pseudoinverse_of,
     undone,
 )
-from stadt.rules.scipy._sparse_entries import SPARSE
-from stadt.rules.scipy._trail import searched
-from stadt.rules.standard.deferred import held, pinned, plainly, when_active
-from stadt.runtime.language import refuse
+from stadt.solvers.trail import searched
 
 _WITH_PLAIN_STEPS = (linalg.cg, linalg.cgs, linalg.bicg, linalg.bicgstab, linalg.minres, linalg.qmr, linalg.tfqmr)
 _WITH_LAPACK_STEPS = (linalg.gmres, linalg.lgmres, linalg.gcrotmk)
@@ -102,10 +102,10 @@ def _refined(x: Array, product: Product, right: Array, inverse: Inverse) -> Arra
 
 def _solution(product: Product, right: Array, x: Array, inverse: Inverse) -> Array:
     """Only its derivative matters."""
-    if not borrowed.order_of(product):
+    if not order_of(product):
         return undone(pinned(right, np.zeros_like(x)), inverse, False)
     exact = plainly(_refined, x, product, right, inverse)
-    return stepped(lambda v: product(v) - right, exact, inverse, borrowed.order_of(product, right))
+    return stepped(lambda v: product(v) - right, exact, inverse, order_of(product, right))
 
 
 def _start(x0: Any, x: Array) -> Array:
@@ -118,12 +118,12 @@ def _least_norm(product: Product, adjoint: Product, right: Array, inverse: Inver
     The solution `x` and its residual `r` keep `A.H @ r` at zero, and `x` equal to `A.H @ y` for some `y`.
     """
     x = undone(right, inverse, False)
-    if not borrowed.order_of(product):
+    if not order_of(product):
         return x
     solution, y = held(x), held(undone(held(x), inverse, True))
     r = held(right - product(solution))
     r_value, y_value, x = r, y, solution
-    for _ in range(borrowed.order_of(product, right)):
+    for _ in range(order_of(product, right)):
         error = pinned(right - product(x) - r, np.zeros_like(r_value))
         slope = pinned(adjoint(r), np.zeros_like(solution))
         step = undone(error + undone(slope, inverse, True), inverse, False)
@@ -140,7 +140,7 @@ def _square_rule(solver: Any) -> Callable[..., Any]:
     def by_steps(A: Any, b: Any, x0: Any, options: dict[str, Any], x: Array, cause: str) -> Array:
         if steps is None:
             remedy = "Allow more iterations, or fix one unknown of a singular system."
-            return borrowed.undefined(x, (cause, remedy), A, b, x0, options)
+            return undefined(x, (cause, remedy), A, b, x0, options)
         quiet = {name: options[name] for name in options if name not in ("callback", "show")}
         return pinned(steps(A, b, x0, **quiet)[0], x)
 
@@ -163,7 +163,7 @@ def _square_rule(solver: Any) -> Callable[..., Any]:
             return pinned(start + _least_norm(product, product, right - product(start), inverse), x), info
         if plainly(_has_far_to_go, product, right, start):
             return by_steps(A, b, x0, options, x, _NOT_UNIQUE), info
-        return borrowed.undefined(x, (_NOT_UNIQUE, "Fix one unknown."), A, b, x0, options), info
+        return undefined(x, (_NOT_UNIQUE, "Fix one unknown."), A, b, x0, options), info
 
     return rule
 
@@ -250,7 +250,7 @@ class IncompleteFactorisation:
             "the solve of an incomplete factorisation has no derivative",
             "Use it as a preconditioner, or use splu.",
         )
-        return borrowed.undefined(plainly(self._factors.solve, rhs, trans), reason, self._entries)
+        return undefined(plainly(self._factors.solve, rhs, trans), reason, self._entries)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("L", "U", "perm_r", "perm_c"):

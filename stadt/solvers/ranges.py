@@ -8,9 +8,9 @@ import numpy as np
 from scipy import integrate
 
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._quadrature import Effort, checked, effort_for, integral
 from stadt.rules.standard.deferred import held, pinned, plainly, when_active
 from stadt.runtime.language import refuse
+from stadt.solvers.quadrature import Effort, checked, effort_for, integral
 
 _MOST_DIMENSIONS, _DIRECT_TERMS = 3, 1 << 14
 

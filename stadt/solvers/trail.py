@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules import borrowed
 from stadt.rules.standard.deferred import plainly
 from stadt.runtime.introspection import is_instance
 from stadt.runtime.ledger import is_inexact
 from stadt.runtime.memory import owner
 from stadt.runtime.reach import neighbours
+from stadt.solvers import undefine
 
 _LONGEST_WALK = 50_000
 _KEPT = (
@@ -63,7 +63,7 @@ def searched(solver: Any, args: tuple[Any, ...], keywords: dict[str, Any], keepe
     """The plain call. A derivative through what `keepers`, the user's functions, keep from it is refused."""
     before = plainly(_snapshot, keepers)
     result = plainly(solver, *args, **keywords)
-    borrowed.undefine(plainly(_changes, keepers, before), _KEPT, args, keywords)
+    undefine(plainly(_changes, keepers, before), _KEPT, args, keywords)
     return result
 
 

@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules import borrowed
-from stadt.rules.kinds import Array, Products, elementwise
+from stadt.rules.kinds import Array
 from stadt.rules.references import MOVERS
-from stadt.rules.scipy._inverses import Inverse, inverse_if_regular, inverse_of, of_pullback, undone
 from stadt.rules.standard.deferred import pinned, plainly
 from stadt.runtime.language import refuse
 from stadt.runtime.memory import fresh
+from stadt.solvers import order_of, undefined
+from stadt.solvers.derivatives import value_and_pullback
+from stadt.solvers.inverses import Inverse, inverse_if_regular, inverse_of, of_pullback, undone
 
-NEWTON_STEPS = 2
 _FARTHEST = 2e-2  # from the root, relative to its size, that a result still counts as one
 _EXACT, _NOISE, _MOST_POLISHING = 1e-10, 1e-3, 4  # the last step: one that ends the polishing, and the largest
 MOST_ROWS = 1000  # of a Jacobian that is formed
@@ -35,28 +35,9 @@ _SINGULAR = (
 _FROM_THE_SOLUTION = "Compute it from the solution, or pass it through stadt.stop_gradient."
 
 
-def slope_of_identity(x: Array, order: Any) -> Array:
-    if order > NEWTON_STEPS:
-        refuse(
-            f"a solver's result has derivatives only up to order {NEWTON_STEPS}",
-            "Write the iteration in Python, which can be differentiated to any order.",
-        )
-    return fresh(x) if order == 0 else np.full_like(x, order == 1)[()]
-
-
-@elementwise(slope_of_identity, at=None)
-def _slope_of_identity(d: Array, out: Array, x: Array, order: Any) -> Products:
-    return d * slope_of_identity(x, order + 1), None
-
-
-def to_limited_order(x: Array) -> Array:
-    """`x`, whose derivatives are refused from the first order that the steps have not made right."""
-    return slope_of_identity(x, 0)
-
-
 def jacobian_at(function: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
     """The value and the Jacobian of a function from vectors to vectors. Neither has a derivative."""
-    value, pullback = borrowed.vjp(function, x)
+    value, pullback = value_and_pullback(function, x)
     return value, np.array([pullback(row) for row in np.eye(len(value))])
 
 
@@ -74,7 +55,7 @@ def stepped(residual: Callable[[Array], Array], root: Array, inverse: Any, order
 
 def _newton_step(residual: Callable[[Array], Array], x: Array, is_elementwise: bool) -> tuple[Any, Array]:
     """The inverse of the Jacobian, and the step to take away, which is not finite if there is no inverse."""
-    value, pullback = borrowed.vjp(residual, x)
+    value, pullback = value_and_pullback(residual, x)
     if np.size(value) != np.size(x):
         refuse(
             "a solver's result has no derivative unless it has one equation for each unknown",
@@ -116,10 +97,10 @@ def implicit_root(residual: Callable[[Array], Array], root: Array, is_elementwis
         refuse("there is no derivative rule for a complex root", "Solve for its two parts with fsolve.")
     inverse, exact, is_lost, reason = plainly(_polished, residual, root, is_elementwise)
     if np.all(is_lost) or (np.any(is_lost) and not is_elementwise):
-        return borrowed.undefined(root, reason, residual, start)
-    x = pinned(stepped(residual, exact, inverse, borrowed.order_of(residual)), root)
+        return undefined(root, reason, residual, start)
+    x = pinned(stepped(residual, exact, inverse, order_of(residual)), root)
     residual(fresh(x))  # whatever the function leaves behind gets the root's derivative too
-    return np.where(is_lost, borrowed.undefined(root, reason, residual, start), x) if np.any(is_lost) else x
+    return np.where(is_lost, undefined(root, reason, residual, start), x) if np.any(is_lost) else x
 
 
 def arguments_of(solver: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
@@ -139,7 +120,7 @@ def as_tuple(args: Any) -> tuple[Any, ...]:
 def of_the_search(value: Any, name: str, *sources: Any) -> Any:
     """A solver's report on its steps, through which a derivative is refused."""
     cause = f"the result depends on a part of a solver's report that has no derivative: {name}"
-    return borrowed.undefined(value, (cause, _FROM_THE_SOLUTION), *sources)
+    return undefined(value, (cause, _FROM_THE_SOLUTION), *sources)
 
 
 def with_solution(result: Any, fields: dict[str, Any], *sources: Any) -> Any:

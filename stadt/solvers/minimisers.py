@@ -12,8 +12,10 @@ import numpy as np
 from scipy import optimize
 
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._implicit import arguments_of, as_tuple, of_the_search, with_solution
-from stadt.rules.scipy._minima import (
+from stadt.rules.scipy._sparse_entries import SPARSE
+from stadt.rules.standard.deferred import held, plainly, when_active
+from stadt.solvers.implicit import arguments_of, as_tuple, of_the_search, with_solution
+from stadt.solvers.minima import (
     Constraint,
     Function,
     Problem,
@@ -23,9 +25,7 @@ from stadt.rules.scipy._minima import (
     times,
     with_arguments,
 )
-from stadt.rules.scipy._sparse_entries import SPARSE
-from stadt.rules.scipy._trail import functions_in, searched
-from stadt.rules.standard.deferred import held, plainly, when_active
+from stadt.solvers.trail import functions_in, searched
 
 Call = dict[str, Any]
 _WITH_CONSTRAINTS = ("cobyla", "cobyqa", "slsqp", "trust-constr")

@@ -9,14 +9,14 @@ import numpy as np
 import scipy.linalg
 from scipy import optimize
 
-from stadt.rules import borrowed
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._implicit import arguments_of, as_tuple, of_the_search, with_solution
-from stadt.rules.scipy._inverses import inverse_if_regular
-from stadt.rules.scipy._krylov import product_with
-from stadt.rules.scipy._minima import Function, Problem, shaped_as
-from stadt.rules.scipy._trail import functions_in, searched
 from stadt.rules.standard.deferred import plainly, when_active
+from stadt.solvers.derivatives import tangent_at
+from stadt.solvers.implicit import arguments_of, as_tuple, of_the_search, with_solution
+from stadt.solvers.inverses import inverse_if_regular
+from stadt.solvers.krylov import product_with
+from stadt.solvers.minima import Function, Problem, shaped_as
+from stadt.solvers.trail import functions_in, searched
 
 _MOST_COLUMNS = 20  # of a Jacobian that gets a derivative, which every call pays for
 
@@ -57,7 +57,7 @@ def _residuals(function: Any, args: Any, keywords: dict[str, Any]) -> Function:
 
 
 def _jacobian(residuals: Function, x: Array) -> Array:
-    return np.stack([borrowed.tangent(residuals, x, unit) for unit in np.eye(len(x))], 1)
+    return np.stack([tangent_at(residuals, x, unit) for unit in np.eye(len(x))], 1)
 
 
 def _agrees(ours: Array, reported: Any, scales: Array) -> bool:

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules import borrowed
 from stadt.rules.kinds import Array
 from stadt.rules.references import LOOKUPS
 from stadt.runtime.ledger import Ledger, is_inexact
 from stadt.runtime.reach import neighbours
 from stadt.runtime.shadows import accumulate
+from stadt.solvers import probe_ledger
 
 Field = Callable[[Any, Array], Array]  # from a place and a vector of states, to numbers
 _DECADES = 4  # numbers that differ by more get directions of their own
@@ -46,7 +46,7 @@ class Direction:
         self._renew()
 
     def _renew(self) -> None:
-        self.ledger = borrowed.probe_ledger(self._takes_notes)
+        self.ledger = probe_ledger(self._takes_notes)
         for number, tangent in zip(self._numbers, self.tangents):
             self.ledger.activate(number)[...] = tangent
 
