@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.ops.record import op_for
 from stadt.rules import (  # noqa: F401
     arrays,
     constants,
@@ -21,6 +22,7 @@ from stadt.rules import (  # noqa: F401
     frames,
     indexing,
     iteration,
+    joining,
     linalg,
     objects,
     products,
@@ -28,8 +30,9 @@ from stadt.rules import (  # noqa: F401
     scipy,
     shapes,
     standard,
+    trigonometry,
 )
-from stadt.rules.kinds import COMPOSITES, PRIMITIVES, Primitive, can_have_rule
+from stadt.rules.kinds import COMPOSITES, Primitive, can_have_rule
 from stadt.rules.kinds import has_rule as has_rule
 from stadt.runtime.process import uninterrupted
 
@@ -72,7 +75,7 @@ def is_rule_file(file: str) -> bool:
 
 
 def primitive_for(function: Any) -> Primitive | None:
-    return PRIMITIVES.get(function) if can_have_rule(function) else None
+    return op_for(function).rule
 
 
 def composite_for(function: Any) -> Callable[..., Any] | None:

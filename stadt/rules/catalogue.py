@@ -14,7 +14,7 @@ import numpy as np
 
 from stadt import rules
 from stadt.errors import StadtError
-from stadt.rules.kinds import COMPOSITES, PRIMITIVES, SAMPLES, Constant, Static, can_have_rule
+from stadt.rules.kinds import COMPOSITES, SAMPLES, Constant, Static, can_have_rule
 from stadt.rules.references import OBSERVERS
 
 # Modules, and after a colon classes, whose public members are listed.
@@ -80,7 +80,7 @@ def _members(namespace: str) -> Iterator[tuple[str, Any]]:
 def _status(member: Any) -> Status | None:
     if not can_have_rule(member) or not callable(member):
         return None
-    is_constant = isinstance(PRIMITIVES.get(member), (Constant, Static)) or member in OBSERVERS
+    is_constant = isinstance(rules.primitive_for(member), (Constant, Static)) or member in OBSERVERS
     if is_constant and member not in COMPOSITES:
         return Status.CONSTANT
     return Status.RULE if rules.has_rule(member) else Status.SOURCE if member in SAMPLES else None

@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from stadt.ops.record import op_for
 from stadt.rules.kinds import Array
-from stadt.rules.switches import SWITCHES, first, switches
+from stadt.rules.levels import first
+from stadt.rules.switches import switches
 from stadt.solvers.probes import Probe
 from stadt.solvers.samples import SLIGHT, Sample, Watch, discontinuity, keyed
 
@@ -105,7 +107,7 @@ class Survey:
         """The jets, with the places along the last axis but one, and the notes that were taken at each place."""
         jets, notes = self._probe((shares_at(places), 0.0), self._no_state), list[list[Any]]()
         for note in self._probe.directions[0].ledger.notes:
-            if note[0].switching is SWITCHES[next_node]:
+            if note[0].switching is op_for(next_node).switching:
                 notes.append([])
             elif notes:
                 notes[-1].append(note)

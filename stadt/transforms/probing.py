@@ -21,12 +21,15 @@ from stadt.driver.settings import Settings
 from stadt.driver.triage import untouched
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Call, Effect, Function, Operation, Value, constant
-from stadt.ir.traverse import is_one_of, rewrite, substitute
+from stadt.ir.traverse import rewrite, substitute
+from stadt.ops.record import op_for
+from stadt.ops.traits import Switching, Trait
 from stadt.rules import elementwise
-from stadt.rules.kinds import PRIMITIVES, Linear, can_have_rule
+from stadt.rules.kinds import Linear
+from stadt.rules.levels import TRUNCATION, WITHOUT_LEVELS
 from stadt.rules.references import moves, observes, unbound_method
 from stadt.rules.standard import deferred
-from stadt.rules.switches import BRANCH_CUT, HIDDEN, SWITCHES, TRUNCATION, WITH_BRANCH_CUT, Switching
+from stadt.rules.switches import BRANCH_CUT
 from stadt.runtime.ledger import Ledger, Target, no_pullback
 from stadt.runtime.origins import users_lines
 from stadt.runtime.shadows import snapshot
@@ -64,24 +67,24 @@ def note(ledger: NotingLedger, site: Site, *operands: Any) -> None:
 
 
 def _switching(function: Any, keywords: Sequence[str] = ()) -> Switching | None:
-    found = SWITCHES.get(function) if can_have_rule(function) else None
-    return HIDDEN if found and "atol" in keywords[:1] else found  # levels take their arguments by position
+    found = op_for(function).switching
+    return WITHOUT_LEVELS if found and "atol" in keywords[:1] else found  # levels take their arguments by position
 
 
 def _switch_in(call: Call) -> tuple[Switching | None, Sequence[Value]]:
     first, *rest = call.arguments or (NONE,)
     if any(map(call.callee.holds, _PLAINLY)):
         declared = _switching(first.constant) if first.is_constant else None
-        return (declared, rest) if declared else (HIDDEN, [call.result, *rest])
+        return (declared, rest) if declared else (WITHOUT_LEVELS, [call.result, *rest])
     if call.effect is Effect.UNKNOWN:  # the dispatcher sees it
         return None, ()
-    is_cast = can_have_rule(call.function) and isinstance(PRIMITIVES.get(call.function), Linear)
+    is_cast = isinstance(call.op.rule, Linear)
     if is_cast and types.is_inexact(first.type) and types.is_numeric(call.result.type):
         return TRUNCATION if types.dtype_of(call.result.type).kind in "iu" else None, [first]
-    if is_one_of(call, WITH_BRANCH_CUT) and types.is_numeric(first.type) and is_complex(first):
+    if call.has(Trait.BRANCH_CUT) and types.is_numeric(first.type) and is_complex(first):
         return BRANCH_CUT, [first]
     switching = _switching(call.function, call.keywords)
-    return switching, (call.result, *call.arguments) if switching is HIDDEN else call.arguments
+    return switching, (call.result, *call.arguments) if switching is WITHOUT_LEVELS else call.arguments
 
 
 def _with_notes(function: Function, ledger: Value) -> Function:
@@ -114,7 +117,7 @@ def _untouched_but_noted(names: tuple[str, ...], site: Site, skipped: int, is_bo
     def run(ledger: NotingLedger, trap: Any, function: Any, *args: Any) -> Any:
         result = plain(ledger, trap, function, *args)
         operands = (function.__self__, *args) if is_bound else args[skipped:]
-        operands = (result, *operands) if site.switching is HIDDEN else operands
+        operands = (result, *operands) if site.switching is WITHOUT_LEVELS else operands
         note(ledger, site, *[ledger.call(snapshot, x) if type(x) is np.ndarray else x for x in operands])
         return result
 
@@ -129,7 +132,7 @@ class _NotingDispatcher(Dispatcher):
         if target is not untouched(names, False):
             return target
         skipped, unbound = int(any(function is plainly for plainly in _PLAINLY)), unbound_method(function)
-        switching = (_switching(args[0]) or HIDDEN) if skipped else _switching(unbound or function, names)
+        switching = (_switching(args[0]) or WITHOUT_LEVELS) if skipped else _switching(unbound or function, names)
         return _untouched_but_noted(names, _site(switching), skipped, bool(unbound)) if switching else target
 
     def derivative(self, function: Function, active: Sequence[Value]) -> Function:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from stadt.rules.batching import over_axes
 from stadt.rules.kinds import Array, Products, Shape, general, sample
 from stadt.rules.reductions import with_axes
 from stadt.rules.standard.deferred import derivative_of, held
@@ -29,7 +30,9 @@ def _log_sum_tangent(d: Array, out: Array, a: Array, axis: Any = None, *, keepdi
 _AXES = [sample((2, 3)), sample((2, 3), axis=1)]
 
 
-@general(special.logsumexp, tangent=_log_sum_tangent, samples=_AXES, shape=Shape.AXES, saturates=True)
+@general(
+    special.logsumexp, tangent=_log_sum_tangent, samples=_AXES, shape=Shape.AXES, saturates=True, batching=over_axes
+)
 def log_sum(g: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool = False) -> Products:
     return (with_axes(g, axis, keepdims) * np.conjugate(_shares(out, a, axis, keepdims)),)
 
@@ -64,7 +67,7 @@ def _softmax_tangent(d: Array, out: Array, x: Array, axis: Any = None) -> Array:
     return weighted - out * np.sum(weighted, axis, keepdims=True)
 
 
-@general(special.softmax, tangent=_softmax_tangent, samples=_AXES, shape=Shape.AXES, saturates=True)
+@general(special.softmax, tangent=_softmax_tangent, samples=_AXES, shape=Shape.AXES, saturates=True, batching=over_axes)
 def softmax(g: Array, out: Array, x: Array, axis: Any = None) -> Products:
     return (_softmax_tangent(g, np.conjugate(out), x, axis),)
 
@@ -75,7 +78,14 @@ def _log_softmax_tangent(d: Array, out: Array, x: Array, axis: Any = None) -> Ar
     return change - np.sum(_weighted(shares, change), axis, keepdims=True)
 
 
-@general(special.log_softmax, tangent=_log_softmax_tangent, samples=_AXES, shape=Shape.AXES, saturates=True)
+@general(
+    special.log_softmax,
+    tangent=_log_softmax_tangent,
+    samples=_AXES,
+    shape=Shape.AXES,
+    saturates=True,
+    batching=over_axes,
+)
 def log_softmax(g: Array, out: Array, x: Array, axis: Any = None) -> Products:
     """The cotangents add up to 0, which gives that of a dominant term."""
     shares = np.conjugate(np.exp(out))

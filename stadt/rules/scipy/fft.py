@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
-from stadt.rules.kinds import COMPOSITES, PRIMITIVES, SAMPLES, Array, Products, composite, constant, linear, sample
+from stadt.ops.record import op, op_for
+from stadt.rules.kinds import COMPOSITES, SAMPLES, Array, Products, composite, constant, linear, sample
 from stadt.rules.linalg.fourier import LAST_TWO, even_lengths, opposite, transformed_axes
 from stadt.rules.linalg.matrices import resized
 from stadt.rules.samples import COMPLEX
 
 for _name in "fft ifft fft2 ifft2 fftn ifftn rfft rfft2 rfftn irfft irfftn fftshift ifftshift".split():  # noqa: SIM905
-    PRIMITIVES[getattr(scipy.fft, _name)] = PRIMITIVES[getattr(np.fft, _name)]
+    op(getattr(scipy.fft, _name), rule=op_for(getattr(np.fft, _name)).rule)
     SAMPLES[getattr(scipy.fft, _name)] = SAMPLES[getattr(np.fft, _name)][:1]
 for _name in ("hfft", "ihfft", "fftfreq", "rfftfreq"):
     COMPOSITES[getattr(scipy.fft, _name)] = COMPOSITES[getattr(np.fft, _name)]

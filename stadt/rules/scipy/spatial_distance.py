@@ -10,8 +10,9 @@ from scipy import spatial
 from scipy.spatial import distance
 
 from stadt.rules.kinds import COMPOSITES, Array, Products, composite, general, sample, static
+from stadt.rules.kinks import squared_size
 from stadt.rules.products import conjugated
-from stadt.rules.reductions import root_with_flat_zero, squared_size
+from stadt.rules.reductions import root_with_flat_zero
 from stadt.rules.standard.deferred import derivative_of, plainly
 from stadt.runtime.language import refuse
 
