@@ -58,11 +58,11 @@ def test_gast_and_astor_are_confined():
 def test_solvers_wait_for_their_part_of_scipy():
     script = """
 import sys, numpy, stadt
-def loaded():
-    stadt.grad(lambda x: x, pipeline=("O0", "O2")["scipy" in sys.modules])(1.0)
+def loaded(function):
+    stadt.grad(function)(1.0)
     print(*(name in sys.modules for name in ("scipy", "stadt.solvers.krylov", "stadt.solvers.integrals")))
-loaded()
+loaded(numpy.sin)
 import scipy.sparse.linalg
-loaded()
+loaded(numpy.cos)
 """
     assert run_python("-c", script).splitlines() == ["False False False", "True True False"]

@@ -100,6 +100,8 @@ def _if_text(frame: Frame, callee: Value, text: Value, arguments: list[Value]) -
                 frame.call(language.add_cell, variables, constant(name), frame.cells[alias])
             elif frame.bound and alias in frame.bound:
                 frame.call(operator.setitem, variables, constant(name), frame.get(alias))
-        return frame.call(frames.with_frame, callee, frame.namespace, variables, text, *arguments)
+        caller = frame.call(frames.FromFrame, callee, frame.namespace, variables)
+        visible = frame.call(frames.visible_variables, text, frame.namespace, variables)
+        return frame.call(frames.chosen_callee, caller, visible, callee, *arguments)
 
     return frame.branch(frame.call(issubclass, frame.call(type, text), constant(str)), with_frame, lambda: callee)

@@ -55,10 +55,11 @@ def _caller_with(variables: tuple[str, ...]) -> CodeType:
 class FromFrame:
     """Calls `function` from a frame with these globals and variables."""
 
-    _holds_only_code = True
+    _holds_only_code = True  # whatever is active in it is withheld
 
-    def __init__(self, function: Any, namespace: Namespace, variables: dict[str, Any], withheld: list[str]) -> None:
-        self.function, self.namespace, self.variables, self.withheld = function, namespace, variables, withheld
+    def __init__(self, function: Any, namespace: Namespace, variables: dict[str, Any]) -> None:
+        self.function, self.namespace, self.variables = function, namespace, variables
+        self.withheld: list[str] = []
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         uses: list[str] = []
@@ -71,6 +72,12 @@ class FromFrame:
                 raise _refusal(uses[0]) from None
 
 
-def with_frame(function: Any, namespace: Namespace, variables: dict[str, Any], text: str, *arguments: Any) -> Any:
+def visible_variables(text: str, namespace: Namespace, variables: dict[str, Any]) -> list[tuple[str, Any]]:
+    """The caller's variables, and those of its globals that `text` names."""
+    named = {name: vars(namespace)[name] for name in WORD.findall(text) if name in vars(namespace)}
+    return [*(named | variables).items()]
+
+
+def chosen_callee(caller: FromFrame, visible: list[tuple[str, Any]], function: Any, *arguments: Any) -> Any:
     """What to call in place of `function`. Its rule takes over if an active number is in reach."""
-    return FromFrame(function, namespace, variables, [])
+    return caller
