@@ -7,6 +7,7 @@ import functools
 import hashlib
 import math
 import re
+import types
 
 import numpy as np
 import pytest
@@ -609,6 +610,26 @@ def test_next_of_a_generator_expression_stops_at_its_first_item():
 
     value, gradient = stadt.value_and_grad(f)(X)
     np.testing.assert_allclose([value, *gradient], [f(X), 0.5, 2 * X[1], 0.0])
+
+
+def test_a_test_inside_a_loop_that_is_compiled_apart():
+    class Comparing(LastPoint):
+        def __call__(self, x):
+            if self.last is None or changed_fields(types.SimpleNamespace(fields={"x": x}), self.last):
+                self.last, self.result = types.SimpleNamespace(fields={"x": x.copy()}), energy(x)
+            return self.result
+
+    def changed_fields(new, old):
+        changed = []
+        for name in set(new.fields) & set(old.fields):
+            if not np.array_equal(new.fields[name], old.fields[name]):
+                changed.append(name)
+        return changed
+
+    f = Comparing(None)
+    f(X)
+    check_gradient(f)
+    check_gradient(f, pipeline="O0")
 
 
 class Counting:

@@ -161,6 +161,10 @@ def _verdict(evidence: Evidence, module: Module) -> Verdict:
     return Verdict.UP_TO_CALLERS if evidence.sign else Verdict.NO_CACHE
 
 
+def _calls_on(flow: Flow, line: Location) -> list[Step]:
+    return [step for step in flow.steps.values() if step.call.location and step.call.location.line == line.line]
+
+
 def _maker(flow: Flow, step: Step) -> Step | None:
     """Of the callee, if that is a closure of this function's."""
     maker = flow.steps.get(flow.plain(step.callee))
@@ -203,21 +207,25 @@ class Guard(Site):
         if self._own is not Verdict.UP_TO_CALLERS or len(lines) < 2:
             return self._own
         if (known := self._verdicts.get(tuple(lines))) is None:
-            known = self._verdicts[tuple(lines)] = self._climb(self._evidence, lines)
+            known = self._verdicts[tuple(lines)] = self._climb(self._evidence, lines[:1], lines[1:])
         return known
 
-    def _climb(self, evidence: Evidence, lines: Sequence[Location]) -> Verdict:
-        if len(lines) < 2:
+    def _climb(self, evidence: Evidence, passed: Sequence[Location], lines: Sequence[Location]) -> Verdict:
+        """The outcome has been returned through the lines that it has `passed`."""
+        if not lines:
             return Verdict.UP_TO_CALLERS
-        inner, line = lines[:2]
-        for module, flow in self._callers(line):
-            steps = [s for s in flow.steps.values() if s.call.location and s.call.location.line == line.line]
-            named = [step for step in steps if _may_run(flow, step, inner.function)]
-            for step in named or [s for s in steps if s.call.location and s.call.location.columns == line.columns]:
-                found = consequences(flow, step.call.result, evidence.sign)
-                more = _add(evidence, module, flow, found, _given(flow, step))
-                verdict = _verdict(more, module)
-                verdict = self._climb(more, lines[1:]) if verdict is Verdict.UP_TO_CALLERS else verdict
-                if verdict is not Verdict.NO_CACHE:
-                    return verdict
-        return Verdict.NO_CACHE
+        line, verdict = lines[0], Verdict.NO_CACHE
+        calls = [(m, flow, step) for m, flow in self._callers(line) for step in _calls_on(flow, line)]
+        named = [(m, flow, step) for m, flow, step in calls if _may_run(flow, step, passed[-1].function)]
+        if not named and any((line.file, line.function) == (other.file, other.function) for other in passed):
+            return self._climb(evidence, passed, lines[1:])  # a region that is compiled apart has a frame of its own
+        placed = [call for call in calls if (where := call[2].call.location) and where.columns == line.columns]
+        for module, flow, step in named or placed or calls:
+            found = consequences(flow, step.call.result, evidence.sign)
+            more = _add(evidence, module, flow, found, _given(flow, step))
+            verdict = _verdict(more, module)
+            if verdict is Verdict.UP_TO_CALLERS:
+                verdict = self._climb(more, [*passed, line], lines[1:])
+            if verdict is not Verdict.NO_CACHE:
+                break
+        return verdict
