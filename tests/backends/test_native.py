@@ -224,3 +224,10 @@ def test_a_shadow_that_leaves_a_stack_is_still_the_shadow():
         return a @ x
 
     check(f, normal(4), configurations=[{"backend": "native"}], second_order=False)
+
+
+@pytest.mark.exhaustive
+def test_python_may_give_a_kernel_an_array_with_no_axes_for_a_number():
+    special = pytest.importorskip("scipy.special")
+    gradients = [stadt.grad(lambda a: special.fdtrc(*a), backend=b)((3.5, 4.5, 0.7)) for b in ("auto", "numpy")]
+    np.testing.assert_allclose(*gradients, rtol=1e-10)

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from stadt.backends.loops.statements import Fail
 from stadt.backends.loops.terms import TRUE, Pointer
 from stadt.backends.native.arrays import Stored
@@ -22,6 +24,7 @@ from stadt.backends.native.unboxing import receive_result
 from stadt.backends.python.emitter import emit
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, Operation, Value, constant
 from stadt.ir.traverse import free_values, uses_in
+from stadt.ir.types import Array, Scalar
 from stadt.runtime.contexts import leave_context
 from stadt.runtime.process import compiled_property
 
@@ -56,6 +59,18 @@ def _within(contexts: Sequence[Call], run: Sequence[Call]) -> list[Call]:
     return [*entering, *run, *leaving]
 
 
+def _as_number(found: Any) -> Any:
+    return found[()] if type(found) is np.ndarray else found
+
+
+def _with_numbers(run: Sequence[Call], outputs: Sequence[Value]) -> tuple[list[Call], list[Value]]:
+    """An array with no axes may stand in for a number, and a function such as `np.real` then gives it back."""
+    has_such = any(isinstance(v.type, Array) and not v.type.shape for call in run for v in call.arguments)
+    numbers = {v: Value(v.type, v.name) for v in outputs if has_such and isinstance(v.type, Scalar)}
+    calls = [Call((new,), constant(_as_number), (old,), (), Effect.PURE) for old, new in numbers.items()]
+    return [*run, *calls], [numbers.get(value, value) for value in outputs]
+
+
 def _pointers_in(found: Any) -> list[Pointer]:
     if type(found) is tuple:
         return [pointer for item in found for pointer in _pointers_in(item)]
@@ -66,7 +81,8 @@ def call_out(frame: Frame, run: Sequence[Call]) -> bool:
     """Returns whether the run can end without raising."""
     inputs, outputs = free_values(tuple(run)), outputs_of(run, frame.context.uses)
     if run[0] not in frame.context.callouts:
-        frame.context.callouts[run[0]] = in_python(_within(frame.quieting, run), inputs, outputs)
+        calls, results = _with_numbers(_within(frame.quieting, run), outputs)
+        frame.context.callouts[run[0]] = in_python(calls, inputs, results)
     frame.location = run[0].location
     given = [Handle(frame.originals[v]) if v in frame.originals else frame.concrete(v) for v in inputs]
     frame.settle(lambda read, _: any(frame.aliases.disturbs(call, read) for call in run))

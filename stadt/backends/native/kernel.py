@@ -99,16 +99,18 @@ class Kernel:
             for v, found in zip(task.inputs, inputs)
             if is_representable(v.type)
         )
-        tried, obstacle = 0, None
+        tried, obstacle, examples = 0, None, list(given) or None
         while fit and tried <= _MOST_WITH_ASSUMPTIONS:
             with compiling:
                 is_new = tried == len(self.variants)
                 if is_new and (obstacle := jit.obstacle()):  # it has arisen since the kernel was chosen
                     break
-                self.variants += (_loaded(self.variant_for(given)),) if is_new else ()
+                self.variants += (_loaded(self.variant_for(examples)),) if is_new else ()
             if (result := self.variants[tried](*memory, *inputs)) is not NotImplemented:
                 return result
-            fit, tried = not is_new, tried + 1
+            if is_new:  # it rejects the inputs that it was made for, so the last resort assumes nothing
+                fit, examples = task.has_shared_stacks and examples is not None, None
+            tried += 1
         if task.has_shared_stacks:
             raise jit.refusal(obstacle) if obstacle else unfit()
         return self._in_python(*given)
