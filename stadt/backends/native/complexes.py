@@ -1,8 +1,7 @@
-"""Which elementwise operations a kernel does on complex numbers, and those that real numbers do not have."""
+"""What Python's arithmetic on complex numbers does that NumPy's does not."""
 
 from __future__ import annotations
 
-import cmath
 import operator
 import sys
 from collections.abc import Callable, Sequence
@@ -15,25 +14,8 @@ from stadt.backends.loops.terms import COMPLEX, FLOAT, INTEGER, Expr, Op, conver
 from stadt.backends.native.frame import Frame
 from stadt.ir import types
 from stadt.ir.nodes import Call, Value
-from stadt.runtime.shadows import if_used
 
-_MODULI = (abs, operator.abs, np.absolute)
-OF_ONE: dict[Any, Callable[[Expr], Expr]] = {
-    **dict.fromkeys(_MODULI, lambda z: Op("modulus", FLOAT, z)),
-    **dict.fromkeys((np.conjugate, complex.conjugate), lambda z: unary("conjugate", z)),
-    **dict.fromkeys((np.isnan, cmath.isnan), lambda z: z.differs(z)),
-    np.real: real,
-    np.imag: imag,
-}
 _MIXED = (operator.add, operator.sub, operator.mul, operator.truediv)
-# A real operand of these may be taken as complex, with no change in the result.
-AS_FOR_REALS = (
-    *_MIXED, np.add, np.subtract, np.multiply, np.divide, operator.neg, np.negative, operator.pos, np.positive,
-    np.square, operator.eq, operator.ne, np.equal, np.not_equal, np.where, if_used,
-)  # fmt: skip
-UFUNCS = {
-    getattr(cmath, name): getattr(np, name) for name in ("exp", "log", "sqrt", "sin", "cos", "sinh", "cosh", "tanh")
-}
 
 
 def is_involved(call: Call) -> bool:

@@ -33,7 +33,7 @@ from stadt.rules.conversions import pack
 from stadt.rules.shapes import blank_join
 from stadt.runtime import shadows
 
-FILLS: dict[Any, int] = {np.zeros: 0, np.ones: 1, np.empty: 0, np.zeros_like: 0, np.ones_like: 1, np.empty_like: 0}
+_FILLS: dict[Any, int] = {np.zeros: 0, np.ones: 1, np.empty: 0, np.zeros_like: 0, np.ones_like: 1, np.empty_like: 0}
 
 
 def _can_fill(call: Call) -> bool:
@@ -55,9 +55,9 @@ def _blank(frame: Frame, result: Value, shape: arrays.Shape) -> None:
         arrays.fill(frame, array, ZERO)
 
 
-@lowers(*FILLS, when=_can_fill, order=orders.like_first)
+@lowers(*_FILLS, when=_can_fill, order=orders.like_first)
 def _filled(frame: Frame, call: Call) -> None:
-    first, number = call.arguments[0], Num(FILLS[call.function])
+    first, number = call.arguments[0], Num(_FILLS[call.op.function])
     shape = frame.get(first).shape if takes_array(call) else given_shape(frame, first)
     if call.function in (np.empty, np.empty_like):
         return _blank(frame, call.result, shape)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from stadt import rules
 from stadt.backends.loops.nesting import SHORT
 from stadt.backends.loops.terms import ONE, ZERO, Expr, product
 from stadt.backends.native import arrays, complexes, orders, scalars
@@ -16,21 +14,18 @@ from stadt.backends.native.arrays import Order, Point, Shape, Source, Stored
 from stadt.backends.native.broadcasting import axes_of, common_axes, fitted
 from stadt.backends.native.crossing import track_class
 from stadt.backends.native.frame import Frame
-from stadt.backends.native.registry import Lowering, formula_for, gives_array
+from stadt.backends.native.registry import Lowering, formula_for, formula_of, gives_array
 from stadt.backends.native.ufuncs import has_loop, run_loop
 from stadt.ir import types
 from stadt.ir.nodes import Call
-from stadt.rules.kinds import Elementwise
+from stadt.ops.derivatives import Elementwise
 
-_SLOW = (operator.truediv, np.divide, np.sqrt, np.reciprocal)
-_FORMS: dict[Any, np.ufunc] = {operator.pow: np.power, operator.mod: np.remainder, operator.floordiv: np.floor_divide}
-_FORMS |= complexes.UFUNCS
 _EXPENSIVE = 8
 
 
 def _ufunc_of(call: Call) -> np.ufunc | None:
     """The ufunc that does this call with every operand in the result's dtype."""
-    ufunc, values = _FORMS.get(call.function, call.function), (call.result, *call.arguments)
+    ufunc, values = formula_of(call).ufunc or call.function, (call.result, *call.arguments)
     if not isinstance(ufunc, np.ufunc) or call.keywords or not all(types.is_numeric(v.type) for v in values):
         return None
     dtype = types.dtype_of(call.result.type)
@@ -42,9 +37,9 @@ def _ufunc_of(call: Call) -> np.ufunc | None:
 def is_elementwise(call: Call) -> bool:
     if scalars.is_supported(call):
         return True
-    if complexes.is_involved(call) and call.function in _FORMS:
-        return _ufunc_of(call) is not None and (call.function in complexes.UFUNCS or gives_array(call))
-    is_plain_ufunc = isinstance(call.function, np.ufunc) and isinstance(rules.primitive_for(call.function), Elementwise)
+    if complexes.is_involved(call) and (formula := formula_of(call)).ufunc:
+        return _ufunc_of(call) is not None and (formula.raises or gives_array(call))
+    is_plain_ufunc = isinstance(call.function, np.ufunc) and isinstance(call.op.rule, Elementwise)
     takes_floats = all(scalars.is_python(v.type) or types.is_inexact(v.type) for v in call.arguments)
     return is_plain_ufunc and takes_floats and _ufunc_of(call) is not None and not _has_integer_loop(call.function)
 
@@ -52,13 +47,6 @@ def is_elementwise(call: Call) -> bool:
 def _has_integer_loop(ufunc: np.ufunc) -> bool:
     """Whether an int operand may choose another loop, as the order of a Bessel function does."""
     return any(signature[-1] in "fd" and not set(signature[: ufunc.nin]) <= set("fdeg") for signature in ufunc.types)
-
-
-def _calls_library(call: Call) -> bool:
-    function = call.function
-    is_division = function in (*scalars.QUOTIENTS, *scalars.REMAINDERS) and types.is_inexact(call.result.type)
-    is_power = function in scalars.POWERS and scalars.small_power(call) is None
-    return is_division or is_power or function in scalars.LIBRARY
 
 
 def _through_ufunc(frame: Frame, call: Call, ufunc: np.ufunc, sources: Sequence[Source], shape: Shape) -> Any:
@@ -82,29 +70,29 @@ def _along(frame: Frame, source: Source, inner: int) -> Source:
 
 
 def elementwise(frame: Frame, call: Call) -> Any:
-    values = scalars.operands(call)
+    values, formula = scalars.operands(call), formula_of(call)
     sources: list[Source] = [frame.get(value) for value in values]
     whole = common_axes(frame, [axes_of(s.shape, v.type) for v, s in zip(values, sources) if not isinstance(s, Expr)])
     sources, shape = [fitted(frame, *pair, whole) for pair in zip(values, sources)], tuple(n for n, _ in whole)
     is_long = not product(shape).is_at_most(SHORT)
-    is_slow = frame.has_ufunc_loops and is_long and _calls_library(call) and call.function not in scalars.VECTORISED
+    is_slow = frame.has_ufunc_loops and is_long and formula.calls_library(call) and not formula.is_vectorised
     if (is_slow or not scalars.is_supported(call)) and (ufunc := _ufunc_of(call)):
         found = _through_ufunc(frame, call, ufunc, sources, shape)
-        if call.function in complexes.UFUNCS:
+        if formula.raises and complexes.is_involved(call):
             scalars.check_after(frame, call, [Point(frame, ()).read(sources[0])], found)
         return found
     if gives_array(call):
         inner = arrays.best_inner_axis(shape, [source for source in sources if not isinstance(source, Expr)])
         sources = [_along(frame, source, inner) for source in sources]
-        cost = _EXPENSIVE if _calls_library(call) else 2 if call.function in _SLOW else 1
+        cost = _EXPENSIVE if formula.calls_library(call) else formula.cost
 
         def element(point: Point) -> Expr:
-            return scalars.formula(frame, call, [point.read(source) for source in sources], is_long)
+            return scalars.computed(frame, call, [point.read(source) for source in sources], is_long)
 
         return frame.define(call.result, formula_for(call.result, shape, element, dict(zip(values, sources)), cost))
     given = [Point(frame, ()).read(source) for source in sources]
     scalars.check_before(frame, call, given)
-    result = frame.let(scalars.formula(frame, call, given), call.result.name)
+    result = frame.let(scalars.computed(frame, call, given), call.result.name)
     scalars.check_after(frame, call, given, result)
     if all(isinstance(types.widen(value.type), types.Scalar) for value in call.arguments):
         track_class(frame, call)
@@ -114,7 +102,7 @@ def elementwise(frame: Frame, call: Call) -> Any:
 def _order(frame: Frame, call: Call) -> Order:
     if call.function is np.ndarray.copy:
         return orders.in_c_order(frame, call)
-    return (orders.like_first if scalars.is_cast(call) else orders.like_operands)(frame, call)
+    return (orders.like_first if formula_of(call).converts else orders.like_operands)(frame, call)
 
 
 ELEMENTWISE = Lowering(is_elementwise, elementwise, _order)

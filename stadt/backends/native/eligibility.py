@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator, Sequence
 
 from stadt.analysis.aliases import Aliases
 from stadt.backends.native.crossing import can_cross, is_representable
 from stadt.backends.native.operations import is_item_of_tuple, lowering_for
-from stadt.backends.native.views import REGROUPINGS
 from stadt.backends.native.worth import is_rare
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, If, Loop, Operation, Pullback, Value
 from stadt.ir.printer import describe_object, describe_type
 from stadt.ir.traverse import blocks_of, calls_in, is_one_of, merges, walk
-from stadt.rules.algebra import IDENTITY_QUERIES
+from stadt.ops.traits import Trait
 from stadt.runtime.contexts import enter_context, leave_context
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.marks import evaluated
@@ -32,7 +30,7 @@ def _outgrows_machine_integers(loop: Loop) -> bool:
     for operation in walk(loop.body.operations):
         if isinstance(operation, Call) and types.class_of(operation.results[0].type) is int:
             count = sum(value in carried for value in operation.arguments)
-            multiplies = count and is_one_of(operation, (operator.mul, operator.pow))
+            multiplies = count and operation.has(Trait.MULTIPLIES | Trait.POWER)
             if count > 1 or multiplies or grown & {*operation.arguments}:
                 grown.add(operation.result)
             if count:
@@ -103,7 +101,7 @@ class Eligibility:
             return False
         if is_item_of_tuple(call):
             return not self.aliases.is_written(call.result)
-        if is_one_of(call, REGROUPINGS) and call.effect is not Effect.VIEW and not self.may_be_copied(call):
+        if call.has(Trait.RESHAPES) and call.effect is not Effect.VIEW and not self.may_be_copied(call):
             return False
         return call.effect not in (Effect.UNKNOWN, Effect.MOVE, Effect.LOAD) and lowering_for(call) is not None
 
@@ -135,7 +133,7 @@ class Eligibility:
         ):
             return f"{name} works on Python objects"
         has_arrays = any(isinstance(v.type, types.Array) for v in call.arguments)
-        if is_one_of(call, IDENTITY_QUERIES) and (has_arrays or call.function is fresh):
+        if call.has(Trait.SEES_IDENTITY) and (has_arrays or call.function is fresh):
             return f"{name} depends on the identity of an array"
         is_view = call.effect in (Effect.VIEW, Effect.MAYBE_VIEW) or is_item_of_tuple(call)
         return f"{name} gives a view that may be written" if is_view and not self.may_be_copied(call) else None

@@ -6,7 +6,7 @@ from stadt.backends.native.eligibility import Eligibility
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Loop, Value
 from stadt.ir.traverse import is_one_of, merges, walk
-from stadt.rules.algebra import IDENTITY_QUERIES, MEASURES
+from stadt.ops.traits import Trait
 from stadt.runtime.marks import evaluated
 from stadt.runtime.shadows import pop, push
 
@@ -17,12 +17,12 @@ def _may_have_order(value: Value) -> bool:
 
 def _sees_order(call: Call, eligibility: Eligibility) -> bool:
     """Whether the order of its arguments can show in anything but the order of its result."""
-    if call.effect is Effect.WRITE or is_one_of(call, (push, pop, evaluated, *MEASURES)):
+    if call.effect is Effect.WRITE or call.has(Trait.MEASURES) or is_one_of(call, (push, pop, evaluated)):
         return False
     if call.effect is Effect.MAYBE_VIEW:
         return not eligibility.may_be_copied(call)
     is_numeric = types.is_numeric(call.result.type) or call.effect is Effect.PURE
-    return not (call.effect.computes and is_numeric) or is_one_of(call, IDENTITY_QUERIES)
+    return not (call.effect.computes and is_numeric) or call.has(Trait.SEES_IDENTITY)
 
 
 def values_with_visible_order(function: Function, eligibility: Eligibility) -> frozenset[Value]:

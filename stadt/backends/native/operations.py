@@ -9,17 +9,15 @@ from typing import Any
 import numpy as np
 
 from stadt.backends.loops.terms import ONE, ZERO, Expr, Num, product, select
-from stadt.backends.native import creation, gathering, products, views  # noqa: F401
+from stadt.backends.native import creation, formulas, gathering, products, views  # noqa: F401
 from stadt.backends.native.crossing import classes_of
-from stadt.backends.native.elementwise import ELEMENTWISE, is_elementwise
+from stadt.backends.native.elementwise import ELEMENTWISE
 from stadt.backends.native.frame import Frame
 from stadt.backends.native.orders import order_of
 from stadt.backends.native.ranges import Steps, checked_index, steps_between
 from stadt.backends.native.registry import LOWERINGS, Lowering, as_integer, lowers, takes_array
 from stadt.ir import types
 from stadt.ir.nodes import Call
-from stadt.rules.algebra import MEASURES
-from stadt.rules.kinds import can_have_rule
 from stadt.runtime import language, shadows
 from stadt.runtime.marks import evaluated
 from stadt.runtime.packing import class_code
@@ -75,7 +73,9 @@ def _item_of_range(frame: Frame, call: Call) -> Expr:
 
 
 @lowers(
-    *MEASURES,
+    len,
+    np.shape,
+    np.size,
     when=lambda call: len(call.arguments) == 1 and (takes_array(call) or (call.function is len and _takes_range(call))),
 )
 def _measure(frame: Frame, call: Call) -> Any:
@@ -116,7 +116,5 @@ def _require_count(frame: Frame, call: Call) -> None:
 
 
 def lowering_for(call: Call) -> Lowering | None:
-    if not can_have_rule(call.function):
-        return None
-    found = next((lowering for lowering in LOWERINGS.get(call.function, ()) if lowering.applies(call)), None)
-    return found or (ELEMENTWISE if is_elementwise(call) else None)
+    """A ufunc with an elementwise rule needs no entry in the table."""
+    return next((lowering for lowering in LOWERINGS.get(call.op) or [ELEMENTWISE] if lowering.applies(call)), None)

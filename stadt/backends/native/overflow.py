@@ -12,13 +12,14 @@ from stadt.backends.native import scalars
 from stadt.backends.native.big_integers import as_machine_number, has_big, is_large, is_object
 from stadt.backends.native.callouts import call_out
 from stadt.backends.native.crossing import bind, parts_of
-from stadt.backends.native.elementwise import ELEMENTWISE
+from stadt.backends.native.elementwise import elementwise
 from stadt.backends.native.frame import Frame
-from stadt.backends.native.registry import Lowering
+from stadt.backends.native.registry import Lowering, formula_of
 from stadt.backends.native.unboxing import unfit
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Value
 from stadt.ir.traverse import merges
+from stadt.ops.traits import Trait
 
 _SMALL_STEP = 1 << 12  # no loop runs long enough to overflow in steps of this size
 
@@ -29,7 +30,7 @@ def is_running_sum(value: Value, aliases: Aliases) -> bool:
     while pending:
         seen.add(value := pending.pop())
         source = aliases.order.definition.get(value)
-        if isinstance(source, Call) and source.function in (operator.add, operator.sub):
+        if isinstance(source, Call) and source.has(Trait.ADDS | Trait.SUBTRACTS):
             if not any(v.is_constant and abs(v.constant) <= _SMALL_STEP for v in source.arguments):
                 return True
             pending += {*source.arguments} - seen
@@ -45,7 +46,7 @@ def _is_on_numbers(call: Call) -> bool:
 def _needs_python(frame: Frame, call: Call, given: list[Expr]) -> Expr:
     big = [number for number in given if number in frame.big]
     are_ints = all(types.class_of(value.type) is int for value in call.arguments)
-    if call.function is bool or (scalars.is_comparison(call) and are_ints and len(big) < 2):
+    if call.function is bool or (formula_of(call).compares and are_ints and len(big) < 2):
         return FALSE
     found: Expr = FALSE
     for number in big:
@@ -93,7 +94,7 @@ def _converted_operands(frame: Frame, call: Call, lowering: Lowering, big: list[
     if call.effect is Effect.WRITE:
         is_float = types.is_inexact(call.arguments[0].type)
         big = [value for value in big if value is call.arguments[-1] and value not in call.arguments[:-1]]
-    elif lowering is ELEMENTWISE:
+    elif lowering.write is elementwise:
         is_float = types.dtype_of(call.result.type).kind not in "iu"
     elif call.function is operator.getitem or not (types.is_numeric(call.result.type) or call.function is range):
         return {}
@@ -106,7 +107,7 @@ def write_call(frame: Frame, call: Call, lowering: Lowering) -> Any:
     """`lowering.write`, which need not know of big ints."""
     if not frame.context.has_big_integers:
         return lowering.write(frame, call)
-    if lowering is ELEMENTWISE and _is_on_numbers(call):
+    if lowering.write is elementwise and _is_on_numbers(call):
         return _on_numbers(frame, call, lowering)
     big = [value for value in dict.fromkeys(call.arguments) if has_big(frame, frame.values.get(value))]
     originals = {value: frame.values[value] for value in big}

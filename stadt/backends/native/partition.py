@@ -19,8 +19,8 @@ from stadt.backends.native.variants import Task
 from stadt.backends.native.worth import FEW_PASSES, FEW_TRIPS, MOST_PASSES, is_pass, is_rare
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, If, Loop, Operation, Value, constant
-from stadt.ir.traverse import blocks_of, calls_in, free_values, is_one_of, use_counts, walk, with_blocks
-from stadt.rules.algebra import IDENTITY_QUERIES, MEASURES
+from stadt.ir.traverse import blocks_of, calls_in, free_values, use_counts, walk, with_blocks
+from stadt.ops.traits import Trait
 from stadt.runtime.shadows import new_stack, pop, push
 
 Run = tuple[Operation, ...]
@@ -111,7 +111,7 @@ class Partition:
     def _exposed(self) -> set[Value]:
         aliases, group, outputs = self.aliases, self.aliases.group, self._arrays_given_back()
         counts, fetched = Counter(map(group, outputs)), {*map(group, aliases.given)}
-        asked = {group(value) for call in self.calls if is_one_of(call, IDENTITY_QUERIES) for value in call.arguments}
+        asked = {group(value) for call in self.calls if call.has(Trait.SEES_IDENTITY) for value in call.arguments}
         is_seen = (
             (
                 v,
@@ -132,7 +132,7 @@ class Partition:
         reads = self.uses - Counter(
             call.arguments[0]
             for call in self.calls
-            if is_one_of(call, MEASURES) and len(call.arguments) == 1 and self._is_native(call)
+            if call.has(Trait.MEASURES) and len(call.arguments) == 1 and self._is_native(call)
         )
         ordered, exposed = values_with_visible_order(self.function, self.eligibility), self._exposed()
         return Context(

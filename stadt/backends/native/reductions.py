@@ -42,16 +42,17 @@ from stadt.backends.native.registry import (
 )
 from stadt.ir import types
 from stadt.ir.nodes import Call, Value
-from stadt.rules.kinds import with_method
 from stadt.runtime import shadows
 
-OPERATIONS: dict[Any, str] = {
-    **dict.fromkeys((*with_method(np.sum), *with_method(np.mean), np.linalg.norm), "add"),
-    **dict.fromkeys((*with_method(np.max), np.amax), "maximum"),
-    **dict.fromkeys((*with_method(np.min), np.amin), "minimum"),
-    **dict.fromkeys(with_method(np.prod), "mul"),
-    **dict.fromkeys(with_method(np.any), "or"),
-    **dict.fromkeys(with_method(np.all), "and"),
+_OPERATIONS: dict[Any, str] = {
+    np.sum: "add",
+    np.mean: "add",
+    np.linalg.norm: "add",
+    np.max: "maximum",
+    np.min: "minimum",
+    np.prod: "mul",
+    np.any: "or",
+    np.all: "and",
 }
 _OPTIONS = {"axis", "dtype", "keepdims"}
 
@@ -86,11 +87,11 @@ def _axes(call: Call) -> list[int]:
 def _is_reduction(call: Call) -> bool:
     if not (has_constant_options(call) and rank_of(call.arguments[0]) and types.is_numeric(call.result.type)):
         return False
-    operation, result = OPERATIONS[call.function], types.dtype_of(call.result.type)
+    operation, result = _OPERATIONS[call.op.function], types.dtype_of(call.result.type)
     most = 1 if call.function is np.linalg.norm else 3 if operation == "add" else 2
     if len(call.positional) > most or not call.named.keys() <= _OPTIONS:
         return False
-    dtypes = [BOOLEAN] if operation in ("or", "and") else COMPUTED[: 3 if call.function in with_method(np.sum) else 2]
+    dtypes = [BOOLEAN] if operation in ("or", "and") else COMPUTED[: 3 if call.op.function is np.sum else 2]
     is_complex = result == COMPLEX and operation in ("add", "mul")
     return (result in dtypes or is_complex) and (
         result == BOOLEAN or np.can_cast(types.dtype_of(call.arguments[0].type), result, "same_kind")
@@ -110,15 +111,15 @@ def _reduced_order(frame: Frame, call: Call) -> Order:
     return tuple(weight for axis, weight in enumerate(order) if rank_of(call.result) == rank or axis not in axes)
 
 
-@lowers(*OPERATIONS, when=_is_reduction, order=_reduced_order)
+@lowers(*_OPERATIONS, when=_is_reduction, order=_reduced_order)
 def _reduce(frame: Frame, call: Call) -> Any:
     source, result, axes = frame.get(call.arguments[0]), call.result, _axes(call)
     operation, dtype, count = (
-        OPERATIONS[call.function],
+        _OPERATIONS[call.op.function],
         types.dtype_of(result.type),
         product(source.shape[k] for k in axes),
     )
-    is_norm, is_mean = call.function is np.linalg.norm, call.function.__name__ == "mean"
+    is_norm, is_mean = call.function is np.linalg.norm, call.op.function is np.mean
     if operation in ("maximum", "minimum"):
         _require_elements(frame, count)
 
@@ -182,7 +183,7 @@ def _is_along_one_axis(call: Call) -> bool:
 
 
 @lowers(
-    *with_method(np.cumsum),
+    np.cumsum,
     when=lambda call: (
         _is_along_one_axis(call)
         and rank_of(call.arguments[0]) > 0
@@ -200,8 +201,8 @@ def _cumsum(frame: Frame, call: Call) -> None:
 
 
 @lowers(
-    *with_method(np.argmax),
-    *with_method(np.argmin),
+    np.argmax,
+    np.argmin,
     when=lambda call: (
         _is_along_one_axis(call)
         and rank_of(call.arguments[0]) == 1
@@ -216,7 +217,7 @@ def _place_of_extreme(frame: Frame, call: Call) -> Expr:
     best, place = frame.evaluate(array.at([ZERO]), "best", is_mutable=True), frame.evaluate(ZERO, is_mutable=True)
     with frame.counting(array.shape[0]) as k:
         item = frame.evaluate(array.at([k]))
-        is_better = ~(item <= best if call.function.__name__ == "argmax" else item >= best) & best.equals(best)
+        is_better = ~(item <= best if call.op.function is np.argmax else item >= best) & best.equals(best)
         frame.move([best, place], [select(is_better, item, best), select(is_better, k, place)])
     result = frame.evaluate(place, call.result.name)
     frame.facts.bound(result, [ZERO], [array.shape[0] - 1])

@@ -1,10 +1,12 @@
-"""The table of primitives that a kernel does itself, and what their lowerings share."""
+"""The one table from operations to their lowerings, and what their lowerings share."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from stadt.backends.loops.terms import FLOAT, INTEGER, ONE, ZERO, Expr, Num, converted, product
 from stadt.backends.native import orders
@@ -14,31 +16,70 @@ from stadt.backends.native.frame import Frame
 from stadt.ir import types
 from stadt.ir.nodes import Call, Value
 from stadt.ir.types import Array, Record
+from stadt.ops.record import Op, op
 
 Writing = Callable[[Frame, Call], Any]
+Test = Callable[[Call], bool]
+
+
+def _always(call: Call) -> bool:
+    return True
+
+
+def _never(call: Call) -> bool:
+    return False
+
+
+@dataclass(frozen=True)
+class Formula:
+    """An elementwise operation on one element of each operand. `write` is told whether that is one of many."""
+
+    write: Callable[[Frame, Call, Sequence[Expr], bool], Expr]
+    accepts: Test = _always  # a call on real numbers
+    accepts_complex: Test = _never
+    calls_library: Test = _never
+    takes_complex: bool = False  # and a real operand beside it may be made complex, with no change in the result
+    of_complex: Callable[[Expr], Expr] | None = None  # another formula, for its one operand
+    ufunc: np.ufunc | None = None  # whose C loop does the same, if the operation is no ufunc itself
+    cost: int = 1
+    is_vectorised: bool = False  # though it calls the library
+    raises: bool = False  # where NumPy gives NaN or infinity
+    compares: bool = False
+    converts: bool = False  # its first argument, and any other is an option
+    copies_any_dtype: bool = False
 
 
 @dataclass(frozen=True)
 class Lowering:
-    applies: Callable[[Call], bool]
+    applies: Test
     write: Writing  # returns the result, or None if it has defined that itself
     order: orders.Rule  # that of NumPy's result in memory
+    formula: Formula | None = None
 
 
-LOWERINGS: dict[Any, list[Lowering]] = {}
+LOWERINGS: dict[Op, list[Lowering]] = {}
+_NO_FORMULA = Formula(lambda frame, call, given, is_long: given[0], _never)
+
+
+def add_lowering(lowering: Lowering, *functions: Any) -> None:
+    """Any spelling stands for all of an operation's."""
+    for record in dict.fromkeys(map(op, functions)):
+        LOWERINGS.setdefault(record, []).append(lowering)
 
 
 def lowers(
-    *functions: Any,
-    when: Callable[[Call], bool] = lambda call: not call.keywords,
-    order: orders.Rule = orders.in_c_order,
+    *functions: Any, when: Test = lambda call: not call.keywords, order: orders.Rule = orders.in_c_order
 ) -> Callable[[Writing], Writing]:
     def register(write: Writing) -> Writing:
-        for function in functions:
-            LOWERINGS.setdefault(function, []).append(Lowering(when, write, order))
+        add_lowering(Lowering(when, write, order), *functions)
         return write
 
     return register
+
+
+def formula_of(call: Call) -> Formula:
+    """One that accepts nothing, if the operation has none."""
+    return next((lowering.formula for lowering in LOWERINGS.get(call.op, ()) if lowering.formula), _NO_FORMULA)
 
 
 def takes_array(call: Call) -> bool:

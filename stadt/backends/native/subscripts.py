@@ -24,7 +24,7 @@ from stadt.rules.indexing import add_at
 from stadt.runtime import shadows
 from stadt.specialise.calls.subscripts import is_basic
 
-ADDITIONS: dict[Any, str] = {
+_ADDITIONS: dict[Any, str] = {
     add_at: "add",
     shadows.add_into: "add",
     shadows.accumulate: "add",
@@ -155,7 +155,7 @@ def to_be_written(frame: Frame, call: Call, target: Stored, shape: Shape, is_in_
 
 
 @lowers(
-    operator.setitem, *ADDITIONS, when=lambda call: can_store(call) and (len(call.arguments) == 2 or _is_basic(call))
+    operator.setitem, *_ADDITIONS, when=lambda call: can_store(call) and (len(call.arguments) == 2 or _is_basic(call))
 )
 def _write(frame: Frame, call: Call) -> None:
     array, *index, _ = call.arguments
@@ -164,7 +164,7 @@ def _write(frame: Frame, call: Call) -> None:
     if call.function is operator.setitem:
         arrays.fill(frame, target, source)
     else:
-        arrays.combine(frame, target, ADDITIONS[call.function], source)
+        arrays.combine(frame, target, _ADDITIONS[call.op.function], source)
 
 
 @lowers(shadows.take, when=lambda call: takes_array(call) and not rank_of(call.arguments[0]) and not gives_array(call))

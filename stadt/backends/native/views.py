@@ -31,9 +31,6 @@ from stadt.backends.native.registry import (
 from stadt.backends.native.unboxing import unfit
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect
-from stadt.rules.kinds import with_method
-
-REGROUPINGS = (np.reshape, *with_method(np.ravel))  # lowered as a copy unless the array is known to be dense
 
 
 def _is_plain_view(call: Call) -> bool:
@@ -53,14 +50,7 @@ def _moved_order(frame: Frame, call: Call) -> Order:
 
 
 @lowers(
-    np.transpose,
-    np.matrix_transpose,
-    np.swapaxes,
-    np.ndarray.swapaxes,
-    np.moveaxis,
-    np.expand_dims,
-    when=_is_plain_view,
-    order=_moved_order,
+    np.transpose, np.matrix_transpose, np.swapaxes, np.moveaxis, np.expand_dims, when=_is_plain_view, order=_moved_order
 )
 @lowers(np.real, when=lambda call: _is_plain_view(call) and not is_involved(call), order=orders.as_first)
 def _reorder(frame: Frame, call: Call) -> Stored:
@@ -154,8 +144,7 @@ def _regrouped_order(frame: Frame, call: Call) -> Order:
 
 @lowers(np.reshape, when=_takes_shape, order=_regrouped_order)
 @lowers(
-    *with_method(np.ravel),
-    when=lambda call: takes_array(call) and len(call.arguments) == 1 and types.is_numeric(call.result.type),
+    np.ravel, when=lambda call: takes_array(call) and len(call.arguments) == 1 and types.is_numeric(call.result.type)
 )
 def _reshape(frame: Frame, call: Call) -> Stored:
     array = frame.stored(call.arguments[0])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, If, Loop, Operation
 from stadt.ir.traverse import blocks_of, is_one_of, walk
-from stadt.rules.algebra import MEASURES
+from stadt.ops.traits import Trait
 from stadt.rules.linalg.expansions import RARELY_RUN
 
 FEW_TRIPS = 16  # under "auto", loops on scalars that are this short are not worth loading a compiler for
@@ -17,7 +17,7 @@ MOST_PASSES = 600  # outside loops, beyond which compiling would seldom be repai
 
 def is_pass(call: Call) -> bool:
     has_axes = any(types.shape_of(value.type) for value in (*call.results, *call.arguments[-1:]))
-    return has_axes and call.effect in (Effect.PURE, Effect.WRITE) and not any(map(call.callee.holds, MEASURES))
+    return has_axes and call.effect in (Effect.PURE, Effect.WRITE) and not call.has(Trait.MEASURES)
 
 
 def is_rare(operation: Operation) -> bool:
