@@ -15,7 +15,7 @@ from typing import Any
 
 from stadt.errors import StadtError
 from stadt.runtime.devices import is_array, shares_memory
-from stadt.runtime.introspection import is_instance
+from stadt.runtime.introspection import instance_dict, is_instance
 from stadt.runtime.memory import owner
 from stadt.runtime.structure import attributes_of, store_attribute
 
@@ -124,8 +124,8 @@ class _Part:
 def _keys(value: Any) -> Iterator[int]:
     """A view is found by its owner, and an instance also by its `__dict__`."""
     yield id(owner(value) if is_array(value) else value)
-    if type(value).__dictoffset__ and not is_instance(value, type):
-        yield id(object.__getattribute__(value, "__dict__"))
+    if attributes := instance_dict(value):
+        yield id(attributes)
 
 
 def _refusal() -> StadtError:
@@ -236,7 +236,7 @@ def end(copies: Copies) -> bool:
                 last._meet(parts, holds=True)
         has_parted = any([part.is_held and part.has_parted() for part in last.met] + [p.restore() for p in last.met])
         for copy in last.named:
-            del _originals[id(copy)]
+            _originals.pop(id(copy), None)
         last.by_original, last.by_copy, last.named = {}, {}, []
     return has_parted
 

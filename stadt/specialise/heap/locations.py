@@ -21,7 +21,7 @@ from stadt.ir.traverse import calls_in, is_one_of, rewrite, rewrite_block
 from stadt.ir.types import Instance
 from stadt.rules.references import observes
 from stadt.runtime import language, structure
-from stadt.runtime.introspection import is_instance
+from stadt.runtime.introspection import instance_dict, is_instance
 from stadt.runtime.patches import Bindings, require_unpatched
 from stadt.specialise.builder import Builder, Contents, Scope
 from stadt.specialise.heap.facts import AreDistinct, Attribute, Fact, IsSame, Path, known
@@ -48,7 +48,7 @@ def storages_of(witness: Witness) -> list[Witness]:
         return [Witness(known(vars(found)) if is_known else Attribute(witness.path, "__dict__"), vars(found))]
     if not type(found).__dictoffset__ or issubclass(type(found), type):
         return [witness]
-    return [witness, Witness(Attribute(witness.path, "__dict__"), object.__getattribute__(found, "__dict__"))]
+    return [witness, Witness(Attribute(witness.path, "__dict__"), instance_dict(found))]
 
 
 observes(require_unpatched)
