@@ -7,12 +7,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any, overload
 
-from stadt.api import _require_callable, _vjp
+from stadt.api import _require_callable
 from stadt.driver.arguments import Wrt
 from stadt.driver.settings import Settings, settings_from
 from stadt.inspect.stages import stage_text
 from stadt.runtime.stack import room
 from stadt.transforms.derivative import new_derivative
+from stadt.transforms.pullbacks import with_pullback
 from stadt.transforms.transformed import name_taken_by
 
 
@@ -31,7 +32,7 @@ class Differentiable:
         return self.py_func(*args, **keywords)
 
     def vjp(self, /, *args: Any, **keywords: Any) -> tuple[Any, Callable[[Any], Any]]:
-        return _vjp(self.py_func, args, keywords, self._wrt, self._settings)
+        return with_pullback(self.py_func, args, keywords, self._wrt, self._settings)
 
     def source(self, /, *args: Any, **keywords: Any) -> str:
         with room:

@@ -27,7 +27,6 @@ from stadt.transforms.user_rules import register
 _F = TypeVar("_F", bound=Callable[..., Any])
 observes(settings_from)
 rules.add_solvers(solvers, solvers.MODULES)
-_vjp = with_pullback
 
 
 @observes

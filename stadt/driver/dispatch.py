@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import gc
 import operator
-import os
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -47,7 +46,6 @@ from stadt.specialise.heap.witnesses import is_code, python_function
 from stadt.specialise.specialiser import Specialiser
 from stadt.specialise.speculation import Transaction, without_mark
 
-_SOLVER_RULES = os.path.dirname(rules.scipy.__file__)
 # Calls that look for an object by its identity, with the positions of that and of where they look.
 _IDENTIFYING: dict[Any, tuple[int, int]] = {
     **dict.fromkeys((operator.is_, operator.is_not, operator.eq, operator.ne, is_in), (0, 1)),
@@ -61,7 +59,7 @@ _CALLS_BETWEEN_CHECKS, _CALLS_BETWEEN_RAISES = 8, 512  # of the C stack, and of 
 
 def _with_wrapped(closure: types.FunctionType, depth: int = 4) -> object:
     """A solver's rule wraps every user's function in the same code. Those must not crowd one list of variants."""
-    if not depth or not closure.__code__.co_filename.startswith(_SOLVER_RULES):
+    if not depth or not rules.is_solver_file(closure.__code__.co_filename):
         return closure.__code__
     inner = (part for part in gc.get_referents(*closure.__closure__ or ()) if type(part) is types.FunctionType)
     return closure.__code__, *(_with_wrapped(function, depth - 1) for function in inner)

@@ -131,7 +131,7 @@ def may_have_custom_rule(s: Context, callee: Value) -> bool:
 def _is_our_own_use(s: Context, callee: Value) -> bool:
     """A user's rule for a NumPy function is for the user's calls of it, not for those inside other rules."""
     file = s.frame.running[-1].co_filename if s.frame.running else ""
-    is_ours = is_generated(file) or (file.startswith(_RULES_FOLDER) and not _calls_back(s))
+    is_ours = is_generated(file) or (rules.is_rule_file(file) and not _calls_back(s))
     return is_ours and callee.is_constant and rules.has_rule(callee.constant)
 
 

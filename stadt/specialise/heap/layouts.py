@@ -7,7 +7,6 @@ copied in and out, and `ownership` checks afterwards that nothing could tell.
 from __future__ import annotations
 
 import operator
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,7 +26,6 @@ from stadt.specialise.builder import PACKED, Contents
 from stadt.specialise.context import Context
 
 Buffers = Sequence[Value]
-_RULES = os.path.dirname(rules.__file__)
 _INDEX = np.dtype(np.int64)
 _FAMILIES = (frozenset({int, np.int64}), frozenset({int, float, np.float64}), frozenset({complex, np.complex128}))
 
@@ -284,7 +282,7 @@ def may_pack(s: Context, site: Location | None) -> bool:
     """Packing gives a float a new identity, and the code of an inner derivative finds shadows by identity."""
     if s.trusted or site is None or any(is_generated(code.co_filename) for code in s.frame.running):
         return False
-    return not is_generated(site.file) and (not is_ours(site.file) or site.file.startswith(_RULES))
+    return not is_generated(site.file) and (not is_ours(site.file) or rules.is_rule_file(site.file))
 
 
 def may_copy(s: Context, site: Location | None) -> bool:
