@@ -34,6 +34,7 @@ from stadt.rules import (  # noqa: F401
 )
 from stadt.rules.kinds import COMPOSITES, Primitive, can_have_rule
 from stadt.rules.kinds import has_rule as has_rule
+from stadt.rules.originals import unpatched
 from stadt.runtime.process import uninterrupted
 
 _FOR_ANY_OBJECT = tuple(f"{__name__}.{name}" for name in ("iteration", "objects", "questions", "standard"))
@@ -61,9 +62,15 @@ def add_solvers(package: ModuleType, modules: Mapping[str, Sequence[str]]) -> No
 
 
 def load_library_rules() -> None:
-    for module in [module for module, library in _WAITING.items() if library in sys.modules]:
-        uninterrupted(importlib.import_module, module)
-        _WAITING.pop(module, None)
+    if any(library in sys.modules for library in [*_WAITING.values()]):
+        uninterrupted(_load_waiting)
+
+
+def _load_waiting() -> None:
+    with unpatched({*_WAITING.values()}):
+        for module in [module for module, library in _WAITING.items() if library in sys.modules]:
+            importlib.import_module(module)
+            _WAITING.pop(module, None)
 
 
 def is_solver_file(file: str) -> bool:
