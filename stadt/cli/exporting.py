@@ -26,10 +26,25 @@ from stadt.ir.pruning import prune
 from stadt.ir.traverse import calls_in, free_in, rewrite
 from stadt.ir.types import Const
 from stadt.runtime import language
+from stadt.runtime.devices import is_array
 from stadt.runtime.memory import are_apart, fresh
 from stadt.runtime.origins import chain_of, users_lines
 from stadt.runtime.structure import Leaf, Node, Skeleton
-from stadt.specialise.heap.facts import AreApart, Argument, Attribute, Fact, HasKeys, HasLength, HasType, Item, Path
+from stadt.specialise.heap.facts import (
+    AreApart,
+    AreDistinct,
+    Argument,
+    Attribute,
+    Contains,
+    Fact,
+    HasKeys,
+    HasLength,
+    HasType,
+    IsSame,
+    Item,
+    Lacks,
+    Path,
+)
 from stadt.transforms.derivative import Derivative, prepare
 
 _SIMPLER = "Write that step with plain NumPy on arrays, and pass its data as arguments."
@@ -129,6 +144,7 @@ class _Wrapper:
         self.checks: list[str] = []
         self.leaves: list[str] = []
         self.fixed: list[str] = []
+        self.containers: list[str] = []  # the mutable ones in the differentiated arguments
         self.gradients = {k: self.mirror(skeleton, names[k]) for k, skeleton in zip(trees.positions, trees.skeletons)}
 
     def helper(self, function: Any) -> str:
@@ -143,6 +159,7 @@ class _Wrapper:
         if not isinstance(skeleton, Node):
             (self.leaves if isinstance(skeleton, Leaf) else self.fixed).append(path)
             return f"gradients[{len(self.leaves) - 1}]" if isinstance(skeleton, Leaf) else "None"
+        self.containers += [] if issubclass(skeleton.cls, tuple) else [path]
         keys = [ast.unparse(self.bundle.expression(key)) for key in skeleton.keys]
         if issubclass(skeleton.cls, (list, tuple, dict)):
             measure: Any = list if skeleton.cls is dict else len
@@ -174,6 +191,12 @@ class _Wrapper:
             given = [str(sum(map(bool, arrays[: fact.written]))), *(array[0] for array in arrays if array)]
             self.require("whether the arrays are apart", f"{self.helper(are_apart)}({', '.join(given)})", True)
             return
+        if isinstance(fact, AreDistinct):
+            self.require_distinct([found[0] for path in fact.paths if (found := self.follow(path, inputs))])
+            return
+        if isinstance(fact, IsSame):
+            self.require_same(self.follow(fact.path, inputs), self.follow(fact.other, inputs))
+            return
         if (found := self.follow(fact.path, inputs)) is None:
             return
         text, value = found
@@ -186,6 +209,38 @@ class _Wrapper:
         elif isinstance(fact, (HasLength, HasKeys)):
             measure: Any = len if isinstance(fact, HasLength) else list
             self.require(f"{measure.__name__}({text})", f"{measure.__name__}({text})", measure(value))
+        elif isinstance(fact, (Contains, Lacks)):
+            test = f"{ast.unparse(self.bundle.expression(fact.key))} in {text}"
+            self.require(test, test, isinstance(fact, Contains))
+
+    def require_same(self, first: tuple[str, Any] | None, second: tuple[str, Any] | None) -> None:
+        if first and second:
+            self.require(f"{first[0]} is {second[0]}", f"{first[0]} is {second[0]}", True)
+        elif given := first or second:
+            raise Unportable(f"{given[0]}, which in this example is also a global")
+
+    def require_distinct(self, objects: Sequence[str]) -> None:
+        if len(objects) > 1:
+            count = "len({" + ", ".join(f"id({text})" for text in objects) + "})"
+            self.require(f"the number of distinct objects among {', '.join(objects)}", count, len(objects))
+
+    def require_one_name(self, gradient: Gradient, inputs: Sequence[tuple[str, Any] | None]) -> None:
+        """The adjoint changes a copy of a differentiated argument, which a second name for that would not see."""
+        assert gradient.uses is not None
+        written, loaded = (
+            dict(found for path in paths if (found := self.follow(path, inputs)))
+            for paths in (gradient.uses.written, gradient.uses.loaded)
+        )
+        leaves = dict(filter(None, inputs[: len(self.leaves)]))
+        arrays = [text for text, value in (leaves | loaded | written).items() if is_array(value)]
+        for text in (text for text in arrays if text in written):
+            if others := [other for other in arrays if other != text and (text in leaves or other in leaves)]:
+                apart = f"{self.helper(are_apart)}(1, {', '.join([text, *others])})"
+                self.require(f"whether {text} has its memory to itself", apart, True)
+        objects = [text for text in loaded | written if text not in arrays]
+        if gradient.altered or not written.keys().isdisjoint(objects):
+            for text in objects:
+                self.require_distinct([*self.containers, text])
 
 
 def _wrappers(
@@ -201,8 +256,11 @@ def _wrappers(
     floats = [name for name, value in zip(names, values) if isinstance(value, float) and name not in leaves]
     lines += [f"{name} = {as_float}({name})" for name in floats]
     wrapper.checks = []
+    inputs = [(path, value) if path else None for path, value in zip(paths, given)]
     for fact in gradient.facts:
-        wrapper.assume(fact, [(path, value) if path else None for path, value in zip(paths, given)])
+        wrapper.assume(fact, inputs)
+    if gradient.uses:
+        wrapper.require_one_name(gradient, inputs)
     passed = [f"{wrapper.helper(fresh)}({paths[k]})" if k in gradient.copied else paths[k] for k in gradient.inputs]
     selected = [wrapper.gradients[position] for position in placement.positions]
     value = "outputs[:2]" if derivative._has_aux else "outputs[0]"
@@ -228,7 +286,7 @@ def standalone_module(derivative: Derivative, args: tuple[Any, ...]) -> str:
     if not can_compile(trees) or not trees.leaves:
         _refuse("the differentiated argument is not a small tree of floats and arrays", where)
     with compiler.compiling:
-        settings = replace(derivative._settings, backend="numpy")
+        settings = replace(derivative._settings, backend="numpy", allows_transactions=False)
         gradient = compile_gradient(function, trees, values, keywords, derivative._has_aux, settings)
     _require_closed(gradient)
     function_input = len(trees.leaves) + len(trees.fixed)

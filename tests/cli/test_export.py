@@ -150,3 +150,33 @@ def weigh(x):
     x = np.array([1.0, 2.0, 3.0])
     found = load_module(tmp_path, out, "exported").value_and_grad(x, 0.5)
     np.testing.assert_equal(found, (model.loss(x, 0.5), [1.0, 2.0, 6.0]))
+
+
+SHARING = """
+import types, numpy as np
+
+def cleared(x, y):
+    x[0] = 0.0
+    return np.sum(x * y)
+
+def cleared_inputs():
+    return np.ones(2), np.ones(2)
+
+def stored(x, a, b):
+    a.level = 2.0
+    return x * b.level
+
+def stored_inputs():
+    return 1.0, types.SimpleNamespace(level=1.0), types.SimpleNamespace(level=3.0)
+"""
+
+
+@pytest.mark.parametrize(("name", "expected"), [("cleared", [0.0, 1.0]), ("stored", 3.0)])
+def test_a_second_name_for_what_is_changed_is_rejected(command, tmp_path, name, expected):
+    args = getattr(load_module(tmp_path, SHARING, "names"), f"{name}_inputs")()
+    status, out, err = command("export", f"names.py:{name}", "--example", f"{name}_inputs")
+    assert status == 0, err
+    exported = load_module(tmp_path, out, "exported")
+    np.testing.assert_equal(exported.grad(*args), expected)
+    with pytest.raises(TypeError, match=r"to itself|distinct"):
+        exported.grad(*args[:-1], args[-2])
