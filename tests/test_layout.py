@@ -4,7 +4,9 @@ import ast
 import functools
 from pathlib import Path
 
+import numpy as np
 from checking import run_python
+from scipy.sparse.csgraph import connected_components
 
 import stadt
 
@@ -47,6 +49,24 @@ def test_layers():
             is_ir_in_rules = (layer, layer_of(module)) == ("rules", "ir")
             upward += [(path, module)] if ORDER.index(layer_of(module)) > ORDER.index(layer) or is_ir_in_rules else []
     assert not upward
+
+
+def module_name(path):
+    return ".".join(("stadt", *path.with_suffix("").parts)).removesuffix(".__init__")
+
+
+def test_no_import_circle_has_more_than_six_files():
+    numbers = {module_name(path.relative_to(ROOT)): k for k, path in enumerate(ROOT.rglob("*.py"))}
+    edges = np.zeros((len(numbers), len(numbers)), bool)
+    for path, name in imports():
+        if (module := name if name in numbers else name.rpartition(".")[0]) in numbers:
+            edges[numbers[module_name(path)], numbers[module]] = True
+    circles = connected_components(edges, connection="strong")[1]
+    assert not [module for module, circle in zip(numbers, circles) if np.sum(circles == circle) > 6]
+
+
+def test_the_driver_has_at_most_a_dozen_files():
+    assert len([*(ROOT / "driver").rglob("*.py")]) <= 12
 
 
 def test_gast_and_astor_are_confined():
