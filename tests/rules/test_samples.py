@@ -4,78 +4,16 @@ Differences are taken in double precision, and the derivatives in single precisi
 """
 
 import copy
-import types
-import warnings
 
 import numpy as np
 import pytest
 from checking import CONFIGURATIONS, check, dot, leaves, moved, random_like, score, slope
+from sampling import REAL_ONLY, cases, converted, in_complex, in_single, plain_value
 
 import stadt
-from stadt.rules import catalogue
-from stadt.rules.kinds import COMPOSITES, PRIMITIVES, SAMPLES
-from stadt.runtime.structure import flatten, unflatten
+from stadt.ops.record import op_for
 
-catalogue.entries()  # loads the rules for SciPy
 NUMPY = CONFIGURATIONS[0]
-# With complex numbers, stadt refuses the first three and last two. The rest have a part or order that is arbitrary.
-REAL_ONLY = {"ive", "jve", "yve", "svd", "qr", "unique_values", "boxcox_llf", "yeojohnson_llf"}
-
-
-def realise(spec, rng):
-    if isinstance(spec, list):
-        return [realise(part, rng) for part in spec]
-    return rng.uniform(0.2, 0.9, spec) if isinstance(spec, tuple) else spec
-
-
-def receiver_for(function, first):
-    """The sample's first argument as something that has this method, or None if it cannot be."""
-    owner = function.__objclass__
-    if owner is np.ndarray:
-        return np.asarray(first)
-    if owner is np.generic:
-        return np.asarray(first)[()] if np.ndim(first) == 0 else None
-    return first if isinstance(first, owner) else None
-
-
-def cases():
-    """Each sample, and whether another name for the same rule has had it already."""
-    seen = set()
-    for function, samples in SAMPLES.items():
-        for number, sample in enumerate(samples):
-            arrays = realise(list(sample.arrays), np.random.default_rng(number))
-            if isinstance(function, types.MethodDescriptorType) and not sample.before:
-                arrays[0] = receiver_for(function, arrays[0])
-            home = getattr(function, "__module__", None) or ""
-            name = getattr(function, "__qualname__", None) or getattr(function, "__name__", "object")
-            if arrays[0] is not None:
-                key = id(sample), PRIMITIVES.get(function), COMPOSITES.get(function), isinstance(function, np.ufunc)
-                is_alias = key in seen and stadt.rules.has_rule(function)
-                seen.add(key)
-                yield pytest.param(function, tuple(arrays), sample, is_alias, id=f"{home}.{name}-{number}".lstrip("."))
-
-
-def converted(arrays, convert):
-    skeleton, parts, fixed = flatten(arrays)
-    return unflatten(skeleton, [convert(part) for part in parts], fixed)
-
-
-def in_single(part):
-    return np.array(part, np.complex64 if np.iscomplexobj(part) else np.float32)[()]
-
-
-def in_complex(part):
-    return part + 0.1j * np.cos(5 * np.real(part))
-
-
-def plain_value(program, arrays):
-    """NaN unless the library itself accepts these arguments."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        try:
-            return program(copy.deepcopy(arrays))
-        except (TypeError, ValueError, AttributeError, RuntimeError, Warning):
-            return np.nan
 
 
 def differences(program, gradient, arrays, direction):
@@ -110,7 +48,7 @@ def test_sample(function, arrays, sample, is_alias):
     if is_alias:
         return check(program, arrays, configurations=[NUMPY], second_order=False)
     direction, expected = check_in_double(program, arrays)
-    if function in PRIMITIVES:  # reverse over reverse of any other is made of theirs
+    if op_for(function).rule:  # reverse over reverse of any other is made of theirs
         pullback = stadt.vjp(stadt.value_and_grad(program, **NUMPY), arrays, **NUMPY)[1]
         assert dot(pullback((None, direction))[0], direction) == pytest.approx(expected[1], rel=1e-6, abs=1e-7)
     single, plane = converted(arrays, in_single), converted(arrays, in_complex)
