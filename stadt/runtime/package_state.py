@@ -11,7 +11,9 @@ by naming it, or from a function that it calls. So there the list keeps to the v
 from __future__ import annotations
 
 import contextvars
+import ctypes
 import gc
+import logging
 import operator
 import sys
 import types
@@ -46,8 +48,10 @@ _INDIRECT: tuple[Any, ...] = (
     np.nditer,
     np.broadcast,
 )
+_LOGS = (logging.Logger, logging.LoggerAdapter)  # each leads to every other package's
 _OBJECTS_PER_FUNCTION = 50  # that can be compared in less time than it takes to follow one
 _MOST_WHEN_LARGE = 300  # in a large package that is listed whole, or under one variable that code only names
+_MOST_NAMESAKES = 8  # what more classes or decorated functions have describes them, as a table of parameters does
 _ANY = float("inf")
 _NAMED, _CHANGED = 1, 2
 
@@ -129,14 +133,20 @@ class _Listing:
         if issubclass(cls, (float, complex, np.generic, *EXPORTERS)) or (cls is np.ndarray and item.dtype != object):
             self.numbers.append(item)
             self.loose += [item] if is_foreign(cls) else []
+        elif (
+            cls is types.FunctionType and "__name__" not in item.__globals__
+        ):  # from `exec`, as in SciPy's distributions
+            return item.__closure__, item.__defaults__, item.__kwdefaults__, item.__globals__
         elif issubclass(cls, DEFINITIONS):
             if not (is_fixed(item) or package_name(item) in packages):
                 self.loose.append(item)
             elif cls is types.FunctionType:
                 return item.__closure__, item.__defaults__, item.__kwdefaults__
-        elif issubclass(cls, _INDIRECT) or is_foreign(cls) or is_on_gpu(item):
+        elif is_foreign(cls):
+            self.loose += [] if callable(item) or issubclass(cls, ctypes.CDLL) else [item]
+        elif issubclass(cls, _INDIRECT) or is_on_gpu(item):
             self.loose.append(item)
-        elif not (getattr(cls, "_holds_only_code", False) or is_compiled_function(cls)):
+        elif not (getattr(cls, "_holds_only_code", False) or is_compiled_function(cls) or issubclass(cls, _LOGS)):
             self.holders += [] if cls in (tuple, frozenset) else [item]
             return gc.get_referents(item)
         return ()
@@ -232,8 +242,11 @@ class PackageState:
         for key in set(_log[snapshot.logged : logged]):
             if (scope := self.scopes.get(key)) is not None:
                 wanted += [(Variable(scope, name), _ANY) for name in tuple(_assigned.get(id(scope), ()))]
-            limit = _ANY if _uses.get(key) == _CHANGED else _MOST_WHEN_LARGE
-            wanted += [(variable, limit) for variable in self._unlisted.get(key, ())]
+            variables = self._unlisted.get(key, [])
+            is_changed = _uses.get(key) == _CHANGED
+            if len(variables) > _MOST_NAMESAKES and (variables[0].code or (type(key) is str and not is_changed)):
+                continue
+            wanted += [(variable, _ANY if is_changed else _MOST_WHEN_LARGE) for variable in variables]
         for variable, limit in sorted(wanted, key=operator.itemgetter(1)):
             if (tried := snapshot.tried.get((id(variable.scope), variable.name))) is None or limit > tried.limit:
                 yield self._listing(variable, limit)
