@@ -129,7 +129,7 @@ class _Listing:
         self.held = gc.get_referents(*self.holders)
 
     def _enter(self, item: Any, packages: Container[str]) -> Iterable[Any]:
-        cls: type = type(item)
+        cls: Any = type(item)
         if issubclass(cls, (float, complex, np.generic, *EXPORTERS)) or (cls is np.ndarray and item.dtype != object):
             self.numbers.append(item)
             self.loose += [item] if is_foreign(cls) else []

@@ -150,7 +150,7 @@ def _contents(item: Any) -> Iterable[Any]:
     if cls is PackageState:
         return [*now.numbers, *now.loose] if (now := item.snapshot()) else ()
     if issubclass(cls, Ledger):
-        return item.every_shadow()
+        return [*item.every_shadow()]
     if issubclass(cls, np.ndarray):
         return [*(item.flat if item.dtype == object else ()), instance_dict(item)]
     if issubclass(cls, contextvars.ContextVar):
@@ -160,9 +160,9 @@ def _contents(item: Any) -> Iterable[Any]:
     if issubclass(cls, np.flatiter):
         return [item.base]
     if issubclass(cls, np.nditer):
-        return item.operands
+        return [*item.operands]
     if issubclass(cls, np.broadcast):
-        return item.iters
+        return [*item.iters]
     if issubclass(cls, types.FrameType) or getattr(cls, "_holds_only_code", False) or is_on_gpu(item):
         return ()
     return gc.get_referents(item)
