@@ -9,6 +9,8 @@ import pytest
 from checking import check, normal
 
 import stadt
+from stadt.backends.gpu import equivalents
+from stadt.backends.python import expressions
 from stadt.ir.nodes import Call, Value, constant
 from stadt.ops.record import OPS, UNDECLARED, op, op_for
 from stadt.ops.traits import Kink, Singularity, Trait
@@ -119,6 +121,17 @@ def test_an_exact_operation_is_repeated_and_not_saved(undeclare):
 def test_a_declared_kink_has_its_curvature(undeclare):
     size = declare_size(kink=Kink(kinks.of_size), singularity=Singularity.TAME)
     np.testing.assert_array_equal(stadt.hessian(lambda x: np.sum(size(x) ** 2))(np.zeros(2)), 2 * np.eye(2))
+
+
+def test_a_back_end_takes_one_line(undeclare):
+    size, x = declare_size(), normal(3)
+    expressions.written(size, lambda e, value: ast.Call(e.constants.expression(np.fabs), [e.of(value)], []))
+    assert "np.fabs(x)" in stadt.source(lambda x: np.sum(size(x)), x, **NUMPY)
+
+    call = Call((Value(),), constant(size), (Value(),))
+    assert equivalents.equivalent_of(call) is None
+    equivalents.by_helper(size, equivalents.in_cupy("fabs"), "x;")
+    assert equivalents.equivalent_of(call).call.function.path == "fabs"
 
 
 def test_functions_with_one_rule_share_its_traits():
