@@ -86,7 +86,3 @@ def op(function: Any, *spellings: Any, traits: Trait = Trait.NONE, **fields: Any
     for name, value in fields.items():
         setattr(record, name, value)
     return record
-
-
-def spellings_with(traits: Trait) -> tuple[Any, ...]:
-    return tuple(function for function, record in OPS.items() if record.has(traits))

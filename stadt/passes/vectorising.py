@@ -141,7 +141,7 @@ class Vectoriser:
             return None
         if call.has(Trait.CONVERTS):
             return self._copy(self.batch[first], batch_dtype(call.result.type))
-        rule = batching.rule_for(call.op)
+        rule = call.op.batching
         callee = call.callee if isinstance(first.type, Array) else constant(call.op.function)  # no scalar's method
         return rule and s.inline_rule(rule, [callee, *args], call.named)
 

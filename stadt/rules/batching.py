@@ -29,12 +29,6 @@ def batches(*functions: Any, jointly: bool = False) -> Callable[[_F], _F]:
     return register
 
 
-def rule_for(record: Op) -> Callable[..., Any] | None:
-    """SciPy's functions are known by name, so that it need not be imported."""
-    is_scipy = str(getattr(record.function, "__module__", "")).startswith("scipy.special")
-    return over_axes if is_scipy and record.name in ("logsumexp", "softmax", "log_softmax") else record.batching
-
-
 def shifted(axis: Any, a: Array) -> Any:
     """The axes of one element, as axes of the batch. None means all of them."""
     if axis is None:

@@ -85,6 +85,3 @@ def counterpart_of(function: Any) -> Any:
         return None
     names = [*(f"cupy{part}" for part in _NUMPY), *(f"cupyx.scipy.{part}" for part in _SCIPY)]
     return _counterparts(tuple(map(sys.modules.get, names))).get(function)
-
-
-twin_of = counterpart_of

@@ -10,7 +10,7 @@ The `facts` are other fields of the records. Those given to `op` hold for that o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,36 +27,13 @@ from stadt.ops.derivatives import Sample as Sample
 from stadt.ops.derivatives import Shape as Shape
 from stadt.ops.derivatives import Static as Static
 from stadt.ops.derivatives import Write as Write
-from stadt.ops.record import OPS, op_for
 from stadt.ops.record import can_have_rule as can_have_rule
 from stadt.ops.record import op as op
+from stadt.ops.record import op_for
 from stadt.ops.traits import Singularity
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-
-class Column(Mapping[Any, Any]):
-    """One field of the records, by spelling, where it is set."""
-
-    def __init__(self, field: str) -> None:
-        self.field = field
-
-    def __getitem__(self, function: Any) -> Any:
-        if (found := getattr(op_for(function), self.field)) is None:
-            raise KeyError(function)
-        return found
-
-    def __setitem__(self, function: Any, value: Any) -> None:
-        setattr(op(function), self.field, value)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter([function for function, record in OPS.items() if getattr(record, self.field) is not None])
-
-    def __len__(self) -> int:
-        return len([*iter(self)])
-
-
-PRIMITIVES = Column("rule")
 # These belong to a spelling and not to its operation, since each spelling has its own signature.
 COMPOSITES: dict[Any, Callable[..., Any]] = {}
 DISPATCHED: dict[Any, Callable[..., Any]] = {}

@@ -11,8 +11,7 @@ from stadt.rules import levels
 from stadt.rules.batching import along_axis, batches, flattened, over_axes, shifted
 from stadt.rules.elementwise import has_integer_type, plainly, with_value
 from stadt.rules.kinds import Array, Products, Shape, composite, elementwise, general, linear, op, sample, with_method
-from stadt.rules.kinks import Distance, of_root
-from stadt.rules.kinks import squared_size as squared_size
+from stadt.rules.kinks import Distance, of_root, squared_size
 from stadt.rules.samples import CUBE
 from stadt.runtime.shadows import spread
 

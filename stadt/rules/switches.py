@@ -8,17 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from stadt.ops.record import spellings_with
-from stadt.ops.traits import Switching as Switching
-from stadt.ops.traits import Trait
-from stadt.rules import elementwise, levels  # noqa: F401
-from stadt.rules.kinds import Array, Column, op
-from stadt.rules.levels import TRUNCATION as TRUNCATION
-from stadt.rules.levels import first as first
+from stadt.ops.traits import Switching
+from stadt.rules.kinds import Array, op
 from stadt.rules.standard.deferred import plainly
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-SWITCHES = Column("switching")
 
 
 def switches(
@@ -74,6 +68,4 @@ def _height(z: Array) -> Array:
     return np.imag(z)
 
 
-HIDDEN = levels.WITHOUT_LEVELS
-WITH_BRANCH_CUT = spellings_with(Trait.BRANCH_CUT)
 BRANCH_CUT = Switching(_height, takes_objects=True)  # only a complex operand is worth noting

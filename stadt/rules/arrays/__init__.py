@@ -1,6 +1,5 @@
 """The wider NumPy namespace, mostly as composites of the core rules."""
 
-from stadt.rules import joining  # noqa: F401
 from stadt.rules.arrays import (  # noqa: F401
     aliases,
     calculus,
