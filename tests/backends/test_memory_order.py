@@ -38,7 +38,7 @@ def every_kind(x, a, b, rows):
         u.copy(), np.copy(u), np.array(u.T), u.astype(np.float32), np.zeros_like(u), np.round(u), np.roll(u, 1, 1),
         np.triu(u), u.sum(1), u.mean(0), u.max(2, keepdims=True), np.cumsum(u, 1), u[1:, ::-1] + 1, u[:, 1] * 2,
         u[rows], u[:, rows], u[:, :, rows], u[rows, :, rows], u[0][:, rows], np.concatenate([u, u], 1),
-        np.concatenate([u, b]), np.stack([u[0], u[1]], 1), np.array([u[0], u[1]]), u @ b[0].T,
+        np.concatenate([u, b]), np.stack([u[0], u[1]], 1), np.stack([u, u]), np.array([u[0], u[1]]), u @ b[0].T,
         u[:, :, None] @ b[0].T, u.reshape(2, 2, 3, -1) + 1, u.reshape(12, -1) + 1, np.flip(u, 0) + 1,
         np.copy(np.broadcast_to(u[0, 0], (3, u.shape[2]))), np.broadcast_to(u[0], u.shape) + 1,
         np.swapaxes(u, 0, 1) ** 3, u * 1, u + 0, +u,

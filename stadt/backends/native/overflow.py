@@ -43,6 +43,12 @@ def _is_on_numbers(call: Call) -> bool:
     return all(isinstance(types.widen(v.type), types.Scalar) for v in (call.result, *scalars.operands(call)))
 
 
+def _is_float_arithmetic(call: Call) -> bool:
+    """Python too makes a float of the int first."""
+    is_arithmetic = call.has(Trait.ADDS | Trait.SUBTRACTS | Trait.MULTIPLIES | Trait.DIVIDES)
+    return is_arithmetic and any(types.kinds_of(value.type) == {"f"} for value in call.arguments)
+
+
 def _needs_python(frame: Frame, call: Call, given: list[Expr]) -> Expr:
     big = [number for number in given if number in frame.big]
     are_ints = all(types.class_of(value.type) is int for value in call.arguments)
@@ -107,7 +113,7 @@ def write_call(frame: Frame, call: Call, lowering: Lowering) -> Any:
     """`lowering.write`, which need not know of big ints."""
     if not frame.context.has_big_integers:
         return lowering.write(frame, call)
-    if lowering.write is elementwise and _is_on_numbers(call):
+    if lowering.write is elementwise and _is_on_numbers(call) and not _is_float_arithmetic(call):
         return _on_numbers(frame, call, lowering)
     big = [value for value in dict.fromkeys(call.arguments) if has_big(frame, frame.values.get(value))]
     originals = {value: frame.values[value] for value in big}
