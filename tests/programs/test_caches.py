@@ -902,3 +902,16 @@ def test_a_cache_that_the_function_makes_costs_nothing():
     used = ValueAndSlope()
     used(X)
     assert "must_miss" in stadt.source(used, X)
+
+
+def test_options_that_are_set_by_name_are_no_cache():
+    def configure(options, **given):
+        for name, value in given.items():
+            if name not in options or not np.array_equal(value, options.get(name)):
+                options[name] = value
+
+    def f(x, options):
+        configure(options, depth=2 * x)
+        return options["depth"] ** 2
+
+    assert stadt.grad(f, pipeline="O0")(1.5, {"depth": 1.0}) == 12.0

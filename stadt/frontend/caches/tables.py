@@ -49,6 +49,15 @@ def _is_on_miss(flow: Flow, step: Step, lookups: list[Access]) -> bool:
 
 
 def if_derived(flow: Flow, key: Value) -> Value | None:
+    """`key`, if it may stand for numbers that it does not hold. A name that is read off a dict stands for none."""
+    part = key
+    while (step := flow.steps.get(part)) is None or step.name in ("getitem", "unpack", "guarded"):
+        inputs = flow.inputs(part) if step is None else step.operands[step.name == "guarded" :]
+        if not inputs or (step is None and len(inputs) > 1) or flow.place(part):
+            break
+        part = inputs[0]
+    if step is not None and step.name in ("items", "keys"):
+        return None
     made = (flow.steps.get(part) for part in flow.history(key) if not flow.place(part))
     return key if any(step and step.name not in ("make_tuple", "load_cell") for step in made) else None
 
