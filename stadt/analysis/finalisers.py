@@ -13,7 +13,7 @@ from stadt.errors import StadtError
 from stadt.frontend.changes import changes_in
 from stadt.frontend.source import nested_codes
 from stadt.runtime.introspection import is_instance
-from stadt.runtime.origins import globals_of, is_fixed, is_ours
+from stadt.runtime.origins import globals_of, is_fixed, is_library, is_ours
 from stadt.runtime.reach import CONSTRUCTORS, footprint
 from stadt.runtime.summaries import summary_of
 
@@ -62,7 +62,7 @@ def require_unseen_finalisers(values: Sequence[Any]) -> None:
     for finaliser, scope in _finalisers(found, scopes):
         cleanup = _with_callees(finaliser, scopes)
         readers = [code for code in scopes if code not in cleanup and code.co_name not in CONSTRUCTORS]
-        is_apart = _package_of(scope) not in own
+        is_apart = _package_of(scope) not in own and is_library(finaliser.co_filename)
         if is_apart:  # what a progress bar or a handle removes, or tells only its own package, does not count
             readers = [code for code in readers if _package_of(scopes[code]) in own]
             cleanup = [code for code in cleanup if _package_of(scopes.get(code, scope)) == _package_of(scope)]

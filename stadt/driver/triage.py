@@ -31,7 +31,6 @@ from stadt.runtime.origins import is_fixed, is_library, is_ours
 from stadt.runtime.package_state import note_assigned
 from stadt.runtime.packages import DEFINITIONS, is_in_large_package, is_in_package
 from stadt.runtime.reach import reaches_active
-from stadt.specialise.calls import caches  # noqa: F401  (it expands the marks on caches)
 from stadt.specialise.control.outlining import Outlined
 
 _REPORTING = (
@@ -281,4 +280,6 @@ def needs_placing(function: Any, args: tuple[Any, ...]) -> bool:
             and any(map(is_on_gpu, args))
         )
     has_work = rules.has_rule(function) and not isinstance(rules.primitive_for(function), Static)
-    return has_work and (home.startswith(("numpy", "stadt.rules", "stadt.runtime")) or any(map(is_on_gpu, args)))
+    return has_work and (
+        home.startswith(("numpy", "stadt.rules", "stadt.solvers", "stadt.runtime")) or any(map(is_on_gpu, args))
+    )

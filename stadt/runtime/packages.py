@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from stadt.runtime.introspection import instance_dict
-from stadt.runtime.origins import globals_of, is_fixed
+from stadt.runtime.origins import globals_of, is_fixed, is_library
 from stadt.runtime.summaries import imported_by, summary_of
 
 DEFINITIONS = (types.FunctionType, type, types.ModuleType)
@@ -69,7 +69,8 @@ class Package:
                 else:
                     self.imports.add(home)
         self.functions = [item for item in self.definitions.values() if type(item) is types.FunctionType]
-        self.is_large = len(self.functions) > _MOST_FUNCTIONS
+        # A project's own source is followed in full, however much there is of it.
+        self.is_large = len(self.functions) > _MOST_FUNCTIONS and is_library(self.functions[0].__code__.co_filename)
         self._scopes = [scope_of(item) for item in (self.modules if self.is_large else self.definitions.values())]
         self._values = self._current_values()
 

@@ -146,13 +146,18 @@ def _raising_blocks(operations: Sequence[Operation]) -> Iterator[Block]:
     return (block for op in walk(operations) if isinstance(op, If) for block in blocks_of(op) if raises(block))
 
 
+def _is_class(value: Value, base: type) -> bool:
+    return value.is_constant and isinstance(value.constant, type) and issubclass(value.constant, base)
+
+
 def _raises_plainly(block: Block) -> bool:
     """Whether a block does nothing else, and its exception can hold no number."""
 
     def is_plain(call: Call) -> bool:
-        if isinstance(call.function, type) and issubclass(call.function, BaseException):
-            is_plain_class = call.effect is Effect.MOVE and not issubclass(call.function, StopIteration)
-            return is_plain_class and all(types.is_inert(value.type) for value in call.arguments)
+        if any(_is_class(value, StopIteration) for value in (call.callee, *call.arguments)):
+            return False  # which a generator that is run in place would let out
+        if _is_class(call.callee, BaseException):
+            return call.effect is Effect.MOVE and all(types.is_inert(value.type) for value in call.arguments)
         is_made_here = all(value.is_constant or value in made for value in call.arguments)
         return call.effect.computes or _only_looks(call) or (call.result.is_undefined and is_made_here)
 

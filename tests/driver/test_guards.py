@@ -62,3 +62,9 @@ def test_a_length_of_one_broadcasts():
     gradient = stadt.grad(lambda x, y: np.sum(x * y))
     np.testing.assert_array_equal(gradient(np.ones(3), np.arange(3.0)), [0, 1, 2])
     np.testing.assert_array_equal(gradient(np.ones(1), np.arange(3.0)), [3])
+
+
+def test_a_function_that_names_nan_is_compiled_once():
+    gradient = stadt.grad(lambda x: x * x if x > 0 else np.nan)
+    assert [gradient(1.0), gradient(2.0)] == [2.0, 4.0]
+    assert sum(map(len, gradient._cache.table.values())) == 1

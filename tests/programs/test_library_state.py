@@ -235,7 +235,7 @@ def test_generators_see_what_becomes_active_later(lib):
         return box[0]
 
     for f, expected in (iterated, 3.0), (managed, 2.0):
-        if is_in_large_package(lib) and "site-packages" in lib.__file__:  # its generators start untouched
+        if is_in_large_package(lib):  # its generators start untouched
             with pytest.raises(stadt.StadtError):
                 slope(f)
         else:
@@ -271,7 +271,7 @@ def test_a_package_is_not_followed_for_a_call_that_meets_nothing(lib, monkeypatc
     monkeypatch.setattr(reach, "_named_by", lambda function: followed.append(function) or named_by(function))
     assert gradient(1.5) == 2.0
     assert (lib.f30 in followed) == (not lib.__package__)
-    assert is_in_large_package(lib) == hasattr(lib, "UNUSED")
+    assert is_in_large_package(lib) == (hasattr(lib, "UNUSED") and "site-packages" in lib.__file__)
 
 
 def on_module(x):

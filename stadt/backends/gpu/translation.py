@@ -67,7 +67,7 @@ def _is_rules_own_on_data(call: Call) -> bool:
         return is_constant and not is_query(call)
     return (
         call.effect is Effect.OBSERVE
-        and home.startswith("stadt.rules")
+        and home.startswith(("stadt.rules", "stadt.solvers"))
         and (is_constant or _name(call).startswith("require"))
     )
 

@@ -55,7 +55,7 @@ def _module_variable(s: Context, holder: Value, name: str) -> Value | None:
     is_data = name in assigned_in(variables) and not callable(found)
     is_constant = is_code(found) or is_literal(found) or type(found) is tuple or callable(found)
     if is_fixed_module(variables) and is_constant and not is_data:
-        if not s.frame.is_in_rule and not is_fixed_code(s.frame.running):
+        if callable(found) and not s.frame.is_in_rule and not is_fixed_code(s.frame.running):
             s.witnesses.assume(HasType(Item(known(variables), name), Const(found)))
             s.rely_on(variables, name)
         return s.lift(found)
