@@ -193,10 +193,10 @@ def survey_gradient(
     else:
         gradient = compile_with(settings)
         survey.pieces.append(_entry(gradient, trees))
-        if any(written_refusals(gradient.stages.specialised.body)):
+        if gradient.transaction or any(written_refusals(gradient.stages.specialised.body)):
             whole = compile_with(replace(settings, passes_refusals=True))
             _foresee(_entry(whole, trees), settings, survey)
-        if gradient.uses_ledger:
+        if gradient.uses_ledger and not gradient.transaction:
             inputs = inputs_of(function, trees, leaves, values)
             adjoint = compiler.load(gradient.stages.optimised, replace(settings, backend="numpy"))
             _run(function, lambda: adjoint(ledger, *(inputs[position] for position in gradient.inputs)), survey)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from stadt.ops.traits import Trait
-from stadt.rules.elementwise import has_integer_type, is_python_number, plainly
+from stadt.rules.elementwise import has_integer_type, is_python_number, plainly, with_value
 from stadt.rules.kinds import Array, composite, constant, op, sample, static, write
 from stadt.runtime.shadows import add_into, last_writes, subtract_from
 
@@ -131,7 +131,8 @@ def sort(a: Array, axis: int | None = -1, kind: str | None = None, *, stable: An
         return plainly(np.sort, a, axis, kind, stable=stable)
     values = np.ravel(a) if axis is None else np.asarray(a)
     along = -1 if axis is None else axis
-    return np.take_along_axis(values, np.argsort(values, along, kind="stable"), along)
+    result = np.take_along_axis(values, np.argsort(values, along, kind="stable"), along)
+    return with_value(result, plainly(np.sort, values, along)) if values.ndim > 1 else result  # for its memory order
 
 
 @composite(np.ndarray.sort, samples=sample((2, 3)))

@@ -16,13 +16,13 @@ from stadt.rules.kinds import Shape
 
 _MOST_COMBINATIONS, _LARGEST_SAMPLE = 32, 64
 FAILED = object()
-_OTHER_SAMPLE = {"b": 0, "i": 2, "u": 2}
+_OTHER_SAMPLE = {"b": 0, "i": 2, "u": 2, "f": 0.5, "c": 0.5}
 
 
 def samples_of(type_: Type, lengths: Sequence[int] | None = None, other: bool = False) -> list[Any]:
     """One value for each class that `type_` allows; none if it cannot be sampled.
 
-    With `other`, flags and integers take a second value, and large constants their own.
+    With `other`, numbers take a second value, and large constants their own.
     """
     match type_:
         case Const(value):
@@ -89,6 +89,8 @@ def with_new_sizes(type_: Type) -> Type:
 @functools.lru_cache(maxsize=1 << 14)
 def _sampled_type(function: Any, args: tuple[Type, ...], names: tuple[str, ...]) -> Type:
     results = sample_results(function, args, names)
+    if not results and len(args) == 1 and isinstance(args[0], Scalar):  # 1 may be a pole, as it is for `math.atanh`
+        results = sample_results(function, args, names, other=True)
     options = [types.widen(type_) for type_ in args if not isinstance(type_, Const)]
     large = any(isinstance(type_, (Const, Record)) and not _is_small(type_) for type_ in args)
     if results and not large and any(t == types.BOOL or types.is_integer(t) for t in options):

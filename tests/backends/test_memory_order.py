@@ -122,3 +122,10 @@ def test_a_stored_attribute_keeps_its_order_and_the_loop_stays_native():
     assert "def kernel" in stadt.source(model.advance, 1.5, stage="native")
     stadt.grad(model.advance)(1.5)
     assert model.field.flags.fnc
+
+
+def test_sorting_and_selecting():
+    def f(x, a):
+        return x, (np.sort(a * x), np.partition(a * x, 1), np.compress([True, False, True], a * x, 1))
+
+    assert_same_orders(f, 1.5, np.asfortranarray(normal(4, 3)), backend="numpy")

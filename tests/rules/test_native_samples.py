@@ -165,14 +165,13 @@ ESSENTIAL = [case for case in PRIMITIVE if case.op in LOWERINGS or case.sample i
 FURTHER = [case for case in PRIMITIVE if not (case.op in LOWERINGS or case.sample is case.op.samples[0])]
 # The samples of these are optimised away, or have options that no lowering takes.
 SAMPLED = {case.op for case in LOWERED} - {*map(op_for, (np.copy, np.ndarray.copy, np.ndarray.item, np.roll))}
-UNTYPED = {op_for(math.atanh)}  # its result has no known type, so it is dispatched
 EXHAUSTIVE = pytest.mark.exhaustive
 
 
 @pytest.mark.parametrize("batch", [*batches(ESSENTIAL), *batches(FURTHER, EXHAUSTIVE)])
 def test_primitives(batch, tmp_path):
     lowered = check_batch(batch, tmp_path)
-    assert {case.op for case in batch} & SAMPLED - UNTYPED <= lowered
+    assert {case.op for case in batch} & SAMPLED <= lowered
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def compress(condition: Array, a: Array, axis: int | None = None) -> Array:
     if np.ndim(condition) != 1:
         raise ValueError("condition must be a 1-d array")
     values = np.ravel(a) if axis is None else np.asanyarray(a)
-    return values[along(0 if axis is None else axis, values.ndim, np.flatnonzero(condition))]
+    return np.take(values, np.flatnonzero(condition), 0 if axis is None else axis)
 
 
 @composite(np.ndarray.compress, samples=sample(MATRIX, rest=([False, True],)))

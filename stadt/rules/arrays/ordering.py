@@ -105,7 +105,7 @@ def partition(a: Array, kth: Any, axis: int | None = -1) -> Array:
         return value
     last = -1 if axis is None else axis
     ranks = np.argsort(np.argsort(value, last, kind="stable"), last)
-    return np.take_along_axis(np.sort(a, axis), ranks, last)
+    return with_value(np.take_along_axis(np.sort(a, axis), ranks, last), value)
 
 
 @composite(np.ndarray.partition, samples=sample((5,), rest=(2,)))
