@@ -1,12 +1,32 @@
-"""Notices a function or method that is replaced while compiled code, which has inlined it, is running."""
+"""Keeps a patched function out of stadt's own code, and notices one that compiled code has inlined."""
 
 from __future__ import annotations
 
+import cmath
+import math
+import operator
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
+
+import numpy as np
 
 from stadt.errors import StadtError
 from stadt.runtime.language import MISSING
+
+
+def _frozen(module: ModuleType) -> ModuleType:
+    copy = ModuleType(module.__name__)
+    vars(copy).update(vars(module))
+    return copy
+
+
+_AS_IMPORTED = {id(vars(module)): _frozen(module) for module in (np, math, cmath, operator)}
+
+
+def as_imported(variables: dict[str, Any]) -> ModuleType | None:
+    """A module of NumPy's or Python's arithmetic, as it was when stadt was imported."""
+    return _AS_IMPORTED.get(id(variables))
 
 
 class Bindings:

@@ -257,3 +257,10 @@ def test_patches(monkeypatch):
     gradient(0.5)
     with mock.patch("numpy.tanh", np.sin):
         assert gradient(0.5) == np.cos(0.5)
+
+
+def test_a_patch_does_not_reach_the_derivative_of_another_function():
+    compiled, expected = stadt.grad(lambda x: np.sin(x)), np.cos(0.5)
+    compiled(0.5)
+    with mock.patch("numpy.cos", np.exp):
+        assert compiled(0.5) == stadt.grad(lambda x: 1.0 * np.sin(x))(0.5) == expected

@@ -20,7 +20,7 @@ from stadt.backends.native.operations import is_item_of_tuple
 from stadt.backends.native.worth import is_pass
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Call, Effect, Function, Operation, Value, constant
-from stadt.ir.traverse import free_values, is_one_of, use_counts, uses_in
+from stadt.ir.traverse import calls_in, free_values, is_one_of, use_counts, uses_in
 from stadt.ir.types import Array, Const, Record, Type
 from stadt.ops.traits import Trait
 from stadt.runtime.contexts import enter_context, leave_context
@@ -46,6 +46,12 @@ class Fuser:
     def __init__(self, function: Function, placement: Placement) -> None:
         self.placement, self.aliases, self.uses = placement, Aliases(function), use_counts(function.body)
         self.eligibility, self.count = Eligibility(function, self.aliases), 0
+        calls = list(calls_in(function.body.operations))
+        # A fused kernel's arrays are in C order, which could change whether a later `reshape` aliases.
+        unsure = (call for call in calls if call.effect is Effect.MAYBE_VIEW and call.function is not unbroadcast)
+        self.layout_matters = any(call.has(Trait.SEES_LAYOUT) for call in calls) or any(
+            map(self.eligibility._is_written_later, unsure)
+        )
 
     def _suits_kernel(self, value: Value) -> bool:
         if value not in self.placement.on_gpu:
@@ -66,6 +72,8 @@ class Fuser:
         if len(call.results) != 1 or not all(map(self._suits_kernel, (call.result, *call.arguments))):
             return False
         if not self.eligibility.is_lowered(call) or any(self.eligibility.obstacles(call)):
+            return False
+        if self.layout_matters and call.effect is Effect.PURE and len(types.shape_of(call.result.type)) > 1:
             return False
         if (call.arguments[0] if call.effect is Effect.WRITE else call.result) not in self.placement.on_gpu:
             return call.effect is not Effect.WRITE and _is_count(call.result.type) and self._is_on_counts(call)

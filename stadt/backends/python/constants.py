@@ -21,8 +21,10 @@ from stadt.backends.python.variables import Names
 from stadt.ir.printer import describe_object
 from stadt.ir.types import Const
 from stadt.runtime.language import Namespace
+from stadt.runtime.patches import as_imported
 
 MODULES: dict[str, ModuleType] = {"np": np, "math": math, "cmath": cmath, "operator": operator}
+UNPATCHED = {alias: as_imported(vars(module)) for alias, module in MODULES.items()}  # what loaded code has for each
 
 
 @dataclass(frozen=True)
@@ -92,11 +94,11 @@ class Constants:
             return ast.UnaryOp(ast.USub(), special) if value < 0 else special
         name = getattr(value, "__name__", None) if callable(value) else None
         if not isinstance(name, str):
-            return next((self.module(alias) for alias, module in MODULES.items() if module is value), None)
+            return None
         if vars(builtins).get(name) is value:
             return load(name)
         for alias, module in MODULES.items():
-            if vars(module).get(name) is value:
+            if vars(module).get(name) is value is vars(UNPATCHED[alias]).get(name):
                 return attribute(self.module(alias), name)
         return attribute(attribute(self.module("np"), "linalg"), name) if vars(np.linalg).get(name) is value else None
 

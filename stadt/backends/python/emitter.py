@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from stadt.backends.printing import to_source
-from stadt.backends.python.constants import MODULES, Constants, attribute, load
+from stadt.backends.python.constants import MODULES, UNPATCHED, Constants, attribute, load
 from stadt.backends.python.expressions import Expressions, is_identifier
 from stadt.backends.python.nesting import nested_values
 from stadt.backends.python.variables import Names, Variables
@@ -40,6 +40,7 @@ class Emitted:
         scope = dict(self.namespace)
         file = register_source(self.name, self.text, self.origins)
         exec(compile(self.text, file, "exec", dont_inherit=True), scope)
+        scope |= {alias: module for alias, module in UNPATCHED.items() if scope.get(alias) is MODULES[alias]}
         function: Callable[..., Any] = scope[self.name]
         return function
 

@@ -27,6 +27,7 @@ from stadt.runtime.language import MISSING
 from stadt.runtime.origins import is_fixed_module
 from stadt.runtime.package_state import assigned_in, note_assigned
 from stadt.runtime.packages import DEFINITIONS
+from stadt.runtime.patches import as_imported
 from stadt.specialise.builder import Keywords
 from stadt.specialise.calls import caches
 from stadt.specialise.context import Context
@@ -49,6 +50,8 @@ def _classes(value: Value) -> frozenset[type] | None:
 
 def _module_variable(s: Context, holder: Value, name: str) -> Value | None:
     variables = vars(holder.constant)
+    if s.frame.is_in_rule and (original := as_imported(variables)) and callable(vars(original).get(name)):
+        return constant(vars(original)[name])
     found, module = variables[name], Witness(known(holder.constant), holder.constant)
     if name in s.heap.rebound:
         return None
