@@ -1,11 +1,12 @@
 """Runs the sample calls of every rule in kernels, and holds values and derivatives to those of the NumPy back end.
 
-Many samples share one compiled function, all of which is made native however little that gains. Options are written
-as literals, since a lowering applies only where they are constants.
+Many samples share one compiled function. Each has a loop of its own, or else all of it is made native however little
+that gains. Options are written as literals, since a lowering applies only where they are constants.
 """
 
 import ast
 import cmath
+import contextlib
 import copy
 import math
 import operator
@@ -112,8 +113,13 @@ def lowered_in(kernels):
     return {call.op for context, call in calls if context.is_lowered(call)}
 
 
-def does_anything(partition, run):
-    return any(call.function is not shadows.new_stack for call in calls_in(run))
+@contextlib.contextmanager
+def everything_native():
+    def does_anything(partition, run):
+        return any(call.function is not shadows.new_stack for call in calls_in(run))
+
+    with mock.patch.dict(FEW_PASSES, {True: -1}), mock.patch.object(Partition, "_is_worthwhile", does_anything):
+        yield
 
 
 def check_batch(batch, folder, mode=in_reverse, tolerance=1e-11, loops=False):
@@ -121,11 +127,7 @@ def check_batch(batch, folder, mode=in_reverse, tolerance=1e-11, loops=False):
     program, weights = program_for(batch, folder, loops)
     args = tuple(case.arrays for case in batch), weights, TRIPS
     expected = mode(program, copy.deepcopy(args), "numpy")
-    with (
-        kernels_run() as kernels,
-        mock.patch.dict(FEW_PASSES, {True: -1}),
-        mock.patch.object(Partition, "_is_worthwhile", does_anything),
-    ):
+    with kernels_run() as kernels, contextlib.nullcontext() if loops else everything_native():
         found = mode(program, copy.deepcopy(args), "native")
     for case, *parts in zip(batch, *found, *expected, strict=True):
         for got, wanted in zip(leaves(parts[:2]), leaves(parts[2:]), strict=True):
@@ -135,10 +137,10 @@ def check_batch(batch, folder, mode=in_reverse, tolerance=1e-11, loops=False):
 
 
 def batches(chosen, *marks):
-    """The samples of one operation stay together."""
+    """The samples of one function stay together."""
     found = [[]]
     for case in chosen:
-        found += [[]] * (len(found[-1]) >= BATCH and found[-1][-1].op is not case.op)
+        found += [[]] * (len(found[-1]) >= BATCH and found[-1][-1].function is not case.function)
         found[-1].append(case)
     return [pytest.param(batch, id=f"{batch[0].name}..{batch[-1].name}", marks=marks) for batch in found]
 
@@ -192,7 +194,7 @@ def test_in_a_loop(batch, tmp_path):
 
 @pytest.mark.parametrize("batch", batches(OTHERS, EXHAUSTIVE))
 def test_composites_and_other_spellings(batch, tmp_path):
-    check_batch(batch, tmp_path, tolerance=1e-9)
+    check_batch(batch, tmp_path, tolerance=1e-9, loops=True)
 
 
 @pytest.mark.parametrize("batch", batches(LOWERED, EXHAUSTIVE))
