@@ -88,7 +88,6 @@ def loops(x):
     for j in range(len(x)):
         try:
             total += h[j] ** 2
-            logging.debug("step %d", j)
         except ValueError:
             pass
     return total
@@ -96,13 +95,28 @@ def loops(x):
 
 def test_what_is_native_and_why_the_rest_is_not():
     summary, found = notes(loops)
-    assert summary == "loops: 2 of 4 loops native, 0 refusals, 2 lines dispatched"
-    assert list(found["native"]) == ["for t in range(1, len(x)):", "for _ in stadt.checkpointed(range(400)):"]
+    assert summary == "loops: 3 of 4 loops native, 0 refusals, 2 lines dispatched"
+    assert list(found["native"]) == [
+        "for t in range(1, len(x)):",
+        "for _ in stadt.checkpointed(range(400)):",
+        "for j in range(len(x)):",
+    ]
     assert "is dispatched at run time (line" in found["not native"]["for i in range(len(x)):"]
-    assert "it has a try" in found["not native"]["for j in range(len(x)):"]
-    assert list(found["dispatched"]) == ["total += scipy.stats.norm.logpdf(h[i])", "total += h[j] ** 2"]
+    assert list(found["dispatched"]) == ["total += scipy.stats.norm.logpdf(h[i])", "for j in range(len(x)):"]
     assert found["saves"]["for t in range(1, len(x)):"] == "1 number in each iteration"
     assert found["saves"]["for _ in stadt.checkpointed(range(400)):"].endswith("the reverse pass runs again")
+
+
+def test_a_try_among_effects_is_a_reason():
+    def f(x):
+        for j in range(len(x)):
+            try:
+                logging.debug("step %d", j)
+            except ValueError:
+                pass
+        return np.sum(x)
+
+    assert "it has a try" in notes(f)[1]["not native"]["for j in range(len(x)):"]
 
 
 def test_the_numpy_back_end_is_a_reason():
