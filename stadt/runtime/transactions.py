@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from stadt.runtime.contexts import leave_contexts_of
+from stadt.runtime.devices import is_writeable
 
 _OWN_PACKAGES = ("stadt", "numpy", "scipy", "cupy", "warnings")
 
@@ -37,8 +38,8 @@ def _saved(changed: Any) -> Callable[[], None]:
     if isinstance(changed, np.random.RandomState):
         legacy_state = changed.get_state(legacy=False)
         return lambda: changed.set_state(legacy_state)
-    before, is_writeable = changed.copy(), getattr(changed.flags, "writeable", True)
-    return lambda: changed.__setitem__(..., before) if is_writeable else None
+    before = changed.copy()
+    return lambda: changed.__setitem__(..., before) if is_writeable(changed) else None
 
 
 def _is_interruption(error: BaseException) -> bool:

@@ -50,7 +50,7 @@ class Fuser:
         # A fused kernel's arrays are in C order, which could change whether a later `reshape` aliases.
         unsure = (call for call in calls if call.effect is Effect.MAYBE_VIEW and call.function is not unbroadcast)
         self.layout_matters = any(call.has(Trait.SEES_LAYOUT) for call in calls) or any(
-            map(self.eligibility._is_written_later, unsure)
+            map(self.eligibility.is_written_later, unsure)
         )
 
     def _suits_kernel(self, value: Value) -> bool:

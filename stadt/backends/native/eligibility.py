@@ -60,7 +60,7 @@ class Eligibility:
         self.original = {call.result: call.arguments[0] for call in calls if call.function is replay}
         self.stacks = {call.result for call in calls if call.function is new_stack}  # those that are still native
 
-    def _is_written_later(self, call: Call) -> bool:
+    def is_written_later(self, call: Call) -> bool:
         """Whether a write could show that the result is a view or a copy. One that is made afresh starts unwritten."""
         array, order = call.arguments[0], self.aliases.order
         if not self.aliases.may_change_after(array, call):
@@ -81,7 +81,7 @@ class Eligibility:
             self.aliases.group(v) is group for v in self.aliases.returned
         )
         changes_outside = group in self.aliases.shared and self.aliases.may_change_after(view.result, view)
-        return not (self._is_written_later(view) or changes_outside or (leaves and self._is_from_outside(group)))
+        return not (self.is_written_later(view) or changes_outside or (leaves and self._is_from_outside(group)))
 
     def _is_from_outside(self, group: Value) -> bool:
         return group in self.aliases.shared or any(self.aliases.group(v) is group for v in self.aliases.given)
