@@ -7,6 +7,7 @@ would otherwise read the original's numbers, which are constants.
 from __future__ import annotations
 
 import functools
+import operator
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,15 +15,24 @@ from typing import Any
 import numpy as np
 
 from stadt.driver.arguments import Trees
+from stadt.driver.triage import through, through_class
 from stadt.errors import StadtError
-from stadt.rules.kinds import composite
-from stadt.rules.references import moves, observes
-from stadt.runtime.copies import Copies, begin, contents_of, end, refill, require_agreement
+from stadt.rules.kinds import can_have_rule, composite
+from stadt.rules.references import moves, observes, unbound_method
+from stadt.runtime.copies import Copies, begin, contents_of, end, other_name, refill, require_agreement
 from stadt.runtime.devices import is_array
 from stadt.runtime.introspection import is_instance
-from stadt.runtime.ledger import Ledger
+from stadt.runtime.language import is_in
+from stadt.runtime.ledger import Ledger, Target
 from stadt.runtime.structure import Node, Skeleton
 
+# Calls that look for an object by its identity, with the positions of that and of where they look.
+_IDENTIFYING: dict[Any, tuple[int, int]] = {
+    **dict.fromkeys((operator.is_, operator.is_not, operator.eq, operator.ne, is_in), (0, 1)),
+    **dict.fromkeys((operator.getitem, operator.setitem, operator.delitem, operator.contains), (1, 0)),
+    **dict.fromkeys((list.index, list.count, list.remove, tuple.index, tuple.count), (1, 0)),
+    **dict.fromkeys((dict.get, dict.pop, dict.setdefault, set.add, set.remove, set.discard), (1, 0)),
+}
 _LINKING = (types.MethodType, types.FunctionType, functools.partial, np.vectorize)
 
 
@@ -160,5 +170,20 @@ def _call_on_inside_another(copies: Copies, function: Callable[..., Any], args: 
     return result
 
 
-for _function in (begin, end, require_agreement):
+def renaming(function: Any, args: tuple[Any, ...]) -> Target | None:
+    """The target for a call that would tell a copy from its original, which is given the other name in its place."""
+    unbound = unbound_method(function)
+    callee, operands = (unbound, (function.__self__, *args)) if unbound else (function, args)
+    places = _IDENTIFYING.get(callee) if can_have_rule(callee) and len(operands) > 1 else None
+    if places is None or other_name(operands[places[0]], operands[places[1]]) is operands[places[0]]:
+        return None
+    return through(_call_renamed, (), callee, places) if not unbound else through_class(())
+
+
+def _call_renamed(function: Any, places: tuple[int, int], *args: Any) -> Any:
+    value, holder = places
+    return function(*args[:value], other_name(args[value], args[holder]), *args[value + 1 :])
+
+
+for _function in (begin, end, require_agreement, other_name):
     observes(_function)

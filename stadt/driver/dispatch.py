@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import gc
-import operator
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,23 +15,23 @@ from stadt.autodiff.forward import forward_mode
 from stadt.autodiff.reverse import pullback_mode
 from stadt.driver import compiler
 from stadt.driver.compiler import Stages
+from stadt.driver.copying import renaming
 from stadt.driver.guards import Fetcher, make_fetcher, make_guard
 from stadt.driver.settings import Settings
-from stadt.driver.triage import through, through_class, triage, untouched, untouched_or_refused
+from stadt.driver.triage import triage, untouched, untouched_or_refused
 from stadt.driver.variants import Variant, Variants
 from stadt.errors import StadtError
 from stadt.ir import types as ir_types
 from stadt.ir.nodes import Function, Value
 from stadt.ir.printer import describe_object
 from stadt.rules.arrays.trimming import TRIMMED, any_trimmed
-from stadt.rules.kinds import can_have_rule, composite
-from stadt.rules.references import moves, observes, unbound_method
+from stadt.rules.kinds import composite
+from stadt.rules.references import observes, unbound_method
 from stadt.runtime.c_stack import require_c_stack
 from stadt.runtime.contexts import leave_contexts_of
-from stadt.runtime.copies import other_name
 from stadt.runtime.files import flush_files
 from stadt.runtime.introspection import has_name, is_instance
-from stadt.runtime.language import apply, is_in
+from stadt.runtime.language import apply
 from stadt.runtime.ledger import Ledger, Target, is_inexact, no_pullback, run_target
 from stadt.runtime.reach import reaches_active
 from stadt.runtime.stack import room
@@ -46,13 +45,6 @@ from stadt.specialise.heap.witnesses import is_code, python_function
 from stadt.specialise.specialiser import Specialiser
 from stadt.specialise.speculation import Transaction, without_mark
 
-# Calls that look for an object by its identity, with the positions of that and of where they look.
-_IDENTIFYING: dict[Any, tuple[int, int]] = {
-    **dict.fromkeys((operator.is_, operator.is_not, operator.eq, operator.ne, is_in), (0, 1)),
-    **dict.fromkeys((operator.getitem, operator.setitem, operator.delitem, operator.contains), (1, 0)),
-    **dict.fromkeys((list.index, list.count, list.remove, tuple.index, tuple.count), (1, 0)),
-    **dict.fromkeys((dict.get, dict.pop, dict.setdefault, set.add, set.remove, set.discard), (1, 0)),
-}
 _LARGE, _MOST_LARGE_SAVES = 1 << 17, 8  # a short loop over a large array, run often, would not repay saving that
 _CALLS_BETWEEN_CHECKS, _CALLS_BETWEEN_RAISES = 8, 512  # of the C stack, and of the recursion limit
 
@@ -146,22 +138,6 @@ def _speculating_inside_another(speculating: _Speculating, ledger: Ledger, trap:
     return _exact_target(speculating, ledger, values)(ledger, trap, *values)
 
 
-def _by_identity(function: Any, args: tuple[Any, ...]) -> Target | None:
-    """The target for a call that would tell a copy from its original, which is given the other name in its place."""
-    unbound = unbound_method(function)
-    callee, operands = (unbound, (function.__self__, *args)) if unbound else (function, args)
-    places = _IDENTIFYING.get(callee) if can_have_rule(callee) and len(operands) > 1 else None
-    if places is None or other_name(operands[places[0]], operands[places[1]]) is operands[places[0]]:
-        return None
-    return through(_call_renamed, (), callee, places) if not unbound else through_class(())
-
-
-@moves
-def _call_renamed(function: Any, places: tuple[int, int], *args: Any) -> Any:
-    value, holder = places
-    return function(*args[:value], other_name(args[value], args[holder]), *args[value + 1 :])
-
-
 class Dispatcher:
     """One for each mode and choice of settings."""
 
@@ -179,7 +155,7 @@ class Dispatcher:
     ) -> Target:
         if ledger.files:
             flush_files(ledger)
-        if ledger.copies and (target := _by_identity(function, args)):
+        if ledger.copies and (target := renaming(function, args)):
             return target
         if target := triage(ledger, function, args, keywords, self.reverse):
             if ledger.copies and target is untouched(tuple(keywords), self.reverse):

@@ -25,28 +25,28 @@ from stadt.driver.guards import Guard, make_guard
 from stadt.driver.settings import Settings
 from stadt.errors import StadtError
 from stadt.ir import types
-from stadt.ir.nodes import NONE, Call, Effect, Function, Operation, Value, constant
+from stadt.ir.nodes import Effect, Function, Value
 from stadt.ir.traverse import calls_in, defined_in, is_one_of
-from stadt.ir.types import Instance
+from stadt.ir.types import Array, Instance
 from stadt.ir.verifier import verify
 from stadt.passes.finite_checks import with_verdict
-from stadt.rules.references import is_record_class, observes
+from stadt.passes.originals import minding_originals, noting_copies
+from stadt.rules.references import is_record_class
 from stadt.runtime import structure
-from stadt.runtime.copies import identity_of, is_same, note_copy
+from stadt.runtime.copies import identity_of, is_same
 from stadt.runtime.introspection import is_instance, name_of, signature_of
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.structure import Fixed, Leaf, Node, Skeleton
 from stadt.specialise.calls import inlining
 from stadt.specialise.calls.custom_rules import may_have_custom_rule
 from stadt.specialise.heap import containers
-from stadt.specialise.heap.facts import Fact
+from stadt.specialise.heap.facts import Argument, Fact
 from stadt.specialise.heap.separating import with_inputs_apart
 from stadt.specialise.heap.uses import Uses, uses_of
 from stadt.specialise.specialiser import Specialiser
 from stadt.specialise.speculation import Transaction, split_at_commit, with_commit
 
 _MOST_LEAVES = 200
-observes(note_copy)
 
 
 @dataclass(frozen=True)
@@ -163,20 +163,6 @@ def _pair_part(result: Any, position: int) -> Any:
     return result[position]
 
 
-def _noting_copies(function: Function, containers: Sequence[Value]) -> Function:
-    """Each of the `containers` that becomes real is announced as a copy, once it has been filled."""
-    operations: list[Operation] = []
-    waiting: list[Value] = []
-    for operation in function.body.operations:
-        if not (isinstance(operation, Call) and operation.effect in (Effect.BUILD, Effect.MOVE)):
-            notes = ((constant(containers.index(value)), value) for value in waiting)
-            operations += [Call((Value(NONE.type),), constant(note_copy), args, (), Effect.OBSERVE) for args in notes]
-            waiting = []
-        waiting += [value for value in operation.results if value in containers]
-        operations.append(operation)
-    return replace(function, body=replace(function.body, operations=tuple(operations)))
-
-
 def compile_gradient(
     function: Any,
     trees: Trees,
@@ -194,13 +180,16 @@ def compile_gradient(
     assert found.function is not None
     s, typed, parameters = found.s, found.function, found.function.body.parameters
     wrt = parameters[: len(trees.leaves)]
-    uses: Uses | None = uses_of(typed, s.heap, len(trees.leaves) + len(trees.fixed))
+    uses = uses_of(typed, s.heap, len(trees.leaves) + len(trees.fixed))
     altered = tuple(position for position, container in enumerate(made) if container in s.altered)
     asks = any(
         call.effect is Effect.UNKNOWN or is_one_of(call, (is_same, identity_of))
         for call in calls_in(typed.body.operations)
     )
-    typed = _noting_copies(typed, made) if asks else typed
+    typed = noting_copies(typed, made) if asks else typed
+    if s.heap.has_forgotten_all and (made or any(isinstance(leaf.type, Array) for leaf in wrt)):
+        is_changed = bool(altered) or any(isinstance(p, Argument) and p.position < len(wrt) for p in uses.written)
+        typed = minding_originals(typed, wrt, is_changed)
     typed, stores = split_at_commit(typed) if found.transaction else (typed, None)
     typed = with_inputs_apart(typed, wrt, s.witnesses)
     stages = compiler.differentiate(
@@ -220,11 +209,20 @@ def compile_gradient(
     taken = stages.optimised.body.parameters
     uses_ledger = bool(taken) and taken[0].type == Instance(Ledger) and taken[0] not in parameters
     inputs = tuple(parameters.index(parameter) for parameter in taken[uses_ledger:])
-    if uses and not (asks or altered or (uses.written and (uses.loaded or len(wrt) > 1 or trees.fixed))):
-        uses = None
+    could_tell = asks or altered or (uses.written and (uses.loaded or len(wrt) > 1 or trees.fixed))
     stages = replace(stages, optimised=with_gradients_beside(stages.optimised, wrt))
     if stores is not None:  # nothing reads what they store, so they come after the reverse pass and have no adjoint
         stages = replace(stages, optimised=verify(with_commit(stages.optimised, stores, 1 + has_aux)))
     facts = tuple(s.witnesses.facts)
     guard = make_guard(facts)
-    return Gradient(guard, stages, inputs, tuple(copied), uses_ledger, uses, altered, facts, found.transaction)
+    return Gradient(
+        guard,
+        stages,
+        inputs,
+        tuple(copied),
+        uses_ledger,
+        uses if could_tell else None,
+        altered,
+        facts,
+        found.transaction,
+    )

@@ -21,6 +21,7 @@ from stadt.runtime.structure import attributes_of, store_attribute
 
 Contents = tuple[dict[Any, Any], dict[str, Any]]  # a container's items and its attributes
 _SEQUENCES = (list, tuple, collections.deque)
+_MOST_COMPARED, _LARGEST_COMPARED = 16, 4096
 _originals: dict[int, Any] = {}  # by the identity of each copy, in the calls that are running
 
 
@@ -146,6 +147,7 @@ class Copies:
         self.by_original: dict[int, list[_Part]] = {}
         self.by_copy: dict[int, _Part] = {}
         self.met: dict[_Part, None] = {}
+        self.small: list[_Part] | None = None  # those that `compare_originals` looks at
         self.named: list[Any] = []  # the copies that `original_of` knows
         for part in self.containers:
             self._enter(part)
@@ -220,6 +222,18 @@ class Copies:
 def note_copy(position: int, copy: Any) -> None:
     if _running.calls and position < len(_running.calls[-1].containers):
         _running.calls[-1].note(position, copy)
+
+
+def compare_originals() -> None:
+    """Refuse if one has changed since this was first called. Large ones are compared only when the call ends."""
+    for copies in _running.calls[-1:]:
+        if copies.small is None:
+            parts = [*dict.fromkeys(part for parts in copies.by_original.values() for part in parts)]
+            copies._meet(parts, holds=False)
+            small = (part for part in parts if not is_array(part.original) or part.original.size <= _LARGEST_COMPARED)
+            copies.small = [*small][:_MOST_COMPARED]
+        if any(part.has_parted() for part in copies.small):
+            raise _refusal()
 
 
 def begin(copies: Copies) -> None:

@@ -18,7 +18,7 @@ from stadt.driver.copying import relink
 from stadt.errors import StadtError
 from stadt.rules.references import moves
 from stadt.runtime.copies import identity_of
-from stadt.runtime.devices import is_array, is_on_gpu
+from stadt.runtime.devices import is_array
 from stadt.runtime.introspection import is_instance
 from stadt.runtime.ledger import is_inexact
 from stadt.runtime.structure import (
@@ -78,7 +78,7 @@ def steps_of(node: Node) -> Path:
 
 
 def is_float(value: Any) -> bool:
-    return is_inexact(value) or (is_on_gpu(value) and value.dtype.kind in "fc")
+    return is_inexact(value)
 
 
 def _places(skeleton: Skeleton, tree: Any, path: Path, slot: Path, what: str) -> Iterator[Place]:

@@ -9,6 +9,7 @@ import pytest
 from checking import check
 
 import stadt
+from stadt.runtime.memory import fresh, owner
 
 STATE = np.array([1.0, 2.0, 3.0])
 TABLE = {"rate": 2.0, "level": np.ones(2)}
@@ -155,3 +156,107 @@ def test_second_order_with_an_unchanged_second_name():
     check(f, STATE)
     gradient = stadt.grad(f)
     np.testing.assert_allclose(*(stadt.jvp(gradient, (x,), (np.ones(3),))[1] for x in (STATE, STATE.copy())))
+
+
+class Charge:
+    def __init__(self, position):
+        self.position = position
+
+
+CHARGES = [Charge(np.array(position)) for position in ([1.0, 2.0], [0.5, -1.0], [-2.0, 0.25])]
+MASSES = dict(zip(CHARGES, (3.0, 5.0, 7.0)))
+
+
+def under_try(charge):
+    others = []
+    for other in CHARGES:
+        try:
+            print(end="")
+            others += [other] if other is not charge else []
+        except ValueError:
+            pass
+    return others
+
+
+@pytest.mark.parametrize("mode", ["grad", "vjp"])
+@pytest.mark.parametrize(
+    "others",
+    [
+        lambda charge: [other for other in CHARGES if other is not charge],
+        lambda charge: [other for other in CHARGES if other != charge],
+        lambda charge: [other for other in CHARGES if id(other) != id(charge)],
+        lambda charge: [other for other in CHARGES if other not in [charge]],
+        lambda charge: CHARGES[CHARGES.index(charge) + 1 :] if charge in CHARGES else [],
+        lambda charge: CHARGES[int(MASSES[charge]) - 2 :],
+        under_try,
+    ],
+)
+def test_an_argument_is_found_among_others(others, mode):
+    def energy(charge):
+        return sum(charge.position @ other.position for other in others(charge))
+
+    found = stadt.grad(energy)(CHARGES[0]) if mode == "grad" else stadt.vjp(energy, CHARGES[0], wrt=0)[1](1.0)
+    assert found.position.tolist() == [-1.5, -0.75]
+
+
+class Probe:
+    def __init__(self, field):
+        self.field = field
+
+    def read(self):
+        return self.field[0]
+
+    def shift(self, by):
+        self.field += by
+
+
+PROBES = [Probe(STATE) for _ in range(250)]
+
+
+def undone(x):
+    kept = x.copy()
+    x[:] = 0.0
+    baseline = np.sum(np.cos(STATE))
+    x[:] = kept
+    return np.sum(x) - baseline
+
+
+def undone_through_the_second_name(x):
+    probe = next(probe for probe in PROBES if repr(probe))
+    probe.shift(1.0)
+    value = np.sum(x * x)
+    probe.shift(-1.0)
+    return value
+
+
+def read_by_one_of_many(x):
+    x[0] = 0.0
+    return np.sum(x) + max(probe.read() for probe in PROBES)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("function", [undone, undone_through_the_second_name, read_by_one_of_many])
+def test_a_second_name_is_met_wherever_it_lies(function, mode):
+    with pytest.raises(stadt.StadtError, match="another name"):
+        mode(function, STATE)
+    assert STATE.tolist() == [1.0, 2.0, 3.0]
+    mode(function, STATE.copy())
+
+
+@pytest.mark.parametrize("index", [np.s_[:, 5], np.s_[::-7, :3], np.s_[1:4, :], np.s_[::2, ::5]])
+def test_the_copy_of_a_view_is_small_and_reshapes_alike(index):
+    for view in (np.arange(4000.0).reshape(40, 100)[index], np.arange(4000.0).reshape(40, 100)[index].T):
+        made = fresh(view)
+        assert np.array_equal(made, view) and owner(made).nbytes <= 3 * view.nbytes
+        assert np.shares_memory(made.reshape(-1), made) == np.shares_memory(view.reshape(-1), view)
+        assert np.array_equal(made.ravel("K"), view.ravel("K"))
+
+
+def test_a_second_name_that_only_decides_a_branch():
+    def f(x):
+        x[0] = 0.0
+        return np.sum(x) if next(probe for probe in PROBES if repr(probe)).read() else np.sum(x * x)
+
+    with pytest.raises(stadt.StadtError, match="another name"):
+        stadt.grad(f)(STATE)
+    assert stadt.grad(f)(STATE.copy()).tolist() == [0.0, 1.0, 1.0]

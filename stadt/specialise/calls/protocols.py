@@ -1,14 +1,12 @@
-"""Resolves globals, attributes, operators on objects, and questions about classes and identity."""
+"""Resolves attributes, operators on objects, and questions about classes."""
 
 from __future__ import annotations
 
 import abc
-import builtins
 import enum
 import functools
 import inspect
 import operator
-import sys
 import types as python_types
 from collections.abc import Sequence
 from typing import Any
@@ -17,99 +15,26 @@ import numpy as np
 
 from stadt.frontend.synthesised import dataclass_init, is_dataclass_init
 from stadt.ir import types
-from stadt.ir.nodes import FALSE, NONE, TRUE, Effect, Value, constant
-from stadt.ir.types import Array, Const, Instance, Record, Scalar
+from stadt.ir.nodes import FALSE, NONE, Effect, Value, constant
+from stadt.ir.types import Array, Instance, Record
 from stadt.rules import composite_for, load_library_rules, objects, references
 from stadt.runtime import generators, language, structure
-from stadt.runtime.copies import identity_of, is_same
 from stadt.runtime.introspection import is_instance
 from stadt.runtime.language import MISSING
 from stadt.runtime.origins import is_fixed_module
-from stadt.runtime.package_state import assigned_in, note_assigned
+from stadt.runtime.package_state import note_assigned
 from stadt.runtime.packages import DEFINITIONS
-from stadt.runtime.patches import as_imported
 from stadt.specialise.builder import Keywords
 from stadt.specialise.calls import caches
+from stadt.specialise.calls.identity import classes_of
+from stadt.specialise.calls.variables import module_variable
 from stadt.specialise.context import Context
 from stadt.specialise.heap import accesses, containers
 from stadt.specialise.heap.containers import handles
-from stadt.specialise.heap.facts import Attribute, HasType, Item, Lacks, known
-from stadt.specialise.heap.witnesses import Witness, is_code, is_fixed_code, is_literal, is_rebound
+from stadt.specialise.heap.facts import Attribute, Lacks
+from stadt.specialise.heap.witnesses import is_code
 
-references.OBSERVERS.update({is_same: bool, identity_of: int})
 _UNBOUND_METHODS = (python_types.FunctionType, python_types.MethodDescriptorType, python_types.WrapperDescriptorType)
-
-
-def _classes(value: Value) -> frozenset[type] | None:
-    """Every class that `value` may have."""
-    if isinstance(value.type, Scalar):
-        return value.type.classes
-    cls = types.class_of(value.type)
-    return None if cls is None else frozenset({cls})
-
-
-def _module_variable(s: Context, holder: Value, name: str) -> Value | None:
-    variables = vars(holder.constant)
-    if s.frame.is_in_rule and (original := as_imported(variables)) and callable(vars(original).get(name)):
-        return constant(vars(original)[name])
-    found, module = variables[name], Witness(known(holder.constant), holder.constant)
-    if name in s.heap.rebound:
-        return None
-    is_data = name in assigned_in(variables) and not callable(found)
-    is_constant = is_code(found) or is_literal(found) or type(found) is tuple or callable(found)
-    if is_fixed_module(variables) and is_constant and not is_data:
-        if callable(found) and not s.frame.is_in_rule and not is_fixed_code(s.frame.running):
-            s.witnesses.assume(HasType(Item(known(variables), name), Const(found)))
-            s.rely_on(variables, name)
-        return s.lift(found)
-    is_known, is_global = s.heap.knows(module), isinstance(holder.constant, language.Namespace)
-    field = s.heap.field(module, name, is_attribute=False)
-    if not is_known and (
-        field or (not is_global and not is_code(found)) or is_rebound(variables, name, s.frame.running)
-    ):
-        return None
-    path = Item(known(variables), name)
-    value = accesses.read(s, field, lambda: s.witnesses.load(path, found, (getattr, holder, name), s.location))
-    if value.is_constant and not is_known:
-        s.rely_on(variables, name)
-    elif not is_known:
-        s.emit(language.require_unchanged, [holder, constant(name), value], Effect.OBSERVE, NONE.type)
-    return value
-
-
-@handles(language.store_global)
-def _store_global(s: Context, namespace: Value, name: Value, value: Value) -> Value | None:
-    """A global that is new would hide a builtin that other code has been compiled for."""
-    is_there = namespace.is_constant and name.is_constant and name.constant in vars(namespace.constant)
-    return (
-        accesses.store_global(s, namespace, name, value)
-        if is_there and not is_fixed_module(vars(namespace.constant))
-        else None
-    )
-
-
-@handles(language.load_global)
-def _load_global(s: Context, namespace: Value, name: Value) -> Value | None:
-    name = s.pin(name)
-    if not (namespace.is_constant and name.is_constant):
-        return None
-    variables = vars(namespace.constant)
-    if name.constant in variables:
-        return _module_variable(s, namespace, name.constant)
-    if name.constant not in vars(builtins) or name.constant in assigned_in(vars(builtins)):
-        return None
-    if not is_fixed_module(variables):
-        s.witnesses.assume(Lacks(known(variables), name.constant))
-    return constant(vars(builtins)[name.constant])
-
-
-@handles(language.import_module)
-def _import(s: Context, *args: Value) -> Value | None:
-    name, level = s.frozen(args[1]), s.frozen(args[3])
-    module = sys.modules.get(name) if isinstance(name, str) and level == 0 else None
-    if module is None or not is_fixed_module(vars(module)) or not all(hasattr(module, m) for m in args[2].constant):
-        return None
-    return constant(language.import_module(*(value.constant for value in args)))
 
 
 def _as_function(member: Any, cls: type) -> Value:
@@ -149,7 +74,7 @@ def _constant_attribute(s: Context, holder: Value, name: str) -> Value | None:
     found = holder.constant
     if is_instance(found, (python_types.ModuleType, language.Namespace)):
         if name in vars(found):
-            return _module_variable(s, holder, name)
+            return module_variable(s, holder, name)
         if not (is_fixed_module(vars(found)) and hasattr(found, name)):
             return None
         load_library_rules()  # asking may have imported a submodule
@@ -344,7 +269,7 @@ def _type(s: Context, value: Value) -> Value | None:
 
 @handles(isinstance)
 def _isinstance(s: Context, value: Value, wanted: Value) -> Value | None:
-    options, classes = s.frozen(wanted), _classes(value)
+    options, classes = s.frozen(wanted), classes_of(value)
     options = options if isinstance(options, tuple) else (options,)
     if classes is None or not all(type(option) in (type, abc.ABCMeta) for option in options):
         return None
@@ -358,60 +283,6 @@ def _hasattr(s: Context, holder: Value, name: Value) -> Value | None:
         s.class_member(holder.constant, name.constant)
         return constant(hasattr(holder.constant, name.constant))
     return None
-
-
-@handles(operator.is_)
-def _is(s: Context, a: Value, b: Value) -> Value | None:
-    if a is b:
-        return TRUE
-    if a.is_constant and b.is_constant:
-        return constant(a.type == b.type)
-    left, right = _classes(a), _classes(b)
-    if left is not None and right is not None and left.isdisjoint(right):
-        return FALSE
-    flag, other = (a, b) if b.is_constant else (b, a)
-    if flag.type == types.BOOL and type(s.frozen(other)) is bool:
-        return s.apply(operator.eq, flag, other)
-    if not (_may_be_copy(s, a) and _may_be_copy(s, b)):
-        return None
-    as_they_are = s.emit(operator.is_, [a, b], Effect.OBSERVE, types.BOOL)
-    return s.branch(as_they_are, lambda: [TRUE], lambda: [s.emit(is_same, [a, b], Effect.OBSERVE, types.BOOL)])[0]
-
-
-def _may_be_copy(s: Context, value: Value) -> bool:
-    """Whether the user's code could be asking about a part of a differentiated argument."""
-    is_users = not (s.trusted or s.frame.is_in_rule or is_fixed_code(s.frame.running))
-    return is_users and not (value.is_constant or isinstance(value.type, Scalar) or types.is_inert(value.type))
-
-
-@handles(id)
-def _id(s: Context, value: Value) -> Value | None:
-    return (
-        s.emit(identity_of, [value], Effect.OBSERVE, types.INT)
-        if _may_be_copy(s, value) and not isinstance(value.type, Array)
-        else None
-    )
-
-
-def _compares_identities(a: Value, b: Value) -> bool:
-    methods = (getattr(types.class_of(value.type), name, None) for value in (a, b) for name in ("__eq__", "__ne__"))
-    return all(isinstance(v.type, Instance) for v in (a, b)) and set(methods) == {object.__eq__, object.__ne__}
-
-
-@handles(operator.eq)
-def _eq(s: Context, a: Value, b: Value) -> Value | None:
-    return _is(s, a, b) if _compares_identities(a, b) else None
-
-
-@handles(operator.ne)
-def _ne(s: Context, a: Value, b: Value) -> Value | None:
-    return _is_not(s, a, b) if _compares_identities(a, b) else None
-
-
-@handles(operator.is_not)
-def _is_not(s: Context, a: Value, b: Value) -> Value | None:
-    same = _is(s, a, b)
-    return same and s.apply(operator.not_, same)
 
 
 @handles(bool)
@@ -434,7 +305,7 @@ def _python_method(s: Context, value: Value, name: str) -> Value | None:
 
 
 def _binary(s: Context, function: Any, a: Value, b: Value) -> Value | None:
-    left, right = _classes(a), _classes(b)
+    left, right = classes_of(a), classes_of(b)
     if left is None or right is None:
         return None
     forward, reflected = (_python_method(s, v, name) for v, name in zip((a, b), objects.BINARY_METHODS[function]))
