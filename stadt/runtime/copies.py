@@ -13,6 +13,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from stadt.errors import StadtError
 from stadt.runtime.devices import is_array, shares_memory
 from stadt.runtime.introspection import instance_dict, is_instance
@@ -147,11 +149,13 @@ class Copies:
         self.by_original: dict[int, list[_Part]] = {}
         self.by_copy: dict[int, _Part] = {}
         self.met: dict[_Part, None] = {}
+        self.array_classes: tuple[type, ...] = (np.ndarray,)  # of what may be a view of an original
         self.small: list[_Part] | None = None  # those that `compare_originals` looks at
         self.named: list[Any] = []  # the copies that `original_of` knows
         for part in self.containers:
             self._enter(part)
         for original, copy in arrays:
+            self.array_classes += () if issubclass(type(original), self.array_classes) else (type(original),)
             self._enter(part := _Part(original, copy))
             self._name(part)
 
@@ -173,7 +177,8 @@ class Copies:
 
     def _originals_among(self, values: Iterable[Any]) -> list[_Part]:
         found: list[_Part] = []
-        for value in values:
+        keys, arrays = self.by_original, self.array_classes
+        for value in [value for value in values if id(value) in keys or issubclass(type(value), arrays)]:
             if not is_array(value):
                 found += self.by_original.get(id(value), ())
             elif parts := self.by_original.get(id(value if value.base is None else owner(value))):
