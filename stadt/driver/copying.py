@@ -24,7 +24,7 @@ from stadt.runtime.devices import is_array
 from stadt.runtime.introspection import is_instance
 from stadt.runtime.language import is_in
 from stadt.runtime.ledger import Ledger, Target
-from stadt.runtime.structure import Node, Skeleton
+from stadt.runtime.structure import Node, Skeleton, leaf_count
 
 # Calls that look for an object by its identity, with the positions of that and of where they look.
 _IDENTIFYING: dict[Any, tuple[int, int]] = {
@@ -139,8 +139,10 @@ def relink(trees: Trees, values: Sequence[Any], leaves: Sequence[Any], rebuilt: 
 @observes
 def copies_of(trees: Trees, values: Sequence[Any], parts: Sequence[Any], rebuilt: Sequence[Any] = ()) -> Copies:
     """`parts` stand for the leaves and then the fixed parts. `rebuilt` are the arguments that hold them, if any do."""
-    arrays = [pair for pair in zip((*trees.leaves, *trees.fixed), parts) if is_array(pair[0])]
-    copies = Copies(arrays, containers_in(trees, values))
+    given = list(zip(trees.positions, trees.skeletons))
+    owners = [k for k, skeleton in given for _ in range(leaf_count(skeleton))] + [-1] * len(trees.fixed)
+    arrays = [found for found in zip(owners, (*trees.leaves, *trees.fixed), parts) if is_array(found[1])]
+    copies = Copies(arrays, [(k, part) for k, skeleton in given for part in _containers(skeleton, values[k])])
     for position, container in enumerate(containers_in(trees, rebuilt) if rebuilt else ()):
         copies.note(position, container)
     return copies

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import collections
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,7 @@ Contents = tuple[dict[Any, Any], dict[str, Any]]  # a container's items and its 
 _SEQUENCES = (list, tuple, collections.deque)
 _MOST_COMPARED, _LARGEST_COMPARED = 16, 4096
 _originals: dict[int, Any] = {}  # by the identity of each copy, in the calls that are running
+_ties: dict[int, Hashable] = {}  # likewise
 
 
 class _Running(threading.local):
@@ -44,6 +45,11 @@ def original_of(value: Any) -> Any:
 
 def identity_of(value: Any) -> int:
     return id(original_of(value))
+
+
+def tie_of(value: Any) -> Hashable:
+    """Equal for the copies of an array or a container that stands twice in one argument."""
+    return _ties.get(id(value), id(value))
 
 
 def is_same(a: Any, b: Any) -> bool:
@@ -95,6 +101,7 @@ def _stands_for(part: Any, old: Any) -> bool:
 class _Part:
     """An array or a container in a differentiated argument. A container has no copy while it is virtual."""
 
+    argument: int
     original: Any
     copy: Any = None
     copied: Contents | None = None  # what the copy of a container held at first
@@ -140,12 +147,12 @@ def _refusal() -> StadtError:
 
 
 class Copies:
-    """Those of one call. `arrays` pairs originals with copies."""
+    """Those of one call. Each original comes after its argument's position, and an array before its copy."""
 
     _holds_only_code = True
 
-    def __init__(self, arrays: Iterable[tuple[Any, Any]], containers: Sequence[Any]) -> None:
-        self.containers = [*map(_Part, containers)]
+    def __init__(self, arrays: Iterable[tuple[int, Any, Any]], containers: Iterable[tuple[int, Any]]) -> None:
+        self.containers = [_Part(*container) for container in containers]
         self.by_original: dict[int, list[_Part]] = {}
         self.by_copy: dict[int, _Part] = {}
         self.met: dict[_Part, None] = {}
@@ -154,9 +161,9 @@ class Copies:
         self.named: list[Any] = []  # the copies that `original_of` knows
         for part in self.containers:
             self._enter(part)
-        for original, copy in arrays:
+        for argument, original, copy in arrays:
             self.array_classes += () if issubclass(type(original), self.array_classes) else (type(original),)
-            self._enter(part := _Part(original, copy))
+            self._enter(part := _Part(argument, original, copy))
             self._name(part)
 
     def _enter(self, part: _Part) -> None:
@@ -168,6 +175,7 @@ class Copies:
             self.by_copy.update(dict.fromkeys(_keys(part.copy), part))
             self.named.append(part.copy)
             _originals[id(part.copy)] = part.original
+            _ties[id(part.copy)] = id(self), part.argument, tie_of(part.original)
 
     def note(self, position: int, copy: Any) -> None:
         """The container at `position` has been given a copy."""
@@ -256,6 +264,7 @@ def end(copies: Copies) -> bool:
         has_parted = any([part.is_held and part.has_parted() for part in last.met] + [p.restore() for p in last.met])
         for copy in last.named:
             _originals.pop(id(copy), None)
+            _ties.pop(id(copy), None)
         last.by_original, last.by_copy, last.named = {}, {}, []
     return has_parted
 

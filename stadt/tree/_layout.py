@@ -17,7 +17,7 @@ from stadt.driver.arguments import Trees
 from stadt.driver.copying import relink
 from stadt.errors import StadtError
 from stadt.rules.references import moves
-from stadt.runtime.copies import identity_of
+from stadt.runtime.copies import tie_of
 from stadt.runtime.devices import is_array
 from stadt.runtime.introspection import is_instance
 from stadt.runtime.ledger import is_inexact
@@ -87,11 +87,11 @@ def _places(skeleton: Skeleton, tree: Any, path: Path, slot: Path, what: str) ->
         parts = [None] * len(skeleton.children) if tree is None else matching_children(skeleton, tree)
         if parts is None:
             raise _mismatch(skeleton, tree, path, what)
-        slot = slot if is_instance(tree, (tuple, np.ndarray)) else (identity_of(tree),)
+        slot = slot if is_instance(tree, (tuple, np.ndarray)) else (tie_of(tree),)
         for k, (step, child, part) in enumerate(zip(steps_of(skeleton), skeleton.children, parts)):
             yield from _places(child, part, (*path, step), (*slot, k), what)
     elif not isinstance(skeleton, Ancestor):
-        yield Place(skeleton, path, tree, identity_of(tree) if is_array(tree) else slot)
+        yield Place(skeleton, path, tree, tie_of(tree) if is_array(tree) else slot)
 
 
 def _mismatch(node: Node, found: Any, path: Path, what: str) -> StadtError:

@@ -244,6 +244,11 @@ def test_two_arguments_that_are_one_array_keep_their_partials():
     np.testing.assert_allclose(both, [2 * x, 2 * x])
 
 
+def test_a_second_name_of_an_argument_is_not_tied_to_it():
+    x = normal(2)
+    np.testing.assert_allclose(stadt.grad(lambda a: np.sum(tree.map(np.square, [a, x])), **NUMPY)(x), 2 * x)
+
+
 def test_a_stored_bound_method_follows_the_new_tree():
     class Scaled(Layer):
         def apply(self):

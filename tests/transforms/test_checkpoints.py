@@ -217,9 +217,26 @@ def test_memory_grows_as_the_square_root(program, options):
 RNG, LOG = np.random.default_rng(0), []
 
 
+def test_appends_that_can_be_put_off_happen_once():
+    def looping(u, log):
+        for k in checkpointed(range(10)):
+            u = np.sin(u)
+            log.append(float(k))
+        return np.sum(u)
+
+    check(looping, normal(3), [], configurations=[NUMPY], second_order=False)
+    stadt.grad(looping, **NUMPY)(normal(3), log := [])
+    assert log == list(range(10))
+
+
 @pytest.mark.parametrize(
     "effect",
-    [lambda u: u * RNG.normal(), lambda u: u + np.random.rand(), lambda u: print(u) or u, lambda u: LOG.append(1) or u],
+    [
+        lambda u: u * RNG.normal(),
+        lambda u: u + np.random.rand(),
+        lambda u: print(u) or u,
+        lambda u: LOG.insert(0, 1) or u,
+    ],
 )
 def test_side_effects_are_refused(effect):
     def looping(u, effect):
