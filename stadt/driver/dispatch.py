@@ -24,6 +24,7 @@ from stadt.errors import StadtError
 from stadt.ir import types as ir_types
 from stadt.ir.nodes import Function, Value
 from stadt.ir.printer import describe_object
+from stadt.passes.originals import comparing_after_writes
 from stadt.rules.arrays.trimming import TRIMMED, any_trimmed
 from stadt.rules.kinds import composite
 from stadt.rules.references import observes, unbound_method
@@ -169,7 +170,7 @@ class Dispatcher:
         return compiled
 
     def _compiled(
-        self, ledger: Ledger, values: tuple[Any, ...], names: tuple[str, ...], trapped: bool, speculates: bool = True
+        self, ledger: Ledger, values: tuple[Any, ...], names: tuple[str, ...], trapped: bool, is_careful: bool = False
     ) -> Target | _Refusal:
         ledger.calls += 1
         if not ledger.calls % _CALLS_BETWEEN_CHECKS:
@@ -182,7 +183,7 @@ class Dispatcher:
         key = (
             _key(function),
             trapped,
-            speculates,
+            is_careful,
             names,
             is_access and values[2],
             ledger.on_device,
@@ -190,10 +191,10 @@ class Dispatcher:
             *map(type, values[1:]),
         )
         if (variant := self.variants.find(key, values, ledger)) is None:
-            compile_ = functools.partial(self._compile, values, names, ledger, trapped, speculates)
+            compile_ = functools.partial(self._compile, values, names, ledger, trapped, is_careful)
             variant = self.variants.add(key, values, ledger, compile_)
-        if ledger.copies and variant.code.uses:
-            ledger.copies.use(*variant.code.uses(values))
+        if ledger.copies and variant.code.uses and ledger.copies.use(*variant.code.uses(values)) and not is_careful:
+            return self._compiled(ledger, values, names, trapped, is_careful=True)
         return variant.code.target
 
     def _compile(
@@ -202,13 +203,13 @@ class Dispatcher:
         names: tuple[str, ...],
         ledger: Ledger,
         trapped: bool,
-        speculates: bool,
+        is_careful: bool,
         reads_arguments: bool,
     ) -> Variant[_Compiled]:
         if ledger.calls == 1:  # the function that a sweep was asked for
             require_unseen_finalisers(values)
         build = functools.partial(_specialise, values, names, ledger, trapped)
-        typed = compiler.specialise(build, self.settings.for_specialiser(reads_arguments, speculates))
+        typed = compiler.specialise(build, self.settings.for_specialiser(reads_arguments, not is_careful))
         s = typed.s
         if typed.function is None:
             return Variant(make_guard(s.witnesses.facts), _Compiled(_Refusal(s.obstacle), None))
@@ -218,19 +219,20 @@ class Dispatcher:
                 s.witnesses.assume(IsActive(witness.path, ledger.is_active(witness.value)))
                 active += [value] if ledger.is_active(witness.value) else []
         derivative = functools.partial(self.derivative, active=active)
+        uses = uses_of(typed.function, s.heap)
         function = without_mark(typed.function) if typed.transaction else typed.function
+        function = comparing_after_writes(function) if is_careful and uses.rewritten else function
         target = self.load(compiler.differentiate(function, derivative, self.settings, outlives=True), active)
         if typed.transaction:
             target = _Speculating(
                 target, typed.transaction, functools.partial(self._exact, names, trapped), self.reverse
             )
-        uses = uses_of(typed.function, s.heap)
         fetch = make_fetcher(uses.loaded, uses.written, uses.rewritten) if uses.loaded or uses.written else None
         return Variant(make_guard(s.witnesses.facts), _Compiled(target, fetch))
 
     def _exact(self, names: tuple[str, ...], trapped: bool, ledger: Ledger, values: tuple[Any, ...]) -> Target:
         """The target for a call whose transaction has failed."""
-        compiled = self._compiled(ledger, values, names, trapped, speculates=False)
+        compiled = self._compiled(ledger, values, names, trapped, is_careful=True)
         if not isinstance(compiled, _Refusal):
             return compiled
         count = len(values) - len(names)

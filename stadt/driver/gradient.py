@@ -30,7 +30,7 @@ from stadt.ir.traverse import calls_in, defined_in, is_one_of
 from stadt.ir.types import Array, Instance
 from stadt.ir.verifier import verify
 from stadt.passes.finite_checks import with_verdict
-from stadt.passes.originals import minding_originals, noting_copies
+from stadt.passes.originals import comparing_after_writes, minding_originals, noting_copies
 from stadt.rules.references import is_record_class
 from stadt.runtime import structure
 from stadt.runtime.copies import identity_of, is_same
@@ -171,12 +171,13 @@ def compile_gradient(
     has_aux: bool,
     settings: Settings,
     reads_arguments: bool = True,
-    speculates: bool = False,
+    is_careful: bool = False,
 ) -> Gradient:
+    """One that `is_careful` is no transaction, and compares its arguments with their originals as it writes."""
     require_unseen_finalisers((function, *values))
     made: list[Value] = []
     build = functools.partial(_specialise, function, trees, values, keywords, has_aux, made)
-    found = compiler.specialise(build, settings.for_specialiser(reads_arguments, speculates), len(trees.leaves))
+    found = compiler.specialise(build, settings.for_specialiser(reads_arguments, not is_careful), len(trees.leaves))
     assert found.function is not None
     s, typed, parameters = found.s, found.function, found.function.body.parameters
     wrt = parameters[: len(trees.leaves)]
@@ -190,6 +191,7 @@ def compile_gradient(
     if s.heap.has_forgotten_all and (made or any(isinstance(leaf.type, Array) for leaf in wrt)):
         is_changed = bool(altered) or any(isinstance(p, Argument) and p.position < len(wrt) for p in uses.written)
         typed = minding_originals(typed, wrt, is_changed)
+    typed = comparing_after_writes(typed) if is_careful and uses.rewritten else typed
     typed, stores = split_at_commit(typed) if found.transaction else (typed, None)
     typed = with_inputs_apart(typed, wrt, s.witnesses)
     stages = compiler.differentiate(

@@ -101,7 +101,7 @@ def stage_text(derivative: Derivative, args: tuple[Any, ...], keywords: dict[str
     with compiler.compiling:
         _, values, names, trees = prepare(derivative, args, keywords) if args or keywords else (None, (), (), None)
         if trees is not None and can_compile(trees):
-            gradient = compile_gradient(function, trees, values, names, derivative._has_aux, settings, speculates=True)
+            gradient = compile_gradient(function, trees, values, names, derivative._has_aux, settings)
             inputs = inputs_of(function, trees, trees.leaves, values)
             stages, arguments = gradient.stages, [inputs[position] for position in gradient.inputs]
         else:

@@ -179,7 +179,7 @@ def survey_gradient(
 
     def compile_with(chosen: Settings) -> Gradient:
         with compiler.compiling:  # not around the run, which may wait for threads that compile or fork
-            return compile_gradient(function, trees, values, names, has_aux, chosen, speculates=True)
+            return compile_gradient(function, trees, values, names, has_aux, chosen)
 
     def through_ledger() -> None:
         for leaf in leaves:

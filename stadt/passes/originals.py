@@ -11,10 +11,11 @@ from stadt.analysis.aliases import Aliases
 from stadt.ir.nodes import NONE, Call, Effect, Function, Operation, Value, constant
 from stadt.ir.traverse import rewrite
 from stadt.rules.references import moves, observes
-from stadt.runtime.copies import compare_originals, note_copy
+from stadt.runtime.copies import compare_held, compare_originals, note_copy
 
 observes(note_copy)
 observes(compare_originals)
+observes(compare_held)
 
 
 def noting_copies(function: Function, containers: Sequence[Value]) -> Function:
@@ -57,3 +58,16 @@ def minding_originals(function: Function, wrt: Sequence[Value], is_changed: bool
 
     body = rewrite(function, compared).body
     return replace(function, body=replace(body, operations=(comparing(), *body.operations)))
+
+
+def comparing_after_writes(function: Function) -> Function:
+    """So that a change is seen even if it is undone."""
+    aliases = Aliases(function)
+
+    def compared(write: Operation) -> list[Operation]:
+        if not isinstance(write, Call) or write.effect is not Effect.WRITE:
+            return [write]
+        comparing = Call((Value(NONE.type),), constant(compare_held), (), (), Effect.OBSERVE, write.location)
+        return [write, comparing] if aliases.group(write.arguments[0]) in aliases.shared else [write]
+
+    return rewrite(function, compared)

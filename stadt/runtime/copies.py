@@ -212,18 +212,23 @@ class Copies:
         if self.meets_parted(values):
             raise _refusal()
 
-    def use(self, loaded: Sequence[Any], written: Sequence[Any], rewritten: Sequence[Any]) -> None:
-        """Compiled code is about to run. It has `loaded` these, and may undo its writes to those `rewritten`."""
+    def use(self, loaded: Sequence[Any], written: Sequence[Any], rewritten: Sequence[Any]) -> bool:
+        """Compiled code is about to run. It has `loaded` these, and may undo its writes to those `rewritten`.
+
+        Returns whether it must compare the arrays after each write.
+        """
         touched = self._originals_among(loaded)
         self._meet(touched, holds=True)
         for value in written:
             if part := self._copy_of(value):
-                self.change(part, any(value is other for other in rewritten) or not is_array(value))
+                self.change(part, may_be_undone=not is_array(value))
                 touched.append(part)
-        for part in self._originals_among(rewritten):
-            part.is_changed = True
+        at_risk = [*self._originals_among(rewritten), *filter(None, map(self._copy_of, rewritten))] if rewritten else []
+        for part in at_risk:
+            part.is_changed |= not is_array(part.original)
         if any(part.is_held and part.has_parted() for part in touched):
             raise _refusal()
+        return any(part.is_held for part in at_risk)
 
     def change(self, part: _Part, may_be_undone: bool) -> None:
         """A copy is about to be written to. Another place in the arguments that has the same original holds that."""
@@ -247,6 +252,11 @@ def compare_originals() -> None:
             copies.small = [*small][:_MOST_COMPARED]
         if any(part.has_parted() for part in copies.small):
             raise _refusal()
+
+
+def compare_held() -> None:
+    if any(part.is_held and part.has_parted() for copies in _running.calls for part in copies.met):
+        raise _refusal()
 
 
 def begin(copies: Copies) -> None:

@@ -53,6 +53,7 @@ class Compiled:
     run: Callable[..., Any]
     uses: Fetcher | None  # the arguments for `Copies.use`
     changed: Fetcher | None  # what a transaction must put back
+    is_careful: bool
     shortcuts: dict[Request, Shortcut] = field(default_factory=dict)
     _holds_only_code = True
 
@@ -154,24 +155,24 @@ def _offer_shortcut(derivative: Derivative, compiled: Compiled, trees: Trees, co
 
 
 def _find_or_compile(
-    derivative: Derivative, trees: Trees, values: Sequence[Any], names: tuple[str, ...], speculates: bool = True
+    derivative: Derivative, trees: Trees, values: Sequence[Any], names: tuple[str, ...], is_careful: bool = False
 ) -> Compiled | None:
     if trees.fixed and has_links(trees, values):
         return None
     function, settings = derivative._target, derivative._settings
-    key = len(values), names, trees.positions, trees.skeletons, speculates
+    key = len(values), names, trees.positions, trees.skeletons, is_careful
     inputs = inputs_of(function, trees, trees.leaves, values)
     if found := derivative._cache.find(key, inputs):
         return found.code
 
     def compile_(reads_arguments: bool) -> Variant[Compiled]:
-        options = derivative._has_aux, settings, reads_arguments, speculates
+        options = derivative._has_aux, settings, reads_arguments, is_careful
         gradient = compile_gradient(function, trees, values, names, *options)
         uses, transaction = gradient.uses, gradient.transaction
         run = compiler.load(gradient.stages.optimised, settings)
         used = make_fetcher(uses.loaded, uses.written, uses.rewritten) if uses else None
         changed = make_fetcher(transaction.changed) if transaction else None
-        return Variant(gradient.guard, Compiled(gradient, run, used, changed))
+        return Variant(gradient.guard, Compiled(gradient, run, used, changed, is_careful))
 
     return derivative._cache.add(key, inputs, None, compile_).code if can_compile(trees) else None
 
@@ -196,21 +197,28 @@ def _run_whole(
 
 
 @observes
+def _careful(derivative: Derivative, trees: Trees, values: Sequence[Any], names: tuple[str, ...]) -> Compiled:
+    compiled = _find_or_compile(derivative, trees, values, names, is_careful=True)
+    assert compiled is not None
+    return compiled
+
+
+@observes
 def _copies_for(compiled: Compiled, trees: Trees, values: Sequence[Any], inputs: list[Any]) -> Copies | None:
     return copies_of(trees, values, inputs) if compiled.uses else None
 
 
 @observes
-def _announce(compiled: Compiled, copies: Copies, inputs: list[Any]) -> None:
+def _announce(compiled: Compiled, copies: Copies, inputs: list[Any]) -> bool:
+    """Whether `compiled` may run, or else needs to be careful."""
     assert compiled.uses is not None
     for position in compiled.gradient.altered:
         copies.change(copies.containers[position], may_be_undone=True)
-    copies.use(*compiled.uses(inputs))
+    return not copies.use(*compiled.uses(inputs)) or compiled.is_careful
 
 
 def _run_announced(compiled: Compiled, copies: Copies, inputs: list[Any], run: Any, arguments: list[Any]) -> Any:
-    _announce(compiled, copies, inputs)
-    return run(*arguments)
+    return run(*arguments) if _announce(compiled, copies, inputs) else None
 
 
 def _run(
@@ -230,12 +238,9 @@ def _run(
     if compiled.changed:
         run, arguments = attempted, [run, arguments, *compiled.changed(inputs)]
     outputs = call_on(copies, _run_announced, [compiled, copies, inputs, run, arguments]) if copies else run(*arguments)
-    if compiled.changed:
-        if outputs is None:
-            exact = _find_or_compile(derivative, trees, values, names, speculates=False)
-            assert exact is not None
-            return _run(derivative, exact, trees, values, names)
-        [outputs] = outputs
+    if outputs is None:
+        return _run(derivative, _careful(derivative, trees, values, names), trees, values, names)
+    outputs = outputs[0] if compiled.changed else outputs
     return outputs if trees.leaves or derivative._has_aux else (outputs,)
 
 

@@ -260,3 +260,15 @@ def test_a_second_name_that_only_decides_a_branch():
     with pytest.raises(stadt.StadtError, match="another name"):
         stadt.grad(f)(STATE)
     assert stadt.grad(f)(STATE.copy()).tolist() == [0.0, 1.0, 1.0]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_write_that_is_never_made_is_no_change(mode):
+    def f(x):
+        for k in range(len(x)):
+            if x[k] < 0:
+                x[k] = 0.0
+        return np.sum(x * STATE)
+
+    mode(f, STATE)
+    assert stadt.grad(f)(STATE).tolist() == STATE.tolist()
