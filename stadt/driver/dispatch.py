@@ -59,9 +59,9 @@ def _with_wrapped(closure: types.FunctionType, depth: int = 4) -> object:
 
 
 def _key(function: Any) -> object:
-    if is_instance(function, types.MethodType):
+    if type(function) is types.MethodType:
         return types.MethodType, _key(function.__func__)
-    if is_instance(original := python_function(function), types.FunctionType):
+    if type(original := python_function(function)) is types.FunctionType:
         return _with_wrapped(original) if original.__closure__ else original.__code__
     return id(function) if is_code(function) else type(function)
 

@@ -43,6 +43,9 @@ _MEASURING = {
     "phase_spectrum", "get_data", "get_xdata", "get_ydata", "get_xydata", "get_array",
 }  # fmt: skip
 _CONTEXT_FACTORY = contextlib.contextmanager(iter).__code__
+_OPERATORS = ("add", "sub", "mul", "truediv", "pow", "matmul")
+_ARITHMETIC = frozenset(id(getattr(operator, prefix + name)) for name in _OPERATORS for prefix in ("", "i"))
+_NUMBERS = frozenset({int, float, np.float64, np.ndarray})
 _LONGEST_WALK = 300  # past this many objects it is cheaper to compile the user's function than to look further
 
 
@@ -53,6 +56,8 @@ def triage(
 
     With `places`, a call on the GPU is compiled for the sake of where its arrays are made.
     """
+    if id(function) in _ARITHMETIC and _NUMBERS.issuperset(map(type, args)) and any(map(ledger.is_active, args)):
+        return None  # the commonest call by far
     names = tuple(keywords)
     unbound = unbound_method(function)
     callee, operands = (unbound, (function.__self__, *args)) if unbound else (function, args)

@@ -403,7 +403,9 @@ def observes(function: _F) -> _F:
 @observes
 def unbound_method(method: Any) -> Any:
     """The descriptor behind a bound method that is written in C, or None."""
-    if not is_instance(method, _BOUND_BUILTINS) or is_instance(method.__self__, (types.ModuleType, type(None))):
+    if not issubclass(type(method), _BOUND_BUILTINS) or issubclass(
+        type(method.__self__), (types.ModuleType, type(None))
+    ):
         return None
     if is_instance(method.__self__, type) and method.__name__ != "__call__":
         return None

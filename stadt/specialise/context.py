@@ -73,6 +73,7 @@ class Context(Builder, abc.ABC):
         self.outlined: int | None = None  # the tag of the region that this function is, if it is one
         self.consumers: list[Any] = []  # the loops whose generators are being run in place
         self.positions: dict[Value, list[Any]] = {}  # constants that depend on where unrolled loops are
+        self.unrolled = 0  # iterations of the user's loops
         self.obstacle: StadtError | None = None
         self.is_stuck = False  # the call being dispatched led only to one that is no better known
 

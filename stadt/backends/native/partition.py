@@ -16,7 +16,7 @@ from stadt.backends.native.kernel import Kernel
 from stadt.backends.native.observers import values_with_visible_order
 from stadt.backends.native.stacks import new_memory, new_shared_stack
 from stadt.backends.native.variants import Task
-from stadt.backends.native.worth import FEW_PASSES, FEW_TRIPS, MOST_PASSES, is_pass, is_rare
+from stadt.backends.native.worth import FEW_PASSES, FEW_TRIPS, MOST_ARRAYS, MOST_PASSES, is_pass, is_rare
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, If, Loop, Operation, Value, constant
 from stadt.ir.traverse import blocks_of, calls_in, free_values, use_counts, walk, with_blocks
@@ -50,7 +50,8 @@ class Partition:
         passes = Counter(self.eligibility.is_lowered(call) for call in calls_in(run) if is_pass(call))
         if any(self.everything or not self._is_brief(loop) for loop in loops):
             return True
-        return FEW_PASSES[self.everything] + 3 * passes[False] < passes[True] <= MOST_PASSES
+        is_long = FEW_PASSES[self.everything] + 3 * passes[False] < passes[True] <= MOST_PASSES
+        return is_long and sum(isinstance(value.type, types.Array) for value in free_values(run)) <= MOST_ARRAYS
 
     def _can_stand_in_run(self, operation: Operation) -> bool:
         """Objects do not leave a kernel, and a raise outside any branch is left to Python."""

@@ -13,6 +13,7 @@ from stadt.rules.linalg.expansions import RARELY_RUN
 FEW_TRIPS = 16  # under "auto", loops on scalars that are this short are not worth loading a compiler for
 FEW_PASSES = {False: 7, True: 3}  # over arrays, which NumPy makes about as fast; fewer with backend="native"
 MOST_PASSES = 600  # outside loops, beyond which compiling would seldom be repaid
+MOST_ARRAYS = 64  # given to such code: each way in which they overlap takes another variant
 
 
 def is_pass(call: Call) -> bool:

@@ -16,7 +16,6 @@ from stadt.ir.nodes import Value
 from stadt.ir.types import Const
 from stadt.rules.references import observes, unbound_method
 from stadt.runtime import language
-from stadt.runtime.introspection import is_instance
 from stadt.runtime.language import Marker
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.origins import is_generated
@@ -62,7 +61,7 @@ def _parts(callee: Any) -> tuple[Any, Any]:
 
 def _kind(function: Any) -> Any:
     """What compiled code can tell apart: closures over one piece of code look alike, as do a class's instances."""
-    if is_instance(function, types.FunctionType):
+    if type(function) is types.FunctionType:
         return function.__code__
     return function if is_code(function) else type(function)
 

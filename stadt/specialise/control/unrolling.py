@@ -25,6 +25,7 @@ from stadt.specialise.heap import layouts, tables
 
 Drain = Callable[[Value, list[Value]], list[Value]]  # runs the loop over an iterator
 _MOST_OPERATIONS, _MOST_ITERATIONS, _MOST_REPEATED, _MOST_WITH_LOOPS = 10_000, 16, 150, 600
+_MOST_PAIRS = 200  # iterations of a loop over a container, counting those of the unrolled loops in it
 _KEYING = (operator.getitem, operator.setitem, getattr, setattr, language.is_in)
 
 
@@ -44,6 +45,7 @@ class Plan:
     watched: dict[Value, Contents] | None  # if the rest may stay a loop, the objects as they were
     may_dispatch: bool = False
     is_keyed: bool = False
+    is_rule: bool = False
 
 
 def purpose_of(s: Context, loop: Loop, used: Sequence[Value]) -> Purpose:
@@ -68,7 +70,7 @@ def plan(s: Context, iterable: Value, source: Indexed, purpose: Purpose) -> Plan
     if not length.is_constant or (length.constant > _MOST_ITERATIONS and not containers):
         return None
     if purpose.is_rule:
-        return Plan(iterable, source, length.constant, None)
+        return Plan(iterable, source, length.constant, None, is_rule=True)
     if not containers and not any(_is_container(s, value) for value in purpose.used):
         return None
     can_roll = all(iterators.is_counted(v) or tables.could_copy(s, v) for v in source.sources)
@@ -113,16 +115,23 @@ def _is_worth_repeating(s: Context, plan: Plan, size: int) -> bool:
     return not all(layouts.layout_for(s, value, [contents]) for value, contents in grown.items())
 
 
-def _is_too_long(s: Context, plan: Plan, position: int, latest: list[Operation]) -> bool:
-    """Whether to dispatch the remaining iterations over a container, so that the loops in them are compiled once."""
+def _is_too_long(s: Context, plan: Plan, position: int, latest: list[Operation], inner: int) -> bool:
+    """Whether to dispatch the remaining iterations over a container, so that the loops in them are compiled once.
+
+    The last iteration came to the operations in `latest`, and unrolled `inner` iterations of its own.
+    """
     left = plan.count - position
-    if not plan.may_dispatch or left < 3 or any(scope.repeats for scope in s.scopes) or not s.is_unstaged:
+    if not plan.may_dispatch or left < 3 or not s.is_unstaged:
+        return False
+    if inner * left > _MOST_PAIRS and len(latest) * left > _MOST_OPERATIONS // 4:
+        return True
+    if any(scope.repeats for scope in s.scopes):
         return False
     return len(latest) * left > _MOST_WITH_LOOPS and any(isinstance(operation, Loop) for operation in latest)
 
 
 def unroll(s: Context, plan: Plan, carried: list[Value], body: Body, by_iterator: Drain) -> list[Value]:
-    source, stop, latest = plan.source, FALSE, list[Operation]()
+    source, stop, latest, inner = plan.source, FALSE, list[Operation](), 0
     lists = {v: s.apply(len, v) for v in source.sources if types.class_of(v.type) is list}
 
     def finish(carried: list[Value]) -> list[Value]:
@@ -137,7 +146,7 @@ def unroll(s: Context, plan: Plan, carried: list[Value], body: Body, by_iterator
             s.apply(language.require_length, value, lists[value])
         if position == plan.count:
             return finish(carried)
-        if _is_too_long(s, plan, position, latest):
+        if _is_too_long(s, plan, position, latest, inner):
             rest = s.apply(itertools.islice, iterators.made(s, plan.iterable), position, None)
             return [TRUE, *by_iterator(rest, carried)]
         may_roll = position == 1 and not _is_worth_repeating(s, plan, len(latest))
@@ -149,9 +158,10 @@ def unroll(s: Context, plan: Plan, carried: list[Value], body: Body, by_iterator
     for position in range(plan.count + 1):
         if (stop.is_constant and stop.constant) or s.scope.raised:
             break
-        start = len(s.scope.operations)
+        start, before = len(s.scope.operations), s.unrolled
         stop, *carried = s.branch(stop, lambda: [TRUE, *carried], lambda: proceed(position, carried))  # noqa: B023
-        latest = list(traverse.walk(s.scope.operations[start:]))
+        latest, inner = list(traverse.walk(s.scope.operations[start:])), s.unrolled - before
+        s.unrolled += not plan.is_rule
     return carried
 
 

@@ -60,6 +60,8 @@ def _store(
         s.location = before
 
     field = s.heap.field(witness, key, is_attribute)
+    if field is None and s.witnesses.by_path.get(path) is value:  # as after `self.array += ...`
+        return NONE
     field = field or s.heap.open(witness, key, is_attribute, _in_parts(s, s.witnesses.by_path.get(path)), store)
     if not s.speculation.begin():
         store(value)

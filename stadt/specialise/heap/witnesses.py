@@ -68,9 +68,9 @@ def _fixed_folders(with_scipy: bool) -> tuple[str, ...]:
 
 def is_code(value: Any) -> bool:
     """Whether compiled code may depend on this very object."""
-    if is_instance(value, types.FunctionType):
+    if type(value) is types.FunctionType:
         return "<" not in value.__code__.co_qualname or has_rule(value)
-    if is_instance(value, types.BuiltinFunctionType):
+    if issubclass(type(value), types.BuiltinFunctionType):
         return isinstance(value.__self__, (types.ModuleType, type, type(None)))
     if is_instance(value, _CODE_CLASSES) or value is None or value is ... or value is NotImplemented:
         return True
