@@ -80,7 +80,8 @@ class GuardWriter:
             case Attribute(parent, name):
                 found = _field(self.path(parent), name)
             case Item(parent, key):
-                found = ast.Subscript(self.path(parent), self.held(key), ast.Load())
+                index = ast.Constant(key) if type(key) in (str, int) else self.held(key)
+                found = ast.Subscript(self.path(parent), index, ast.Load())
             case _:
                 return self.held(path.value.value)
         self.locals[path] = f"v{len(self.locals)}"

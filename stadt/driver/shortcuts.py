@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from stadt.driver.arguments import Trees
+from stadt.driver.compiler import WithKernels
 from stadt.driver.gradient import Gradient
 from stadt.driver.guards import GuardWriter
 from stadt.ir.types import Instance
+from stadt.runtime.contexts import numpy_must_see_errors
 from stadt.runtime.structure import CHOSEN_FIELDS, Leaf, Node, Skeleton
 from stadt.specialise.heap.facts import Argument, Fact, HasKeys, HasLength, HasType, Item, Path
 
@@ -23,10 +25,9 @@ def shortcut(function, arguments):
     try:
         if not CONDITION:
             return None
-        inputs = INPUTS
     except (LookupError, AttributeError, ValueError):
         return None
-    outputs = RUN(*inputs)
+    outputs = CALL
     return RESULT
 """
 
@@ -91,6 +92,13 @@ def _result(trees: Trees, request: Request, writer: GuardWriter) -> ast.expr:
     return _tuple(gradient, *aux) if aux else gradient
 
 
+def _callee(run: Callable[..., Any], writer: GuardWriter) -> ast.expr:
+    """Choosing between kernels and NumPy here saves a call, which a small gradient would feel."""
+    if not isinstance(run, WithKernels):
+        return writer.held(run)
+    return ast.IfExp(ast.Call(writer.held(numpy_must_see_errors), [], []), writer.held(run), writer.held(run.native))
+
+
 def make_shortcut(gradient: Gradient, run: Callable[..., Any], trees: Trees, count: int, request: Request) -> Shortcut:
     """For calls with `count` arguments."""
     structure: list[Fact] = []
@@ -104,8 +112,7 @@ def make_shortcut(gradient: Gradient, run: Callable[..., Any], trees: Trees, cou
     )
     parts = {
         "CONDITION": writer.condition([HasLength(given, count), *structure, *gradient.facts]),
-        "INPUTS": _tuple(*(writer.path(Argument(position)) for position in gradient.inputs)),
-        "RUN": writer.held(run),
+        "CALL": ast.Call(_callee(run, writer), [writer.path(Argument(position)) for position in gradient.inputs], []),
         "RESULT": _result(trees, request, writer),
     }
     shortcut: Shortcut = writer.load(_TEMPLATE, parts)
