@@ -48,7 +48,7 @@ def parts_of(value):
     if isinstance(value, (list, tuple)):
         return [(f"[{k}]", item) for k, item in enumerate(value)]
     if isinstance(value, np.ndarray):
-        return [(".dtype", str(value.dtype)), *parts_of(value.tolist())]
+        return [(".dtype", str(value.dtype)), *parts_of(np.atleast_1d(value).tolist())]
     if isinstance(value, io.StringIO):
         return [(".getvalue()", value.getvalue())]
     if isinstance(value, BaseException):

@@ -157,9 +157,10 @@ def call_on(copies: Copies, function: Callable[..., Any], args: Sequence[Any]) -
     begin(copies)
     try:
         result = function(*args)
-    finally:
-        has_parted = end(copies)
-    require_agreement(has_parted)
+    except BaseException as error:  # which the parting may have caused, or left in another state
+        require_agreement(end(copies) and isinstance(error, Exception) and not isinstance(error, StadtError))
+        raise
+    require_agreement(end(copies))
     return result
 
 

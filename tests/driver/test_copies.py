@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 import types
 
 import numpy as np
@@ -272,3 +273,13 @@ def test_a_write_that_is_never_made_is_no_change(mode):
 
     mode(f, STATE)
     assert stadt.grad(f)(STATE).tolist() == STATE.tolist()
+
+
+def test_an_exception_does_not_hide_a_change():
+    def f(x):
+        STATE[0] = -1.0
+        return math.sqrt(-x[0])
+
+    with pytest.raises(stadt.StadtError, match="another name"):
+        stadt.grad(f)(STATE)
+    assert STATE[0] == 1.0
