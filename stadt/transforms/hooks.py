@@ -10,10 +10,9 @@ from stadt.driver.sweeps import add_to
 from stadt.errors import StadtError
 from stadt.ir import types
 from stadt.ir.nodes import Value
-from stadt.rules.batching import as_it_is, batches
-from stadt.rules.kinds import Shape, constant
 from stadt.rules.references import observes
 from stadt.rules.standard.deferred import Deferred
+from stadt.rules.stopping import detached
 from stadt.runtime.language import refuse
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import fresh
@@ -27,15 +26,6 @@ from stadt.transforms.virtual_trees import rebuild, take_apart
 
 _HIDDEN = "a differentiated value inside an object that is not a tuple, list, dict or plain instance"
 _PASS_NUMBERS = "Apply it to the numbers, before they go into that object."
-
-
-def detached(value: Any) -> Any:
-    """A copy that has no derivative."""
-    return fresh(value)
-
-
-constant(detached, shape=Shape.AXES)
-batches(detached)(as_it_is)
 
 
 def _allow(parts: list[Any]) -> None:
