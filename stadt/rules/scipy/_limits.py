@@ -10,6 +10,11 @@ from stadt.rules.kinds import Array
 _HIGHEST_ORDER = 16  # a zero of a higher order is as good as flat, and its factor might overflow
 
 
+def real_part(x: Array) -> Array:
+    """`np.real` gives a view of real numbers, which a kernel would have to ask Python for."""
+    return np.real(x) if np.iscomplexobj(x) else x
+
+
 def generalised_log(x: Array, c: Array) -> Array:
     """`log1p(c * x) / c`, which is smooth at `c == 0`."""
     is_small = np.abs(c * x) < 1e-3

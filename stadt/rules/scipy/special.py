@@ -10,6 +10,7 @@ from scipy import special
 from stadt.rules import elementwise as basic
 from stadt.rules.kinds import SAMPLES, Array, Products, Shape, composite, constant, elementwise, sample
 from stadt.rules.scipy import _bessel, _incomplete, _integrals, _log_sums, _orthogonal  # noqa: F401
+from stadt.rules.scipy._limits import real_part
 from stadt.rules.standard.deferred import derivative_of
 from stadt.rules.standard.mathematics import polygamma
 
@@ -46,7 +47,7 @@ def log_gamma(d: Array, out: Array, x: Array) -> Products:
 @elementwise(special.rgamma, at=(-2.0,))
 def reciprocal_gamma(d: Array, out: Array, x: Array) -> Products:
     """It is smooth at the poles of gamma, as the reflection formula shows."""
-    left = np.real(x) < 0.5
+    left = real_part(x) < 0.5
     mirror = _only(left, 1 - x)
     reflected = special.gamma(mirror) * np.cos(np.pi * x) - out * special.digamma(mirror)
     return (d * np.where(left, reflected, -out * special.digamma(_unless(left, x))),)
@@ -142,7 +143,7 @@ def _asymptotic_slope(u: Array) -> Array:
 
 @elementwise(special.erfcx, at=(0.3,))
 def erfcx(d: Array, out: Array, x: Array) -> Products:
-    far = (np.real(x) >= 0) & (np.abs(x) > _FAR)
+    far = (real_part(x) >= 0) & (np.abs(x) > _FAR)
     series = _asymptotic_slope(-0.5 * (1 / _only(far, x)) ** 2)
     return (d * np.where(far, series * (2 / _ROOT_PI), 2 * _unless(far, x) * out - 2 / _ROOT_PI),)
 
@@ -190,7 +191,7 @@ def normal_distribution(d: Array, out: Array, x: Array) -> Products:
 
 def _normal_hazard(x: Array) -> Array:
     """The density over the distribution function, which both underflow in the left tail."""
-    right = np.real(x) > 0
+    right = real_part(x) > 0
     upper = _only(right, x)
     in_tail = (2 / _ROOT_TAU) / special.erfcx(_unless(right, x) / -math.sqrt(2))
     return np.where(right, np.exp(-0.5 * upper * upper) / (_ROOT_TAU * special.ndtr(upper)), in_tail)
