@@ -37,6 +37,7 @@ class Op:
     identities: tuple[tuple[int, int], ...] = ()  # a position, and a number there that leaves the other operand alone
     operator_form: Any = None  # an operator that means the same once either operand is NumPy's
     array_form: Any = None  # does to each element what this does to a number
+    ufunc: Any = None  # one that it only passes its arguments to, and whose C loop may stand in for it
     c_order_arguments: int | None = None  # with no more than these, and no `order`, it makes an array in C order
 
     def has(self, traits: Trait) -> bool:

@@ -25,7 +25,7 @@ _EXPENSIVE = 8
 
 def _ufunc_of(call: Call) -> np.ufunc | None:
     """The ufunc that does this call with every operand in the result's dtype."""
-    ufunc, values = formula_of(call).ufunc or call.function, (call.result, *call.arguments)
+    ufunc, values = formula_of(call).ufunc or call.op.ufunc or call.function, (call.result, *call.arguments)
     if not isinstance(ufunc, np.ufunc) or call.keywords or not all(types.is_numeric(v.type) for v in values):
         return None
     dtype = types.dtype_of(call.result.type)
@@ -39,9 +39,9 @@ def is_elementwise(call: Call) -> bool:
         return True
     if complexes.is_involved(call) and (formula := formula_of(call)).ufunc:
         return _ufunc_of(call) is not None and (formula.raises or gives_array(call))
-    is_plain_ufunc = isinstance(call.function, np.ufunc) and isinstance(call.op.rule, Elementwise)
-    takes_floats = all(scalars.is_python(v.type) or types.is_inexact(v.type) for v in call.arguments)
-    return is_plain_ufunc and takes_floats and _ufunc_of(call) is not None and not _has_integer_loop(call.function)
+    ufunc = call.op.ufunc or call.function
+    is_plain_ufunc = isinstance(ufunc, np.ufunc) and isinstance(call.op.rule, Elementwise)
+    return is_plain_ufunc and _ufunc_of(call) is not None and not _has_integer_loop(ufunc)
 
 
 def _has_integer_loop(ufunc: np.ufunc) -> bool:

@@ -97,6 +97,8 @@ _computes(library("fmod", operands=2), math.fmod, raises=True)
 _computes(library("pow", operands=2), math.pow, raises=True)
 _computes(library("erf"), math.erf)
 _computes(library("erfc"), math.erfc)
+_computes(library("lgamma"), math.lgamma, raises=True)
+_computes(library("tgamma"), math.gamma, raises=True)
 _computes(families.TANH_SLOPE, tanh_slope)
 
 _computes(comparison("lt"), operator.lt, np.less)

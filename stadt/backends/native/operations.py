@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stadt.backends.loops.terms import ONE, ZERO, Expr, Num, product, select
-from stadt.backends.native import creation, formulas, gathering, products, views  # noqa: F401
+from stadt.backends.native import creation, formulas, gathering, products, special_functions, views  # noqa: F401
 from stadt.backends.native.crossing import classes_of
 from stadt.backends.native.elementwise import ELEMENTWISE
 from stadt.backends.native.frame import Frame
