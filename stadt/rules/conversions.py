@@ -310,9 +310,9 @@ def _castable(value: Array, dtype: Any) -> Array:
 
 @composite(np.full_like, samples=[sample((2, 3), 0.3), sample((2, 3), 0.3, shape=(4,))])
 def full_like(a: Array, fill_value: Array, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Array:
-    if shape is not None and order == "K":
+    if shape is not None and order == "K" and np.ndim(a) < 2:
         return np.full(shape, fill_value, np.asarray(a).dtype if dtype is None else dtype)
-    result = np.empty_like(a, dtype) if order == "K" else np.empty_like(a, dtype, order, shape=shape)
+    result = np.empty_like(a, dtype) if order == "K" and shape is None else np.empty_like(a, dtype, order, shape=shape)
     result[...] = _castable(fill_value, result.dtype)
     return result
 

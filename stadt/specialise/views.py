@@ -17,6 +17,7 @@ from stadt.ir.traverse import blocks_of, calls_in, merges, rewrite, use_counts, 
 from stadt.ir.types import Array
 from stadt.rules import contiguity
 from stadt.rules.kinds import Elementwise
+from stadt.specialise.ordered_copies import with_ordered_copies
 
 _VIEWING = (Effect.VIEW, Effect.MAYBE_VIEW)
 
@@ -114,6 +115,7 @@ def _is_open(call: Call) -> bool:
 
 
 def settle_views(function: Function) -> Function:
+    function = with_ordered_copies(function)
     calls = list(calls_in(function.body.operations))
     if not any(map(_is_open, calls)) or not any(call.effect is Effect.WRITE for call in calls):
         return function

@@ -64,6 +64,17 @@ def _filled(frame: Frame, call: Call) -> None:
     return frame.define(call.result, formula_for(call.result, shape, lambda point: number, {}, 0))
 
 
+def _takes_new_shape(call: Call) -> bool:
+    named, order = call.named, option_of(call, 2, "order")
+    is_typed = takes_array(call) and gives_array(call) and len(call.positional) == 1
+    return is_typed and named.keys() == {"order", "shape"} and is_shape(named["shape"]) and order == "A"
+
+
+@lowers(np.empty_like, when=_takes_new_shape, order=orders.fortran_if_first_is)
+def _blank_of_new_shape(frame: Frame, call: Call) -> None:
+    _blank(frame, call.result, given_shape(frame, call.named["shape"]))
+
+
 def _can_spread(call: Call) -> bool:
     value = call.arguments[0]
     is_typed = not call.keywords and types.is_numeric(value.type) and gives_array(call) and is_shape(call.arguments[1])

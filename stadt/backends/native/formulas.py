@@ -128,7 +128,8 @@ _computes(
 )
 _computes(conversion(makes_real=True), bool, cast)
 _computes(conversion(), snapshot, np.array, copies_any_dtype=True)
-_computes(conversion(options=0), np.copy, np.ndarray.copy, np.generic.copy, copies_any_dtype=True)
+_computes(conversion(options=0), np.copy, np.generic.copy, copies_any_dtype=True)
+_computes(conversion(only="C"), np.ndarray.copy, copies_any_dtype=True)
 
 _computes(families.ONLY_COMPLEX, complex.conjugate, of_complex=_conjugate)
 _computes(families.ONLY_COMPLEX, cmath.isnan, of_complex=lambda z: z.differs(z))

@@ -141,6 +141,38 @@ def _dense_strides(frame: Frame, shape: Shape, order: Order) -> Shape:
     )
 
 
+def _numpy_strides(frame: Frame, value: Value) -> Shape:
+    """In elements. Along an axis that a view reverses or thins out, the stride may be given as 0."""
+    array, whole = frame.values[value], frame.values.get(frame.aliases.root(value))
+    if isinstance(array, Stored) and array not in frame.orders:
+        return array.strides
+    if array is whole or not (isinstance(array, Stored) and isinstance(whole, Stored)):
+        return _dense_strides(frame, array.shape, order_of(frame, array))
+    axes = [*zip(whole.shape, whole.strides, _numpy_strides(frame, frame.aliases.root(value)))]
+    return tuple(
+        frame.let(sum((frame.let(select(own.equals(step) & (n > 1), wanted, ZERO)) for n, step, wanted in axes), ZERO))
+        for own in array.strides
+    )
+
+
+def fortran_if_first_is(frame: Frame, call: Call) -> Order:
+    """NumPy's order "A", for which the first argument must have no gaps."""
+    order, shape = operand(frame, call.arguments[0])
+    c = in_c_order(frame, call)
+    if is_c_order(order, shape):
+        return c
+
+    def is_dense(weights: Order) -> Expr:
+        found: Expr = TRUE
+        for length, stride, wanted in zip(shape, strides, _dense_strides(frame, shape, weights)):
+            found &= decided(frame, length <= 1) | decided(frame, stride.equals(wanted))
+        return frame.let(found)
+
+    strides, own = _numpy_strides(frame, call.arguments[0]), c_order(len(shape))
+    is_fortran = frame.let(is_dense(own[::-1]) & ~is_dense(own) & (product(shape) > 0))
+    return tuple(frame.let(select(is_fortran, reversed_, weight)) for reversed_, weight in zip(c[::-1], c))
+
+
 def is_out_of_order(frame: Frame, array: Stored) -> Expr:
     found: Expr = FALSE
     order = frame.orders.get(array)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.kinds import Array, composite, sample
+from stadt.rules.kinds import Array, composite, constant, sample
 
 _MASKS = [np.array([True, False, False]), np.array([False, True, False])]
 
@@ -98,6 +98,20 @@ def _call_at(function: Any, args: list[Any], keywords: dict[str, Any], columns: 
     return function(*given, **named)
 
 
+def blank_result(*arrays: Array) -> Array:
+    """Uninitialised memory, in the order that a ufunc gives its result."""
+    modes: Any = [["readonly"]] * len(arrays) + [["writeonly", "allocate"]]
+    return np.nditer([*arrays, None], ["refs_ok", "zerosize_ok"], modes, [None] * len(arrays) + [bool]).operands[-1]
+
+
+constant(blank_result, reads_values=False)
+
+
+def _laid_out(flat: Array, arrays: Any) -> Array:
+    values = flat.reshape(arrays[0].shape)
+    return np.full_like(blank_result(*arrays), values, flat.dtype) if values.ndim > 1 else values
+
+
 @composite(np.vectorize.__call__)
 def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Without `otypes`, NumPy takes the dtypes from a trial call on the first element."""
@@ -120,6 +134,6 @@ def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     for position in range(len(outputs), arrays[0].size):
         outputs.append(_call_at(function, list(args), kwargs, columns, position))
     if len(dtypes) == 1:
-        return np.fromiter(outputs, np.dtype(dtypes[0])).reshape(arrays[0].shape)
+        return _laid_out(np.fromiter(outputs, np.dtype(dtypes[0])), arrays)
     parts = [np.fromiter([output[k] for output in outputs], np.dtype(dtype)) for k, dtype in enumerate(dtypes)]
-    return tuple([part.reshape(arrays[0].shape) for part in parts])
+    return tuple([_laid_out(part, arrays) for part in parts])

@@ -135,6 +135,7 @@ def unique(
         return plainly(np.unique, ar, return_index, return_inverse, return_counts, axis, equal_nan=equal_nan)
     found = plainly(np.unique, ar, True, return_inverse, return_counts, axis, equal_nan=equal_nan)
     values = np.take(ar, found[1], axis)
+    values = with_value(values, found[0]) if values.ndim > 1 else values  # for its memory order
     others = found[1:] if return_index else found[2:]
     return (values, *others) if len(others) > 0 else values
 

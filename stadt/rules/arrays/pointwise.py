@@ -125,7 +125,7 @@ def select(condlist: Any, choicelist: Any, default: Array = 0) -> Array:
         if condition.dtype != bool:
             raise TypeError(f"invalid entry {position} in condlist: should be boolean ndarray")
         result = np.where(condition, np.asarray(choices[position], dtype), result)
-    return result
+    return np.array(result, order="C") if result.ndim > 1 else result
 
 
 @composite(np.choose, np.ndarray.choose, samples=sample([(3,), 0.3], before=(np.array([1, 0, 3]),), mode="wrap"))
