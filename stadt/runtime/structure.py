@@ -261,6 +261,8 @@ def store_attribute(instance: Any, name: str, value: Any) -> None:
     cls: Any = type(instance)
     if name in slot_names(cls):
         getattr(cls, name).__set__(instance, value)
+    elif cls.__setattr__ is dict.__setitem__:  # its attributes are its items, as in a result of SciPy's
+        instance[name] = value
     elif cls.__dictoffset__:
         instance_dict(instance)[name] = value
     else:
