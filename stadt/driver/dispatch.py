@@ -2,42 +2,49 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import gc
+import operator
 import types
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from stadt import rules
 from stadt.analysis.finalisers import require_unseen_finalisers
 from stadt.autodiff.forward import forward_mode
 from stadt.autodiff.reverse import pullback_mode
+from stadt.backends.gpu.loading import is_for_gpu
+from stadt.backends.native.worth import could_gain
 from stadt.driver import compiler
 from stadt.driver.compiler import Stages
 from stadt.driver.copying import renaming
 from stadt.driver.guards import Fetcher, make_fetcher, make_guard
 from stadt.driver.settings import Settings
-from stadt.driver.triage import triage, untouched, untouched_or_refused
-from stadt.driver.variants import Variant, Variants
+from stadt.driver.triage import is_cheap_to_compile, through_function, triage, untouched, untouched_or_refused
+from stadt.driver.variants import Variant, Variants, guard_under_key
 from stadt.errors import StadtError
 from stadt.ir import types as ir_types
 from stadt.ir.nodes import Function, Value
 from stadt.ir.printer import describe_object
+from stadt.passes.announcing import announcing_stores
 from stadt.passes.originals import comparing_after_writes
+from stadt.passes.scalar_shadows import with_shadows_subscripted
 from stadt.rules.arrays.trimming import TRIMMED, any_trimmed
 from stadt.rules.kinds import composite
 from stadt.rules.references import observes, unbound_method
-from stadt.runtime.c_stack import require_c_stack
+from stadt.rules.routes import SCALARS, may_be_among
+from stadt.runtime.clean import holds_active
 from stadt.runtime.contexts import leave_contexts_of
 from stadt.runtime.files import flush_files
 from stadt.runtime.introspection import has_name, is_instance
 from stadt.runtime.language import apply
-from stadt.runtime.ledger import Ledger, Target, is_inexact, no_pullback, run_target
-from stadt.runtime.reach import reaches_active
-from stadt.runtime.stack import room
+from stadt.runtime.ledger import Admits, Ledger, Target, is_inexact, no_pullback, run_target
+from stadt.runtime.origins import is_fixed, is_ours
+from stadt.runtime.reach import call_reaches_active
 from stadt.runtime.transactions import attempted, warnings_may_raise
-from stadt.specialise.calls.custom_rules import rule_for
+from stadt.specialise.calls.custom_rules import _kind, _kinds, _parts, rule_for
 from stadt.specialise.context import Frame
 from stadt.specialise.control.outlining import Outlined
 from stadt.specialise.heap.facts import IsActive
@@ -47,7 +54,7 @@ from stadt.specialise.specialiser import Specialiser
 from stadt.specialise.speculation import Transaction, without_mark
 
 _LARGE, _MOST_LARGE_SAVES = 1 << 17, 8  # a short loop over a large array, run often, would not repay saving that
-_CALLS_BETWEEN_CHECKS, _CALLS_BETWEEN_RAISES = 8, 512  # of the C stack, and of the recursion limit
+_MOST_VERSIONS, _MOST_FOR_SAME_CLASSES = 256, 64  # of one callee in one derivative call
 
 
 def _with_wrapped(closure: types.FunctionType, depth: int = 4) -> object:
@@ -77,14 +84,89 @@ class _Refusal:
 class _Compiled:
     target: Target | _Refusal
     uses: Fetcher | None  # the arguments for `Copies.use`
+    reads_active: bool  # so a call that passes its guard could not have run untouched
+
+
+def _has_room_for(ledger: Ledger, call: Hashable, key: Hashable, variant: Variant[_Compiled] | None) -> bool:
+    """Only this derivative call's versions count, so that what it runs does not depend on earlier calls."""
+    used, alike = ledger.versions.get(call, ()), ledger.versions.get(key, ())
+    return (len(used) < _MOST_VERSIONS and len(alike) < _MOST_FOR_SAME_CLASSES) or id(variant) in alike
+
+
+def _has_general_form(function: Any) -> bool:
+    """Whether it can be compiled with nothing known of its arguments."""
+    plain = function.__func__ if type(function) is types.MethodType else function
+    if type(plain) is types.FunctionType:
+        return not is_ours(plain.__code__.co_filename) and not rules.has_rule(plain)
+    return is_instance(function, Outlined)
+
+
+def _add_route(
+    ledger: Ledger,
+    values: tuple[Any, ...],
+    trapped: bool,
+    chosen: Variant[_Compiled],
+    variants: Sequence[Variant[_Compiled]],
+) -> None:
+    """The guards of all the `variants` are tried in their order, so that a route chooses as `Variants.find` does."""
+    function = values[0]
+    if id(_kind(plain := _parts(function)[0])) in _kinds:
+        return  # one of this kind may have a rule
+    if type(plain) is types.FunctionType and plain.__closure__ and rules.is_solver_file(plain.__code__.co_filename):
+        return
+    if _key(function) is type(function) and not is_fixed(type(function)):
+        ledger.callable_classes.add(type(function))
+    before = ledger.route(key := ledger.route_key(values, trapped))
+    if any(target is chosen.code.target for _, target in before):
+        return
+    known, route = {id(target): admits for admits, target in before}, list[tuple[Admits, Target | None]]()
+    for variant in variants:
+        target: Any = variant.code.target
+        admits = _admitting(ledger, values, variant) if variant is chosen else known.get(id(target))
+        route += [(admits, target)] if admits else []
+        route += [] if admits is variant.guard else [(variant.guard, None)]
+    plain_call = untouched((), ledger.idle is not None)
+    ledger.set_route(key, (*route, *(pair for pair in before if pair[1] is plain_call)))
+
+
+def _admitting(ledger: Ledger, values: tuple[Any, ...], variant: Variant[_Compiled]) -> Admits:
+    """Its guard, with whatever else the dispatcher would look at before it ran this variant.
+
+    A function of the user's that is compiled with no active number in sight stays compiled, to save the next search.
+    """
+    guard, uses, copies, function = variant.guard, variant.code.uses, ledger.copies, values[0]
+    only_moves = function is operator.getitem and type(values[1]) is collections.defaultdict
+    is_certain = variant.code.reads_active or is_instance(function, Outlined) or only_moves
+    is_certain = is_certain or (is_cheap_to_compile(function) and not holds_active(values, ledger.is_active))
+    is_builtin = not is_instance(function, (types.FunctionType, types.MethodType, Outlined))
+    may_rename = copies and is_builtin and sum(type(value) not in SCALARS for value in values[1:]) > 1
+
+    def admits(values: tuple[Any, ...], ledger: Ledger) -> bool:
+        if not guard(values, ledger) or not (is_certain or holds_active(values, ledger.is_active)):
+            return False
+        if copies is None or uses is None:
+            return not (may_rename and renaming(values[0], values[1:]))
+        loaded, written, rewritten = uses(values)
+        may_meet = may_be_among(loaded, copies.by_original, copies)
+        may_meet = may_meet or (written and may_be_among((*written, *rewritten), copies.by_copy, copies))
+        may_meet = may_meet or (rewritten and may_be_among(rewritten, copies.by_original, copies))
+        if may_rename and renaming(values[0], values[1:]):
+            return False
+        return not (may_meet and copies.use(loaded, written, rewritten))
+
+    return guard if is_certain and not may_rename and not (copies and uses) else admits
 
 
 def _specialise(
-    values: tuple[Any, ...], names: tuple[str, ...], ledger: Ledger, trapped: bool, s: Specialiser
+    values: tuple[Any, ...], names: tuple[str, ...], ledger: Ledger, trapped: bool, is_general: bool, s: Specialiser
 ) -> Function | None:
     s.ledger = ledger
     parameters, (callee, *args) = zip(
-        *(s.witnesses.argument(k, v, "a" if k else "function") for k, v in enumerate(values))
+        s.witnesses.argument(0, values[0], "function"),
+        *(
+            [Value(name="a")] * 2 if is_general else s.witnesses.argument(k, v, "a")
+            for k, v in enumerate(values[1:], 1)
+        ),
     )
     trap = Value(name="trap")
     if is_instance(outlined := values[0], Outlined):
@@ -172,30 +254,30 @@ class Dispatcher:
     def _compiled(
         self, ledger: Ledger, values: tuple[Any, ...], names: tuple[str, ...], trapped: bool, is_careful: bool = False
     ) -> Target | _Refusal:
-        ledger.calls += 1
-        if not ledger.calls % _CALLS_BETWEEN_CHECKS:
-            require_c_stack()
-            if not ledger.calls % _CALLS_BETWEEN_RAISES:
-                room.keep_ahead()
+        ledger.count_call()
         function = values[0]
         is_access = function is getattr or function is setattr or function is object.__getattribute__
         trims = any_trimmed(values) if TRIMMED else False
-        key = (
-            _key(function),
-            trapped,
-            is_careful,
-            names,
-            is_access and values[2],
-            ledger.on_device,
-            trims,
-            *map(type, values[1:]),
-        )
-        if (variant := self.variants.find(key, values, ledger)) is None:
-            compile_ = functools.partial(self._compile, values, names, ledger, trapped, is_careful)
+        call = _key(function), trapped, is_careful, names, is_access and values[2], ledger.on_device, trims
+        key: Hashable = (*call, type(function) is types.MethodType and type(function.__self__), *map(type, values[1:]))
+        variant = self.variants.find(key, values, ledger)
+        is_general = not _has_room_for(ledger, call, key, variant) and _has_general_form(function)
+        if is_general:
+            if type(function) is types.MethodType:
+                return through_function(names)
+            variant = self.variants.find(key := (*call, len(values)), values, ledger)
+        if variant is None:
+            compile_ = functools.partial(self._compile, values, names, ledger, trapped, is_careful, is_general)
             variant = self.variants.add(key, values, ledger, compile_)
-        if ledger.copies and variant.code.uses and ledger.copies.use(*variant.code.uses(values)) and not is_careful:
+        code = variant.code
+        if ledger.copies and code.uses and ledger.copies.use(*code.uses(values)) and not is_careful:
             return self._compiled(ledger, values, names, trapped, is_careful=True)
-        return variant.code.target
+        if not is_general:
+            for group in (call, key):
+                ledger.versions.setdefault(group, set()).add(id(variant))
+            if ledger.routes is not None and not (names or trims or is_careful or isinstance(code.target, _Refusal)):
+                _add_route(ledger, values, trapped, variant, self.variants.table.get(key, ()))
+        return code.target
 
     def _compile(
         self,
@@ -204,15 +286,17 @@ class Dispatcher:
         ledger: Ledger,
         trapped: bool,
         is_careful: bool,
+        is_general: bool,
         reads_arguments: bool,
     ) -> Variant[_Compiled]:
         if ledger.calls == 1:  # the function that a sweep was asked for
             require_unseen_finalisers(values)
-        build = functools.partial(_specialise, values, names, ledger, trapped)
-        typed = compiler.specialise(build, self.settings.for_specialiser(reads_arguments, not is_careful))
+        build = functools.partial(_specialise, values, names, ledger, trapped, is_general)
+        options = self.settings.for_specialiser(reads_arguments and not is_general, not is_careful)
+        typed = compiler.specialise(build, options)
         s = typed.s
         if typed.function is None:
-            return Variant(make_guard(s.witnesses.facts), _Compiled(_Refusal(s.obstacle), None))
+            return Variant(make_guard(s.witnesses.facts), _Compiled(_Refusal(s.obstacle), None, False))
         active = []
         for value, witness in s.witnesses.seen.items():
             if ir_types.is_inexact(value.type) and not value.is_constant:
@@ -222,13 +306,17 @@ class Dispatcher:
         uses = uses_of(typed.function, s.heap)
         function = without_mark(typed.function) if typed.transaction else typed.function
         function = comparing_after_writes(function) if is_careful and uses.rewritten else function
-        target = self.load(compiler.differentiate(function, derivative, self.settings, outlives=True), active)
+        stages = compiler.differentiate(function, derivative, self.settings, outlives=True)
+        if not self.settings.is_nested:
+            stages = replace(stages, optimised=announcing_stores(stages.optimised))
+        target = self.load(stages, active)
         if typed.transaction:
             target = _Speculating(
                 target, typed.transaction, functools.partial(self._exact, names, trapped), self.reverse
             )
         fetch = make_fetcher(uses.loaded, uses.written, uses.rewritten) if uses.loaded or uses.written else None
-        return Variant(make_guard(s.witnesses.facts), _Compiled(target, fetch))
+        guard = guard_under_key(s.witnesses, bool(TRIMMED) and any_trimmed(values))
+        return Variant(guard, _Compiled(target, fetch, bool(active)))
 
     def _exact(self, names: tuple[str, ...], trapped: bool, ledger: Ledger, values: tuple[Any, ...]) -> Target:
         """The target for a call whose transaction has failed."""
@@ -245,7 +333,12 @@ class Dispatcher:
         return forward_mode(function, active)
 
     def load(self, stages: Stages, active: Sequence[Value]) -> Target:
-        return compiler.load(stages.optimised, self.settings)
+        function, settings = stages.optimised, self.settings
+        is_plain = (
+            settings.backend != "native" and not is_for_gpu(function, settings.backend) and not settings.is_nested
+        )
+        is_small = is_plain and not could_gain(function.body.operations, everything=False)
+        return compiler.load(with_shadows_subscripted(function) if is_small else function, settings)
 
 
 @functools.cache
@@ -281,9 +374,9 @@ class RuleDispatcher:
             target = self.dispatcher(ledger, function, args, keywords, trapped)
             self.is_opaque |= type(target) is not types.FunctionType
             return target
-        if not reaches_active(ledger, (*args, *keywords.values(), function)):
+        if not call_reaches_active(ledger, (*args, *keywords.values(), function)):
             return untouched(tuple(keywords), self.dispatcher.reverse)
-        self.is_opaque = True
+        self.is_opaque, ledger.clean = True, None  # a rule runs plain code on active numbers
         return _through_rule(tuple(keywords), self.dispatcher.reverse)
 
 

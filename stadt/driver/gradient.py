@@ -29,6 +29,7 @@ from stadt.ir.nodes import Effect, Function, Value
 from stadt.ir.traverse import calls_in, defined_in, is_one_of
 from stadt.ir.types import Array, Instance
 from stadt.ir.verifier import verify
+from stadt.passes.announcing import announcing_stores
 from stadt.passes.finite_checks import with_verdict
 from stadt.passes.originals import comparing_after_writes, minding_originals, noting_copies
 from stadt.rules.references import is_record_class
@@ -212,6 +213,8 @@ def compile_gradient(
     uses_ledger = bool(taken) and taken[0].type == Instance(Ledger) and taken[0] not in parameters
     inputs = tuple(parameters.index(parameter) for parameter in taken[uses_ledger:])
     could_tell = asks or altered or (uses.written and (uses.loaded or len(wrt) > 1 or trees.fixed))
+    if uses_ledger and not settings.is_nested:
+        stages = replace(stages, optimised=announcing_stores(stages.optimised, is_outermost=True))
     stages = replace(stages, optimised=with_gradients_beside(stages.optimised, wrt))
     if stores is not None:  # nothing reads what they store, so they come after the reverse pass and have no adjoint
         stages = replace(stages, optimised=verify(with_commit(stages.optimised, stores, 1 + has_aux)))

@@ -15,6 +15,7 @@ from stadt.driver.settings import Settings
 from stadt.errors import StadtError
 from stadt.rules.kinds import composite
 from stadt.rules.references import observes
+from stadt.runtime.clean import CleanSet
 from stadt.runtime.devices import beside, is_array, on_same_device, outline
 from stadt.runtime.generators import last_missed_cleanup, require_cleanups_since
 from stadt.runtime.ledger import Ledger
@@ -45,6 +46,8 @@ def new_ledger(reverse: bool, settings: Settings, nested: bool, stands_in_for_fo
     dispatcher = dispatcher_for(reverse, replace(settings, is_nested=True) if nested else settings)
     ledger = dispatcher.new_ledger()
     ledger.dispatcher = RuleDispatcher(dispatcher, stands_in_for_forward or not reverse)
+    if not (nested or settings.is_nested):  # an outer derivative goes to the dispatcher for each call
+        ledger.routes, ledger.clean = {}, CleanSet()
     return ledger
 
 

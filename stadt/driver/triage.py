@@ -21,16 +21,18 @@ from stadt.rules.iteration import LAZY
 from stadt.rules.kinds import Constant, Static, can_have_rule
 from stadt.rules.objects import AUGMENTED, BINARY_METHODS, SPECIAL_METHODS
 from stadt.rules.references import observes, unbound_method
+from stadt.rules.routes import SCALARS, admitting_moves, admitting_scalars
+from stadt.rules.stores import announce, stores_of
 from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.files import note_file, opens_a_file
 from stadt.runtime.generators import Generator
 from stadt.runtime.introspection import is_instance
 from stadt.runtime.language import cached_results
-from stadt.runtime.ledger import Ledger, Target, no_pullback
+from stadt.runtime.ledger import Admits, Ledger, Target, no_pullback
 from stadt.runtime.origins import is_fixed, is_library, is_ours
 from stadt.runtime.package_state import note_assigned
 from stadt.runtime.packages import DEFINITIONS, is_in_large_package, is_in_package
-from stadt.runtime.reach import reaches_active
+from stadt.runtime.reach import call_reaches_active, reaches_active
 from stadt.specialise.control.outlining import Outlined
 
 _REPORTING = (
@@ -64,14 +66,44 @@ def triage(
     if ledger.on_device and places and needs_placing(callee, operands):
         return through_class(names) if unbound else None
     if can_have_rule(callee) and (direct := _without_rule(ledger, callee, operands, keywords, reverse)):
-        return through_class(names) if unbound and direct is not untouched(names, reverse) else direct
+        if direct is not untouched(names, reverse):
+            return through_class(names) if unbound else direct
+        announce(ledger, stores_of(callee), (*operands, *keywords.values()))
+        if ledger.routes is not None and not keywords and (admits := admitting_moves(function, callee, operands)):
+            _add_route(ledger, (function, *args), admits, direct)
+        return direct
     if reports(function):
+        ledger.note_store(None)
         return untouched(names, reverse)
     if not must_compile(function, args) and not any(map(ledger.is_active, args)):
-        budget = _LONGEST_WALK if _is_cheap_to_compile(function) else float("inf")
-        if not reaches_active(ledger, (function, *args, *keywords.values()), budget):
-            return (noting_the_file if opens_a_file(function) else untouched)(names, reverse)
+        budget = _LONGEST_WALK if is_cheap_to_compile(function) else float("inf")
+        if not call_reaches_active(ledger, (function, *args, *keywords.values()), budget):
+            if opens_a_file(function):
+                return noting_the_file(names, reverse)
+            if ledger.routes is not None and not keywords and function is not setattr:
+                admits = admitting_scalars(function, args) or _admitting_constants(function, operands, budget)
+                _add_route(ledger, (function, *args), admits, untouched(names, reverse))
+            return untouched(names, reverse)
     return through_class(names) if unbound else None
+
+
+def _admitting_constants(function: Any, operands: tuple[Any, ...], budget: float) -> Admits:
+    """For a call that met no active number. Its classes settle the rest of triage."""
+    is_in_c = is_instance(function, (types.BuiltinFunctionType, types.MethodDescriptorType))
+    may_rename = is_in_c and sum(type(value) not in SCALARS for value in operands) > 1
+
+    def admits(values: tuple[Any, ...], ledger: Ledger) -> bool:
+        if not ledger.active.isdisjoint(map(id, values)) or (may_rename and ledger.copies):
+            return False
+        return not must_compile(values[0], values[1:]) and not call_reaches_active(ledger, values, budget)
+
+    return admits
+
+
+def _add_route(ledger: Ledger, values: tuple[Any, ...], admits: Admits, target: Target) -> None:
+    """For a call that runs as it is, which it does alike under a `try`."""
+    for key in (ledger.route_key(values, trapped) for trapped in (False, True)):
+        ledger.set_route(key, (*(pair for pair in ledger.route(key) if pair[1] is not target), (admits, target)))
 
 
 def untouched_or_refused(
@@ -86,7 +118,7 @@ def untouched_or_refused(
     if ledger.on_device and (target := triage(ledger, function, args, keywords, reverse, places=False)):
         return target
     names, values = tuple(keywords), (*args, *keywords.values())
-    if not callable(function) or not reaches_active(ledger, (function, *values)):
+    if not callable(function) or not call_reaches_active(ledger, (function, *values)):
         return untouched(names, reverse)
     if is_operator(function):
         function(*args, **keywords)  # if Python rejects these operands, that is the error to give
@@ -160,6 +192,20 @@ def through_class(names: tuple[str, ...]) -> Target:
 
 
 @functools.cache
+def through_function(names: tuple[str, ...]) -> Target:
+    """For a method in Python, whose instance becomes an argument like any other."""
+
+    def run(ledger: Ledger, trap: Any, method: Any, *args: Any) -> Any:
+        count = len(args) - len(names)
+        keywords = dict(zip(names, args[count:]))
+        if trap is None:
+            return ledger.call(method.__func__, method.__self__, *args[:count], **keywords)
+        return ledger.attempt(trap, method.__func__, method.__self__, *args[:count], **keywords)
+
+    return run
+
+
+@functools.cache
 def through(stand_in: Any, names: tuple[str, ...], *first: Any) -> Target:
     def run(ledger: Ledger, trap: Any, function: Any, *args: Any) -> Any:
         count = len(args) - len(names)
@@ -213,7 +259,7 @@ def _is_data(value: Any) -> bool:
     )
 
 
-def _is_cheap_to_compile(function: Any) -> bool:
+def is_cheap_to_compile(function: Any) -> bool:
     """Installed code is not inlined, so each of its calls would be dispatched. Either way gives the same result."""
     function = function.__func__ if is_instance(function, types.MethodType) else function
     return is_instance(function, types.FunctionType) and not is_library(function.__code__.co_filename)
@@ -225,7 +271,7 @@ def _is_compiled_ahead(function: Any) -> bool:
     if not is_instance(function, types.FunctionType):
         return False
     is_wrapper = function.__name__ == "__iter__" and is_in_package(function)  # as a progress bar is, round every loop
-    return _is_cheap_to_compile(function) or not (is_fixed(function) or is_wrapper or is_in_large_package(function))
+    return is_cheap_to_compile(function) or not (is_fixed(function) or is_wrapper or is_in_large_package(function))
 
 
 def must_compile(function: Any, args: tuple[Any, ...]) -> bool:

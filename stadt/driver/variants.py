@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from stadt.driver.guards import Guard
+import numpy as np
+
+from stadt.driver.guards import Guard, GuardWriter
+from stadt.ir.types import Instance, Scalar
+from stadt.rules.arrays.trimming import TRIMMED, any_trimmed
 from stadt.runtime.introspection import is_instance
 from stadt.runtime.ledger import Ledger
+from stadt.runtime.packages import scope_of
 from stadt.runtime.process import compiling
 from stadt.runtime.stack import in_one_block, room
+from stadt.specialise.heap.facts import Argument, Attribute, Fact, HasType, IsActive, Known, Path
+from stadt.specialise.heap.witnesses import Witnesses
 
 _Code = TypeVar("_Code")
 _MOST_READ = 12  # variants of one call, after which its arguments are no longer looked into
 _MOST_VARIANTS, _MOST_CALLS, _MOST_FUNCTIONS = 96, 5000, 2048
+_KEYED_GUARD = """
+def guard(arguments, ledger):
+    try:
+        return CONDITION and not (TRIMMED and any_trimmed(arguments))
+    except (LookupError, AttributeError, ValueError):
+        return False
+"""
 
 
 @dataclass(frozen=True)
@@ -53,6 +68,45 @@ class Variants(Generic[_Code]):
                 del self.table[next(iter(self.table))]
             self.table[key] = [*known[-_MOST_VARIANTS:], variant]
         return variant
+
+
+class _KeyedWriter(GuardWriter):
+    """For a dispatched call, whose key has the classes of its arguments."""
+
+    def __init__(self, witnesses: Witnesses) -> None:
+        super().__init__({}, {})
+        self.scalars = {w.path for value, w in witnesses.seen.items() if isinstance(value.type, Scalar)}
+
+    def path(self, path: Path) -> ast.expr:
+        match path:
+            case Attribute(Known(owner), "__dict__") if is_instance(owner.value, type):
+                return self.held(scope_of(owner.value))  # asking a class makes a new view each time
+        return super().path(path)
+
+    def fact(self, fact: Fact) -> Iterator[ast.expr]:
+        match fact:
+            case HasType(Argument(position), Scalar() | Instance() as type_) if position and _is_only_class(type_):
+                return
+            case IsActive(path, active) if path in self.scalars:
+                identity, found = ast.Call(self.held(id), [self.path(path)], []), ast.In() if active else ast.NotIn()
+                yield ast.Compare(
+                    identity, [found], [ast.Attribute(ast.Name("ledger", ast.Load()), "active", ast.Load())]
+                )
+            case _:
+                yield from super().fact(fact)
+
+
+def _is_only_class(type_: Scalar | Instance) -> bool:
+    """An array of objects has more to its type."""
+    return isinstance(type_, Scalar) or type_.cls is not np.ndarray
+
+
+def guard_under_key(witnesses: Witnesses, has_trimmed: bool) -> Guard:
+    """The guard of a dispatched variant. A route has no key for arrays that were trimmed, so it tests that too."""
+    writer = _KeyedWriter(witnesses)
+    parts = {"CONDITION": writer.condition(witnesses.facts), "any_trimmed": writer.held(any_trimmed)}
+    guard: Guard = writer.load(_KEYED_GUARD, parts | {"TRIMMED": writer.held({} if has_trimmed else TRIMMED)})
+    return guard
 
 
 def code_of(function: Any) -> Any:

@@ -245,7 +245,9 @@ def _stores(found: Any) -> bool:
 
 def may_keep(ledger: Ledger, asking: Asking, args: Sequence[Any]) -> bool:
     """Whether, by their summaries, the methods that this call runs may store a number that they compute."""
-    for example in _examples(args[asking.span], asking.is_logarithmic):
+    if _PLAIN.issuperset(map(type, asked := args[asking.span])):
+        return False
+    for example in _examples(asked, asking.is_logarithmic):
         key = type(example), asking.methods
         if key not in ledger.keeping:
             ledger.keeping[key] = any(map(_stores, footprint([example], asking.methods)))

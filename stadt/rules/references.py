@@ -105,9 +105,9 @@ NEVER_RETURN = frozenset({language.throw, language.unbound, language.refuse})
 
 # These observe their arguments and return something that may hold active numbers.
 LOOKUPS = {
-    Ledger.shadow, Ledger.activate, Ledger.target, Ledger.every_shadow, Ledger.results_of, memory.distinct_elements,
-    language.load_global, language.load_cell, language.import_module, traps.caught, sys.exception,
-    language.while_handling, generators.to_be_closed, generators.expect_cleanup,
+    Ledger.shadow, Ledger.activate, Ledger.target, Ledger.every_shadow, Ledger.results_of, Ledger.note_store,
+    memory.distinct_elements, language.load_global, language.load_cell, language.import_module, traps.caught,
+    sys.exception, language.while_handling, generators.to_be_closed, generators.expect_cleanup,
     generators.last_missed_cleanup,
 }  # fmt: skip
 
@@ -169,7 +169,7 @@ _PLAIN_ITERABLES = frozenset(
     {*_SUBSCRIPTED, *map(type, _VIEWS), set, frozenset, collections.defaultdict, *_PLAIN_ITERATORS}
 )
 MOVERS.update(method for cls in _PLAIN_ITERATORS for method in _methods(cls, "__next__"))
-_ADAPTERS = (zip, enumerate, reversed, itertools.islice, itertools.pairwise, itertools.zip_longest)
+ADAPTERS = (zip, enumerate, reversed, itertools.islice, itertools.pairwise, itertools.zip_longest)
 
 _COMBINING = "union intersection difference symmetric_difference issubset issuperset isdisjoint"
 SET_METHODS = [
@@ -178,7 +178,7 @@ SET_METHODS = [
 ]
 # These move references provided that iterating over their arguments does. The rest of each is a composite.
 _ITERATING = {
-    list, tuple, set, frozenset, collections.deque, iter, language.unpack, *_ADAPTERS, *SET_METHODS,
+    list, tuple, set, frozenset, collections.deque, iter, language.unpack, *ADAPTERS, *SET_METHODS,
     list.extend, collections.deque.extend, collections.deque.extendleft, list.__init__, tuple.__new__,
     dict.fromkeys, str.join, itertools.product, itertools.permutations,
     itertools.combinations, itertools.combinations_with_replacement,
@@ -205,7 +205,7 @@ _SUBSCRIPTS = {operator.getitem: "__getitem__", operator.setitem: "__setitem__",
 def class_for_moving(value: Any) -> type:
     """The class of `value`, where an adapter over plain iterators counts as a plain iterator."""
     cls: type = type(value)
-    if cls in _ADAPTERS:
+    if cls in ADAPTERS:
         parts = gc.get_referents(value)
         if cls in (zip, itertools.zip_longest):  # iterating over this tuple could crash, since it may have holes
             parts = gc.get_referents(next(part for part in parts if type(part) is tuple))

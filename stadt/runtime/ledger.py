@@ -2,21 +2,28 @@
 
 A float's shadow is found by identity and an array's by its owning buffer, so code that only moves
 references needs no rule. The ledger keeps its keys alive, and records no operations.
+
+It also has the *routes* of its call: for a callee and the classes of its arguments, the targets that the dispatcher
+has chosen, each behind a guard. A route gives only what the dispatcher would, and sooner.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from stadt.errors import StadtError
+from stadt.runtime.c_stack import require_c_stack
+from stadt.runtime.clean import CleanSet
 from stadt.runtime.devices import cp, is_on_gpu
 from stadt.runtime.language import apply
 from stadt.runtime.memory import address, extent, holder, view_like
+from stadt.runtime.stack import room
 from stadt.runtime.traps import Trap, spring, sprung
+from stadt.runtime.versions import watched
 
 if TYPE_CHECKING:
     from stadt.runtime.copies import Copies
@@ -24,8 +31,13 @@ if TYPE_CHECKING:
 Array = Any
 Target = Callable[..., Any]
 Dispatcher = Callable[["Ledger", Any, tuple[Any, ...], dict[str, Any], bool], Target]
+Admits = Callable[[tuple[Any, ...], "Ledger"], Any]  # true or false, of the callee and its arguments
+Route = tuple[tuple[Admits, Target | None], ...]  # the first that admits a call decides. None leaves it open
 
+_TRAPPED, _MOST_ROUTES = (None,), 1 << 14
 _INEXACT = (float, complex, np.inexact)
+_ARRAY, _DOUBLE, _new_zero = np.ndarray, np.float64, np.zeros(()).copy
+_CALLS_BETWEEN_CHECKS, _CALLS_BETWEEN_RAISES = 8, 512  # of the C stack, and of the recursion limit
 
 
 def no_pullback() -> None:
@@ -48,23 +60,34 @@ class Ledger:
         self.copies: Copies | None = None  # of the differentiated arguments, if they have arrays or containers
         self.large_saves = 0  # that transactions have made, to be able to put arrays back
         self.on_device = False  # it has met a CuPy array, so the arrays that this call creates belong on the GPU
+        self.routes: dict[tuple[Any, ...], Route] | None = None  # None if the dispatcher must see every call
+        self.versions: dict[object, set[int]] = {}  # the variants that it has used, of each callee
+        self.callable_classes: set[type] = set()  # those whose instances share their routes
+        self.clean: CleanSet | None = None  # None if code that announces no stores may be running
 
     def shadow(self, value: Any) -> Array:
         return (self.shadows.get(id(value)) or self.enter(value))[1]
 
     def activate(self, value: Any, *sources: Array) -> Array:
         """The shadow of `value`, which is now active. Given `sources`, it is so only if one of them is."""
-        _, shadow, key = self.shadows.get(id(value)) or self.enter(value)
+        key = id(value)
+        if (type(value) is float or type(value) is _DOUBLE) and not sources and key not in self.shadows:
+            self.shadows[key] = value, (shadow := _new_zero()), key
+            self.active.add(key)
+            return shadow
+        _, shadow, key = self.shadows.get(key) or self.enter(value)
         if not sources or any(map(self.is_active, sources)):
             if not key and issubclass(type(value), np.ndarray) and value.dtype.kind in "OV":
                 raise StadtError(
                     "an array of objects or records cannot hold differentiated values", "Use a float array, or a list."
                 )
             self.active.add(key)
+            if watched:
+                watched.pop(key, None)
         return shadow
 
     def is_active(self, value: Any) -> bool:
-        if issubclass(type(value), np.ndarray) and value.base is not None:
+        if issubclass(type(value), _ARRAY) and value.base is not None:
             value = holder(value)
         elif self.on_device and is_on_gpu(value):
             value = value.data.mem
@@ -95,7 +118,7 @@ class Ledger:
 
     def _enter_on_device(self, array: Array) -> tuple[Any, Array, int]:
         """CuPy keeps one object for each allocation, which all its views share."""
-        self.on_device, root = True, array.data.mem
+        self.on_device, self.routes, self.clean, root = True, None, None, array.data.mem
         offset, (before, size) = address(array) - root.ptr, extent(array)
         if size and not before <= offset <= root.size - size + before:
             raise StadtError("this CuPy array borrows memory whose size is not known", "Pass a copy of it.")
@@ -109,21 +132,108 @@ class Ledger:
     def every_shadow(self) -> list[Array]:
         return [shadow for _, shadow, _ in self.shadows.values()]
 
+    def note_store(self, holder: Any, *values: Any) -> None:
+        """`values` are about to be stored in `holder`. Without them it may be anything, and in None anywhere."""
+        if self.clean is not None and self.clean.objects:
+            self.clean.note_store(holder, values, self.is_active)
+
+    def count_call(self) -> None:
+        self.calls += 1
+        if not self.calls % _CALLS_BETWEEN_CHECKS:
+            self._check_stack()
+
+    def _check_stack(self) -> None:
+        require_c_stack()
+        if not self.calls % _CALLS_BETWEEN_RAISES:
+            room.keep_ahead()
+
+    def route_key(self, values: tuple[Any, ...], trapped: bool) -> tuple[Any, ...]:
+        """`values` are a callee and its arguments. Methods and closures are made anew, so they go by their code."""
+        function = values[0]
+        cls, key = type(function), (*map(type, values[1:]), *(_TRAPPED if trapped else ()))
+        if cls is MethodType:
+            return (id(function.__func__), type(function.__self__)), *key
+        if cls is FunctionType:
+            return id(function.__code__), *key
+        if cls is BuiltinFunctionType and type(function.__self__) is not ModuleType:
+            return (function.__name__, type(function.__self__)), *key
+        if (function is getattr or function is setattr) and len(values) > 2 and type(values[2]) is str:
+            return (id(function), values[2]), *key
+        return cls if cls in self.callable_classes else id(function), *key
+
+    def route(self, key: tuple[Any, ...]) -> Route:
+        return self.routes.get(key, ()) if self.routes else ()
+
+    def set_route(self, key: tuple[Any, ...], route: Route) -> None:
+        if self.routes is not None:
+            if len(self.routes) > _MOST_ROUTES:  # callees that are made anew would otherwise pile up
+                self.routes.clear()
+            self.routes[key] = route
+
     def target(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any], trapped: bool) -> Target:
         return self.dispatcher(self, function, args, keywords, trapped)
 
-    def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
-        """Run the derivative of `function`, compiled for the types that the arguments have now."""
+    def call(self, /, *values: Any, **keywords: Any) -> Any:
+        """Run the derivative of the first of `values`, compiled for the types that the others have now.
+
+        A dynamic loop spends most of its time here, so `route_key`, `count_call` and `run_target` are written out.
+        """
+        function, count = values[0], len(values)
+        if self.routes and not keywords and not self.files:
+            cls = type(function)
+            if cls is BuiltinFunctionType:
+                if type(function.__self__) is not ModuleType:
+                    callee: object = function.__name__, type(function.__self__)
+                elif (function is getattr or function is setattr) and count > 2 and type(values[2]) is str:
+                    callee = id(function), values[2]
+                else:
+                    callee = id(function)
+            elif cls is MethodType:
+                callee = id(function.__func__), type(function.__self__)
+            elif cls is FunctionType:
+                callee = id(function.__code__)
+            else:
+                callee = cls if cls in self.callable_classes else id(function)
+            if count == 3:
+                key: tuple[Any, ...] = callee, type(values[1]), type(values[2])
+            elif count == 2:
+                key = callee, type(values[1])
+            elif count == 4:
+                key = callee, type(values[1]), type(values[2]), type(values[3])
+            elif count == 5:
+                key = callee, type(values[1]), type(values[2]), type(values[3]), type(values[4])
+            else:
+                key = callee, *map(type, values[1:])
+            for admits, target in self.routes.get(key, ()):
+                if not admits(values, self):
+                    continue
+                if target is None:
+                    break
+                self.calls += 1
+                if not self.calls % _CALLS_BETWEEN_CHECKS:
+                    self._check_stack()
+                if type(target) is FunctionType:
+                    if count == 3:
+                        return target(self, None, function, values[1], values[2])
+                    if count == 4:
+                        return target(self, None, function, values[1], values[2], values[3])
+                    if count == 2:
+                        return target(self, None, function, values[1])
+                    if count == 5:
+                        return target(self, None, function, values[1], values[2], values[3], values[4])
+                return run_target(target, self, None, function, values[1:])
+        args = values[1:]
         while function is apply:
             function, args, keywords = args[0], (*args[1],), {**args[2]}
         target = self.dispatcher(self, function, args, keywords, False)
-        if keywords or not 0 < len(args) < 4 or type(target) is not FunctionType:
-            return run_target(target, self, None, function, (*args, *keywords.values()))
-        if len(args) == 1:  # as `run_target` would, but a frame fewer makes a recursion a tenth quicker
-            return target(self, None, function, args[0])
-        if len(args) == 2:
-            return target(self, None, function, args[0], args[1])
-        return target(self, None, function, args[0], args[1], args[2])
+        return run_target(target, self, None, function, (*args, *keywords.values()))
+
+    def _routed(self, values: tuple[Any, ...]) -> Target | None:
+        """For a call under a `try`."""
+        route = self.route(self.route_key(values, True)) if self.routes and not self.files else ()
+        if target := next((target for admits, target in route if admits(values, self)), None):
+            self.count_call()
+        return target
 
     def attempt(self, trap: Trap, function: Any, /, *args: Any, **keywords: Any) -> Any:
         """`call` under a `try`. A callee that fails part-way still hands back its pullback."""
@@ -132,7 +242,8 @@ class Ledger:
         if function is apply:
             return self.attempt(trap, args[0], *args[1], **args[2])
         try:
-            target = self.target(function, args, keywords, True)
+            target = None if keywords else self._routed((function, *args))
+            target = target or self.target(function, args, keywords, True)
             return run_target(target, self, trap, function, (*args, *keywords.values()))
         except BaseException as error:
             spring(trap, error)

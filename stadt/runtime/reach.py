@@ -14,22 +14,22 @@ import threading
 import types
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from stadt.runtime.devices import is_on_gpu
+from stadt.runtime.clean import ATOMS, CleanSet
+from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.introspection import instance_dict
 from stadt.runtime.ledger import Ledger
-from stadt.runtime.memory import EXPORTERS
+from stadt.runtime.memory import EXPORTERS, owner
 from stadt.runtime.origins import globals_of, is_fixed, is_generated
 from stadt.runtime.package_state import PackageState, assigned_in, note_called, state_of
 from stadt.runtime.packages import DEFINITIONS, is_in_large_package, is_in_package, package_name, scope_of
 from stadt.runtime.pointers import could_follow_pointers, point_at_active
 from stadt.runtime.summaries import imported_by, summary_of
 
-_ATOMS = frozenset({int, bool, str, bytes, type(None), range, type(...), types.CodeType, np.ufunc})
 _NUMBERS = (float, complex, np.generic)
 CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
 _READS_EVERY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__", "deepcopy", "asdict", "astuple", "attrgetter"})
@@ -53,15 +53,46 @@ _packages: dict[int, tuple[str | None, object]] = {}  # by the identity of a cla
 
 def reaches_active(ledger: Ledger, roots: Iterable[Any], budget: float = float("inf")) -> bool:
     """Walk containers, attributes, cells and named globals. A walk that outruns `budget` says yes."""
-    met = list(roots)
-    return _reaches(ledger, met, budget, {}, {}) or bool(ledger.copies and ledger.copies.meets_parted(met))
+    return _walk(ledger, list(roots), budget, None)
 
 
-def _reaches(ledger: Ledger, pending: list[Any], budget: float, seen: dict[int, Any], clean: _Clean) -> bool:
+def call_reaches_active(ledger: Ledger, values: Sequence[Any], budget: float = float("inf")) -> bool:
+    """The same for a call that is being dispatched. Its caller announces its stores, so the clean set holds."""
+    if (clean := ledger.clean) and clean.has_all(values, ledger.is_active):
+        return False
+    return _walk(ledger, values, budget, clean)
+
+
+def _walk(ledger: Ledger, given: Sequence[Any], budget: float, clean: CleanSet | None) -> bool:
+    met, seen, packages = list(given), dict[int, Any](), dict[str, Container[object]]()
+    if _reaches(ledger, met, budget, seen, packages, clean.objects if clean else {}):
+        return True
+    meets_original = _may_have_original(ledger, met)
+    if clean and (meets_original or could_follow_pointers(seen)):  # these turn active with no store
+        had_members = bool(clean.objects)
+        clean.forget()
+        if had_members:
+            return _walk(ledger, given, budget, None)
+    elif clean:
+        clean.add(seen, met, was_costly=bool(packages))
+    return bool(meets_original and ledger.copies and ledger.copies.meets_parted(met))
+
+
+def _may_have_original(ledger: Ledger, met: list[Any]) -> bool:
+    if ledger.copies is None:
+        return False
+    originals, arrays = ledger.copies.by_original.keys(), ledger.copies.array_classes
+    owners = (owner(item) for item in met if issubclass(type(item), arrays) and is_array(item))
+    return not (originals.isdisjoint(map(id, met)) and originals.isdisjoint(map(id, owners)))
+
+
+def _reaches(
+    ledger: Ledger, pending: list[Any], budget: float, seen: dict[int, Any], packages: _Clean, clean: Container[int]
+) -> bool:
     wide, start = [], 0
     while start < len(pending):
         for item in itertools.islice(pending, start, None):  # breadth first: an active argument is found early
-            if type(item) in _ATOMS or id(item) in seen:
+            if type(item) in ATOMS or id(item) in seen or id(item) in clean:
                 continue
             if issubclass(type(item), _NUMBERS) or (type(item) is np.ndarray and item.dtype != object):
                 if ledger.is_active(item):
@@ -85,7 +116,7 @@ def _reaches(ledger: Ledger, pending: list[Any], budget: float, seen: dict[int, 
                 return True
         start = len(pending)
         for item, package in wide:
-            if _scope_key(item) not in _clean_scopes(ledger, package, seen, clean):
+            if _scope_key(item) not in _clean_scopes(ledger, package, seen, packages):
                 pending += _followed(item)
         wide.clear()
         if len(pending) > budget:
@@ -102,7 +133,7 @@ def _clean_scopes(ledger: Ledger, package: str, seen: dict[int, Any], known: _Cl
             now is not None
             and ledger.active.isdisjoint(now.keys)
             and not (ledger.copies and not now.keys.isdisjoint(ledger.copies.by_original))
-            and not (now.loose and _reaches(ledger, list(now.loose), float("inf"), dict(seen), assumed))
+            and not (now.loose and _reaches(ledger, list(now.loose), float("inf"), dict(seen), assumed, ()))
         )
         known[package] = state.scopes if is_clean else ()
     return known[package]
@@ -127,7 +158,7 @@ def _package_to_ask(definition: Any) -> str | None:
 def _leads_far(definition: Any) -> bool:
     pending, seen = [definition], set()
     for item in pending:
-        if type(item) not in _ATOMS and id(item) not in seen and len(pending) <= _NARROW:
+        if type(item) not in ATOMS and id(item) not in seen and len(pending) <= _NARROW:
             seen.add(id(item))
             pending += _followed(item) if issubclass(type(item), DEFINITIONS) else _contents(item)
     return len(pending) > _NARROW

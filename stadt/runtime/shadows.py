@@ -16,6 +16,9 @@ _ARRAY = np.ndarray  # NumPy has a module `__getattr__`, so Python looks its nam
 
 def take(shadow: Array) -> Array:
     """Read a shadow and zero it."""
+    if type(shadow) is _ARRAY and not shadow.ndim:
+        value, shadow[()] = shadow[()], 0.0
+        return value
     value = shadow.copy()
     if overlaps_itself(shadow):
         flat, places = distinct_elements(shadow)
@@ -26,7 +29,9 @@ def take(shadow: Array) -> Array:
 
 def accumulate(shadow: Array, cotangent: Array) -> None:
     """Add to a shadow from the ledger, which may name one element many times."""
-    if overlaps_itself(shadow):
+    if type(shadow) is _ARRAY and not shadow.ndim:
+        shadow[()] += cotangent  # a scalar's arithmetic, which is several times quicker than a ufunc
+    elif overlaps_itself(shadow):
         np.add.at(*distinct_elements(shadow), cotangent)
     else:
         shadow += cotangent

@@ -1,0 +1,96 @@
+"""Makes a derivative tell its ledger of each store, so that the ledger may remember which objects are constant.
+
+The ledger asks only when a call is dispatched. So a store to an object that was made since the last such call goes
+unannounced, and a loop that dispatches nothing announces its stores before it starts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stadt.ir import types
+from stadt.ir.nodes import NONE, Block, Call, Effect, Function, Loop, Operation, Pullback, Value, constant
+from stadt.ir.traverse import calls_in, defined_in, is_one_of, with_blocks
+from stadt.rules import references
+from stadt.rules.stores import HANDING_ON, Stores, stores_of
+from stadt.runtime.ledger import Ledger
+from stadt.runtime.structure import new_instance
+
+_Store = tuple[Value, ...]  # the arguments of `Ledger.note_store`
+_ANYWHERE: _Store = (NONE,)
+
+
+def _dispatches(operation: Operation) -> bool:
+    return any(is_one_of(call, (Ledger.call, Ledger.attempt)) for call in calls_in([operation]))
+
+
+def _makes(call: Call) -> bool:
+    """Whether nothing else can refer to its result yet."""
+    is_array = call.effect is Effect.PURE and isinstance(call.result.type, types.Array)
+    return is_array or call.effect is Effect.BUILD or is_one_of(call, (new_instance, list, dict, *references.BUILDERS))
+
+
+def _stores(call: Call) -> Iterator[_Store]:
+    if call.function is Ledger.activate:  # an array that turns active changes what leads to it
+        yield from () if isinstance(call.arguments[1].type, types.Scalar) else [call.arguments[1:2]]
+    elif call.effect is Effect.WRITE:
+        yield from [_ANYWHERE] if isinstance(call.arguments[0].type, types.Instance) and _may_store(call) else ()
+    elif call.effect is Effect.OBSERVE:
+        yield from [_ANYWHERE] if is_one_of(call, HANDING_ON) else ()
+    elif not call.effect.is_droppable and _may_store(call):
+        is_placed = call.effect is not Effect.UNKNOWN and stores_of(call.function) is Stores.IN_FIRST
+        stored = [value for value in call.arguments[1:] if not _is_plain(value)]
+        if not is_placed:
+            yield _ANYWHERE
+        elif stored:
+            yield call.arguments[0], *stored
+
+
+def _may_store(call: Call) -> bool:
+    if call.effect is Effect.UNKNOWN or not call.callee.is_constant:
+        return not is_one_of(call, (Ledger.call, Ledger.attempt))
+    return stores_of(call.function) is not Stores.NOWHERE
+
+
+def _is_plain(value: Value) -> bool:
+    return types.class_of(value.type) in (int, bool, str, type(None))
+
+
+def _stores_in_loop(loop: Loop) -> list[_Store]:
+    calls, inside = list(calls_in([loop])), defined_in([loop])
+    made = {call.result for call in calls if _makes(call)}
+    holders = dict.fromkeys(store[0] for call in calls for store in _stores(call) if store[0] not in made)
+    return [(NONE if holder in inside else holder,) for holder in holders]
+
+
+def _announcing(block: Block, ledger: Value, new: frozenset[Value]) -> Block:
+    operations: list[Operation] = []
+    for operation in block.operations:
+        stores: list[_Store] = []
+        dispatches = _dispatches(operation)
+        if isinstance(operation, Call):
+            stores = list(_stores(operation))
+        elif isinstance(operation, Loop) and not dispatches:
+            stores = _stores_in_loop(operation)
+        elif dispatches or not isinstance(operation, Pullback):
+            known = frozenset() if dispatches else new
+            operation = with_blocks(operation, lambda inner, known=known: _announcing(inner, ledger, known))  # type: ignore[misc]
+        for store in dict.fromkeys(store for store in stores if store[0] not in new):
+            results, callee = (Value(NONE.type),), constant(Ledger.note_store)
+            operations.append(Call(results, callee, (ledger, *store), (), Effect.MOVE, operation.location))
+        operations.append(operation)
+        if dispatches:
+            new = frozenset()
+        elif isinstance(operation, Call) and _makes(operation):
+            new |= {operation.result}
+    return replace(block, operations=tuple(operations))
+
+
+def announcing_stores(function: Function, is_outermost: bool = False) -> Function:
+    """`function` takes a ledger first. If it `is_outermost`, nothing asks that after its last dispatched call."""
+    body, operations = function.body, function.body.operations
+    ends = (k for k, operation in enumerate(operations, 1) if not is_outermost or _dispatches(operation))
+    end = max(ends, default=0)
+    announced = _announcing(replace(body, operations=operations[:end]), body.parameters[0], frozenset())
+    return replace(function, body=replace(body, operations=(*announced.operations, *operations[end:])))

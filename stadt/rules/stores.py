@@ -1,0 +1,75 @@
+"""Where a call that runs as it is may store a reference. One that is not listed here may store anything anywhere."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import enum
+import heapq
+import logging
+import operator
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from stadt.rules import primitive_for, references
+from stadt.rules.iteration import next_index, next_position
+from stadt.rules.kinds import Constant, Static, can_have_rule
+from stadt.runtime import copies, generators, language, patches, shadows, structure, traps
+from stadt.runtime.ledger import Ledger
+
+
+class Stores(enum.Enum):
+    NOWHERE = enum.auto()  # but in objects that it makes
+    IN_FIRST = enum.auto()  # its other arguments, or what they hold
+    ANYWHERE = enum.auto()
+
+
+def _methods(owners: tuple[Any, ...], names: str) -> list[Any]:
+    return [getattr(owner, name) for owner in owners for name in names.split() if hasattr(owner, name)]
+
+
+_CONTAINERS = (list, tuple, dict, set, collections.deque, collections.OrderedDict)
+_READING = "get keys values items copy pop popitem popleft remove discard clear reverse rotate sort move_to_end"
+_NOWHERE = {
+    *_methods(_CONTAINERS, f"{_READING} __getitem__ __delitem__ __iter__ __new__"),
+    *_methods((operator,), "getitem delitem add mul mod or_ and_ sub xor"),
+    *_methods((language,), "advance unpack unpack_starred iterate_from load_global load_cell clear_cell"),
+    *_methods((shadows,), "push pop new_stack replay"),
+    *_methods((Ledger,), "shadow target every_shadow results_of"),
+    getattr, object.__getattribute__, object.__new__, object.__init__, iter, next, sorted, min, max, vars, str.join,
+    heapq.heappop, heapq.heapify, bisect.bisect_left, bisect.bisect_right, next_index, next_position,
+    structure.new_instance, traps.caught, patches.require_unpatched, generators.last_missed_cleanup,
+    copies.note_copy, copies.compare_originals, copies.compare_held, *references.BUILDERS,
+}  # fmt: skip
+_IN_FIRST = {
+    *_methods(_CONTAINERS, "append appendleft extend extendleft insert add update setdefault __setitem__"),
+    *_methods((heapq,), "heappush heapreplace heappushpop"),
+    operator.setitem, operator.iadd, setattr, bisect.insort_left, bisect.insort_right,
+    language.store_cell, structure.store_attribute,
+}  # fmt: skip
+# These observers hand their arguments to other code: a handler, a hook, or any function.
+HANDING_ON = {
+    *_methods((logging, logging.Logger), "debug info warning error exception critical log"),
+    warnings.warn, traps.spring,
+}  # fmt: skip
+
+
+def stores_of(function: Any) -> Stores:
+    if issubclass(type(function), type):  # a constructor in Python is compiled, and never comes here
+        return Stores.NOWHERE
+    if not can_have_rule(function):
+        return Stores.ANYWHERE
+    if function in _IN_FIRST:
+        return Stores.IN_FIRST
+    only_looks = function in references.OBSERVERS and function not in HANDING_ON
+    is_harmless = only_looks or function in _NOWHERE or isinstance(primitive_for(function), (Constant, Static))
+    return Stores.NOWHERE if is_harmless else Stores.ANYWHERE
+
+
+def announce(ledger: Ledger, stores: Stores, operands: Sequence[Any]) -> None:
+    """Tell `ledger` of a call that is about to run as it is."""
+    if stores is Stores.IN_FIRST and operands:
+        ledger.note_store(*operands)
+    elif stores is not Stores.NOWHERE:
+        ledger.note_store(None)
