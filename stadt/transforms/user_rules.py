@@ -5,9 +5,11 @@ A rule is given copies of the arguments, and its result is copied, so that later
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -16,13 +18,20 @@ from stadt.driver.arguments import Trees, location_of, put_together, with_own_in
 from stadt.driver.dispatch import rule_dispatcher_of
 from stadt.driver.sweeps import add_to, read_shadow
 from stadt.errors import StadtError
+from stadt.ir.nodes import Value
+from stadt.ir.types import Const
 from stadt.rules.references import moves, observes
 from stadt.runtime.ledger import Ledger, is_inexact
 from stadt.runtime.memory import fresh
 from stadt.runtime.reach import reaches_active
 from stadt.runtime.shadows import accumulate, take
 from stadt.runtime.structure import Skeleton, flatten, leaf_count, matching_leaves, unflatten
+from stadt.specialise.builder import Keywords
 from stadt.specialise.calls.custom_rules import Rule, own_rule, set_rule
+from stadt.specialise.heap.facts import Attribute, HasType, Item, known
+from stadt.specialise.heap.witnesses import is_literal
+from stadt.specialise.specialiser import Specialiser
+from stadt.transforms.inlined_rules import inlined
 from stadt.transforms.transposing import transposed
 from stadt.transforms.vectors import Array, Span, length_of, spans_of, to_leaves, to_vector, unit_vector
 
@@ -242,6 +251,23 @@ def _add_cotangents(shadows: list[Any], cotangents: list[Any]) -> None:
             accumulate(shadow, np.asarray(cotangent) if np.iscomplexobj(shadow) else np.real(cotangent))
 
 
+def _refuse_shape(written: _Written, what: str, derivative: Any, value: Any) -> None:
+    _require_fit(written, what, [derivative], spans_of([value]))
+
+
+def _is_fixed_default(argument: Any) -> bool:
+    return isinstance(argument, Value) or argument is None or is_literal(argument)
+
+
+def _is_for_reverse_mode(s: Specialiser) -> bool | None:
+    """None if the code may serve either mode, as a dispatched call's does when reverse mode stands in for forward."""
+    if not s.is_unstaged:
+        return None
+    if s.leaf_count is not None:
+        return True
+    return False if isinstance(s.ledger, Ledger) and not rule_dispatcher_of(s.ledger).dispatcher.reverse else None
+
+
 @dataclass(frozen=True)
 class _UserRule(Rule):
     vjp: _Written | None = None
@@ -252,6 +278,21 @@ class _UserRule(Rule):
         written = self.vjp if is_reverse else self.jvp
         assert written is not None
         return _Call(ledger, written, is_reverse, function, args, keywords)
+
+    def inlined(self, s: Specialiser, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+        is_reverse = self.jvp is None or (self.vjp is not None and _is_for_reverse_mode(s))
+        if (written := None if is_reverse is None else self.vjp if is_reverse else self.jvp) is None:
+            return None
+        given, named = _by_position(function, written, tuple(args), dict(keywords), bool(is_reverse))
+        if not all(isinstance(value, Value) for value in (*given, *named.values())):
+            if type(function) is not FunctionType or not all(map(_is_fixed_default, (*given, *named.values()))):
+                return None
+            s.witnesses.assume(HasType(Attribute(known(function), "__defaults__"), Const(function.__defaults__)))
+            for name, default in (function.__kwdefaults__ or {}).items():
+                s.witnesses.assume(HasType(Item(Attribute(known(function), "__kwdefaults__"), name), Const(default)))
+        misfit = functools.partial(_refuse_shape, written, "cotangent" if is_reverse else "tangent")
+        values = {name: s.lift(value) for name, value in named.items()}
+        return inlined(s, written.function, bool(is_reverse), misfit, [*map(s.lift, given)], values)
 
     def forward(self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         call = self._call(ledger, function, args, keywords)

@@ -1,29 +1,36 @@
 """Calls that have a custom derivative: a user's rule, a hook, or an equation.
 
-Such a call is always left to run time, where its rule is looked up and works on the ledger. So compiled
-code depends only on which *kinds* of callee have rules, and a rule can be replaced without compiling.
+Such a call is left to run time, where its rule is looked up and works on the ledger, unless the rule can be inlined.
+Code that inlines none depends only on which *kinds* of callee have rules.
 """
 
 from __future__ import annotations
 
+import ctypes
 import os
-import types
-from collections.abc import Callable, Sequence
+import types as python_types
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from stadt import rules
-from stadt.ir.nodes import Value
-from stadt.ir.types import Const
+from stadt.ir import types
+from stadt.ir.nodes import Call, Effect, Value, constant
+from stadt.ir.types import NEVER, Array, Const
+from stadt.rules.kinds import Shape
 from stadt.rules.references import observes, unbound_method
 from stadt.runtime import language
 from stadt.runtime.language import Marker
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.origins import is_generated
 from stadt.runtime.process import compiling
+from stadt.specialise import inference
 from stadt.specialise.builder import Keywords
 from stadt.specialise.calls.intrinsics import expands
 from stadt.specialise.context import Context
-from stadt.specialise.heap.facts import HasType, Item, known
+from stadt.specialise.heap.facts import Attribute, HasType, Item, known
 from stadt.specialise.heap.witnesses import is_code, python_function
 
 _RULES_FOLDER = os.path.dirname(rules.__file__) + os.sep
@@ -40,6 +47,10 @@ class Rule:
     ) -> tuple[Any, Callable[[], None]]:
         raise NotImplementedError
 
+    def inlined(self, s: Any, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+        """The result of the call in typed code, with a first derivative that is this rule's, or None."""
+        return None
+
 
 # By the identities of a function and of the instance that it is bound to. The callee keeps both alive.
 _rules: dict[tuple[int, int], tuple[Any, Rule]] = {}
@@ -47,13 +58,18 @@ _kinds: dict[int, Any] = {}  # those that have rules
 _compiled_kinds: set[int] = set()  # those that compiled code assumes to have none
 _version = [Marker("rules")]
 _UNBOUND = id(None)
+_revisions: dict[int, int] = {}  # by function: how many rules it and its bound methods have been given
+_MOST_REVISIONS = 8  # each one compiles the callers that had inlined the last
+_announced: set[int] = set()  # the kinds that compiled code itself gives rules to
+_plain_runs: list[tuple[Context, int]] = []  # the rules being inlined, with the count of derivatives around each
+_C_NUMBERS = {ctypes.c_double: float, ctypes.c_float: float, ctypes.c_int: int, ctypes.c_long: int}
 
 
 def _parts(callee: Any) -> tuple[Any, Any]:
     """The function, and the instance that it is bound to or None."""
-    if type(callee) is types.FunctionType:
+    if type(callee) is python_types.FunctionType:
         return callee, None
-    if type(callee) is types.MethodType:
+    if type(callee) is python_types.MethodType:
         return python_function(callee.__func__), callee.__self__
     method = unbound_method(callee)
     return (method, callee.__self__) if method else (python_function(callee), None)
@@ -61,7 +77,7 @@ def _parts(callee: Any) -> tuple[Any, Any]:
 
 def _kind(function: Any) -> Any:
     """What compiled code can tell apart: closures over one piece of code look alike, as do a class's instances."""
-    if type(function) is types.FunctionType:
+    if type(function) is python_types.FunctionType:
         return function.__code__
     return function if is_code(function) else type(function)
 
@@ -77,6 +93,9 @@ def set_rule(callee: Any, rule: Rule) -> None:
     function, instance = _parts(callee)
     _leave_to_run_time(_kind(function))
     _rules[id(function), id(instance)] = callee, rule
+    _revisions[id(function)] = _revisions.get(id(function), 0) + 1
+    if instance is not None:  # which instance a call has is known only at run time
+        _revisions[id(function)] += _MOST_REVISIONS
 
 
 def own_rule(callee: Any) -> Rule | None:
@@ -112,6 +131,7 @@ def announces_rule(*functions: Any) -> None:
     def expect_rule(s: Context, callee: Value) -> None:
         if (kind := _kind_of_value(s, callee)) is not None:
             _leave_to_run_time(kind)
+            _announced.add(id(kind))
 
     expands(*functions)(expect_rule)
 
@@ -140,11 +160,78 @@ def _calls_back(s: Context) -> bool:
     return s.frame.running[-1].co_filename.removeprefix(_RULES_FOLDER).startswith(names)
 
 
+def is_differentiated_once(s: Context) -> bool:
+    """Whether exactly one derivative will be taken of what is being emitted."""
+    return s.options.callees_speculate and s.derivatives == 1 and not s.trusted
+
+
+@contextmanager
+def running_plainly(s: Context) -> Iterator[None]:
+    """What is emitted meanwhile is a rule's own code, in which no derivative reaches a call."""
+    _plain_runs.append((s, s.derivatives))
+    try:
+        yield
+    finally:
+        _plain_runs.pop()
+
+
+def _is_in_c(function: Any) -> bool:
+    """A pointer to a callback keeps that alive, and so is told from one into a library."""
+    kept = getattr(function, "_objects", None) or {}
+    is_pointer = isinstance(function, ctypes._CFuncPtr)  # type: ignore[attr-defined]
+    return is_pointer and not any(type(part).__name__ == "CThunkObject" for part in kept.values())
+
+
+def _call_in_c(function: Any, *numbers: Any) -> Any:
+    return function(*numbers)
+
+
+def is_opaque(call: Call) -> bool:
+    """Whether a rule's call gives numbers to compiled code, which has no derivative and reaches no object."""
+    return call.function is _call_in_c or (isinstance(call.function, np.ufunc) and call.op.rule is None)
+
+
+def _opaque(s: Context, callee: Value, args: Sequence[Value]) -> Value | None:
+    if (witness := s.witnesses.of(callee)) is None or not all(types.is_numeric(value.type) for value in args):
+        return None
+    function = witness.value
+    if isinstance(function, np.ufunc) and not rules.has_rule(function):
+        is_simple = (function.nin, function.nout, function.signature) == (len(args), 1, None)
+        found = inference.result_type(function, Shape.BROADCAST, [value.type for value in args]) if is_simple else NEVER
+        return s.emit(function, args, Effect.PURE, found) if types.is_numeric(found) else None
+    if not _is_in_c(function) or function.restype not in _C_NUMBERS or function.errcheck is not None:
+        return None
+    if any(isinstance(value.type, Array) for value in args):
+        return None
+    s.witnesses.assume(HasType(witness.path, Const(function)))
+    for name in ("restype", "errcheck"):
+        s.witnesses.assume(HasType(Attribute(witness.path, name), Const(getattr(function, name))))
+    return s.emit(_call_in_c, [constant(function), *args], Effect.OBSERVE, types.scalar(_C_NUMBERS[function.restype]))
+
+
+def _inlined(s: Context, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
+    witness = s.witnesses.of(callee)
+    if witness is None or not is_differentiated_once(s) or s.frame.must_resolve or s.heap.has_forgotten_all:
+        return None
+    function, rule = _parts(witness.value)[0], own_rule(witness.value)
+    if rule is None or _revisions[id(function)] > _MOST_REVISIONS or id(_kind(function)) in _announced:
+        return None
+    revision = _revisions[id(function)]
+    if (result := rule.inlined(s, witness.value, args, keywords)) is not None:
+        s.witnesses.assume(HasType(witness.path, Const(witness.value)))
+        s.witnesses.assume(HasType(Item(known(_revisions), id(function)), Const(revision)))
+    return result
+
+
 def resolve(s: Context, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
+    if (s, s.derivatives) in _plain_runs:
+        return None if keywords else _opaque(s, callee, args)
     if s.trusted or _is_our_own_use(s, callee) or not may_have_custom_rule(s, callee):
         return None
     if s.frame.must_resolve and not ((witness := s.witnesses.of(callee)) and own_rule(witness.value)):
         return None  # the dispatcher has looked, and found no rule
+    if (result := _inlined(s, callee, args, keywords)) is not None:
+        return result
     was_stuck = s.is_stuck
     result = s.generic(callee, args, keywords)
     s.is_stuck = was_stuck
