@@ -21,8 +21,8 @@ from stadt.solvers import order_of, undefined
 from stadt.solvers.derivatives import value_and_pullback
 from stadt.solvers.inverses import Inverse, inverse_if_regular, inverse_of, of_pullback, undone
 
-_FARTHEST = 2e-2  # from the root, relative to its size, that a result still counts as one
-_EXACT, _NOISE, _MOST_POLISHING = 1e-10, 1e-3, 4  # the last step: one that ends the polishing, and the largest
+FARTHEST = 2e-2  # from the root, relative to its size, that a result still counts as one
+EXACT, NOISE, MOST_POLISHING = 1e-10, 1e-3, 4  # the last step: one that ends the polishing, and the largest
 MOST_ROWS = 1000  # of a Jacobian that is formed
 _NOT_A_ROOT = (
     "the solver did not reach a root, so its result has no derivative",
@@ -76,14 +76,14 @@ def _polished(residual: Callable[[Array], Array], root: Array, is_elementwise: b
     """The inverse Jacobian and the exact root beside `root`, where there is none, and the likelier reason."""
     x, size = root, 1 + np.abs(root)
     with np.errstate(all="ignore"):
-        for _ in range(_MOST_POLISHING):
+        for _ in range(MOST_POLISHING):
             inverse, step = _newton_step(residual, x, is_elementwise)
-            is_near = np.abs(x - step - root) <= _FARTHEST * size
+            is_near = np.abs(x - step - root) <= FARTHEST * size
             is_near = is_near if is_elementwise else np.all(is_near)
-            if not np.any(is_near & (np.abs(step) > _EXACT * np.abs(x)) & (np.abs(step) > 1e-15)):
+            if not np.any(is_near & (np.abs(step) > EXACT * np.abs(x)) & (np.abs(step) > 1e-15)):
                 break
             x = np.where(is_near, x - step, x)[()]
-    is_lost = ~(is_near & (np.abs(step) <= _NOISE * size))
+    is_lost = ~(is_near & (np.abs(step) <= NOISE * size))
     inverse = np.where(is_lost, 0.0, inverse)[()] if is_elementwise else inverse
     return inverse, x, is_lost, _NOT_A_ROOT if np.all(np.isfinite(step)) else _SINGULAR
 

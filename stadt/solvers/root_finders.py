@@ -1,6 +1,7 @@
 """The root finders of `scipy.optimize`, differentiated through the equation that they solve.
 
-The solver runs untouched. The function is called a few more times to find the derivative, last at the root.
+Unless it can be typed, the solver runs untouched. The function is then called a few more times to find the derivative,
+last at the root.
 """
 
 from __future__ import annotations
@@ -15,6 +16,8 @@ from stadt.rules.kinds import Array
 from stadt.rules.references import OBSERVERS
 from stadt.rules.standard.deferred import held, when_active
 from stadt.runtime.memory import fresh
+from stadt.solvers import typed_roots
+from stadt.solvers.callbacks import typed_where_possible
 from stadt.solvers.implicit import as_tuple, implicit_root, with_solution
 from stadt.solvers.least_squares import cost_of
 from stadt.solvers.minima import Problem, shaped_as
@@ -64,11 +67,14 @@ def _bracketing(solver: Any) -> Callable[..., Any]:
     return rule
 
 
-for _solver in (optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder, optimize.toms748):
+typed_where_possible(optimize.bisect, typed_roots.bisect)(_bracketing(optimize.bisect))
+typed_where_possible(optimize.brenth, typed_roots.brenth)(_bracketing(optimize.brenth))
+typed_where_possible(optimize.brentq, typed_roots.brentq)(_bracketing(optimize.brentq))
+for _solver in (optimize.ridder, optimize.toms748):
     when_active(_solver)(_bracketing(_solver))
 
 
-@when_active(optimize.newton)
+@typed_where_possible(optimize.newton, typed_roots.newton)
 def newton(func: Any, x0: Any, fprime: Any = None, args: Any = (), *rest: Any, **options: Any) -> Any:
     start = held(x0)[()] * 1.0
     residual = _scalar_equation(func, tuple(args), fresh(start))
@@ -76,7 +82,7 @@ def newton(func: Any, x0: Any, fprime: Any = None, args: Any = (), *rest: Any, *
     return _with_report(result, residual, x0)
 
 
-@when_active(optimize.root_scalar)
+@typed_where_possible(optimize.root_scalar, typed_roots.root_scalar)
 def root_scalar(f: Any, args: Any = (), method: Any = None, bracket: Any = None, **options: Any) -> Any:
     paired = options.get("fprime") is True or options.get("fprime2") is True
     residual = _scalar_equation(f, args, float(held(options["x0"] if bracket is None else bracket[0])), paired)
@@ -85,7 +91,7 @@ def root_scalar(f: Any, args: Any = (), method: Any = None, bracket: Any = None,
     return result
 
 
-@when_active(optimize.fsolve)
+@typed_where_possible(optimize.fsolve, typed_roots.fsolve)
 def fsolve(func: Any, x0: Any, args: Any = (), *rest: Any, **options: Any) -> Any:
     start = np.ravel(held(x0))
     residual = _system(func, args, start)

@@ -1,0 +1,217 @@
+"""Compiles a solver together with the function that it is given, so that both run in the caller's kernel.
+
+A typed solver covers the usual case only: one derivative, of a function that is typed and has no effects. It runs in a
+transaction, and gives that up on meeting anything unusual. The call is then made again through SciPy, so every error,
+warning and refusal has one source.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from stadt.analysis.effects import obstacles
+from stadt.ir import types
+from stadt.ir.nodes import NONE, Effect, Function, Value, constant
+from stadt.ir.types import Array, Instance, Record, Type
+from stadt.rules.kinds import composite
+from stadt.rules.standard.deferred import Deferred
+from stadt.rules.stopping import detached
+from stadt.runtime import structure
+from stadt.runtime.structure import LEAF
+from stadt.specialise.builder import PACKED, PENDING
+from stadt.specialise.calls import inlining
+from stadt.specialise.calls.custom_rules import is_differentiated_once
+from stadt.specialise.calls.intrinsics import expands
+from stadt.specialise.specialiser import Specialiser
+from stadt.transforms.staged_modes import forward_of, seed_type
+from stadt.transforms.staging import Staged, splice, stage, tentatively
+from stadt.transforms.virtual_trees import Tree
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_DOUBLE = types.scalar(float, np.float64)
+
+
+class Callback(NamedTuple):
+    """Three forms of a function from floats or arrays to one. Each call of them is a copy of its code."""
+
+    plain: Any  # what the function captures has no derivative
+    tangent: Any  # the same, also taking a tangent of the last argument, and giving a pair
+    active: Any  # None if it captures no floats
+
+
+def _stand_in(expansion: Callable[..., Value]) -> Value:
+    def call(*args: Any) -> Any:
+        raise AssertionError("this stands for code that is being compiled")
+
+    expands(call)(expansion)
+    return constant(call)
+
+
+def _conformed(s: Specialiser, parameters: Sequence[Value], args: Sequence[Value]) -> dict[Value, Value]:
+    pairs = zip(parameters, args, strict=True)
+    return {p: v if isinstance(p.type, Array) else s.apply(types.class_of(p.type), v) for p, v in pairs}
+
+
+def spliced(function: Function, inputs: Sequence[Value], captured: dict[Value, Value], count: int = 1) -> Value:
+    """A callable that stands for `function`, with other values in place of some that it captures."""
+
+    def expansion(s: Specialiser, *args: Value) -> Value:
+        results = splice(s, function, captured | _conformed(s, inputs, args))
+        return results[0] if count == 1 else s.record(results)
+
+    return _stand_in(expansion)
+
+
+def staged_on(s: Specialiser, function: Value, examples: Sequence[Value]) -> Staged | None:
+    inputs = [Value(types.widen(example.type)) for example in examples]
+    if not all(types.kinds_of(value.type) == {"f"} and types.class_of(value.type) for value in inputs):
+        return None
+    staged = stage(s, function, inputs, (), {k: Tree(LEAF, [value]) for k, value in enumerate(inputs)}, inputs)
+    is_double = staged and staged.result.skeleton == LEAF and types.dtype_of(staged.outputs[0].type) == np.float64
+    return staged if is_double else None
+
+
+def frozen_captures(s: Specialiser, staged: Staged) -> dict[Value, Value]:
+    captured = staged.function.body.parameters[len(staged.inputs) :]
+    return {v: s.emit(detached, [v], Effect.PURE, v.type) for v in captured if types.is_inexact(v.type)}
+
+
+def compiled(function: Any, *examples: Any) -> Any:
+    """A `Callback` for arguments like these, or None if `function` is not typed or has an effect."""
+    return None
+
+
+@expands(compiled)
+def _compile(s: Specialiser, function: Value, *examples: Value) -> Value:
+    if (staged := staged_on(s, function, examples)) is None:
+        return NONE
+    seed, frozen = Value(seed_type(staged.inputs[-1].type)), frozen_captures(s, staged)
+    if (forward := forward_of(s, staged, {staged.inputs[-1]: seed}, 1)) is None:
+        return NONE
+    plain, active = (spliced(staged.function, staged.inputs, captured) for captured in (frozen, {}))
+    return s.record([plain, spliced(forward, [*staged.inputs, seed], frozen, 2), active if frozen else NONE], Callback)
+
+
+def report(cls: type, **fields: Any) -> Any:
+    """One of SciPy's results, whose items are its attributes."""
+    result: Any = dict.__new__(cls)
+    result.update(fields)
+    return result
+
+
+@expands(report)
+def _virtual_report(s: Specialiser, cls: Value, **fields: Value) -> Value:
+    return s.virtual(structure.new_instance, Instance(cls.constant), [cls], fields)
+
+
+def _begins_transaction(s: Specialiser) -> bool:
+    """Unlike a store, a solver may begin one inside a transform's block, such as another solver's function."""
+    speculation = s.speculation
+    if speculation.is_allowed and not speculation.has_begun:
+        is_repeatable = all(speculation.is_repeatable(scope.operations) for scope in s.scopes)
+        speculation.has_begun = speculation.is_allowed = is_repeatable
+    if speculation.has_begun:  # SciPy's solver is the handler that is left out
+        speculation.skips_handlers = True
+    return speculation.has_begun
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+def _read_like(s: Specialiser, typed: Value, fetch: Any, *args: Value) -> Value:
+    """What `fetch` gives at run time, which has the form of the typed solver's result."""
+
+    def looked_up(type_: Type) -> Value:
+        found = s.emit(fetch, args, Effect.LOOKUP, type_)
+        s.speculation.stores.add(found)
+        return found
+
+    if made := s.made_by(typed, structure.new_instance):
+        whole = looked_up(typed.type)
+        fields = {name: _read_like(s, part, getattr, whole, constant(name)) for name, part in made.entries.items()}
+        return s.virtual(made.maker, typed.type, made.parts, fields)
+    if isinstance(typed.type, Record):
+        whole = looked_up(Instance(typed.type.cls))
+        parts = enumerate(s.items(typed) or ())
+        return s.record([_read_like(s, part, tuple.__getitem__, whole, constant(k)) for k, part in parts])
+    is_real = isinstance(types.widen(typed.type), types.Scalar) and types.is_inexact(typed.type)
+    return looked_up(_DOUBLE if is_real else types.widen(typed.type))
+
+
+def _copied(s: Specialiser, value: Value, copies: dict[Value, Value]) -> Value:
+    """What a call with no effects cannot tell from `value`. Handing it over leaves the caller's own objects virtual."""
+    made = s.virtuals.get(value)
+    if made is not None and value not in copies and not made.is_real and made.maker not in (PACKED, PENDING):
+        copies[value] = s.virtual(made.maker, value.type)
+        parts = [_copied(s, part, copies) for part in made.contents.values]
+        s.virtuals[copies[value]].hold(made.contents.with_values(parts))
+    return copies.get(value, value)
+
+
+@dataclass(frozen=True, eq=False)
+class _Ways:
+    """To the result of one of SciPy's functions. `typed` returns NotImplemented for a call that it does not cover."""
+
+    typed: Any
+    by_scipy: Deferred
+    keeps_form: bool
+    _is_code = _holds_only_code = True
+    __name__ = "solver"
+
+
+def _solve(ways: _Ways, /, *args: Any, **keywords: Any) -> Any:
+    return ways.by_scipy(*args, **keywords)
+
+
+@expands(_solve)
+def _try_typed(s: Specialiser, given: Value, /, *args: Value, **keywords: Value) -> Value | None:
+    if not given.is_constant:
+        return None
+    ways, typed = given.constant, list[Value]()
+    function, is_dispatched = constant(ways.by_scipy.function), len(s.frame.running) <= 1
+
+    def expand() -> Value | None:
+        result = inlining.inline(s, constant(ways.typed), args, keywords, is_rule=True)
+        if result is None or result.holds(NotImplemented) or s.scope.raised or any(obstacles(s.scope.operations)):
+            return None
+        typed.append(result)
+        return result
+
+    lends_types = ways.keeps_form and s.is_unstaged and not is_dispatched
+    is_worth_trying = is_differentiated_once(s) and (s.speculation.is_allowed or lends_types)
+    if is_worth_trying and (result := tentatively(s, expand, lambda _: _begins_transaction(s))):
+        s.speculation.ignores_try |= s.frame.trap is not None
+        return result
+    if is_dispatched or not is_differentiated_once(s):
+        return s.call(constant(ways.by_scipy), args, keywords)
+    if not (typed and lends_types):
+        return s.generic(function, args, keywords)  # once dispatched, it may be a transaction of its own
+    # These steps count as stores, so that a loop with no other effects is outlined, to be such a transaction.
+    copies = dict[Value, Value]()
+    named = {name: _copied(s, value, copies) for name, value in keywords.items()}
+    called = s.emit(function, [_copied(s, value, copies) for value in args], Effect.UNKNOWN, keywords=named)
+    s.speculation.stores.add(called)
+    return _read_like(s, typed[0], _itself, called)
+
+
+def typed_where_possible(function: Any, solver: Any, keeps_form: bool = True) -> Callable[[_F], _F]:
+    """Like `when_active`, but `solver` is tried first.
+
+    With `keeps_form`, SciPy's result has the types of the solver's even where that gives up.
+    """
+
+    def register(rule: _F) -> _F:
+        ways = _Ways(solver, Deferred(function, rule), keeps_form)
+
+        @composite(function)
+        def call(*args: Any, **keywords: Any) -> Any:
+            return _solve(ways, *args, **keywords)
+
+        return rule
+
+    return register
