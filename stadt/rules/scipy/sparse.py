@@ -86,6 +86,19 @@ def construct(self: Any, arg1: Any, shape: Any = None, dtype: Any = None, copy: 
     return initialise(self, rows, columns, _stored(values, dtype, not shares), source.shape)
 
 
+def _from_triplets(cls: Any) -> None:
+    @composite(cls)
+    def with_arrays(arg1: Any, *args: Any, **options: Any) -> Any:
+        """Lists that a loop has filled are arrays in typed code already, and need never be made."""
+        if type(arg1) is not tuple or len(arg1) != 2 or type(arg1[0]) is not list or type(arg1[1]) is not tuple:
+            return NotImplemented
+        return cls((np.array(arg1[0]), tuple([np.array(places) for places in arg1[1]])), *args, **options)
+
+
+for _cls in (*COO, *CSR, *CSC):
+    _from_triplets(_cls)
+
+
 def _converted(matrix: Any, classes: Any, copy: bool) -> Any:
     if isinstance(matrix, classes):
         return type(matrix)(matrix, copy=True) if copy else matrix

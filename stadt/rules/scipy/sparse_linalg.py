@@ -11,6 +11,7 @@ import scipy.sparse.linalg
 from stadt.rules.kinds import Array, Products, composite, constant, general, linear, sample
 from stadt.rules.products import conjugated
 from stadt.rules.scipy._sparse_entries import SPARSE, dense_entries, entries, paired, product
+from stadt.rules.scipy._sparse_factors import factors_of
 from stadt.runtime.language import refuse
 
 _PATTERN = (np.array([0, 1, 1, 0, 0]), np.array([0, 1, 0, 0, 1]), None, False)
@@ -18,6 +19,9 @@ _PATTERN = (np.array([0, 1, 1, 0, 0]), np.array([0, 1, 0, 0, 1]), None, False)
 
 def solve(values: Array, b: Array, rows: Array, columns: Array, factors: Any, is_adjoint: bool) -> Array:
     """Solve with the matrix of these entries. `factors`, if any, is SuperLU's for it or for its adjoint."""
+    if factors is None and b.size and values.dtype.char in "dD" and np.result_type(values, b) == values.dtype:
+        original = (conjugated(values), columns, rows) if is_adjoint else (values, rows, columns)
+        factors = factors_of(*original, len(b))
     if factors is None:
         matrix = sp.csc_array((values, (rows, columns)), (len(b), len(b)))
         return scipy.sparse.linalg.spsolve(matrix, b).reshape(b.shape)
