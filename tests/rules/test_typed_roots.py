@@ -80,7 +80,7 @@ def test_fsolve_finds_the_root_that_scipy_finds():
 def kepler(p, times):
     total = 0.0
     for t in times:
-        total += math.cos(optimize.brentq(lambda e: e - p[0] * math.sin(e) - p[1] * t, -1.0, 8.0))  # noqa: B023
+        total += math.cos(optimize.brentq(lambda e: e - p[0] * math.sin(e) - p[1] * t, -1.0, 8.0))
     return total
 
 
