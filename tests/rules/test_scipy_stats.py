@@ -154,11 +154,11 @@ def test_multivariate():
     ("function", "cause"),
     [
         (lambda v: special.jv(v, 1.0), "order of scipy.special.jv"),
-        (lambda a: special.gammaincinv(a, 0.5), "shape of scipy.special.gammaincinv"),
+        (lambda a: special.gammainc(1e7 * a, 0.5), "shape parameter above"),
         (lambda c: stats.tukeylambda.logpdf(0.3, c), "shape parameters"),
         (lambda a: stats.gamma.rvs(a), "shape parameters"),
         (lambda m: stats.multivariate_normal([m, m]).rvs()[0], "rvs"),
-        (stadt.grad(stadt.grad(stats.expon.ppf)), "up to order 2"),
+        (stadt.grad(stadt.grad(stats.foldnorm(1).ppf)), "up to order 2"),
     ],
 )
 def test_refusals(function, cause):

@@ -12,8 +12,9 @@ import numpy as np
 from scipy import special, stats
 
 from stadt.rules.kinds import Array
-from stadt.rules.scipy._families import formula
+from stadt.rules.scipy._families import VALUES, formula
 from stadt.rules.scipy._limits import gamma_density, scaled_powers
+from stadt.rules.scipy._parameters import without_slopes
 
 # The mean and the variance.
 MOMENTS: dict[type, Callable[..., Any]] = {
@@ -23,6 +24,12 @@ MOMENTS: dict[type, Callable[..., Any]] = {
     type(stats.geom): lambda p: (1 / p, (1 - p) / (p * p)),
     type(stats.nbinom): lambda n, p: (n * (1 - p) / p, n * (1 - p) / (p * p)),
 }
+
+
+# Logarithms of factorials cancel where counts are large, and SciPy's compiled code has none.
+for _law in (stats.binom, stats.nbinom):
+    _compiled = getattr(special._ufuncs, f"_{_law.name}_pmf", None)
+    VALUES[type(_law), "pmf"] = _compiled and without_slopes(_compiled)
 
 
 @formula(stats.poisson, "pmf")

@@ -25,11 +25,16 @@ _READ = """
 # The families whose hooks are one formula for all values of the shapes.
 SMOOTH_IN_SHAPES = frozenset(type(getattr(stats, name)) for name in _READ.split())
 FORMULAS: dict[tuple[type, str], Callable[..., Array]] = {}
+# Where a formula has fewer digits than SciPy's value: another that has them, or None.
+VALUES: dict[tuple[type, str], Callable[..., Array] | None] = {
+    (type(stats.skewnorm), "cdf"): None,
+    (type(stats.skewnorm), "sf"): None,
+}
 
 
-def formula(law: Any, name: str) -> Callable[[_F], _F]:
+def formula(law: Any, name: str, table: dict[tuple[type, str], Any] = FORMULAS) -> Callable[[_F], _F]:
     def register(function: _F) -> _F:
-        FORMULAS[type(law), name] = function
+        table[type(law), name] = function
         return function
 
     return register
@@ -38,9 +43,24 @@ def formula(law: Any, name: str) -> Callable[[_F], _F]:
 formula(stats.t, "logpdf")(student_log_density)
 
 
+@formula(stats.t, "logpdf", VALUES)
+def _student(x: Array, df: Array) -> Array:
+    peak = np.log(special.poch(0.5 * df, 0.5)) - 0.5 * (np.log(df) + math.log(math.pi))
+    return np.where(df == np.inf, _normal(x), peak - 0.5 * (df + 1) * np.log1p(x * x / df))
+
+
 @formula(stats.norm, "logpdf")
 def _normal(x: Array) -> Array:
     return -0.5 * x * x - _LOG_ROOT_TAU
+
+
+# The commonest of all is spared the half second that it takes to read SciPy's source.
+formula(stats.norm, "cdf")(special.ndtr)
+formula(stats.norm, "logcdf")(special.log_ndtr)
+formula(stats.norm, "ppf")(special.ndtri)
+formula(stats.norm, "sf")(lambda x: special.ndtr(-x))
+formula(stats.norm, "logsf")(lambda x: special.log_ndtr(-x))
+formula(stats.norm, "isf")(lambda q: -special.ndtri(q))
 
 
 @formula(stats.lognorm, "logpdf")
@@ -48,9 +68,14 @@ def _lognormal(x: Array, s: Array) -> Array:
     return _normal(np.log(x) / s) - np.log(s * x)
 
 
+def _or_impossible(log_density: Array) -> Array:
+    """For a formula whose terms are infinite, and cancel, at an end of the support."""
+    return np.where(log_density == log_density, log_density, -np.inf)
+
+
 @formula(stats.skewnorm, "logpdf")
 def _skew_normal(x: Array, a: Array) -> Array:
-    return math.log(2) + _normal(x) + special.log_ndtr(a * x)
+    return _or_impossible(math.log(2) + _normal(x) + special.log_ndtr(a * x))
 
 
 @formula(stats.skewnorm, "cdf")
@@ -88,9 +113,43 @@ def _truncated_normal_survival(x: Array, a: Array, b: Array) -> Array:
     return np.exp(_log_normal_mass(x, b) - _log_normal_mass(a, b))
 
 
+@formula(stats.beta, "logpdf")
+def _beta(x: Array, a: Array, b: Array) -> Array:
+    return special.xlog1py(b - 1, -x) + special.xlogy(a - 1, x) - special.betaln(a, b)
+
+
+@formula(stats.f, "cdf")
+def _fisher_distribution(x: Array, dfn: Array, dfd: Array) -> Array:
+    return _beta_of_odds(dfn / 2, dfd / 2, dfn * x, dfd)
+
+
+@formula(stats.f, "sf")
+def _fisher_survival(x: Array, dfn: Array, dfd: Array) -> Array:
+    return _beta_of_odds(dfd / 2, dfn / 2, dfd, dfn * x)
+
+
+def _beta_of_odds(a: Array, b: Array, part: Array, rest: Array) -> Array:
+    """From the smaller share, which has the digits."""
+    is_low = part < rest
+    share = np.where(is_low, part, rest) / (part + rest)
+    return np.where(is_low, special.betainc(a, b, share), special.betaincc(b, a, share))
+
+
+@formula(stats.cauchy, "ppf")
+def _cauchy_quantile(q: Array) -> Array:
+    """Each tangent keeps the digits where the other is near its pole."""
+    is_central, is_low = (q > 0.25) & (q < 0.75), q < 0.5
+    tail = np.where(is_low, -1.0, 1.0) / np.tan(math.pi * np.where(is_low, q, 1 - q))
+    return np.where(is_central, np.tan(math.pi * (q - 0.5)), tail)
+
+
+formula(stats.cauchy, "isf")(lambda q: -_cauchy_quantile(q))
+
+
 @formula(stats.cauchy, "logpdf")
 def _cauchy(x: Array) -> Array:
-    return -math.log(math.pi) - np.log1p(x * x)
+    is_huge = x * x == np.inf
+    return -math.log(math.pi) - np.where(is_huge, 2 * np.log(np.where(is_huge, np.abs(x), 1)), np.log1p(x * x))
 
 
 @formula(stats.logistic, "logpdf")
@@ -104,14 +163,20 @@ def _laplace_distribution(x: Array) -> Array:
     return np.where(x > 0, 1 - half, half)
 
 
+formula(stats.laplace, "sf")(lambda x: _laplace_distribution(-x))
+
+
 @formula(stats.vonmises, "logpdf")
 def _von_mises(x: Array, kappa: Array) -> Array:
     return kappa * np.cos(x) - np.abs(kappa) - np.log(math.tau * special.i0e(kappa))
 
 
+formula(stats.genpareto, "get_support")(lambda c: (0.0, np.where(c < 0, -1 / c, np.inf)))
+
+
 @formula(stats.genpareto, "logpdf")
 def _generalised_pareto(x: Array, c: Array) -> Array:
-    return -(1 + c) * generalised_log(x, c)
+    return np.where((c == -1) & (x == 1), 0, _or_impossible(-(1 + c) * generalised_log(x, c)))
 
 
 @formula(stats.genpareto, "logsf")
@@ -132,7 +197,8 @@ def _generalised_pareto_distribution(x: Array, c: Array) -> Array:
 @formula(stats.genextreme, "logpdf")
 def _extreme_value(x: Array, c: Array) -> Array:
     reduced = generalised_log(x, -c)
-    return (c - 1) * reduced - np.exp(-reduced)
+    at_end = np.where(c == 1, 0, -np.inf)
+    return np.where(c * x == 1, at_end, _or_impossible((c - 1) * reduced - np.exp(-reduced)))
 
 
 @formula(stats.genextreme, "logcdf")
@@ -170,6 +236,9 @@ def _generalised_logistic(x: Array, c: Array) -> Array:
     return np.log(c) + c * special.log_expit(x) + special.log_expit(-x)
 
 
+formula(stats.rice, "logpdf", VALUES)(lambda x, b: np.log(x * np.exp(-(x - b) * (x - b) / 2) * special.i0e(x * b)))
+
+
 @formula(stats.rice, "logpdf")
 def _rice(x: Array, b: Array) -> Array:
     """The kink that `i0e` has at 0 is cancelled by that of `abs`."""
@@ -191,7 +260,7 @@ def _triangle(x: Array, c: Array) -> Array:
 @formula(stats.triang, "cdf")
 def _triangle_distribution(x: Array, c: Array) -> Array:
     rises, distance, width = _triangle_side(x, c)
-    return np.where(rises, distance * distance / width, 1 - distance * distance / width)
+    return np.where(rises, distance * distance / width, (x * (2 - x) - c) / width)
 
 
 @formula(stats.gennorm, "logpdf")

@@ -6,40 +6,53 @@ import numpy as np
 from scipy import special
 
 from stadt.rules.kinds import Array, Products, elementwise, sample
-from stadt.rules.scipy._fractions import beta_tails, chi_square_tails, gamma_tails, student_log_density, student_tails
+from stadt.rules.scipy._fractions import beta_slope, gamma_slope, student_log_density, student_slope
 from stadt.rules.scipy._limits import beta_density, gamma_density
-from stadt.rules.scipy._parameters import in_every_argument, in_last_argument
+from stadt.rules.scipy._parameters import in_last_argument
 from stadt.rules.standard.deferred import derivative_of
 
 
-@in_every_argument(special.gammainc, (1.5, 0.7), gamma_tails, 0)
+def _inverse_slope(slope: Array, density: Array) -> Array:
+    """Of a quantile in a shape. One at an end of the support stays there."""
+    return -slope / np.where(slope == 0, 1, density)
+
+
+@elementwise(special.gammainc, at=(1.5, 0.7))
 def gammainc(d: Array, out: Array, a: Array, x: Array) -> Products:
-    return None, d * gamma_density(a, x)
+    return d * gamma_slope(a, x), d * gamma_density(a, x)
 
 
-@in_every_argument(special.gammaincc, (1.5, 0.7), gamma_tails, 1)
+@elementwise(special.gammaincc, at=(1.5, 3.7))
 def gammaincc(d: Array, out: Array, a: Array, x: Array) -> Products:
-    return None, -d * gamma_density(a, x)
+    return gammainc(-d, out, a, x)
 
 
-@in_last_argument(special.gammaincinv, (1.5, 0.7), "shape")
+@elementwise(special.gammaincinv, at=(1.5, 0.7))
 def gammaincinv(d: Array, out: Array, a: Array, y: Array) -> Products:
-    return None, d / gamma_density(a, out)
+    density = gamma_density(a, out)
+    return d * _inverse_slope(gamma_slope(a, out), density), d / density
 
 
-@in_last_argument(special.gammainccinv, (1.5, 0.7), "shape")
+@elementwise(special.gammainccinv, at=(1.5, 0.7))
 def gammainccinv(d: Array, out: Array, a: Array, y: Array) -> Products:
-    return None, -d / gamma_density(a, out)
+    in_shape, in_level = gammaincinv(d, out, a, y)
+    return in_shape, -in_level
 
 
-@in_every_argument(special.chdtr, (3.0, 7.5), chi_square_tails, 0)
+@elementwise(special.chdtr, at=(3.0, 7.5))
 def chdtr(d: Array, out: Array, df: Array, x: Array) -> Products:
-    return None, d * 0.5 * gamma_density(df / 2, x / 2)
+    return gammainc(d * 0.5, out, df / 2, x / 2)
 
 
-@in_every_argument(special.chdtrc, (3.0, 7.5), chi_square_tails, 1)
+@elementwise(special.chdtrc, at=(3.0, 7.5))
 def chdtrc(d: Array, out: Array, df: Array, x: Array) -> Products:
-    return None, d * -0.5 * gamma_density(df / 2, x / 2)
+    return gammainc(d * -0.5, out, df / 2, x / 2)
+
+
+@elementwise(special.chdtri, at=(3.0, 0.7))
+def chdtri(d: Array, out: Array, df: Array, p: Array) -> Products:
+    in_shape, in_level = gammaincinv(d, out / 2, df / 2, p)
+    return in_shape, -2 * in_level
 
 
 @elementwise(special.pdtr, at=(3.5, 0.7))
@@ -52,29 +65,26 @@ def poisson_survival(d: Array, out: Array, k: Array, m: Array) -> Products:
     return None, d * gamma_density(np.floor(k) + 1, m)
 
 
-@in_every_argument(special.betainc, (1.5, 2.5, 0.7), beta_tails, 0)
+@elementwise(special.betainc, at=(1.5, 2.5, 0.7))
 def betainc(d: Array, out: Array, a: Array, b: Array, x: Array) -> Products:
-    return None, None, d * beta_density(a, b, x)
+    return d * beta_slope(a, b, x, in_first=True), d * beta_slope(a, b, x, in_first=False), d * beta_density(a, b, x)
 
 
-@in_every_argument(special.betaincc, (1.5, 2.5, 0.7), beta_tails, 1)
+@elementwise(special.betaincc, at=(1.5, 2.5, 0.2))
 def betaincc(d: Array, out: Array, a: Array, b: Array, x: Array) -> Products:
-    return None, None, -d * beta_density(a, b, x)
+    return betainc(-d, out, a, b, x)
 
 
-@in_last_argument(special.betaincinv, (1.5, 2.5, 0.7), "shapes")
+@elementwise(special.betaincinv, at=(1.5, 2.5, 0.7))
 def betaincinv(d: Array, out: Array, a: Array, b: Array, y: Array) -> Products:
-    return None, None, d / beta_density(a, b, out)
+    in_a, in_b, density = betainc(1.0, y, a, b, out)
+    return d * _inverse_slope(in_a, density), d * _inverse_slope(in_b, density), d / density
 
 
-@in_last_argument(special.betainccinv, (1.5, 2.5, 0.7), "shapes")
+@elementwise(special.betainccinv, at=(1.5, 2.5, 0.7))
 def betainccinv(d: Array, out: Array, a: Array, b: Array, y: Array) -> Products:
-    return None, None, -d / beta_density(a, b, out)
-
-
-@in_last_argument(special.chdtri, (3.0, 0.7), "degrees of freedom")
-def chdtri(d: Array, out: Array, df: Array, p: Array) -> Products:
-    return None, -2 * d / gamma_density(df / 2, out / 2)
+    in_a, in_b, in_level = betaincinv(d, out, a, b, y)
+    return in_a, in_b, -in_level
 
 
 @derivative_of(special.fdtr, samples=sample(3.5, 4.5, 0.7))
@@ -91,14 +101,15 @@ def fisher_survival(dfn: Array, dfd: Array, x: Array, /) -> Array:
     return np.where(endless, 0, special.betainc(np.divide(dfd, 2), np.divide(dfn, 2), dfd / (scaled + dfd)))
 
 
-@in_every_argument(special.stdtr, (3.5, 0.7), student_tails, 0)
+@elementwise(special.stdtr, at=(3.5, 0.7))
 def stdtr(d: Array, out: Array, df: Array, t: Array) -> Products:
-    return None, d * np.exp(student_log_density(t, df))
+    return d * student_slope(df, t), d * np.exp(student_log_density(t, df))
 
 
-@in_last_argument(special.stdtrit, (3.5, 0.7), "degrees of freedom")
+@elementwise(special.stdtrit, at=(3.5, 0.97))
 def stdtrit(d: Array, out: Array, df: Array, p: Array) -> Products:
-    return None, d * np.exp(-student_log_density(out, df))
+    log_density = student_log_density(out, df)
+    return d * _inverse_slope(student_slope(df, out), np.exp(log_density)), d * np.exp(-log_density)
 
 
 @in_last_argument(special.hyp0f1, (1.5, 0.7), "parameter")

@@ -15,6 +15,11 @@ def real_part(x: Array) -> Array:
     return np.real(x) if np.iscomplexobj(x) else x
 
 
+def as_doubles(x: Array) -> Array:
+    """A number stays one, but is NumPy's: Python's own would raise where that gives an infinity."""
+    return np.asarray(x, float) if np.ndim(x) else np.float64(x)
+
+
 def generalised_log(x: Array, c: Array) -> Array:
     """`log1p(c * x) / c`, which is smooth at `c == 0`."""
     is_small = np.abs(c * x) < 1e-3

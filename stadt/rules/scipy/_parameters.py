@@ -9,7 +9,7 @@ import numpy as np
 
 from stadt.rules.elementwise import has_integer_type
 from stadt.rules.kinds import Array, Products, composite, elementwise, sample
-from stadt.rules.standard.deferred import is_active, matched, plainly, require_constant
+from stadt.rules.standard.deferred import require_constant
 
 Rule = Callable[..., Products]
 
@@ -19,6 +19,13 @@ def _unchecked(function: Any) -> Callable[..., Array]:
         return function(*args)
 
     primitive.__name__ = primitive.__qualname__ = function.__name__
+    return primitive
+
+
+def without_slopes(function: Any) -> Callable[..., Array]:
+    """A ufunc, for a rule that takes only its value."""
+    primitive = _unchecked(function)
+    elementwise(primitive, at=None, ufunc=function)(lambda d, out, *args: tuple([None for _ in args]))
     return primitive
 
 
@@ -34,31 +41,6 @@ def _checking(primitive: Callable[..., Array], what: str, real_only: bool) -> Ca
     return call
 
 
-def _choosing(primitive: Callable[..., Array], tails: Rule, side: int) -> Callable[..., Array]:
-    def call(*args: Array) -> Array:
-        if is_active(*args[:-1]):
-            equivalent = tails(*[np.asarray(part, float) for part in args])[side]
-            return matched(equivalent, plainly(primitive, *args), primitive.__name__)
-        return primitive(*args)
-
-    return call
-
-
-def in_every_argument(
-    function: Any, at: tuple[Any, ...], tails: Rule, side: int
-) -> Callable[[Rule], Callable[..., Array]]:
-    """Like `in_last_argument`, but with an active parameter the slower `tails(...)[side]` is used."""
-
-    def register(products: Rule) -> Callable[..., Array]:
-        primitive = _unchecked(function)
-        elementwise(primitive, at=None)(products)
-        samples = [sample(at[-1], before=at[:-1]), sample(*at)]
-        composite(function, samples=samples)(_choosing(primitive, tails, side))
-        return primitive
-
-    return register
-
-
 def in_last_argument(
     function: Any, at: tuple[Any, ...], what: str = "order", real_only: bool = False
 ) -> Callable[[Rule], Callable[..., Array]]:
@@ -69,7 +51,7 @@ def in_last_argument(
 
     def register(products: Rule) -> Callable[..., Array]:
         primitive = _unchecked(function)
-        elementwise(primitive, at=None)(products)
+        elementwise(primitive, at=None, ufunc=function)(products)
         checked = _checking(primitive, f"the {what} of scipy.special.{function.__name__}", real_only)
         composite(function, samples=sample(at[-1], before=at[:-1]))(checked)
         return primitive

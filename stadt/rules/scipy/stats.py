@@ -15,10 +15,10 @@ from scipy import special, stats
 
 from stadt.rules.kinds import Array, sample
 from stadt.rules.references import MOVERS
-from stadt.rules.scipy import _multivariate, _powers  # noqa: F401
+from stadt.rules.scipy import _distributions, _multivariate, _powers  # noqa: F401
 from stadt.rules.scipy._counts import MOMENTS
-from stadt.rules.scipy._families import FORMULAS, SMOOTH_IN_SHAPES
 from stadt.rules.scipy._limited_order import NEWTON_STEPS, to_limited_order
+from stadt.rules.scipy._standard import Recipe, computed, for_slopes, has_formula
 from stadt.rules.standard.deferred import (
     derivative_of,
     held,
@@ -34,7 +34,6 @@ from stadt.runtime.language import refuse
 
 Continuous, Discrete = stats.rv_continuous, stats.rv_discrete
 _Frozen: Any = type(stats.norm()).__mro__[-2]
-_LOGARITHMS = {"logpdf": "pdf", "logpmf": "pmf", "logcdf": "cdf", "logsf": "sf"}
 
 
 def parsed(law: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -45,35 +44,16 @@ def parsed(law: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
 MOVERS.add(parsed)
 
 
-def _is_trusted(cls: type) -> bool:
-    """SciPy's hooks often treat one value of a shape apart, where the derivative in it would come out 0."""
-    return cls in SMOOTH_IN_SHAPES or not any(_is_scipys_family(base) for base in cls.__mro__)
-
-
-def _is_scipys_family(cls: type) -> bool:
-    return cls.__module__.startswith("scipy.") and not cls.__name__.startswith("rv_")
-
-
-def _has_formula(cls: type, name: str) -> bool:
-    hook = getattr(cls, f"_{name}")
-    inherited = any(hook is getattr(base, f"_{name}", None) for base in (Continuous, Discrete))
-    return (cls, name) in FORMULAS or not inherited
-
-
 def _standard(law: Any, name: str, z: Array, shapes: list[Array]) -> Array:
-    """One of the functions of a distribution at location 0 and scale 1, inside its support."""
-    cls = type(law)
-    if (cls, name) in FORMULAS:
-        return FORMULAS[cls, name](z, *shapes)
-    if name in ("pdf", "pmf") and _has_formula(cls, f"log{name}") and _is_scipys_family(cls):
-        return np.exp(_standard(law, f"log{name}", z, shapes))
-    if name in _LOGARITHMS and not _has_formula(cls, name):
-        return np.log(_standard(law, _LOGARITHMS[name], z, shapes))
-    if name == "sf" and not _has_formula(cls, name):
-        return 1 - _standard(law, "cdf", z, shapes)
-    if not _is_trusted(cls):
+    recipe, is_smooth = plainly(_parts_of_standard, law, name)
+    if not is_smooth:
         require_constant(f"the shape parameters of scipy.stats.{law.name}", shapes)
-    return getattr(law, f"_{name}")(z, *shapes)
+    return computed(recipe, law, z, *shapes)
+
+
+def _parts_of_standard(law: Any, name: str) -> tuple[Recipe, bool]:
+    found = for_slopes(law, name)
+    return found.recipe, found.is_smooth
 
 
 def _varying(law: Any, name: str, value: Array, x: Array, shapes: Any, loc: Array, scale: Array) -> Array:
@@ -81,7 +61,7 @@ def _varying(law: Any, name: str, value: Array, x: Array, shapes: Any, loc: Arra
     low, high = law._get_support(*map(np.asarray, shapes))
     with np.errstate(all="ignore"):
         z = (np.asarray(x) - loc) / scale
-    if name == "pmf" and (type(law), name) in FORMULAS:  # a possible count's chance has a slope even where it is 0
+    if name == "pmf" and has_formula(law, name):  # a possible count's chance has a slope even where it is 0
         inside = (low <= z) & (z <= high) & (z == np.floor(z)) & np.isfinite(z)
     elif name.endswith(("pdf", "pmf")):
         inside = np.isfinite(z) & (name.startswith("log") | (value != 0))
