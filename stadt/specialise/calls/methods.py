@@ -44,7 +44,7 @@ def _rely_on(s: Context, witness: Witness, equivalent: Equivalent) -> None:
 
 def _evaluated(s: Context, function: Any, instance: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
     witness = s.readable(instance)
-    equivalent = witness and EQUIVALENTS[function](witness.value)
+    equivalent = EQUIVALENTS[function](witness.value) if witness else None
     if witness is None or equivalent is None or not s.are_transparent([*args, *keywords.values()]):
         return None
     args, keywords = [numeric.as_array(s, v) for v in args], {k: numeric.as_array(s, v) for k, v in keywords.items()}
@@ -56,7 +56,7 @@ def _evaluated(s: Context, function: Any, instance: Value, args: Sequence[Value]
 
 def _bound(s: Context, function: Any, instance: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
     witness, binder = s.readable(instance), BINDERS[function]
-    equivalent = witness and binder.equivalent(witness.value)
+    equivalent = binder.equivalent(witness.value) if witness else None
     if witness is None or equivalent is None or not all(types.is_numeric(v.type) for v in (*args, *keywords.values())):
         return None
     _rely_on(s, witness, equivalent)
