@@ -868,7 +868,7 @@ def test_other_state_is_left_alone_and_costs_nothing(name):
     plain, compiled = NoCache(), NoCache()
     assert stadt.value_and_grad(getattr(compiled, name))(0.5) == (getattr(plain, name)(0.5), 1.0)
     assert vars(compiled) == vars(plain)
-    assert not re.search("must_miss|note_refreshed|unseen_entries", stadt.source(getattr(NoCache(), name), 0.5))
+    assert not re.search("must_miss|note_refreshed|evict", stadt.source(getattr(NoCache(), name), 0.5))
 
 
 class Stepper:

@@ -14,16 +14,19 @@ from types import CodeType
 from typing import Any
 
 from stadt.errors import Location
-from stadt.frontend.caches.comparisons import Comparison, comparisons
-from stadt.frontend.caches.digests import digests
+from stadt.frontend.caches.comparisons import Comparison, comparisons, is_coarse
+from stadt.frontend.caches.digests import digests, hidden_sources, is_digest
 from stadt.frontend.caches.flow import Flow, Step
 from stadt.frontend.caches.guards import Guard
+from stadt.frontend.caches.lookups import Asking, Passing
+from stadt.frontend.caches.loops import first_key
 from stadt.frontend.caches.stores import Lowering, Module, can_hold_caches
-from stadt.frontend.caches.tables import Access, Memo, if_derived, memos, returned_lookups
+from stadt.frontend.caches.tables import Access, Memo, if_derived, memos, other_lookups, passed_digests, tabulations
 from stadt.ir.nodes import NONE, Call, Function, Operation, Value, constant
 from stadt.ir.traverse import blocks_of, with_blocks
-from stadt.runtime import caches, traps
-from stadt.runtime.caches import Verdict
+from stadt.runtime import language, traps
+from stadt.runtime.caches import marks
+from stadt.runtime.caches.marks import Verdict
 
 # By file and name, for the tests whose outcome is returned to one of these functions.
 _readers: defaultdict[tuple[str, str], dict[int, Callable[[], tuple[Module, Flow]]]] = defaultdict(dict)
@@ -47,37 +50,68 @@ class _Marker:
         self.after: defaultdict[Operation, list[Call]] = defaultdict(list)
         self.instead: dict[Operation, Call] = {}
 
+    def _is_key(self, guard: Guard, value: Value) -> bool:
+        return (place := self.flow.place(value)) is not None and guard.is_key(place)
+
+    def _is_old(self, guard: Guard, side: Value) -> bool:
+        return bool(places := self.flow.places_in(side)) and all(map(guard.is_key, places))
+
+    def _hidden(self, key: Value, user: Operation) -> list[Value]:
+        return [part for part in hidden_sources(self.module, self.flow, key) if self.flow.is_visible(part, user)]
+
     def _sources(self, guard: Guard, comparison: Comparison, user: Operation) -> list[Value]:
-        found = dict.fromkeys(value for side in comparison.sides for value in self.flow.sources(side, user))
-        return [value for value in found if (place := self.flow.place(value)) and not guard.is_key(place)]
+        new_sides = [side for side in comparison.sides if not self._is_old(guard, side)]
+        found = dict.fromkeys(value for side in new_sides for value in self.flow.sources(side, user))
+        hidden = (part for side in new_sides if guard.kept for part in self._hidden(side, user))
+        return [*(value for value in found if not self._is_key(guard, value)), *hidden]
+
+    def _inputs(self, guard: Guard, sources: list[Value], user: Call) -> Call:
+        """A tuple of what else a miss computes its results from."""
+        used = (part for store in guard.results for part in ([store.value] if store.value else store.step.inputs))
+        found = dict.fromkeys(source for part in used for source in self.flow.sources(part, user))
+        others = tuple(value for value in found if value not in sources and not self._is_key(guard, value))
+        return Call((Value(),), constant(language.make_tuple), others, location=user.location)
 
     def _mark_digests(self, key: Value, users: list[Step]) -> None:
         alike = [key, *(value for value in self.flow.steps if self.flow.number(value) == self.flow.number(key))]
         for step in (step for value in alike for step in digests(self.module, self.flow, value, users)):
             written = (step.call.callee, *step.call.arguments)[2 if step.trap else 0 :]
-            call = _call(step, caches.digest, *written, result=step.call.result)
+            call = _call(step, marks.digest, *written, result=step.call.result)
             self.instead[step.call] = replace(call, keywords=step.call.keywords)
+
+    def _mark_outcome(self, step: Step, mark: Any, *args: Value) -> None:
+        self.instead[step.call] = replace(step.call, results=(outcome := Value(),))
+        self.after[step.call].append(_call(step, mark, outcome, *args, result=step.call.result))
 
     def mark_guard(self, comparison: Comparison) -> None:
         flow, step = self.flow, comparison.step
+        is_direct = comparison.test is NONE and all(flow.is_visible(side, step.call) for side in comparison.sides)
+        if is_direct and (first := first_key(self.module, flow, comparison)):
+            self._mark_outcome(step, marks.recurring, constant(comparison.sign < 0), first, *comparison.sides)
+            return
         guard = Guard(self.module, flow, comparison, _callers)
         if guard.verdict(()) is Verdict.NO_CACHE:
             return
         for side in comparison.sides:
             self._mark_digests(side, [step])
         owner = guard.key.root if guard.key and flow.is_visible(guard.key.root, step.call) else NONE
-        site, outcome = constant(guard), Value()
-        args = site, owner, outcome, comparison.tolerance, *(self._whole(side, step) for side in comparison.sides)
+        site = constant(guard)
         sources = self._sources(guard, comparison, step.call)
-        self.instead[step.call] = replace(step.call, results=(outcome,))
-        self.after[step.call].append(_call(step, caches.compared, *args, *sources, result=step.call.result))
-        is_known = owner is not NONE and guard.verdict(()) is not Verdict.UP_TO_CALLERS
-        for block in guard.consequences.if_different if is_known else ():
-            stores = self.module.stores(flow, block.operations)
-            for store in [store for store in stores if store.name in guard.kept][:1]:
-                call = store.step.call
-                if flow.is_visible(owner, call) and (sources := self._sources(guard, comparison, call)):
-                    self.after[call].append(_call(store.step, caches.refreshed, site, owner, *sources))
+        inputs = self._inputs(guard, sources, step.call)
+        sides = (self._whole(side, step) for side in comparison.sides)
+        self.after[step.call].append(inputs)
+        args = site, comparison.test, owner, comparison.tolerance, inputs.result, *sides, *sources
+        self._mark_outcome(step, marks.compared, *args)
+        stores = self.module.stores(flow, flow.function.body.operations) if guard.path and guard.kept else []
+        for call, store in {s.step.call: s for s in stores if guard.keeps(s)}.items():
+            if flow.order[call] > flow.order[step.call] and guard.key and flow.is_visible(guard.key.root, call):
+                sources = self._sources(guard, comparison, call)
+                inputs = replace(inputs, results=(Value(),), arguments=self._seen_at(call, inputs.arguments))
+                mark = _call(store.step, marks.refreshed, site, guard.key.root, inputs.result, *sources)
+                self.after[call] += [inputs, mark]
+
+    def _seen_at(self, user: Call, values: tuple[Value, ...]) -> tuple[Value, ...]:
+        return tuple(value for value in values if self.flow.is_visible(value, user))
 
     def _whole(self, side: Value, user: Step) -> Value:
         """`side`, or if it is inside a loop that is over, what it was taken from."""
@@ -86,32 +120,43 @@ class _Marker:
     def _behind(self, origin: Value | None, user: Step) -> list[Value]:
         return self.flow.sources(origin, user.call) if origin else []
 
-    def mark_returned(self, lookup: Access) -> None:
+    def mark_passed(self, use: Access) -> None:
+        step, holders = use.step, Value()
+        others = (use.holder, *(value for value in step.inputs if value is not use.key and self.flow.place(value)))
+        site = Passing(self.flow, step, use.key, is_coarse(self.flow, use.key), self.module.lower)
+        self.before[step.call] += [
+            Call((holders,), constant(language.make_tuple), others, location=step.call.location),
+            _call(step, marks.looking_up, constant(site), holders, use.key, *self._behind(use.key, step)),
+        ]
+        self.after[step.call].append(_call(step, marks.filled, constant(site), *self._behind(use.key, step)))
+
+    def mark_tabulation(self, store: Access) -> None:
+        site = constant(Asking(False, is_coarse(self.flow, store.key), own=Verdict.UNSURE))
+        self.before[store.step.call].append(_call(store.step, marks.looking_up, site, store.holder, store.key))
+
+    def mark_lookup(self, lookup: Access) -> None:
         step = lookup.step
-        guard = Guard(
-            self.module, self.flow, Comparison(step, -1, (lookup.key, lookup.holder), is_lookup=True), _callers
-        )
-        if guard.verdict(()) is Verdict.UP_TO_CALLERS:
-            args = constant(guard), lookup.holder, lookup.key, *self._behind(if_derived(self.flow, lookup.key), step)
-            self.before[step.call].append(_call(step, caches.asking, *args))
+        comparison = Comparison(step, -1, (lookup.key, lookup.holder), is_lookup=True)
+        guard = Guard(self.module, self.flow, comparison, _callers)
+        if guard.verdict(()) is not Verdict.NO_CACHE:
+            sources = self._behind(if_derived(self.flow, lookup.key), step)
+            site = Asking(is_digest(self.flow, lookup.key), is_coarse(self.flow, lookup.key), guard)
+            args = constant(site), lookup.holder, lookup.key, *sources
+            self.before[step.call].append(_call(step, marks.looking_up, *args))
             self._mark_digests(lookup.key, [step])
 
     def mark_memo(self, memo: Memo) -> None:
-        first = memo.lookups[0]
-        sources = self._behind(memo.origin, first.step)
-        if memo.fills_itself:
-            self.before[first.step.call].append(_call(first.step, caches.indexing, first.holder, first.key, *sources))
-            return
-        self.before[first.step.call].append(_call(first.step, caches.looking_up, first.holder, first.key, *sources))
+        first, flow = memo.lookups[0], self.flow
+        origin, hidden = memo.origin or first.key, self._hidden(first.key, first.step.call)
+        is_fixed = origin is not first.key
+        site = Asking(is_fixed or bool(hidden) or is_digest(flow, origin), is_coarse(flow, origin), is_fixed=is_fixed)
+        args = constant(site), first.holder, first.key, *self._behind(memo.origin, first.step), *hidden
+        mark = marks.indexing if memo.fills_itself else marks.looking_up
+        self.before[first.step.call].append(_call(first.step, mark, *args))
         self._mark_digests(first.key, [*(lookup.step for lookup in memo.lookups), *memo.fills])
         for fill in memo.fills:
-            holder, key = (self._seen_from(fill, value) for value in (first.holder, first.key))
-            sources = self._behind(memo.origin, fill)
-            self.after[fill.call].append(_call(fill, caches.filled, holder, key, *sources))
-
-    def _seen_from(self, step: Step, value: Value) -> Value:
-        alike = (other for other in step.operands if self.flow.number(other) == self.flow.number(value))
-        return next(alike, value if self.flow.is_visible(value, step.call) else NONE)
+            values = first.key, *self._behind(memo.origin or first.key, fill), *hidden
+            self.after[fill.call].append(_call(fill, marks.filled, constant(site), *self._seen_at(fill.call, values)))
 
     def marked(self, operation: Operation) -> list[Operation]:
         if blocks_of(operation):
@@ -138,8 +183,12 @@ def with_marks(function: Function, code: CodeType, variables: dict[str, Any], lo
     tables = memos(marker.module, marker.flow)
     for memo in tables:
         marker.mark_memo(memo)
-    for lookup in returned_lookups(marker.module, marker.flow, tables):
-        marker.mark_returned(lookup)
+    for lookup in other_lookups(marker.flow, tables):
+        marker.mark_lookup(lookup)
+    for use in passed_digests(marker.module, marker.flow, tables):
+        marker.mark_passed(use)
+    for store in tabulations(marker.flow, tables):
+        marker.mark_tabulation(store)
     if not (marker.before or marker.after):
         return function
     return replace(function, body=replace(function.body, operations=marker.all_marked(function.body.operations)))

@@ -13,7 +13,7 @@ from stadt.frontend.caches.flow import Flow, Step
 from stadt.frontend.caches.stores import Module
 from stadt.ir.nodes import NONE, Block, If, Loop, Value
 from stadt.ir.traverse import merges, walk
-from stadt.runtime.caches import LOOSEST
+from stadt.runtime.caches.marks import LOOSEST
 
 _EQUALITIES = {
     "ne": 1, "is_not": 1, "not_equal": 1, "eq": -1, "is_": -1, "equal": -1, "equals": -1,
@@ -40,6 +40,7 @@ class Comparison:
     tolerance: Value = NONE
     measured_in: tuple[Flow, tuple[Value, Value]] | None = None  # a callee that returns the distance, with its sides
     is_lookup: bool = False  # of the first side in the second
+    test: Value = NONE  # the callee, if only its value can tell whether it compares
 
 
 def _terms(flow: Flow, value: Value) -> list[Value]:
@@ -61,6 +62,9 @@ def _difference(flow: Flow, value: Value, is_signed: bool = True) -> tuple[Value
     if step is None or not step.operands:
         return None
     first, last = step.operands[0], step.operands[-1]
+    ratio = flow.steps.get(flow.plain(first))
+    if step.name == "sub" and not is_signed and last.is_constant and ratio and ratio.name == "truediv":
+        return (ratio.operands[0], ratio.operands[1]) if last.constant == 1 else (first, last)
     if step.name in ("dist", "cdist") or (step.name in ("sub", "subtract") and not is_signed):
         return first, last
     if step.name in _MAGNITUDES or (step.name == "mul" and flow.number(first) == flow.number(last)):
@@ -94,9 +98,22 @@ def _comparison(module: Module, flow: Flow, step: Step) -> Comparison | None:
         tolerance = step.named.get("atol") or step.named.get("abs_tol") or NONE
         near_zero = operands[1].is_constant and _difference(flow, operands[0], False)
         return Comparison(step, _EQUALITIES[step.name], near_zero or (operands[0], operands[1]), tolerance)
-    if step.name == "any" and len(operands) == 1 and (sides := _difference(flow, operands[0], False)):
-        return Comparison(step, 1, sides)
+    maker = flow.steps.get(flow.plain(operands[-1])) if operands else None
+    if step.name in ("any", "bool", "not_") and len(operands) == 1 and (sides := _difference(flow, operands[0], False)):
+        return Comparison(step, -1 if step.name == "not_" else 1, sides)
+    if step.name in ("any", "all") and maker and maker.name == "map" and len(maker.args) == 3:
+        fetch = flow.steps.get(maker.args[0])
+        name = fetch.args[-1].constant if fetch and fetch.args and fetch.args[-1].is_constant else None
+        return Comparison(step, _EQUALITIES[name], (maker.args[1], maker.args[2])) if name in _EQUALITIES else None
+    if step.name == "is_in" and maker and maker.name in ("make_tuple", "make_list") and maker.args:
+        return Comparison(step, -1, (operands[0], operands[1]))
+    if len(step.args) == 2 and not step.is_syntax and flow.calls_a_value(step) and _is_tested(flow, step):
+        return Comparison(step, -1, (step.args[0], step.args[1]), test=step.callee)
     return None
+
+
+def _is_tested(flow: Flow, step: Step) -> bool:
+    return any(s.name in ("bool", "not_", "all") and step.call.result in s.operands for s in flow.steps.values())
 
 
 def _is_magnified(flow: Flow, value: Value) -> bool:
@@ -108,7 +125,7 @@ def _is_magnified(flow: Flow, value: Value) -> bool:
     return any(isinstance(factor, (int, float)) and abs(factor) * LOOSEST >= 1 for factor in factors)
 
 
-def _is_coarse(flow: Flow, side: Value) -> bool:
+def is_coarse(flow: Flow, side: Value) -> bool:
     """Whether `side` is rounded to so few digits that it names a level, and not a point."""
     for step in (flow.steps[part] for part in flow.history(side) if part in flow.steps):
         if step.name in ("int", "floor", "ceil", "floordiv") and not _is_magnified(flow, step.call.result):
@@ -125,7 +142,7 @@ def _is_coarse(flow: Flow, side: Value) -> bool:
 def comparisons(module: Module, flow: Flow) -> Iterator[Comparison]:
     for step in flow.steps.values():
         found = _comparison(module, flow, step)
-        if found is None or any(flow.is_discrete(side) or _is_coarse(flow, side) for side in found.sides):
+        if found is None or any(flow.is_discrete(side) or is_coarse(flow, side) for side in found.sides):
             continue
         bound = found.tolerance.constant if found.tolerance.is_constant else None
         if not (isinstance(bound, (int, float)) and bound > LOOSEST):

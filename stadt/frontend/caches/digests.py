@@ -1,13 +1,19 @@
-"""Finds the calls that turn numbers into bytes for a key alone. Any other is refused: the numbers could return."""
+"""Finds the keys that stand for numbers without holding them: text, bytes and hashes.
+
+Bytes may be made for a key alone. Any other use of them is refused, since the numbers could return.
+"""
 
 from __future__ import annotations
 
+import dis
 from collections.abc import Collection, Iterator
 
 from stadt.frontend.caches.flow import Flow, Step
 from stadt.frontend.caches.stores import Module
 from stadt.ir.nodes import Value
 
+DIGESTS = frozenset({"tobytes", "repr", "str", "format", "hash", "id", "round", "dumps", "hexdigest", "digest", "hex"})
+_FORMATTING = {code for name, code in dis.opmap.items() if name.startswith("FORMAT_")}
 _HASHES = dict.fromkeys(("md5", "sha1", "sha256", "sha512", "blake2b", "crc32"), ())
 # Each way to get bytes, with the ways back.
 _ENCODERS = {"tobytes": ("frombuffer",), "bytes": ("frombuffer",), "dumps": ("loads",), **_HASHES}
@@ -35,3 +41,32 @@ def digests(module: Module, flow: Flow, key: Value, users: Collection[Step]) -> 
         readers = (s for s in flow.steps.values() if not made.isdisjoint(map(flow.plain, s.inputs)))
         if all(s.is_syntax or s.call.result in made or s in users or s.name in _USES_OF_A_KEY for s in readers):
             yield step
+
+
+def makes_a_digest(module: Module, step: Step) -> bool:
+    codes = [] if step.is_syntax else module.named(step.name)
+    return step.name in DIGESTS or any(
+        not (DIGESTS.isdisjoint(code.co_names) and _FORMATTING.isdisjoint(code.co_code[::2])) for code in codes
+    )
+
+
+def own_steps(flow: Flow, value: Value) -> list[Step]:
+    """Those that compute `value` from what is outside."""
+    return [flow.steps[part] for part in flow.history(value) if part in flow.steps and not flow.place(part)]
+
+
+def hidden_sources(module: Module, flow: Flow, key: Value) -> list[Value]:
+    """What leads to the numbers of a digest that is made elsewhere: the object that keeps it, or its maker."""
+    found = [step.callee for step in own_steps(flow, key) if not step.inputs and makes_a_digest(module, step)]
+    for place in (place for place in flow.places_in(key) if place.is_named):
+        for other in module.mentioning(place.name):
+            stored = (store.value for store in module.own_stores(other) if store.name == place.name and store.value)
+            if any(makes_a_digest(module, step) for value in stored for step in own_steps(other, value)):
+                found.append(place.root)
+    return found
+
+
+def is_digest(flow: Flow, key: Value) -> bool:
+    """Whether equal keys may stand for other numbers than those that they hold."""
+    steps = own_steps(flow, key)
+    return any(step.name in (*DIGESTS, "int") or (not step.is_syntax and flow.calls_a_value(step)) for step in steps)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import builtins
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
+
+import numpy as np
 
 from stadt.ir.nodes import NONE, UNDEFINED, Block, Call, Function, If, Loop, Operation, Value
 from stadt.ir.traverse import blocks_of, merges, walk
@@ -20,7 +23,7 @@ _ITERATING = frozenset({"iter", "advance", "enumerate", "reversed", "zip", "item
 _COPYING = frozenset({
     "copy", "deepcopy", "array", "asarray", "asanyarray", "float", "tuple", "list", "astype", "atleast_1d", "ravel",
 })  # fmt: skip
-_GROWING = frozenset({"append", "extend", "add", "update", "setitem", "store_cell", "insert", "appendleft"})
+GROWING = frozenset({"append", "extend", "add", "update", "setitem", "store_cell", "insert", "appendleft"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +109,7 @@ class Flow:
             self.parents[operation], self.order[operation] = (region, block), len(self.order)
             if isinstance(operation, Call):
                 step = self.steps[operation.result] = self._step(operation)
-                if step.name in _GROWING and step.operands and (step.name != "add" or step.receiver):
+                if step.name in GROWING and step.operands and (step.name != "add" or step.receiver):
                     self._added[step.operands[0]].append(step)
                 if step.trap:
                     self._added[step.trap].append(step)
@@ -133,10 +136,29 @@ class Flow:
 
     def _names_module(self, value: Value) -> bool:
         step = self.steps.get(value)
+        if step and step.callee.holds(language.import_module):
+            return True
         if step and step.callee.holds(getattr):
             is_inner = step.args[1].is_constant and step.args[1].constant in ("linalg", "random")
             return is_inner and self._names_module(step.args[0])
         return step is not None and step.callee.holds(language.load_global) and self._is_module(step.args[1].constant)
+
+    def calls_a_value(self, step: Step) -> bool:
+        """Whether its callee may be any function: it is no builtin, no module's member, and no method of a number."""
+        fetch = self.steps.get(self.plain(step.callee))
+        if fetch and fetch.callee.holds(language.load_global):
+            return not hasattr(builtins, step.name)
+        if fetch and fetch.callee.holds(getattr) and step.name:
+            is_method = any(hasattr(cls, step.name) for cls in (np.ndarray, list, dict, set, str))
+            return step.receiver is not None and not is_method
+        return True
+
+    def bound(self, step: Step) -> dict[Value, Value]:
+        """What a call of this function gives each of its parameters."""
+        own = [parameter for parameter in self.parameters if not (parameter.name or "").endswith("_cell")]
+        is_method = step.receiver is not None and len(step.inputs) <= len(own)
+        given = dict(zip(own, step.operands if is_method else step.args))
+        return given | {parameter: step.named[parameter.name] for parameter in own if parameter.name in step.named}
 
     def steps_in(self, operations: Iterable[Operation]) -> Iterator[Step]:
         return (self.steps[operation.result] for operation in walk(operations) if isinstance(operation, Call))
@@ -266,7 +288,8 @@ class Flow:
         if iterable := self._iterated(value):
             return [iterable, *added]
         if step := self.steps.get(value):
-            return [*step.inputs, *added]
+            view = self.steps.get(step.operands[-1]) if step.name in ("sub", "difference") and step.operands else None
+            return [*(step.inputs[:1] if view and view.name in ("keys", "set") else step.inputs), *added]
         return list(self.arrivals.get(value, ()))
 
     def _back(self, values: Iterable[Value], inputs: Callable[[Value], Iterable[Value]]) -> list[Value]:
@@ -296,10 +319,12 @@ class Flow:
         return [place for part in self.history(value) if (place := self.place(part))]
 
     def sources(self, value: Value, user: Operation) -> list[Value]:
-        """The values from outside that `value` is computed from, as far as `user` can see them."""
+        """What `value` is computed from, as far as `user` can see: places outside, and the variables of its loops."""
+        varying = {v for region, block in self.around(user) if isinstance(region, Loop) for v in block.parameters}
 
         def is_source(part: Value) -> bool:
-            return self.place(part) is not None and self.is_visible(part, user)
+            is_seen = self.place(part) is not None or part in varying
+            return is_seen and self.is_visible(part, user)
 
         parts = self._back([value], lambda part: () if self.is_discrete(part) or is_source(part) else self.inputs(part))
         namespace = self.function.body.parameters[0]

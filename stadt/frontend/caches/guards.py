@@ -2,23 +2,26 @@
 
 It does if one side is a key that the program keeps, and a difference makes it compute and store a result, drop one,
 or raise a flag that has the same effect later. An outcome that is returned is judged with each caller in turn.
+Where that shows nothing either way, `influence` has the last word.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from stadt.errors import Location
 from stadt.frontend.caches.comparisons import Comparison, Consequences, consequences
-from stadt.frontend.caches.flow import ANY_ITEM, Flow, Place, Step
+from stadt.frontend.caches.flow import ANY_ITEM, PARAMETER, Flow, Place, Step
+from stadt.frontend.caches.influence import Influence, Spread
+from stadt.frontend.caches.keys import KEEPING, Keys, kept, keys_of, uses_old_key
+from stadt.frontend.caches.program import reachable
 from stadt.frontend.caches.stores import Kind, Module, Store, cannot_repeat
 from stadt.ir.nodes import Block, If, Operation, Value
 from stadt.ir.traverse import walk
 from stadt.runtime import language
-from stadt.runtime.caches import Keys, Site, Verdict
+from stadt.runtime.caches.marks import Test, Verdict
 
-_KEEPING = (Kind.COPY, Kind.RESULT, Kind.APPEND)
 Callers = Callable[[Location], Iterable[tuple[Module, Flow]]]
 
 
@@ -26,7 +29,7 @@ Callers = Callable[[Location], Iterable[tuple[Module, Flow]]]
 class Evidence:
     """What the functions that an outcome has passed through do with it."""
 
-    keys: dict[str, frozenset[str]] = field(default_factory=dict)  # each name on one side, with those on the other
+    keys: Keys = field(default_factory=dict)  # each name on one side, with those on the other
     kept: frozenset[str] = frozenset()  # the keys that these functions store
     kept_if_different: frozenset[str] = frozenset()
     if_different: tuple[Store, ...] = ()
@@ -37,37 +40,11 @@ class Evidence:
     is_visible: bool = False  # the last function's result depends on it
     is_lookup: bool = False
     sign: int = 0  # of that result, if it is the outcome still
+    notes_more: bool = False
 
 
 def _operations(blocks: Iterable[Block]) -> list[Operation]:
     return list(dict.fromkeys(operation for block in blocks for operation in block.operations))
-
-
-def _keys(flow: Flow, sides: Sequence[Value]) -> dict[str, frozenset[str]]:
-    places = [flow.places_in(side) for side in sides]
-    keys: dict[str, frozenset[str]] = {}
-    for k, own in enumerate(places):
-        others = [place for j, side in enumerate(places) if j != k for place in side]
-        names = (name for place in own if place.path and not any(map(place.is_alike, others)) for name in place.names)
-        keys.update(dict.fromkeys(names, frozenset(place.name for place in others)))
-    return keys
-
-
-def _kept(stores: Iterable[Store], keys: dict[str, frozenset[str]]) -> frozenset[str]:
-    """The keys that are given the other side of their comparison."""
-    keeping = (store for store in stores if store.name in keys and store.kind in _KEEPING)
-    return frozenset(s.name for s in keeping if s.is_passed_in or s.inputs & keys[s.name] or not keys[s.name])
-
-
-def _uses_old_key(flow: Flow, stores: list[Store], keys: dict[str, frozenset[str]]) -> bool:
-    kept = _kept(stores, keys)
-    replaced = min((flow.order[store.step.call] for store in stores if store.name in kept), default=-1)
-    results = (store.value for store in stores if store.kind is Kind.RESULT and store.value)
-    reads = (part for result in results for part in flow.history(result) if part in flow.steps)
-    return any(
-        (place := flow.place(part)) and place.name in kept and flow.order[flow.steps[part].call] < replaced
-        for part in reads
-    )
 
 
 def _names_read(flow: Flow, blocks: list[Block]) -> set[str]:
@@ -96,8 +73,13 @@ def _is_ranked(flow: Flow, found: Consequences) -> bool:
     return any(not found.signs.keys().isdisjoint(step.args) for step in orders)
 
 
+def _calls_itself(flow: Flow, blocks: list[Block]) -> bool:
+    steps = flow.steps_in(_operations(blocks))
+    return any(s.name == flow.function.name and s.receiver in (None, *flow.parameters[:1]) for s in steps)
+
+
 def _add(before: Evidence, module: Module, flow: Flow, found: Consequences, sides: Sequence[Value]) -> Evidence:
-    keys = before.keys if before.is_lookup else before.keys | _keys(flow, sides)
+    keys = before.keys if before.is_lookup else before.keys | keys_of(flow, sides)
     result = flow.function.body.yields[0]
     sign = found.signs.get(result, 0)
     if not keys:
@@ -113,23 +95,25 @@ def _add(before: Evidence, module: Module, flow: Flow, found: Consequences, side
     flags |= {s.name for s in everywhere if s.value in found.signs}
     in_same = {store.step for store in same}
     repeated = [s for loop in found.ended_loops for s in module.stores(flow, [loop]) if s.step not in in_same]
+    repeated += [s for s in different if s.kind is not Kind.APPEND and _calls_itself(flow, found.if_different)]
     return Evidence(
         keys,
-        before.kept | _kept([*everywhere, *different], keys),
-        before.kept_if_different | _kept(different, keys),
+        before.kept | kept([*everywhere, *different], keys),
+        before.kept_if_different | kept(different, keys),
         (*before.if_different, *different),
         (*before.if_same, *same),
-        before.refreshes or bool(results) or any(s.kind in _KEEPING and s.name in hits for s in different),
+        before.refreshes or bool(results) or any(s.kind in KEEPING and s.name in hits for s in different),
         before.invalidates
         or any(s.kind is Kind.RESET for s in different)
         or any(_is_dirty_flag(module, name) for name in flags),
         before.is_dynamic
-        or bool(_kept(repeated, keys))
-        or _uses_old_key(flow, different, keys)
+        or (bool(kept(repeated, keys)) and not before.is_lookup)
+        or uses_old_key(flow, different, keys)
         or (before.is_lookup and _is_ranked(flow, found)),
         not found.signs.keys().isdisjoint(flow.deciders(result)) or any(s.value in found.signs for s in everywhere),
         before.is_lookup,
         sign,
+        before.notes_more,
     )
 
 
@@ -138,10 +122,33 @@ def _kept_keys(evidence: Evidence, module: Module) -> frozenset[str]:
     if evidence.kept or not evidence.invalidates:
         return evidence.kept
     flows = (flow for name in evidence.keys for flow in module.mentioning(name))
-    return _kept((store for flow in flows for store in module.seen_by_callers(flow)), evidence.keys)
+    return kept((store for flow in flows for store in module.seen_by_callers(flow)), evidence.keys)
 
 
-def _verdict(evidence: Evidence, module: Module) -> Verdict:
+def _notes_more(flow: Flow, found: Consequences, evidence: Evidence, given: Sequence[Value]) -> bool:
+    """Whether a miss stores something from arguments that no test looks at, as `self.since = t` does."""
+    branches = [op for op in flow.parents if isinstance(op, If) and op.condition in found.signs]
+    tested = [*given, *(part for branch in branches for part in flow.deciders(branch.condition))]
+    names = {place.name for value in tested for place in flow.places_in(value)} | evidence.keys.keys()
+    own = (s for s in evidence.if_different if s.kind in KEEPING and s.value and s.step.call in flow.order)
+    return any(names.isdisjoint(s.inputs) and any(name.startswith(PARAMETER) for name in s.inputs) for s in own)
+
+
+def _counts_for_a_result(evidence: Evidence, module: Module) -> bool:
+    """Whether the number of misses goes into arithmetic with more than constants and the other counts."""
+    counts = {s.name for s in (*evidence.if_different, *evidence.if_same) if s.kind is Kind.COUNT}
+    for name in counts.intersection(store.name for store in evidence.if_different if store.value):
+        for flow in module.mentioning(name):
+            for step in (s for s in flow.steps.values() if s.name in ("add", "iadd", "mul", "sub", "truediv")):
+                if any((place := flow.place(part)) and place.name == name for part in step.operands):
+                    others = {place.name for place in flow.places_in(step.call.result)} - counts
+                    if others or any(type(part.constant) is float for part in step.operands if part.is_constant):
+                        return True
+    return False
+
+
+def _verdict(evidence: Evidence, module: Module) -> Verdict | None:
+    """None if it shows nothing either way."""
     counted = {store.name for store in evidence.if_same if store.kind is Kind.COUNT}
     counts_a_streak = any(store.kind is Kind.FLAG and store.name in counted for store in evidence.if_different)
     if evidence.is_dynamic or counts_a_streak:
@@ -150,15 +157,27 @@ def _verdict(evidence: Evidence, module: Module) -> Verdict:
         is_filled = evidence.kept_if_different - {store.name for store in evidence.if_same}
         if is_filled and not cannot_repeat(list(evidence.if_different)):
             return Verdict.BYPASS
-        return Verdict.UP_TO_CALLERS if evidence.sign else Verdict.NO_CACHE
+        return Verdict.UP_TO_CALLERS if evidence.sign else None
     only_skips_a_store = evidence.kept_if_different and not (
         evidence.is_visible
         or any(store.kind is not Kind.COUNT for store in evidence.if_same)
         or any(store.kind is Kind.APPEND for store in evidence.if_different)
     )
     if only_skips_a_store or ((evidence.refreshes or evidence.invalidates) and _kept_keys(evidence, module)):
-        return Verdict.REFUSE if cannot_repeat(list(evidence.if_different)) else Verdict.BYPASS
-    return Verdict.UP_TO_CALLERS if evidence.sign else Verdict.NO_CACHE
+        if cannot_repeat(list(evidence.if_different)):
+            return Verdict.REFUSE
+        return Verdict.BYPASS_ONCE if evidence.notes_more or _counts_for_a_result(evidence, module) else Verdict.BYPASS
+    return Verdict.UP_TO_CALLERS if evidence.sign else None
+
+
+def _key(flow: Flow, comparison: Comparison, names: frozenset[str]) -> Place | None:
+    """Of `self.x` and `other.x`, the first. If no store is in sight, the only place that has a name."""
+    places = [place for side in comparison.sides for place in flow.places_in(side)]
+    roots = flow.function.body.parameters
+    places.sort(key=lambda place: roots.index(place.root) if place.root in roots else len(roots))
+    named = {place for place in places if place.is_named}
+    only = named.pop() if len(named) == 1 and not names else None
+    return next((place for place in places if names.intersection(place.names)), only)
 
 
 def _calls_on(flow: Flow, line: Location) -> list[Step]:
@@ -180,52 +199,113 @@ def _given(flow: Flow, step: Step) -> tuple[Value, ...]:
     return (*step.inputs, step.callee) if _maker(flow, step) else step.inputs
 
 
-class Guard(Site):
+class Guard(Test):
     """One test of sameness, with what its own function shows."""
 
     def __init__(self, module: Module, flow: Flow, comparison: Comparison, callers: Callers) -> None:
         self.consequences = consequences(flow, comparison.step.call.result, comparison.sign)
-        start = Evidence(_keys(*comparison.measured_in) if comparison.measured_in else {})
+        start = Evidence(keys_of(*comparison.measured_in) if comparison.measured_in else {})
         if comparison.is_lookup and (table := flow.place(comparison.sides[1])):
             start = Evidence({table.name: frozenset()}, is_lookup=True)
         self._evidence = _add(start, module, flow, self.consequences, comparison.sides)
-        self._own, self._callers = _verdict(self._evidence, module), callers
-        self._verdicts: dict[tuple[Location, ...], Verdict] = {}
-        places = [place for side in comparison.sides for place in flow.places_in(side)]
+        self._own, self._callers, self._lower = _verdict(self._evidence, module), callers, module.lower
+        self._verdicts: dict[tuple[Location, ...], Verdict | None] = {}
+        step = comparison.step
+        self._spread = Spread(flow, [step.trap if step.name == "getitem" and step.trap else step.call.result])
+        self._has_a_place = any(map(flow.places_in, comparison.sides))
         self.kept = _kept_keys(self._evidence, module)
-        roots = flow.function.body.parameters  # of `self.x` and `other.x`, the first is the key
-        places.sort(key=lambda place: roots.index(place.root) if place.root in roots else len(roots))
-        self.key: Place | None = next((place for place in places if self.kept.intersection(place.names)), None)
+        self.key = _key(flow, comparison, self.kept)
+        self.same = comparison.sign < 0
         is_listed = any(s.kind is Kind.APPEND and s.name in self.kept for s in self._evidence.if_different)
-        has_many = self.key is not None and ANY_ITEM in self.key.path
-        super().__init__(comparison.sign < 0, Keys.LISTED if is_listed else Keys.INDEXED if has_many else Keys.ONE)
+        is_one = self.key is not None and ANY_ITEM not in self.key.path and not is_listed
+        is_replaced = self._own is Verdict.UP_TO_CALLERS or bool(self.kept)
+        self.path = self.key.path if self.key and is_one and is_replaced else None
+        self.results = [s for s in self._evidence.if_different if s.kind in KEEPING and s.name not in self.kept]
+        stored = {store.name for store in (*self._evidence.if_different, *self._evidence.if_same)}
+        self.inputs = frozenset(name for s in self.results for name in module.names_behind(flow, s)) - stored
+
+    def keeps(self, store: Store) -> bool:
+        return bool(kept([store], self._evidence.keys) & self.kept)
 
     def is_key(self, place: Place) -> bool:
-        return self.key is not None and place.root is self.key.root and not self.kept.isdisjoint(place.names)
+        key = self.key
+        return key is not None and place.root is key.root and not (self.kept or {key.name}).isdisjoint(place.names)
 
     def verdict(self, lines: Sequence[Location]) -> Verdict:
-        if self._own is not Verdict.UP_TO_CALLERS or len(lines) < 2:
-            return self._own
-        if (known := self._verdicts.get(tuple(lines))) is None:
-            known = self._verdicts[tuple(lines)] = self._climb(self._evidence, lines[:1], lines[1:])
-        return known
-
-    def _climb(self, evidence: Evidence, passed: Sequence[Location], lines: Sequence[Location]) -> Verdict:
-        """The outcome has been returned through the lines that it has `passed`."""
+        found = self._own
+        if found not in (None, Verdict.UP_TO_CALLERS):
+            return found or Verdict.NO_CACHE
         if not lines:
-            return Verdict.UP_TO_CALLERS
-        line, verdict = lines[0], Verdict.NO_CACHE
+            could_matter = found or (self._has_a_place and self._spread.could_matter)
+            return Verdict.UP_TO_CALLERS if could_matter else Verdict.NO_CACHE
+        if found and len(lines) > 1:
+            if tuple(lines) not in self._verdicts:
+                self._verdicts[tuple(lines)] = self._climb(self._evidence, lines[:1], lines[1:])
+            found = self._verdicts[tuple(lines)]
+        if found in (None, Verdict.UP_TO_CALLERS):
+            found = self._by_influence(lines) or found
+        return found or Verdict.NO_CACHE
+
+    def _calls(self, passed: Sequence[Location], line: Location) -> list[tuple[Module, Flow, Step]] | None:
+        """Those on `line` that may have led here. None if it is a region that is compiled apart, with its own frame."""
         calls = [(m, flow, step) for m, flow in self._callers(line) for step in _calls_on(flow, line)]
         named = [(m, flow, step) for m, flow, step in calls if _may_run(flow, step, passed[-1].function)]
         if not named and any((line.file, line.function) == (other.file, other.function) for other in passed):
-            return self._climb(evidence, passed, lines[1:])  # a region that is compiled apart has a frame of its own
+            return None
         placed = [call for call in calls if (where := call[2].call.location) and where.columns == line.columns]
-        for module, flow, step in named or placed or calls:
+        return named or placed or calls
+
+    def _climb(self, evidence: Evidence, passed: Sequence[Location], lines: Sequence[Location]) -> Verdict | None:
+        """The outcome has been returned through the lines that it has `passed`."""
+        if not lines:
+            return Verdict.UP_TO_CALLERS
+        if (calls := self._calls(passed, lines[0])) is None:
+            return self._climb(evidence, passed, lines[1:])
+        verdicts: list[Verdict | None] = []
+        for module, flow, step in calls:
             found = consequences(flow, step.call.result, evidence.sign)
             more = _add(evidence, module, flow, found, _given(flow, step))
+            more = replace(more, notes_more=more.notes_more or _notes_more(flow, found, more, _given(flow, step)))
             verdict = _verdict(more, module)
             if verdict is Verdict.UP_TO_CALLERS:
-                verdict = self._climb(more, [*passed, line], lines[1:])
-            if verdict is not Verdict.NO_CACHE:
-                break
+                verdict = self._climb(more, [*passed, lines[0]], lines[1:])
+            if verdict not in (None, Verdict.NO_CACHE):
+                return verdict
+            verdicts.append(verdict)
+        return next(filter(None, verdicts), None)
+
+    def _levels(self, lines: Sequence[Location]) -> Iterator[tuple[Keys, list[Spread]]]:
+        """For each caller: the names of what it has passed down, and where it takes the outcome if that gets there."""
+        passed, spreads = [lines[0]], [self._spread]
+        for line in lines[1:]:
+            if (calls := self._calls(passed, line)) is None:
+                continue
+            passed.append(line)
+            is_returned, is_raised = any(s.is_returned for s in spreads), any(s.is_raised for s in spreads)
+            keys: Keys = {}
+            spreads = []
+            for _, flow, step in calls:
+                keys |= keys_of(flow, _given(flow, step))
+                trap = step.trap or flow.function.body.parameters[1]
+                if seeds := [step.call.result] * is_returned + [trap] * is_raised:
+                    spreads.append(Spread(flow, seeds))
+            yield keys, spreads
+
+    def _by_influence(self, lines: Sequence[Location]) -> Verdict | None:
+        keys, is_lookup = self._evidence.keys, self._evidence.is_lookup
+        levels = self._levels(lines)
+        if is_passed_in := all(name.startswith(PARAMETER) for name in keys):
+            levels = iter(known := list(levels))
+            keys = keys | next((names for names, _ in known if names), {})
+        if not keys:
+            return None
+        influence = Influence(reachable(self._lower), keys, is_lookup, {line.function for line in lines})
+        if not (is_passed_in or influence.could_keep_its_key()):
+            return None
+        flow, found = self._spread.flow, self.consequences
+        on_a_miss = set(walk(_operations(found.if_different)))
+        influence.add(self._spread, {s.call for s in flow.steps_in(_operations(found.if_same))} - on_a_miss)
+        while (verdict := influence.verdict()) in (None, Verdict.UNSURE) and (spreads := next(levels, ({}, []))[1]):
+            for spread in spreads:
+                influence.add(spread)
         return verdict

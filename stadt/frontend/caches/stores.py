@@ -15,15 +15,17 @@ from stadt.frontend.caches.flow import ANY_ITEM, FIXED_ITEM, PARAMETER, Flow, Pl
 from stadt.frontend.source import nested_codes
 from stadt.ir.nodes import Function, Operation, Value
 from stadt.runtime import language
-from stadt.runtime.caches import fills_itself
+from stadt.runtime.caches.marks import fills_itself
 from stadt.runtime.origins import is_ours
 
 Lowering = Callable[[types.CodeType, dict[str, Any]], Function | None]
-_DEEPEST, _MOST_NAMESAKES, _MOST_FUNCTIONS = 3, 6, 60
-_CONSTRUCTORS = frozenset({"__init__", "__post_init__", "__new__", "__setstate__"})
-_ASSIGNING = frozenset({"setattr", "__setattr__", "setitem", "store_global", "setdefault"})
+Codes = dict[str, dict[types.CodeType, dict[str, Any]]]  # by name, each with its globals
+_MOST_NAMESAKES = 6
+CONSTRUCTORS = frozenset({"__init__", "__post_init__", "__new__", "__setstate__"})
+_ASSIGNING = frozenset({"setattr", "__setattr__", "setitem", "__setitem__", "store_global", "setdefault"})
 _REMOVING = frozenset({"delattr", "delitem", "pop"})
 _APPENDING = frozenset({"append", "appendleft", "insert", "add", "extend"})
+_JOINING = frozenset({"append", "concatenate", "vstack", "hstack"})
 _EMPTY = frozenset({"make_dict", "make_list", "make_tuple", "dict", "list", "set", "OrderedDict"})
 _DRAWS = frozenset({
     "random", "rand", "randn", "randint", "normal", "standard_normal", "uniform", "gauss", "choice", "integers", "rvs",
@@ -50,6 +52,12 @@ class Store:
     inputs: frozenset[str] = frozenset()  # the names that the value comes from
     is_on_a_result: bool = False  # the object came from a call, so it may be new
     is_passed_in: bool = False  # a callee stores something that it was given
+    follows_its_subscript: bool = False  # the value comes from what the subscript comes from
+
+    @property
+    def is_computed(self) -> bool:
+        """Whether it could be a result, and is not just other state under a new name."""
+        return self.kind is Kind.RESULT or self.is_passed_in or any(name.startswith(PARAMETER) for name in self.inputs)
 
 
 def can_hold_caches(code: types.CodeType, variables: dict[str, Any]) -> bool:
@@ -74,11 +82,18 @@ def _functions_of(member: Any) -> Iterator[types.FunctionType]:
             yield from _functions_of(getattr(member, name, None))
 
 
+def mentions(code: types.CodeType, name: str) -> bool:
+    return name in (*code.co_names, *code.co_freevars, *code.co_consts)
+
+
 class Module:
     """The functions that code with these globals is likely to call."""
 
+    deepest, most_functions = 3, 60
+    is_thorough = False  # the items of a parameter count as state, under the name of what is passed for it
+
     def __init__(self, variables: dict[str, Any], lower: Lowering) -> None:
-        self.variables, self._lower = variables, lower
+        self.variables, self.lower = variables, lower
         self._flows: dict[int, Flow | None] = {}
         self._stores: dict[tuple[Flow, int], list[Store]] = {}
 
@@ -87,7 +102,7 @@ class Module:
         return Flow(function, lambda name: type(scope.get(name)) is types.ModuleType)
 
     @functools.cached_property
-    def _codes(self) -> dict[str, dict[types.CodeType, dict[str, Any]]]:
+    def _codes(self) -> Codes:
         values = list(self.variables.values())
         classes = (value if issubclass(type(value), type) else type(value) for value in values)
         bases = dict.fromkeys(base for cls in classes for base in cls.__mro__)
@@ -97,7 +112,7 @@ class Module:
                 if can_hold_caches(function.__code__, function.__globals__):
                     for code in (function.__code__, *nested_codes(function.__code__)):
                         found[code.co_name][code] = function.__globals__
-        return {name: codes for name, codes in found.items() if name not in _CONSTRUCTORS}
+        return {name: codes for name, codes in found.items() if name not in CONSTRUCTORS}
 
     @property
     def has_self_filling_table(self) -> bool:
@@ -106,15 +121,15 @@ class Module:
 
     def _flows_of(self, codes: Iterable[tuple[types.CodeType, dict[str, Any]]]) -> Iterator[Flow]:
         for code, variables in codes:
-            if id(code) not in self._flows and len(self._flows) < _MOST_FUNCTIONS:
-                function = self._lower(code, variables)
+            if id(code) not in self._flows and len(self._flows) < self.most_functions:
+                function = self.lower(code, variables)
                 self._flows[id(code)] = self.flow_of(function, variables) if function else None
             if flow := self._flows.get(id(code)):
                 yield flow
 
     def callees(self, flow: Flow, step: Step) -> list[Flow]:
         """Of several with one name, those of the caller's own class if it has one."""
-        if step.is_syntax:
+        if step.is_syntax or step.callee in flow.parameters:
             return []
         codes = list(self._codes.get(step.name, {}).items())
         if step.receiver is not None and step.receiver in flow.parameters[:1] and (where := step.call.location):
@@ -124,27 +139,53 @@ class Module:
             codes = [pair for pair in codes if pair[0].co_qualname.rpartition(".")[0] in homes] or codes
         return list(self._flows_of(codes[:_MOST_NAMESAKES]))
 
+    def named(self, name: str) -> list[types.CodeType]:
+        return list(self._codes.get(name, ()))
+
     def mentioning(self, name: str) -> Iterator[Flow]:
         codes = (pair for namesakes in self._codes.values() for pair in namesakes.items())
-        return self._flows_of(p for p in codes if name in (*p[0].co_names, *p[0].co_freevars, *p[0].co_consts))
+        return self._flows_of(p for p in codes if mentions(p[0], name))
 
-    def stores(self, flow: Flow, operations: Iterable[Operation], depth: int = _DEEPEST) -> list[Store]:
+    def own_stores(self, flow: Flow) -> list[Store]:
+        return self.stores(flow, flow.function.body.operations, 0)
+
+    def stores(self, flow: Flow, operations: Iterable[Operation], depth: int | None = None) -> list[Store]:
         found: list[Store] = []
+        depth = self.deepest if depth is None else depth
         for step in flow.steps_in(operations):
-            found += _own_stores(flow, step)
+            found += _own_stores(flow, step, self.is_thorough)
             for callee in self.callees(flow, step) if depth else ():
-                found += (replace(store, step=step) for store in self.seen_by_callers(callee, depth - 1))
+                given = {Place(own).name: flow.place(value) for own, value in callee.bound(step).items()}
+                for store in self.seen_by_callers(callee, depth - 1):
+                    if not store.name.startswith(PARAMETER):
+                        found.append(replace(store, step=step))
+                    elif place := given.get(store.name):
+                        found.append(replace(store, name=place.name, step=step))
         return found
 
     def seen_by_callers(self, flow: Flow, depth: int = 0) -> list[Store]:
-        if (flow, depth) not in self._stores:
+        key = flow, bool(depth) if self.is_thorough else depth
+        if key not in self._stores:
+            self._stores[key] = []  # for a recursion
             given = {Place(parameter).name for parameter in flow.parameters}
-            self._stores[flow, depth] = [
+            stores = (
                 replace(store, value=None, is_passed_in=store.is_passed_in or not given.isdisjoint(store.inputs))
                 for store in self.stores(flow, flow.function.body.operations, depth)
-                if not (store.name.startswith(PARAMETER) or store.is_on_a_result)
-            ]
-        return self._stores[flow, depth]
+                if self.is_thorough or not (store.name.startswith(PARAMETER) or store.is_on_a_result)
+            )
+            self._stores[key] = list({(s.name, s.kind, s.inputs, s.is_passed_in): s for s in stores}.values())
+        return self._stores[key]
+
+    def names_behind(self, flow: Flow, store: Store) -> set[str]:
+        """The names of the places that a stored value comes from, also by way of callees' results."""
+        names, pending = set(store.inputs), [(flow, store.value)] if store.value else []
+        for inner, value in pending:
+            for part in inner.history(value):
+                names.update(place.names if (place := inner.place(part)) else ())
+                for callee in self.callees(inner, inner.steps[part]) if part in inner.steps else ():
+                    if (result := (callee, callee.function.body.yields[0])) not in pending:
+                        pending.append(result)
+        return names
 
 
 def _target(flow: Flow, step: Step) -> Place | None:
@@ -156,7 +197,7 @@ def _target(flow: Flow, step: Step) -> Place | None:
     return whole and whole.then(part)
 
 
-def _own_stores(flow: Flow, step: Step) -> Iterator[Store]:
+def _own_stores(flow: Flow, step: Step, fills_arguments: bool) -> Iterator[Store]:
     operands = step.operands[1:] if step.name == "__setattr__" and len(step.operands) == 4 else step.operands
     step = replace(step, receiver=None, args=operands) if len(operands) < len(step.operands) else step
     whole = flow.place(operands[0]) if operands else None
@@ -164,8 +205,10 @@ def _own_stores(flow: Flow, step: Step) -> Iterator[Store]:
         yield Store("", Kind.DRAW, step)
     elif step.name in _ASSIGNING and len(operands) == 3:
         place = _target(flow, step)
-        if place and (place.is_named or ANY_ITEM not in place.path):  # else it only fills in an argument
-            yield _assignment(flow, step, place, operands[2])
+        if place and (place.is_named or ANY_ITEM not in place.path or fills_arguments):
+            store = _assignment(flow, step, place, operands[2])
+            chosen_by = {part.name for part in flow.places_in(operands[1])}
+            yield replace(store, follows_its_subscript=not chosen_by.isdisjoint(store.inputs))
     elif step.name in _REMOVING and len(operands) > 1:
         if place := _target(flow, step):
             yield Store(place.name, Kind.RESET, step)
@@ -189,10 +232,14 @@ def _assignment(flow: Flow, step: Step, target: Place, value: Value) -> Store:
     maker = flow.steps.get(value)
     if value.is_constant:
         kind = Kind.RESET if value.constant is None else Kind.FLAG
+    elif maker and maker.name in ("ior", "iand", "or_", "and_") and any(map(target.is_alike, places)):
+        kind = Kind.FLAG
     elif maker and maker.name in _EMPTY and not flow.inputs(value):
         kind = Kind.RESET
     elif flow.place(value):
         kind = Kind.COPY
+    elif maker and maker.name in _JOINING and any(map(target.is_alike, places)):
+        kind = Kind.APPEND
     elif any(map(target.is_alike, places)):
         kind = Kind.COUNT if len(places) == len(flow.history(value)) - 1 == 1 else Kind.UPDATE
     else:

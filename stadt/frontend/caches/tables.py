@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import builtins
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from stadt.frontend.caches.digests import DIGESTS, hidden_sources, makes_a_digest, own_steps
 from stadt.frontend.caches.flow import Flow, Step
 from stadt.frontend.caches.stores import Kind, Module
-from stadt.ir.nodes import If, Value
+from stadt.ir.nodes import If, Loop, Value
 
-_READING = frozenset({"getitem", "get", "pop", "setdefault", "__getitem__", "__contains__"})
-_WRITING = frozenset({"setitem", "setdefault", "__setitem__"})
+_READING = frozenset({"getitem", "get", "pop", "setdefault", "index", "__getitem__", "__contains__"})
+_ASKING = frozenset({"is_in", "get", "index", "sub", "difference", "hasattr", "getattr"})
+_WRITING = frozenset({"setitem", "setdefault", "__setitem__", "setattr"})
 _PUTTING = frozenset({"put", "set", "store", "save"})  # for a class that is out of sight
-_DIGESTS = frozenset({"tobytes", "repr", "str", "format", "hash", "id", "round", "dumps", "hexdigest", "digest", "hex"})
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,14 @@ class Memo:
 
 
 def _lookup(flow: Flow, step: Step) -> Access | None:
-    if step.name == "is_in":
-        view = flow.steps.get(step.args[1])
-        return Access(
-            step, view.receiver if view and view.name == "keys" and view.receiver else step.args[1], step.args[0]
-        )
+    if step.name in ("is_in", "sub", "difference") and len(step.operands) == 2:
+        key, holder = step.operands
+        view = flow.steps.get(holder)
+        if view and view.name in ("keys", "set") and len(view.operands) == 1:
+            return Access(step, view.operands[0], key)
+        return None if step.name == "sub" else Access(step, holder, key)
+    if (step.name, len(step.args)) in (("hasattr", 2), ("getattr", 3)):
+        return Access(step, *step.args[:2])
     return Access(step, *step.operands[:2]) if step.name in _READING and len(step.operands) > 1 else None
 
 
@@ -69,7 +74,12 @@ def _comes_from_key(flow: Flow, value: Value, key: Value) -> bool:
     steps = [step for part in history if (step := flow.steps.get(part)) and not flow.place(part)]
     places = [place for part in history if (place := flow.place(part))]
     may_be_kept = any(step.receiver and flow.place(step.receiver) and not step.args for step in steps)
-    return may_be_kept or any(place.root in roots for place in places) or any(not step.inputs for step in steps)
+    return (
+        may_be_kept
+        or not roots
+        or any(place.root in roots for place in places)
+        or any(not step.inputs for step in steps)
+    )
 
 
 def _accumulates(flow: Flow, writes: list[Step], lookups: list[Access]) -> bool:
@@ -129,7 +139,7 @@ def _fills(module: Module, flow: Flow, lookups: list[Access], origin: Value) -> 
 def _origin(flow: Flow, lookup: Access) -> Value | None:
     """The key, or for a fixed key the one that chose the table, as in `results[x]["energy"]`."""
     if not flow.is_discrete(lookup.key):
-        return lookup.key if flow.place(lookup.holder) or lookup.holder in flow.arrivals else None
+        return lookup.key
     outer = flow.steps.get(flow.plain(lookup.holder))
     is_chosen = outer and outer.args and (outer.name == "getitem" or not outer.is_syntax)
     key = outer.args[outer.is_syntax] if outer and is_chosen and lookup.step.name != "getitem" else None
@@ -144,7 +154,11 @@ def _own_memos(module: Module, flow: Flow) -> Iterator[Memo]:
         groups[flow.number(lookup.holder), flow.number(lookup.key)].append(lookup)
     for lookups in groups.values():
         origin = _origin(flow, lookups[0])
-        if origin and (fills := _fills(module, flow, lookups, origin)) and flow.places_in(origin):
+        if (
+            origin
+            and (fills := _fills(module, flow, lookups, origin))
+            and (flow.places_in(origin) or hidden_sources(module, flow, origin))
+        ):
             yield Memo(lookups, fills, if_derived(flow, origin) if origin is lookups[0].key else origin)
 
 
@@ -178,7 +192,7 @@ def _delegated_memos(module: Module, flow: Flow) -> Iterator[Memo]:
         elif not step.is_syntax and flow.place(step.callee) and flow.place(step.receiver or step.callee):
             for key in (value for value in step.args[:2] if not flow.is_discrete(value)):
                 calls[flow.number(key)].append(Access(step, step.receiver or step.callee, key))
-    digests = {value for value, step in flow.steps.items() if step.name in _DIGESTS}
+    digests = {value for value, step in flow.steps.items() if step.name in DIGESTS}
     for uses in calls.values():
         is_digest = bool(digests) and not digests.isdisjoint(flow.history(uses[0].key))
         for k, use in enumerate(uses):
@@ -190,7 +204,8 @@ def _delegated_memos(module: Module, flow: Flow) -> Iterator[Memo]:
             if lookups and _accumulates(flow, [step], lookups):
                 continue
             callees = module.callees(flow, step) if lookups or is_digest else []
-            if lookups and (any(map(_stores_by_parameter, callees)) or (not callees and step.name in _PUTTING)):
+            is_putting = not callees and (step.name in _PUTTING or step.callee in flow.parameters)
+            if lookups and (is_putting or any(map(_stores_by_parameter, callees))):
                 yield Memo(lookups, [step], if_derived(flow, use.key))
             elif any(next(_own_memos(module, callee), None) for callee in callees):
                 yield Memo([use], [step], use.key)
@@ -201,14 +216,43 @@ def memos(module: Module, flow: Flow) -> list[Memo]:
     return found + list(_self_filling_memos(module, flow, found))
 
 
-def returned_lookups(module: Module, flow: Flow, found: list[Memo]) -> Iterator[Access]:
-    """Those whose answer the function returns, and whose table another function may fill."""
+def other_lookups(flow: Flow, found: list[Memo]) -> Iterator[Access]:
+    """Those that ask whether a key is there, in a table that another function may fill."""
     known = {lookup.step for memo in found for lookup in memo.lookups}
-    for value in flow.deciders(flow.function.body.yields[0]):
-        step = flow.steps.get(value)
-        lookup = _lookup(flow, step) if step and step.name in ("is_in", "get") and step not in known else None
-        table = lookup and not flow.is_discrete(lookup.key) and flow.place(lookup.holder)
-        if lookup and table and table.is_named:
-            stores = (store for other in module.mentioning(table.name) for store in module.seen_by_callers(other))
-            if any(store.name == table.name and store.is_passed_in for store in stores):
-                yield lookup
+    groups: defaultdict[tuple[int, int], list[Access]] = defaultdict(list)
+    for lookup in filter(None, (_lookup(flow, step) for step in flow.steps.values())):
+        groups[flow.number(lookup.holder), flow.number(lookup.key)].append(lookup)
+    for entry, lookups in groups.items():
+        own = (s for s in flow.steps.values() if tuple(map(flow.number, s.operands[:2])) == entry)
+        asking = (a for a in lookups if a.step.name in _ASKING or a.step.trap in flow.steps)
+        first = next(asking, None)
+        if first and first.step not in known and flow.place(first.holder) and not flow.is_discrete(first.key):
+            writes = [step for step in own if step.name in _WRITING and len(step.operands) == 3]
+            if not (writes and _accumulates(flow, writes, lookups)):
+                yield first
+
+
+def passed_digests(module: Module, flow: Flow, found: list[Memo]) -> Iterator[Access]:
+    """For each digest that no memo here is keyed by, the first call that is given it."""
+    known = {flow.number(memo.lookups[0].key) for memo in found}
+    for step in flow.steps.values():
+        may_be_users = flow.calls_a_value(step) or not (step.receiver or hasattr(builtins, step.name))
+        for key in step.inputs if may_be_users and not step.is_syntax else ():
+            if flow.number(key) not in known and any(makes_a_digest(module, own) for own in own_steps(flow, key)):
+                known.add(flow.number(key))
+                yield Access(step, step.receiver or step.callee, key)
+
+
+def tabulations(flow: Flow, found: list[Memo]) -> Iterator[Access]:
+    """The stores of `{v: f(v) for v in x}` and its like, if the function subscripts the result after the loop."""
+    filled = {flow.plain(memo.lookups[0].holder) for memo in found}
+    for step in (s for s in flow.steps.values() if s.name == "setitem" and s.is_syntax):
+        holder, key, value = map(flow.plain, step.args)
+        is_new = holder in flow.steps and flow.steps[holder].name in ("make_dict", "dict") and holder not in filled
+        loop = next((region for region, _ in flow.around(step.call) if isinstance(region, Loop)), None)
+        if not (is_new and loop) or flow.is_discrete(key) or holder in flow.history(value):
+            continue
+        uses = [s for s in flow.steps.values() if (use := _lookup(flow, s)) and flow.plain(use.holder) is holder]
+        is_read_later = all(region is not loop for use in uses for region, _ in flow.around(use.call))
+        if uses and is_read_later and not set(flow.places_in(key)).isdisjoint(flow.places_in(value)):
+            yield Access(step, *step.args[:2])

@@ -8,50 +8,92 @@ import numpy as np
 
 from stadt.rules.references import MOVERS, OBSERVERS
 from stadt.rules.standard.deferred import is_active
-from stadt.runtime import caches
+from stadt.runtime.caches import keys, marks, provenance, tables
 from stadt.runtime.language import Marker, cached_results
 
-_SEEN = Marker("caches")  # the ledger keeps a table for it, as for an `lru_cache`
+SEEN = Marker("caches")  # the ledger keeps a table for it, as for an `lru_cache`
 
-MOVERS.update([caches.digest, caches.must_miss, caches.note_refreshed, caches.numbers_in])
-MOVERS.update([caches.unseen_entries, caches.evict, caches.require_same_entries, caches.is_first_use])
-OBSERVERS.update(dict.fromkeys([caches.agree, caches.is_filled_by_caller], bool))
+MOVERS.update([marks.digest, provenance.numbers_in, keys.doubts, tables.doubts, tables.entries])
+MOVERS.update([keys.note_miss, keys.note_refreshed, tables.note_asked, tables.evict, tables.require_same_entries])
+OBSERVERS.update(dict.fromkeys([keys.must_miss, keys.is_equality, keys.is_first_use], bool))
+OBSERVERS.update(dict.fromkeys([provenance.agree, tables.may_hold_floats], bool))
 
 
-def compared(site: Any, same: bool, owner: Any, outcome: Any, tolerance: Any, a: Any, b: Any, *sources: Any) -> Any:
-    if np.any(outcome == same) and is_active(a, b, *sources):
+def compared(
+    site: Any,
+    same: bool,
+    is_noted: bool,
+    owner: Any,
+    outcome: Any,
+    tolerance: Any,
+    inputs: Any,
+    a: Any,
+    b: Any,
+    *sources: Any,
+) -> Any:
+    is_hit = np.any(outcome == same)
+    if not (is_noted or is_hit):
+        return outcome
+    seen = cached_results(SEEN)
+    if is_hit:
         active_sides = is_active(a) + is_active(b)
-        if caches.must_miss(cached_results(_SEEN), site, owner, outcome, tolerance, a, active_sides):
-            return outcome & False if same else outcome | True
+        if active_sides != 1 and not _is_in_doubt([keys.doubts(seen, site, owner, a, b, *sources)]):
+            return outcome
+        if not keys.must_miss(seen, site, owner, outcome, tolerance, inputs, a, b, active_sides):
+            return outcome
+        outcome = outcome & False if same else outcome | True
+    keys.note_miss(seen, site, owner, inputs, *sources)
     return outcome
 
 
-def refreshed(site: Any, owner: Any, *sources: Any) -> None:
-    if is_active(*sources):
-        caches.note_refreshed(cached_results(_SEEN), site, owner)
+def compared_by(test: Any, site: Any, same: bool, is_noted: bool, owner: Any, outcome: Any, *rest: Any) -> Any:
+    return compared(site, same, is_noted, owner, outcome, *rest) if keys.is_equality(test) else outcome
 
 
-def looking_up(holder: Any, key: Any, *sources: Any) -> None:
-    if is_active(caches.numbers_in(key, True), *sources):
-        seen = cached_results(_SEEN)
-        for table, held in caches.unseen_entries(seen, holder, key):
-            if not is_active(held):
-                caches.evict(seen, table, key)
+def _is_in_doubt(doubts: list[list[Any]]) -> bool:
+    for numbers in doubts:  # noqa: SIM110
+        if not (numbers and is_active(numbers)):
+            return False
+    return True
 
 
-def asking(site: Any, holder: Any, key: Any, *sources: Any) -> None:
-    if is_active(caches.numbers_in(key, True), *sources) and caches.is_filled_by_caller(site):
-        looking_up(holder, key, *sources)
+def recurring(outcome: Any, same: bool, first: Any, a: Any, b: Any) -> Any:
+    is_repeat = np.shape(a) == np.shape(b) and np.all(a == b) and (first is None or np.any(a != first))
+    return (not same) if is_repeat else bool(outcome)
+
+
+def refreshed(site: Any, owner: Any, inputs: Any, *sources: Any) -> None:
+    keys.note_refreshed(cached_results(SEEN), site, owner, inputs, *sources)
+
+
+def looking_up(site: Any, holder: Any, key: Any, *sources: Any) -> None:
+    seen = cached_results(SEEN)
+    is_moving = is_active(provenance.numbers_in(key, True), *sources)
+    if is_moving or seen:
+        _look_up(seen, site, is_moving, holder, key, sources)
+
+
+def _look_up(seen: Any, site: Any, is_moving: bool, holder: Any, key: Any, sources: tuple[Any, ...]) -> None:
+    for table, one in tables.entries(seen, is_moving, holder, key):
+        if _is_in_doubt(tables.doubts(seen, site, table, one, *sources)):
+            tables.evict(seen, site, table, one)
+        tables.note_asked(seen, table, is_moving, one, *sources)
+
+
+def looking_up_exactly(site: Any, holder: Any, key: Any) -> None:
+    """A whole number finds what an equal float has stored."""
+    if tables.may_hold_floats(holder, key):
+        looking_up(site, holder, key)
 
 
 def filled() -> None:
-    caches.require_same_entries(cached_results(_SEEN))
+    tables.require_same_entries(cached_results(SEEN))
 
 
 def recomputed(instance: Any, descriptor: Any, held: Any) -> Any:
     """A `cached_property` of a differentiated argument, as a function of its fields if it still is one."""
     result = descriptor.func(instance)
-    result = result if caches.agree(held, result) else held
+    result = result if provenance.agree(held, result) else held
     object.__setattr__(instance, descriptor.attrname, result)
     return result
 
@@ -63,6 +105,6 @@ def cached_property(instance: Any, descriptor: Any) -> Any:
     if not is_held:
         entries[name] = descriptor.func(instance)
     result = entries[name]
-    if is_active(result) and caches.is_first_use(cached_results(_SEEN), instance, name) and is_held:
+    if is_active(result) and keys.is_first_use(cached_results(SEEN), instance, name) and is_held:
         return recomputed(instance, descriptor, result)
     return result

@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from stadt.frontend.caches.stores import can_recompute
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Value, constant
+from stadt.ir.traverse import calls_in, is_one_of
 from stadt.rules.standard import caches as rules
-from stadt.runtime import caches
-from stadt.runtime.caches import Verdict
+from stadt.runtime.caches import keys, marks
+from stadt.runtime.caches.marks import Verdict
+from stadt.runtime.caches.provenance import numbers_in
+from stadt.runtime.language import Marker, Namespace
+from stadt.runtime.ledger import Ledger
 from stadt.runtime.origins import users_lines
+from stadt.specialise.builder import Virtual
 from stadt.specialise.calls.intrinsics import expands
 from stadt.specialise.context import Context
 from stadt.specialise.heap.facts import Argument
+
+_COPIES = (np.copy, np.ndarray.copy, np.array, np.asarray, float)
+_stand_ins: WeakKeyDictionary[Virtual, Value] = WeakKeyDictionary()
 
 
 def _is_given(s: Context, value: Value) -> bool:
@@ -35,7 +47,8 @@ def _is_loaded(s: Context, value: Value) -> bool:
 
 
 def _are_exact(values: Sequence[Value]) -> bool:
-    return all(value.is_constant or types.is_inert(value.type) for value in values)
+    """A function or a module's variables may lead to the numbers behind a digest."""
+    return all(types.is_inert(v.type) and types.class_of(v.type) not in (FunctionType, Namespace) for v in values)
 
 
 def _is_data(s: Context, value: Value, depth: int = 6) -> bool:
@@ -59,62 +72,143 @@ def _are_constant(s: Context, values: Sequence[Value]) -> bool:
     return _are_exact(values) or (is_first and all(_is_data(s, value) for value in values))
 
 
+def _has_met_none(s: Context) -> bool:
+    """Whether no cache holds an active number yet, as far as the call that is being compiled shows."""
+    return not (s.heap.has_forgotten_all or (isinstance(s.ledger, Ledger) and s.ledger.results_of(rules.SEEN)))
+
+
+def _verdict(s: Context, site: Value) -> Verdict:
+    """UP_TO_CALLERS only if those are known at run time alone."""
+    lines = users_lines(s.location)
+    verdict: Verdict = site.constant.verdict(lines)
+    if s.ledger is None:
+        return Verdict.NO_CACHE if verdict is Verdict.UP_TO_CALLERS else verdict
+    return site.constant.verdict([*lines, *marks.running_lines()]) if verdict is Verdict.NO_CACHE else verdict
+
+
+def _uncopied(s: Context, value: Value) -> Value:
+    call = s.definitions.get(value)
+    is_copy = call is not None and len(call.arguments) == 1 and is_one_of(call, _COPIES)
+    return _uncopied(s, call.arguments[0]) if call and is_copy else value
+
+
+def _are_one(s: Context, a: Value, b: Value) -> bool:
+    """Whether the two are copies of one value, which nothing has written."""
+    calls = (call for scope in s.scopes for call in calls_in(scope.operations))
+    is_repeated = any(scope.repeats for scope in s.scopes)
+    return _uncopied(s, a) is _uncopied(s, b) and (
+        isinstance(a.type, types.Scalar)
+        or not (is_repeated or any(call.effect in (Effect.WRITE, Effect.UNKNOWN) for call in calls))
+    )
+
+
+def _is_virtual(s: Context, value: Value) -> bool:
+    return value in s.virtuals and not s.virtuals[value].is_real
+
+
 def _identity(s: Context, owner: Value) -> Value:
-    """Asking for that of a virtual object would make it real."""
-    return NONE if owner in s.virtuals else owner
+    """Asking for that of a virtual object would make it real. One that a loop makes is another each time."""
+    if not _is_virtual(s, owner):
+        return owner
+    is_repeated = any(scope.repeats for scope in s.scopes[: s.scopes.index(s.virtuals[owner].owner) + 1])
+    return NONE if is_repeated else _stand_ins.setdefault(s.virtuals[owner], constant(Marker("owner")))
 
 
-@expands(caches.compared)
-def _compared(s: Context, site: Value, owner: Value, outcome: Value, tolerance: Value, *values: Value) -> Value:
-    verdict = site.constant.verdict(users_lines(s.location))
-    if verdict is Verdict.UP_TO_CALLERS and s.ledger is None:
-        return outcome
-    if verdict is Verdict.NO_CACHE or _are_exact(values) or outcome.is_constant:
-        return outcome
+def _inputs(s: Context, site: Value, holders: Sequence[Value], depth: int = 3) -> list[Value]:
+    """With each virtual object replaced by those of its attributes that a miss would use."""
+    found = [value for value in holders if not _is_virtual(s, value)]
+    entries = [s.virtuals[value].entries for value in holders if value not in found and depth]
+    parts = [fields[name] for fields in entries for name in sorted(site.constant.inputs) if name in fields]
+    return found + (_inputs(s, site, parts, depth - 1) if parts else [])
+
+
+def _used(s: Context, site: Value, owner: Value, inputs: Value) -> list[Value]:
+    return _inputs(s, site, [*(s.items(inputs) or ()), *[owner] * _is_virtual(s, owner)])
+
+
+@expands(marks.compared)
+def _compared(
+    s: Context, outcome: Value, site: Value, test: Value, owner: Value, tolerance: Value, inputs: Value, *values: Value
+) -> Value:
     sides, sources = values[:2], values[2:]
+    if test in s.virtuals or (test.is_constant and not (test.holds(None) or keys.is_equality(test.constant))):
+        return outcome
+    if outcome.is_constant or any(side.holds(None) for side in sides):
+        return outcome
+    if _are_exact(values) and (_has_met_none(s) or not _has_floats(values)):
+        return outcome
     new_sides = (side for side in sides if side in sources or (side in s.definitions and not _is_loaded(s, side)))
-    if sources and any(_are_constant(s, [side, *sources]) for side in new_sides):
+    if sources and _has_met_none(s) and any(_are_constant(s, [side, *sources]) for side in new_sides):
         return outcome
-    if _is_made_here(s, owner) and not any(_is_loaded(s, side) for side in sides):
+    if (_is_made_here(s, owner) and _are_one(s, *sides)) or _verdict(s, site) is Verdict.NO_CACHE:
         return outcome
-    args = [site, constant(site.constant.same), _identity(s, owner), outcome, tolerance, *values]
-    return s.inline_rule(rules.compared, args, {}) or outcome
+    used = _used(s, site, owner, inputs)
+    is_noted = bool(site.constant.path or used) or not all(types.is_numeric(side.type) for side in sides)
+    args = [site, constant(site.constant.same), constant(is_noted), _identity(s, owner), outcome, tolerance]
+    args += [s.record(used, tuple), *values]
+    if test.is_constant:
+        return s.inline_rule(rules.compared, args, {}) or outcome
+    return s.inline_rule(rules.compared_by, [test, *args], {}) or outcome
 
 
-@expands(caches.refreshed)
-def _refreshed(s: Context, site: Value, owner: Value, *sources: Value) -> Value | None:
-    if _are_constant(s, sources) or owner in s.virtuals:
+@expands(marks.recurring)
+def _recurring(s: Context, outcome: Value, same: Value, first: Value, a: Value, b: Value) -> Value | None:
+    if _are_exact([a, b]) or isinstance(outcome.type, types.Array):
+        return outcome
+    if isinstance(a.type, types.Unknown) or isinstance(b.type, types.Unknown):
+        return s.generic(constant(marks.recurring), [outcome, same, first, a, b], {}, outcome.type)
+    is_numeric = types.is_numeric(a.type) and types.is_numeric(b.type)
+    return s.inline_rule(rules.recurring, [outcome, same, first, a, b], {}) if is_numeric else outcome
+
+
+@expands(marks.refreshed)
+def _refreshed(s: Context, site: Value, owner: Value, inputs: Value, *sources: Value) -> Value | None:
+    if _has_met_none(s) and (_are_constant(s, sources) or _is_made_here(s, owner)):
         return NONE
-    return s.inline_rule(rules.refreshed, [site, owner, *sources], {})
-
-
-@expands(caches.looking_up)
-def _looking_up(s: Context, holder: Value, *values: Value) -> Value | None:
-    if _are_constant(s, values) or _is_made_here(s, holder) or types.is_numeric(holder.type):
+    if _verdict(s, site) is Verdict.NO_CACHE:
         return NONE
-    return s.inline_rule(rules.looking_up, [holder, *values], {})
+    args = [site, _identity(s, owner), s.record(_used(s, site, owner, inputs), tuple), *sources]
+    return s.inline_rule(rules.refreshed, args, {})
 
 
-@expands(caches.asking)
-def _asking(s: Context, site: Value, holder: Value, *values: Value) -> Value | None:
-    verdict = site.constant.verdict(users_lines(s.location))
-    if verdict is Verdict.UP_TO_CALLERS and s.ledger is not None and not _are_exact(values):
-        return s.inline_rule(rules.asking, [site, holder, *values], {})
-    return _looking_up(s, holder, *values) if verdict is Verdict.BYPASS else NONE
+def _has_floats(values: Sequence[Value]) -> bool:
+    return any(value.is_constant and numbers_in(value.constant) for value in values)
 
 
-@expands(caches.indexing)
-def _indexing(s: Context, holder: Value, *values: Value) -> Value | None:
-    if _are_exact(values) or types.is_numeric(holder.type):
+def _could_equal_a_float(type_: types.Type) -> bool:
+    if isinstance(type_, types.Record):
+        return any(map(_could_equal_a_float, type_.items))
+    return bool(types.kinds_of(types.widen(type_)))
+
+
+@expands(marks.looking_up)
+def _looking_up(s: Context, site: Value, holder: Value, key: Value, *sources: Value) -> Value | None:
+    is_exact = _are_exact([key, *sources]) and not _has_floats(sources)
+    if (
+        types.is_numeric(holder.type)
+        or isinstance(key.type, types.Array)
+        or (_has_met_none(s) and _are_constant(s, [key, *sources]))
+    ):
+        return NONE
+    if (is_exact and not _could_equal_a_float(key.type)) or _verdict(s, site) is Verdict.NO_CACHE:
+        return NONE
+    if is_exact:
+        return NONE if _is_virtual(s, holder) else s.inline_rule(rules.looking_up_exactly, [site, holder, key], {})
+    return s.inline_rule(rules.looking_up, [site, holder, key, *sources], {})
+
+
+@expands(marks.indexing)
+def _indexing(s: Context, site: Value, holder: Value, *values: Value) -> Value | None:
+    if (_are_exact(values) and not _has_floats(values)) or types.is_numeric(holder.type):
         return NONE
     if (cls := types.class_of(holder.type)) is None:
-        return s.generic(constant(caches.indexing), [holder, *values], {}, NONE.type)
-    return _looking_up(s, holder, *values) if caches.fills_itself(cls) else NONE
+        return s.generic(constant(marks.indexing), [site, holder, *values], {}, NONE.type)
+    return _looking_up(s, site, holder, *values) if marks.fills_itself(cls) else NONE
 
 
-@expands(caches.filled)
-def _filled(s: Context, holder: Value, *values: Value) -> Value | None:
-    if _are_constant(s, values) or _is_made_here(s, holder) or types.is_numeric(holder.type):
+@expands(marks.filled)
+def _filled(s: Context, site: Value, *values: Value) -> Value | None:
+    if _has_met_none(s) or _are_exact(values) or _verdict(s, site) is Verdict.NO_CACHE:
         return NONE
     return s.inline_rule(rules.filled, [], {})
 

@@ -1,0 +1,69 @@
+"""Decides whether a lookup, or a call that is given a digest, asks a cache."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stadt.errors import Location
+from stadt.frontend.caches.flow import PARAMETER, Flow, Step
+from stadt.frontend.caches.guards import Guard
+from stadt.frontend.caches.program import Program, reachable
+from stadt.frontend.caches.stores import Kind, Lowering
+from stadt.frontend.caches.tables import other_lookups
+from stadt.ir.nodes import Value
+from stadt.runtime.caches.marks import Lookup, Verdict
+
+_DEEPEST = 6
+
+
+@dataclass(eq=False)
+class Asking(Lookup):
+    """A lookup. With no `guard` to judge it, its own function fills the table, and has its `own` verdict."""
+
+    is_digest: bool
+    is_coarse: bool
+    guard: Guard | None = None
+    is_fixed: bool = False
+    own: Verdict = Verdict.BYPASS
+
+    def verdict(self, lines: Sequence[Location]) -> Verdict:
+        return self.guard.verdict(lines) if self.guard else self.own
+
+
+def _tables_asked(program: Program, flow: Flow, step: Step, given: set[Value], depth: int) -> set[str]:
+    """The names of those in which the call looks up something that it is `given`."""
+    names: set[str] = set()
+    for callee in (*program.callees(flow, step), *program.passed_in(flow, step)) if depth else ():
+        bound = callee.bound(step)
+        own = {parameter for parameter, value in bound.items() if not given.isdisjoint(flow.history(value))}
+        asking = (use for use in other_lookups(callee, []) if not own.isdisjoint(callee.history(use.key)))
+        found = {place.name for use in asking if (place := callee.place(use.holder))}
+        for inner in callee.steps.values() if own else ():
+            is_given = any(not own.isdisjoint(callee.history(value)) for value in inner.inputs)
+            if is_given and program.callees(callee, inner):
+                found |= _tables_asked(program, callee, inner, own, depth - 1)
+        passed = {f"{PARAMETER}{own.name}": place.name for own, v in bound.items() if (place := flow.place(v))}
+        names.update(passed.get(name, name) for name in found)
+    return names
+
+
+class Passing(Lookup):
+    """The callee cannot tell what a digest stands for, so its tables are looked into from here."""
+
+    is_digest = True
+
+    def __init__(self, flow: Flow, step: Step, key: Value, is_coarse: bool, lower: Lowering) -> None:
+        self.is_coarse, self._flow, self._step, self._key, self._lower = is_coarse, flow, step, key, lower
+
+    def verdict(self, lines: Sequence[Location]) -> Verdict:
+        if not lines:
+            return Verdict.UP_TO_CALLERS
+        program, flow = reachable(self._lower), self._flow
+        if not (tables := _tables_asked(program, flow, self._step, {self._key}, _DEEPEST)):
+            return Verdict.NO_CACHE
+        stores = program.stores(flow, flow.function.body.operations)
+        kinds = {store.kind for store in stores if store.name in tables}
+        if kinds.isdisjoint((Kind.RESULT, Kind.COPY)) or not kinds.isdisjoint((Kind.UPDATE, Kind.COUNT, Kind.APPEND)):
+            return Verdict.NO_CACHE
+        return Verdict.BYPASS
