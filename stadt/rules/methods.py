@@ -39,3 +39,13 @@ EQUIVALENTS: dict[Any, Callable[[Any], Equivalent | None]] = {}  # for each meth
 BINDERS: dict[Any, Binder] = {}
 FORWARDERS: dict[Any, Rule] = {}  # methods of a binder's result: `rule(name, instance, *args)` adds what was kept
 FORMULAS: set[Any] = set()  # the library's own functions that equivalents call, which are only arithmetic
+
+
+def is_certain(condition: Any) -> bool:
+    """In compiled code, whether it is known to hold while compiling."""
+    return condition is True
+
+
+def is_wide(array: Any, axis: int) -> bool:
+    """In compiled code, whether it is known while compiling that this axis is not of length 1."""
+    return bool(array.shape[axis] != 1)

@@ -1,4 +1,4 @@
-"""The functions of `scipy.special` that are no ufuncs: sums in log space, and `polygamma`."""
+"""What SciPy's formulas need beside ufuncs: sums in log space, `polygamma`, and a test of covariances."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from stadt.backends.loops.nesting import SHORT, neutral
-from stadt.backends.loops.terms import FLOAT, ONE, ZERO, Dtype, Expr, Num, Op, product, select
+from stadt.backends.loops.statements import Store
+from stadt.backends.loops.terms import FLOAT, ONE, ZERO, Dtype, Expr, Num, Op, product, select, unary
 from stadt.backends.native import arrays, orders
 from stadt.backends.native.arrays import Computed, Order, Point, Shape, Source, Stored
 from stadt.backends.native.frame import Frame
@@ -192,3 +193,25 @@ def _polygamma(frame: Frame, call: Call) -> Any:
     factor = -((-1) ** order) * math.factorial(order) if order else 1
     scaled = Computed(FLOAT, x.shape, lambda point: point.read(found) * factor)
     return frame.store(scaled, call.result) if gives_array(call) else frame.let(Point(frame, ()).read(scaled))
+
+
+@lowers(_spellings.is_clearly_definite, when=lambda call: types.dtype_of(call.arguments[0].type) == FLOAT)
+def _is_clearly_definite(frame: Frame, call: Call) -> Expr:
+    """Elimination, with the margin taken off the diagonal, must meet only positive pivots."""
+    rest = frame.store(frame.get(call.arguments[0]))
+    size, trace = rest.shape[0], frame.evaluate(Num(0, FLOAT), is_mutable=True)
+    with frame.counting(size) as k:
+        frame.assign(trace, trace + rest.at([k, k]))
+    margin = frame.evaluate(unary("abs", trace) * _spellings.DEFINITE_MARGIN)
+    zeros = Computed(FLOAT, rest.shape, lambda point: point.read(rest) * 0.0)
+    is_definite = frame.evaluate(total_of(frame, zeros, "add", FLOAT, None).equals(0), is_mutable=True)
+    with frame.counting(size) as k:
+        pivot = frame.evaluate(rest.at([k, k]) - margin)
+        frame.assign(is_definite, is_definite & (pivot > 0))
+        with frame.counting(size - k - 1) as below:
+            row = k + 1 + below
+            factor = frame.evaluate(rest.at([row, k]) / pivot)
+            with frame.counting(below + 1) as right:
+                place = rest.at([row, k + 1 + right])
+                frame.add(Store(place, frame.evaluate(place - factor * rest.at([k + 1 + right, k]))))
+    return frame.evaluate(is_definite)

@@ -16,7 +16,7 @@ from scipy import stats
 from stadt.rules import methods
 from stadt.rules.elementwise import has_integer_type, with_value
 from stadt.rules.kinds import Array, static
-from stadt.rules.methods import Binder, Equivalent
+from stadt.rules.methods import Binder, Equivalent, is_certain
 from stadt.rules.scipy._hooks import is_inherited, is_scipys_family, is_unpatched
 from stadt.rules.scipy._limits import as_doubles
 from stadt.rules.scipy._standard import (
@@ -113,7 +113,7 @@ def _is_finite(x: Array) -> Array:
 
 
 def _only(mask: Array, shapes: list[Array]) -> list[Array]:
-    return [np.where(mask, shape, 1.0) for shape in shapes]
+    return shapes if is_certain(mask) else [np.where(mask, shape, 1.0) for shape in shapes]
 
 
 def _valued(varies: Array, equivalent: Array, value: Array) -> Array:
@@ -198,9 +198,9 @@ def _method(plan: tuple[Any, ...], law: Any, point: Array, /, *args: Array, **ke
         return NotImplemented
     shapes, width = [as_doubles(shape) for shape in given], as_doubles(scale)
     with np.errstate(all="ignore"):
-        are_valid, is_wide, ends = computed(check, law, *shapes), width > 0, computed(support, law, *shapes)
-        shapes, width = _only(are_valid, shapes), np.where(is_wide, width, 1.0)
-        return computed(function, law, as_doubles(point), shapes, loc, width, are_valid & is_wide, ends)
+        are_valid, has_width, ends = computed(check, law, *shapes), width > 0, computed(support, law, *shapes)
+        shapes, [width] = _only(are_valid, shapes), _only(has_width, [width])
+        return computed(function, law, as_doubles(point), shapes, loc, width, are_valid & has_width, ends)
 
 
 def _is_as_made(law: Any, members: Names) -> bool:

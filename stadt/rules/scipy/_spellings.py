@@ -1,10 +1,14 @@
-"""Operations of `scipy.special` that kernels compute, in spellings that can be named without loading SciPy."""
+"""Operations of SciPy's that kernels compute, in spellings that can be named without loading it."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from stadt.rules.kinds import Array
+import numpy as np
+
+from stadt.rules.kinds import Array, constant
+
+DEFINITE_MARGIN = 1e-9  # a few times the least share of the largest eigenvalue that SciPy accepts
 
 
 def logsumexp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
@@ -30,3 +34,11 @@ def log_softmax(x: Array, axis: Any = None) -> Array:
     from scipy import special
 
     return special.log_softmax(x, axis)
+
+
+def is_clearly_definite(matrix: Array) -> bool:
+    """Whether SciPy is sure to take the lower triangle of this square matrix for a covariance of full rank."""
+    return bool(np.isfinite(matrix).all() and np.linalg.eigvalsh(matrix)[0] > DEFINITE_MARGIN * abs(np.trace(matrix)))
+
+
+constant(is_clearly_definite)

@@ -15,7 +15,7 @@ from scipy import special, stats
 
 from stadt.rules.kinds import Array, sample
 from stadt.rules.references import MOVERS
-from stadt.rules.scipy import _distributions, _multivariate, _powers  # noqa: F401
+from stadt.rules.scipy import _distributions, _gaussians, _multivariate, _powers  # noqa: F401
 from stadt.rules.scipy._counts import MOMENTS
 from stadt.rules.scipy._limited_order import NEWTON_STEPS, to_limited_order
 from stadt.rules.scipy._standard import Recipe, computed, for_slopes, has_formula

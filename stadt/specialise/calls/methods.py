@@ -9,7 +9,7 @@ from stadt.ir import types
 from stadt.ir.nodes import Value, constant
 from stadt.ir.types import Const, Instance
 from stadt.rules.kinds import can_have_rule
-from stadt.rules.methods import BINDERS, EQUIVALENTS, FORMULAS, FORWARDERS, Equivalent
+from stadt.rules.methods import BINDERS, EQUIVALENTS, FORMULAS, FORWARDERS, Equivalent, is_certain, is_wide
 from stadt.runtime import structure
 from stadt.specialise.builder import Keywords, Virtual
 from stadt.specialise.calls import inlining, numeric
@@ -42,12 +42,16 @@ def _rely_on(s: Context, witness: Witness, equivalent: Equivalent) -> None:
         s.witnesses.assume(HasType(path, Const(found)))
 
 
+def _operand(s: Context, value: Value) -> Value:
+    return s.pin(value) if types.class_of(value.type) is bool else numeric.as_array(s, value)
+
+
 def _evaluated(s: Context, function: Any, instance: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
     witness = s.readable(instance)
     equivalent = EQUIVALENTS[function](witness.value) if witness else None
     if witness is None or equivalent is None or not s.are_transparent([*args, *keywords.values()]):
         return None
-    args, keywords = [numeric.as_array(s, v) for v in args], {k: numeric.as_array(s, v) for k, v in keywords.items()}
+    args, keywords = [_operand(s, v) for v in args], {name: _operand(s, v) for name, v in keywords.items()}
     if not all(types.is_numeric(value.type) for value in (*args, *keywords.values())):
         return None
     _rely_on(s, witness, equivalent)
@@ -74,6 +78,11 @@ def _method_of_copy(s: Context, copy: Value, name: Value) -> Value | None:
 
 
 def resolve(s: Context, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
+    if function is is_certain:
+        return constant(args[0].is_constant and bool(args[0].constant))
+    if function is is_wide:
+        length = types.shape_of(args[0].type)[args[1].constant]
+        return constant(types.is_wide(length))
     if function in FORMULAS and not keywords:
         return inlining.inline(s, constant(function), args, keywords, always=True)
     if function is getattr and len(args) == 2 and _original(s, args[0]) is not args[0]:
