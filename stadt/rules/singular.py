@@ -16,7 +16,8 @@ def like_a_quotient(d: Array, out: Array, x: Array, y: Array) -> Products:
 
 def may_be_singular(x: Array, is_off_zero: bool) -> Array:
     """Special functions have their poles from 1 down to where `gamma` underflows, and overflow further out."""
-    return (np.real(x) <= 1) & (np.real(x) > -200) if is_off_zero else x == 0
+    real = np.real(x) if np.iscomplexobj(x) else x  # a kernel would ask Python for that view
+    return (real <= 1) & (real > -200) if is_off_zero else x == 0
 
 
 def unknown_at_pole(tangent: Array, out: Array, x: Array, is_off_zero: bool) -> Array:
