@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.elementwise import plainly
+from stadt.rules.elementwise import plainly, with_value
 from stadt.rules.indexing import places_in
 from stadt.rules.kinds import Array, composite, constant, sample
 from stadt.rules.references import OBSERVERS
@@ -18,14 +18,16 @@ from stadt.rules.shapes import along
 def delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
     values = np.ravel(arr) if axis is None else np.asarray(arr)
     last = 0 if axis is None else axis
-    return values[along(last, values.ndim, plainly(np.delete, np.arange(values.shape[last]), obj))]
+    kept = values[along(last, values.ndim, plainly(np.delete, np.arange(values.shape[last]), obj))]
+    return with_value(kept, plainly(np.delete, values, obj, axis)) if kept.ndim > 1 else kept  # for its memory order
 
 
 @composite(np.insert, samples=[sample(MATRIX, 1, (2,), 1), sample((4,), [1, 1, 4], (3,))])
 def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Array:
     old = np.asarray(arr)
     new = np.asarray(values, old.dtype)
-    return np.concatenate((old, new), None)[plainly(np.insert, places_in(old), obj, places_in(new) + old.size, axis)]
+    result = np.concatenate((old, new), None)[plainly(np.insert, places_in(old), obj, places_in(new) + old.size, axis)]
+    return with_value(result, plainly(np.insert, old, obj, new, axis)) if result.ndim > 1 else result
 
 
 @composite(np.compress, samples=sample(MATRIX, before=([True, False, True],), axis=1))

@@ -33,17 +33,33 @@ constant(_widths)
 constant(_sources, reads_values=False)
 
 
+def _blank(a: Array, shape: tuple[int, ...]) -> Array:
+    """In Fortran order if `a` is, and otherwise in C order."""
+    return np.empty(shape, a.dtype) if a.ndim == 1 else np.empty_like(a, order="A", shape=shape)
+
+
 def _with_constants(a: Array, widths: Any, constants: Array) -> Array:
-    shape = tuple([before + length + after for length, (before, after) in zip(a.shape, widths)])
+    result = _blank(a, tuple([before + length + after for length, (before, after) in zip(a.shape, widths)]))
     if np.ndim(constants) == 0:
-        result = np.full(shape, constants, a.dtype)
+        result[...] = constants
     else:
-        result, pairs = np.empty(shape, a.dtype), np.broadcast_to(constants, (a.ndim, 2))
+        pairs = np.broadcast_to(constants, (a.ndim, 2))
         for axis in range(a.ndim):
             before = widths[axis][0]
             result[along(axis, a.ndim, slice(None, before))] = pairs[axis, 0]
             result[along(axis, a.ndim, slice(before + a.shape[axis], None))] = pairs[axis, 1]
     result[tuple([slice(before, before + length) for length, (before, _) in zip(a.shape, widths)])] = a
+    return result
+
+
+def _with_copies(a: Array, widths: Any, mode: str) -> Array:
+    copies = a
+    for axis in range(a.ndim):
+        copies = np.take(copies, _sources(copies, widths[axis][0], widths[axis][1], axis, mode), axis)
+    if a.ndim == 1:
+        return copies
+    result = _blank(a, copies.shape)
+    result[...] = copies
     return result
 
 
@@ -115,8 +131,6 @@ def pad(array: Array, pad_width: Any, mode: Any = "constant", **options: Any) ->
     if mode == "edge" or mode == "wrap" or (mirrors and options.get("reflect_type") != "odd"):
         if len(options) > (1 if mirrors and "reflect_type" in options else 0):
             return NotImplemented
-        for axis in range(a.ndim):
-            a = np.take(a, _sources(a, widths[axis][0], widths[axis][1], axis, mode), axis)
-        return a
+        return _with_copies(a, widths, mode)
     value = plainly(np.pad, a, pad_width, mode, **options)
     return with_value(_computed(a, widths, mode, options), value)
