@@ -66,6 +66,14 @@ def is_fixed(definition: Any) -> bool:
     return _is_fixed(str(variables.get("__name__")), variables.get("__file__"))
 
 
+def is_users(definition: Any) -> bool:
+    """Whether a function, a class or a module comes from a script, a notebook or a project's own source."""
+    variables = globals_of(definition)
+    if (file := variables.get("__file__")) is None:
+        return variables.get("__spec__", True) is None  # a module that was not imported from anywhere
+    return not is_library(str(file)) and not is_ours(str(file))
+
+
 def globals_of(definition: Any) -> dict[str, Any]:
     """Those of a function or a module, or of the module that defines a class."""
     if type(definition) is types.FunctionType:

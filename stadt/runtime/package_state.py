@@ -4,8 +4,8 @@ Following a package's code to all that it names is too slow to repeat for each c
 holds an active number, its code can meet none. So the objects under its variables are listed once, and afterwards
 only compared with that list.
 
-A large package has too many for that. Only compiled code can store an active number, though, and it finds a variable
-by naming it, or from a function that it calls. So there the list keeps to the variables in those functions' summaries.
+A large package has too many for that. There the list keeps to the variables that compiled code and the functions which
+it calls name. Only compiled code can store an active number, though, so what it stores to is looked up in a census.
 """
 
 from __future__ import annotations
@@ -23,7 +23,9 @@ from typing import Any
 
 import numpy as np
 
+from stadt.runtime.census import Census, are_same
 from stadt.runtime.devices import is_on_gpu
+from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import EXPORTERS, holder, owner
 from stadt.runtime.origins import is_fixed, is_fixed_module, is_ours
 from stadt.runtime.packages import (
@@ -35,7 +37,7 @@ from stadt.runtime.packages import (
     package_named,
     scope_of,
 )
-from stadt.runtime.pointers import is_foreign
+from stadt.runtime.pointers import is_foreign, may_keep_pointers
 from stadt.runtime.summaries import summary_of
 
 _ENDS = frozenset({int, bool, str, bytes, type(None), range, types.CodeType, types.FrameType, np.ufunc})
@@ -116,6 +118,7 @@ class _Listing:
         self.holders: list[Any] = []
         self.numbers: list[Any] = []
         self.loose: list[Any] = []  # what only a walk can look into
+        self.may_keep_pointers = False
         pending, seen = [self.value], set()
         for item in pending:
             if len(pending) > limit:
@@ -143,6 +146,7 @@ class _Listing:
             elif cls is types.FunctionType:
                 return item.__closure__, item.__defaults__, item.__kwdefaults__
         elif is_foreign(cls):
+            self.may_keep_pointers |= may_keep_pointers(item)
             self.loose += [] if callable(item) or issubclass(cls, ctypes.CDLL) else [item]
         elif issubclass(cls, _INDIRECT) or is_on_gpu(item):
             self.loose.append(item)
@@ -153,11 +157,7 @@ class _Listing:
 
     def is_current(self) -> bool:
         is_same = self.variable.scope.get(self.variable.name) is self.value
-        return is_same and _are_same(gc.get_referents(*self.holders), self.held)
-
-
-def _are_same(now: list[Any], before: list[Any]) -> bool:
-    return len(now) == len(before) and all(map(operator.is_, now, before))
+        return is_same and are_same(gc.get_referents(*self.holders), self.held)
 
 
 class Snapshot:
@@ -175,17 +175,18 @@ class Snapshot:
         arrays = [item for item in self.numbers if type(item) is np.ndarray]
         self.keys = set(map(id, (*self.numbers, *map(holder, arrays), *map(owner, arrays), *self._holders)))
         self.loose = list({id(item): item for listing in listings for item in listing.loose}.values())
+        self.may_keep_pointers = any(listing.may_keep_pointers for listing in listings)
         self.size = len(self._held)
 
     def is_current(self) -> bool:
-        return _are_same([*map(dict.get, self._scopes, self._names), *gc.get_referents(*self._holders)], self._held)
+        return are_same([*map(dict.get, self._scopes, self._names), *gc.get_referents(*self._holders)], self._held)
 
 
 class PackageState:
     """The variables of a package and of those that it imports."""
 
     def __init__(self, name: str) -> None:
-        self.packages = {name: package_named(name, afresh=True)}
+        self._name, self.packages = name, {name: package_named(name, afresh=True)}
         self._whole = [name]  # those whose every variable counts: not those that only a large package imports
         pending = [name]
         for current in pending:
@@ -203,7 +204,9 @@ class PackageState:
         self._unlisted: dict[object, list[Variable]] = {}
         followed = (self.packages[name] for name in self._whole if not self.packages[name].is_large)
         self._room = _OBJECTS_PER_FUNCTION * sum(len(package.functions) for package in followed)
+        self._is_listed_whole = True
         self._snapshot = self._first_snapshot()
+        self._census: Census | None = None
 
     def _listing(self, variable: Variable, limit: float) -> _Listing:
         return _Listing(variable, self.packages, limit)
@@ -228,8 +231,10 @@ class PackageState:
             elif name in self._whole and not package.is_large:
                 return None
             else:
-                rebound = package.rebound if name in self._whole else []
-                listings += [self._listing(variable, _MOST_WHEN_LARGE) for variable in rebound]
+                self._is_listed_whole = False
+                in_c = (v for v in package.variables if is_foreign(type(v.scope.get(v.name))))
+                always = [*package.rebound, *in_c] if name in self._whole else []
+                listings += [self._listing(variable, _MOST_WHEN_LARGE) for variable in always]
                 for variable in package.variables:
                     value = variable.scope.get(variable.name)
                     for key in (id(variable.code),) if variable.code else (id(value), variable.name):
@@ -263,6 +268,30 @@ class PackageState:
         snapshot = Snapshot([*kept, *added], logged)
         self._snapshot = snapshot if self.is_partial or snapshot.size <= 2 * self._room + _MOST_WHEN_LARGE else None
         return snapshot
+
+    def stored_to(self, ledger: Ledger, listed: Snapshot) -> list[Any]:
+        """What this call has stored to under the unlisted variables, and the user's code there."""
+        stores = ledger.stores
+        if self._is_listed_whole:
+            return []
+        log, (start, found) = stores.read(ledger.is_active), stores.looked_up.setdefault(self._name, (0, {}))
+        if start < len(log):
+            if (census := self._census) is None or census.is_outgrown:
+                definitions = (item for package in self.packages.values() for item in package.definitions.values())
+                census = self._census = Census(definitions, self.packages)
+            wanted = {key for key in log[start:] if key is not None}
+            for item in census.look_up(wanted | ledger.active if None in log[start:] else wanted):
+                if id(item) not in self.scopes or id(item) not in _assigned:  # which are listed by name
+                    found[id(item)] = item
+            stores.looked_up[self._name] = len(log), found
+        return [item for key, item in found.items() if key not in listed.keys]
+
+    def may_have_kept_pointer(self, ledger: Ledger, listed: Snapshot) -> bool:
+        if not ledger.stores.has_overwritten(ledger.is_active):
+            return False
+        extended = [package for name in self._whole if (package := self.packages[name]).has_extensions]
+        is_any_small = not all(package.has_many_functions for package in extended)
+        return listed.may_keep_pointers or is_any_small or (bool(extended) and ledger.stores.has_overwritten_borrowed)
 
     def is_outdated(self, afresh: bool) -> bool:
         if not afresh and self._modules_loaded == len(sys.modules):

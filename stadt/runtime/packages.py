@@ -69,8 +69,10 @@ class Package:
                 else:
                     self.imports.add(home)
         self.functions = [item for item in self.definitions.values() if type(item) is types.FunctionType]
+        self.has_many_functions = len(self.functions) > _MOST_FUNCTIONS
+        self.has_extensions = any(is_extension(globals_of(module)) for module in self.modules)
         # A project's own source is followed in full, however much there is of it.
-        self.is_large = len(self.functions) > _MOST_FUNCTIONS and is_library(self.functions[0].__code__.co_filename)
+        self.is_large = self.has_many_functions and is_library(self.functions[0].__code__.co_filename)
         self._scopes = [scope_of(item) for item in (self.modules if self.is_large else self.definitions.values())]
         self._values = self._current_values()
 
@@ -126,6 +128,11 @@ class Package:
                 parts = (*(item.__closure__ or ()), *(item.__defaults__ or ()), *(item.__kwdefaults__ or {}).values())
                 found += [Variable({"": part}, "", item.__code__) for part in parts if _holds_data(part)]
         return [v for v in found if v.name != "_abc_impl" and not _is_constant(type(v.scope[v.name]))]
+
+
+def is_extension(variables: dict[str, Any]) -> bool:
+    """Whether these are the globals of a module that was compiled to machine code. cffi's only serves others."""
+    return str(variables.get("__file__")).endswith((".so", ".pyd")) and variables.get("__name__") != "_cffi_backend"
 
 
 def is_compiled_function(cls: type) -> bool:

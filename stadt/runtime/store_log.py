@@ -1,0 +1,124 @@
+"""Where compiled code has put numbers during one call. Nothing else can give old state an active number.
+
+So state that is too large to search for each call, or that cannot be seen, is constant unless it has one of these.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import gc
+import types
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from stadt.runtime.clean import ATOMS, IsActive, holds_active
+from stadt.runtime.generators import CleaningGenerator, cleanups
+from stadt.runtime.introspection import instance_dict
+from stadt.runtime.memory import holder
+from stadt.runtime.origins import is_users
+from stadt.runtime.packages import DEFINITIONS, scope_of
+
+_INDIRECT = (weakref.ref, *weakref.ProxyTypes, contextvars.ContextVar, np.flatiter, np.nditer, np.broadcast)
+_MOST_INSPECTED, _MOST_KEPT, _MOST_ARRAYS = 200, 1000, 32
+
+
+def _constant_parts(target: Any, is_active: IsActive) -> set[int] | None:
+    """The objects under `target`, if a short look shows that it holds nothing active, and no code of the user's."""
+    pending, seen = [target], set[int]()
+    for item in pending:
+        cls = type(item)
+        if cls in ATOMS or id(item) in seen:
+            continue
+        seen.add(id(item))
+        if is_active(item) or issubclass(cls, _INDIRECT) or (issubclass(cls, np.ndarray) and item.dtype == object):
+            return None
+        if not issubclass(cls, DEFINITIONS):
+            if cls in (list, tuple, dict) and len(item) > _MOST_INSPECTED:
+                return None
+            pending += gc.get_referents(item)
+        elif item is target or is_users(item):
+            return None
+        elif cls is types.FunctionType:
+            pending += item.__closure__, item.__defaults__, item.__kwdefaults__
+        if len(pending) > _MOST_INSPECTED:
+            return None
+    return seen
+
+
+def _identities(target: Any) -> list[int]:
+    """Its attributes are a dict that may be held without it."""
+    attributes = scope_of(target) if issubclass(type(target), DEFINITIONS) else instance_dict(target)
+    return [id(target), id(attributes)] if attributes else [id(target)]
+
+
+def _is_borrowed(memory: Any) -> bool:
+    """Whether it is the memory of code in C, which has only lent it to NumPy."""
+    return issubclass(type(memory), np.ndarray) and memory.base is not None
+
+
+class StoreLog:
+    _holds_only_code = True
+    is_complete = False  # the code that runs announces its stores. Otherwise any may have been made
+    has_overwritten_borrowed = _has_overwritten = False
+    _has_any_target = False  # a store since the log was last read is not among the recent ones
+
+    def __init__(self) -> None:
+        self.looked_up: dict[str, tuple[int, dict[int, Any]]] = {}  # by package: how much of the log, and what is there
+        self._arrays: list[Any] = []  # memory that held constants when a write to it was announced
+        self._log: list[int | None] = []  # identities, and None for a store that may have been anywhere
+        self._recent: dict[int, Any] = {}
+        self._logged: dict[int, Any] = {}  # and not given to other code since
+
+    def note(self, target: Any, is_active: IsActive) -> None:
+        """An abandoned generator is found by its death, so nothing is kept that might hold one."""
+        if issubclass(type(target), np.ndarray):
+            if is_active(target):
+                return
+            target = holder(target)
+            self._arrays.append(target)
+            if len(self._arrays) > 2 * _MOST_ARRAYS:  # the latest may not have been written to yet
+                self._settle(self._arrays[:_MOST_ARRAYS], is_active)
+                del self._arrays[:_MOST_ARRAYS]
+        if not self.looked_up or target is None:
+            self._has_any_target = True
+        elif cleanups.has_new or type(target) is CleaningGenerator or len(self._recent) > _MOST_KEPT:
+            self._has_any_target, self._recent, self._logged = True, {}, {}
+        else:
+            self._recent[id(target)] = target
+
+    def has_overwritten(self, is_active: IsActive) -> bool:
+        """Whether memory that other code may have seen as constant now holds active numbers."""
+        if self._arrays:
+            self._settle(self._arrays, is_active)
+            self._arrays = []
+        return self._has_overwritten
+
+    def _settle(self, arrays: list[Any], is_active: IsActive) -> None:
+        for memory in filter(is_active, arrays):
+            self._has_overwritten = True
+            self.has_overwritten_borrowed |= _is_borrowed(memory)
+
+    def read(self, is_active: IsActive) -> list[int | None]:
+        """The targets that may hold an active number, each again if it may have been moved since its last entry."""
+        if self._has_any_target or not self.is_complete:
+            self._log.append(None)
+        recent, self._recent, self._has_any_target = self._recent, {}, False
+        doubtful = []
+        for target in recent.values():
+            if (parts := _constant_parts(target, is_active)) is None:
+                doubtful.append(target)
+            else:
+                self.hand_over(parts)
+        for target in (target for target in doubtful if id(target) not in self._logged):
+            self._log += _identities(target)
+            if holds_active([target], is_active):  # so no untouched call gets it before a walk has looked into it
+                self._logged[id(target)] = target
+        return self._log
+
+    def hand_over(self, identities: Iterable[int]) -> None:
+        """Other code is about to get these objects, and may keep them anywhere."""
+        for key in self._logged.keys() & identities if self._logged else ():
+            del self._logged[key]
