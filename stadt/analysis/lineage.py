@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 
 from stadt.ir.nodes import Call, Effect, Function, Value
-from stadt.ir.traverse import merges, walk
+from stadt.ir.traverse import calls_in, definitions, merges, walk
+from stadt.ir.types import Array
 
 
 class Lineage:
@@ -25,3 +27,17 @@ class Lineage:
             found.update(new)
             pending += new
         return found
+
+
+def computing_writes(function: Function) -> list[Call]:
+    """The writes that store more than the elements of arrays from outside."""
+    made = definitions(function.body)
+
+    def is_moved(value: Value) -> bool:
+        call = made.get(value)
+        if call is None or call.effect is Effect.LOAD:
+            return isinstance(value.type, Array)
+        return (call.effect is Effect.VIEW or call.function is operator.getitem) and is_moved(call.arguments[0])
+
+    writes = (call for call in calls_in(function.body.operations) if call.effect is Effect.WRITE)
+    return [write for write in writes if write.function is not operator.setitem or not is_moved(write.arguments[-1])]

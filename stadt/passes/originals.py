@@ -8,6 +8,7 @@ from typing import Any
 
 from stadt.analysis.activity import Activity
 from stadt.analysis.aliases import Aliases
+from stadt.analysis.lineage import computing_writes
 from stadt.ir.nodes import NONE, Call, Effect, Function, Operation, Value, constant
 from stadt.ir.traverse import rewrite
 from stadt.rules.references import moves, observes
@@ -61,13 +62,14 @@ def minding_originals(function: Function, wrt: Sequence[Value], is_changed: bool
 
 
 def comparing_after_writes(function: Function) -> Function:
-    """So that a change is seen even if it is undone."""
-    aliases = Aliases(function)
+    """So that a change is seen even if it is undone, or changes only a derivative."""
+    aliases, computing = Aliases(function), set(computing_writes(function))
 
     def compared(write: Operation) -> list[Operation]:
         if not isinstance(write, Call) or write.effect is not Effect.WRITE:
             return [write]
-        comparing = Call((Value(NONE.type),), constant(compare_held), (), (), Effect.OBSERVE, write.location)
+        varied = write.arguments[:1] if write in computing and not write.arguments[-1].is_constant else ()
+        comparing = Call((Value(NONE.type),), constant(compare_held), varied, (), Effect.OBSERVE, write.location)
         return [write, comparing] if aliases.group(write.arguments[0]) in aliases.shared else [write]
 
     return rewrite(function, compared)

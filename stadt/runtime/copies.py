@@ -254,9 +254,12 @@ def compare_originals() -> None:
             raise _refusal()
 
 
-def compare_held() -> None:
-    if any(part.is_held and part.has_parted() for copies in _running.calls for part in copies.met):
-        raise _refusal()
+def compare_held(*varied: Any) -> None:
+    """The `varied` arrays have been given computed numbers, whose derivatives are new even if their values are not."""
+    for copies in _running.calls:
+        written = [*copies._originals_among(varied), *map(copies._copy_of, varied)]
+        if any(part.is_held and (part in written or part.has_parted()) for part in copies.met):
+            raise _refusal()
 
 
 def begin(copies: Copies) -> None:

@@ -283,3 +283,13 @@ def test_an_exception_does_not_hide_a_change():
     with pytest.raises(stadt.StadtError, match="another name"):
         stadt.grad(f)(STATE)
     assert STATE[0] == 1.0
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_write_that_changes_only_a_derivative(mode):
+    def f(x):
+        STATE[1] = 2.0 * x[0]
+        return np.sum(x * x)
+
+    with pytest.raises(stadt.StadtError, match="another name"):
+        mode(f, STATE)
