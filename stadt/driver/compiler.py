@@ -15,9 +15,10 @@ from stadt.backends.native.worth import could_gain
 from stadt.backends.python.emitter import emit
 from stadt.driver.settings import Settings
 from stadt.errors import Location
-from stadt.ir.nodes import NONE, Block, Effect, Function, Value
+from stadt.ir.nodes import NONE, Block, Effect, Function, Loop, Value
 from stadt.ir.pruning import prune
-from stadt.ir.traverse import defined_in, use_counts
+from stadt.ir.traverse import defined_in, use_counts, walk
+from stadt.ir.types import Array
 from stadt.ir.verifier import verify
 from stadt.passes.curvature import with_curvature
 from stadt.passes.finite_checks import with_notes
@@ -25,6 +26,7 @@ from stadt.passes.idioms import with_idioms
 from stadt.passes.pipelines import IDIOMS, optimise
 from stadt.passes.recomputing import with_checkpoints
 from stadt.runtime.contexts import numpy_must_see_errors
+from stadt.runtime.pools.forms import Misfit
 from stadt.runtime.process import compiled_property
 from stadt.runtime.process import compiling as compiling
 from stadt.runtime.transactions import commit_follows
@@ -33,9 +35,14 @@ from stadt.specialise.exits import copy_at_exits
 from stadt.specialise.heap import accesses
 from stadt.specialise.heap.locations import with_checks_before_loops
 from stadt.specialise.heap.ownership import Sites, observable
+from stadt.specialise.pools import finishing
+from stadt.specialise.pools.state import Findings
 from stadt.specialise.specialiser import Specialiser
 from stadt.specialise.speculation import Transaction
 from stadt.specialise.views import settle_views
+
+_Build = Callable[[Specialiser], Function | None]
+_MOST_ATTEMPTS = 16
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ class Typed:
 
 
 def specialise(
-    build: Callable[[Specialiser], Function | None],
+    build: _Build,
     options: Options,
     private: int | None = None,
     may_pack: bool = True,
@@ -63,6 +70,20 @@ def specialise(
 ) -> Typed:
     """What `build` makes. For an entry point, nothing else refers to the first `private` parameters."""
     rules.load_library_rules()
+    typed = _settled(build, options, private, may_pack, specialiser)
+    if options.speculates and options.pools and typed.function and _could_gain_from_pools(typed.function, typed.s):
+        return _with_pools(build, replace(options, outline=False), private) or typed
+    return typed
+
+
+def _observable(s: Specialiser, function: Function) -> Sites:
+    private = function.body.parameters[: s.leaf_count or 0]
+    return observable(s.copies, function, private, is_entry=s.leaf_count is not None)
+
+
+def _settled(
+    build: _Build, options: Options, private: int | None, may_pack: bool, specialiser: type[Specialiser]
+) -> Typed:
     real: Sites = frozenset()
     while True:
         s = specialiser(options)
@@ -74,10 +95,37 @@ def specialise(
             options, real = replace(options, speculates=False), frozenset()
         elif function is None:
             return Typed(None, s)
-        elif lists := observable(s.copies, function, function.body.parameters[: private or 0], private is not None):
+        elif lists := _observable(s, function):
             real |= lists
         else:
             return Typed(function, s) if finished is None else Typed(finished[0], s, finished[1])
+
+
+def _could_gain_from_pools(function: Function, s: Specialiser) -> bool:
+    """Whether a loop or a recursion is left to Python's objects."""
+    if any(isinstance(value.type, Array) and value.type.on_gpu for value in s.witnesses.seen):
+        return False
+    loops = (operation for operation in walk(function.body.operations) if isinstance(operation, Loop))
+    return s.has_left_loop or not all(s.speculation.is_repeatable(loop.body.operations) for loop in loops)
+
+
+def _with_pools(build: _Build, options: Options, private: int | None) -> Typed | None:
+    """The function as a transaction that keeps objects in columns, if all of it can be one."""
+    findings, real = Findings(), Sites()
+    for _ in range(_MOST_ATTEMPTS):
+        s = Specialiser(options, findings=findings)
+        s.leaf_count, s.copies.refused = private, real
+        s.speculation.begin()
+        try:
+            function = build(s)
+        except Misfit:
+            function = None
+        lists = frozenset(s.copies.failed) if function is None else _observable(s, function)
+        if not lists and not findings.schema.is_stale:
+            finished = function and s.speculation.finish(function, has_stores=True)
+            return finished and Typed(finished[0], s, finished[1])
+        real |= lists
+    return None
 
 
 def finish_specialising(
@@ -89,11 +137,13 @@ def finish_specialising(
     if s.speculation.has_begun and not s.scope.raised:
         s.location = where
         s.emit(commit_follows, [], Effect.OBSERVE, NONE.type)
+        finishing.begin_exporting(s)
         accesses.commit(s)
     for fact in s.heap.identities():
         s.witnesses.assume(fact)
     body = Block(tuple(parameters), (*s.witnesses.loads, *s.scope.operations), tuple(results))
-    function = with_checks_before_loops(prune(s.speculation.keeping_tests(Function(name, body, where))))
+    function = s.speculation.keeping_tests(Function(name, body, where))
+    function = with_checks_before_loops(finishing.completed(s, function) if s.has_pools else prune(function))
     return verify(loading.marked(copy_at_exits(settle_views(function)), s))
 
 

@@ -143,6 +143,8 @@ def _specialise(
     made.clear()
     leaves, fixed = iter(seen[:leaf_count]), iter(seen[leaf_count:])
     for position, skeleton in zip(trees.positions, trees.skeletons):
+        if isinstance(skeleton, Node):
+            s.differentiated[Argument(first_value + position)] = values[position]
         args[position] = _rebuild(s, skeleton, names[position], leaves, fixed, made)
     where = s.location = location_of(function)
     named = dict(zip(keywords, args[count:]))

@@ -13,6 +13,7 @@ from stadt.ir.types import Array, Const, Record, Type
 from stadt.runtime.devices import cp
 from stadt.runtime.memory import are_apart
 from stadt.runtime.packing import uniform_items
+from stadt.runtime.pools.loading import fits
 from stadt.specialise.heap.facts import (
     AreApart,
     AreDistinct,
@@ -21,6 +22,7 @@ from stadt.specialise.heap.facts import (
     Attribute,
     Contains,
     Fact,
+    FitsPools,
     HasItems,
     HasKeys,
     HasLength,
@@ -145,6 +147,10 @@ class GuardWriter:
                 yield _compare(_call(self.held(len), identities), ast.Eq(), ast.Constant(len(paths)))
             case AreApart(written, paths):
                 yield _call(self.held(are_apart), ast.Constant(written), *map(self.path, paths))
+            case FitsPools(plan, roots, read, changed, differentiated):
+                groups = ([*map(self.path, paths)] for paths in (roots, read, changed, differentiated))
+                tuples = (ast.Tuple(group, ast.Load()) for group in groups)
+                yield _call(self.held(fits), self.held(plan), ast.Name("ledger", ast.Load()), *tuples)
             case IsActive(path, active):
                 asked = _call(_field(ast.Name("ledger", ast.Load()), "is_active"), self.path(path))
                 yield asked if active else ast.UnaryOp(ast.Not(), asked)

@@ -41,6 +41,7 @@ class Settings:
         is_allowed = self.allows_transactions and self.can_be_staged and not self.is_nested
         return Options(
             speculates=speculates and is_allowed,
+            pools=self.backend != "cupy" and INLINE in self.passes and reads_arguments,
             callees_speculate=is_allowed,
             inline=INLINE in self.passes,
             outline=self.infer,

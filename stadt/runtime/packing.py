@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 LARGEST_EXACT, _MOST_FIELDS = 1 << 53, 16
-CODED: tuple[Any, ...] = (int, np.int64, float, np.float64, complex, np.complex128)
+CODED: tuple[Any, ...] = (int, np.int64, float, np.float64, complex, np.complex128, bool, np.bool_)
 
 
 def class_code(number: Any) -> int:

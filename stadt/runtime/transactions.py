@@ -23,6 +23,10 @@ class Abandoned(Exception):
     """A transaction has reached a path that was left out of it."""
 
 
+class Retry(Exception):
+    """A transaction has run out of room, and will have more if it is run again."""
+
+
 def abandon() -> NoReturn:
     raise Abandoned
 
@@ -53,15 +57,17 @@ def _is_interruption(error: BaseException) -> bool:
 def attempted(run: Callable[..., Any], args: Sequence[Any], changed: Sequence[Any]) -> tuple[Any] | None:
     """The result, or None if the call must be made again. An interruption counts as having come before the call."""
     restorers = [*map(_saved, changed)]
-    try:
-        return (run(*args),)
-    except BaseException as error:
-        leave_contexts_of(error)
-        for restore in restorers:
-            restore()
-        if _is_interruption(error):
-            raise
-    return None
+    while True:
+        try:
+            return (run(*args),)
+        except BaseException as error:
+            leave_contexts_of(error)
+            for restore in restorers:
+                restore()
+            if _is_interruption(error):
+                raise
+            if not isinstance(error, Retry):
+                return None
 
 
 def warnings_may_raise() -> bool:

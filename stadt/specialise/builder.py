@@ -79,6 +79,7 @@ class Virtual:
     is_real: bool = False
     layout: Any = None
     location: Location | None = None
+    number: int = 0  # of those that were made before it
 
     @property
     def is_mutable(self) -> bool:
@@ -152,7 +153,9 @@ class Builder:
         self, maker: Any, type_: Type, parts: Iterable[Value] = (), entries: Mapping[Any, Value] | None = None
     ) -> Value:
         value = Value(type_)
-        self.virtuals[value] = Virtual(maker, self.scope, list(parts), dict(entries or {}), location=self.location)
+        self.virtuals[value] = Virtual(
+            maker, self.scope, list(parts), dict(entries or {}), location=self.location, number=len(self.built_here)
+        )
         self.built_here.add(value)
         return value
 
@@ -244,6 +247,17 @@ class Builder:
         self.copies.retired.append((found.location, value))
         return found.contents
 
+    def take_over(self, value: Value) -> list[_Store]:
+        """End an object's virtual life as of the end of its owner. Returns the changes since, outermost first."""
+        found = self.virtuals[value]
+        later, found.is_real = self._rewind(value, found), True
+        del self.virtuals[value]
+        self.realised.append(found.owner)
+        return later
+
+    def define(self, value: Value) -> None:
+        """An operation needs this value, which is not virtual."""
+
     def store(self, value: Value, before: Contents, after: Contents) -> None:
         """Repeat on a real object the changes that this block made while it was virtual."""
         self._fill([(self.scope, value, before, after)])
@@ -279,14 +293,11 @@ class Builder:
     def _make(self, value: Value, unfilled: list[_Store]) -> None:
         found = self.virtuals.get(value)
         if found is None or found.is_real:
-            return
-        found.is_real = True
-        later = self._rewind(value, found) if found.is_mutable else []
+            return self.define(value)
+        later, found.is_real = self.take_over(value) if found.is_mutable else [], True
         maker, args, keywords, effect = found.maker, found.parts, {}, Effect.BUILD
         if found.is_mutable:
-            del self.virtuals[value]
             self.made_at[value] = found.location
-            self.realised.append(found.owner)
         if maker is language.make_cell or maker is structure.new_instance or maker is PACKED:
             maker = language.make_list if maker is PACKED else maker
             args = args if maker is structure.new_instance else []

@@ -16,11 +16,14 @@ from stadt.ir import types
 from stadt.ir.nodes import Block, Value
 from stadt.ir.types import UNKNOWN, Const, Record, Type
 from stadt.runtime.origins import is_ours
+from stadt.runtime.pools.forms import Pool
 from stadt.runtime.structure import is_heap_class
 from stadt.specialise.builder import Builder, Keywords
+from stadt.specialise.heap.facts import Path
 from stadt.specialise.heap.locations import Heap
 from stadt.specialise.heap.witnesses import Witness, Witnesses, is_code, is_literal
 from stadt.specialise.inference import FAILED, run_quietly
+from stadt.specialise.pools.state import Findings, Parts, Pools
 from stadt.specialise.speculation import Speculation
 
 Action = Callable[[], list[Value]]
@@ -36,6 +39,7 @@ class Options:
     reads_arguments: bool = True  # look inside arguments, and compile again when what was seen changes
     passes_refusals: bool = False  # a refusal is a call that returns, so that `explain` sees the code after it
     speculates: bool = False  # the function may be a transaction
+    pools: bool = False  # a transaction may keep objects in columns
     callees_speculate: bool = False  # so may what it dispatches, which makes outlining worth more
 
 
@@ -59,7 +63,7 @@ def look_up(values: Sequence[Value], environment: Environment) -> list[Value]:
 
 
 class Context(Builder, abc.ABC):
-    def __init__(self, options: Options, trusted: bool = False) -> None:
+    def __init__(self, options: Options, trusted: bool = False, findings: Findings | None = None) -> None:
         super().__init__()
         self.options = options
         self.trusted = trusted  # only rules are being inlined, so even untyped values are numbers
@@ -70,12 +74,20 @@ class Context(Builder, abc.ABC):
         self.heap = Heap(self, self.witnesses)
         self.speculation = Speculation(self, self.witnesses, options.speculates)
         self.frame = Frame()
+        self.has_pools, self.pools = findings is not None, Pools(findings or Findings())
+        self.differentiated: dict[Path, Any] = {}  # in an entry point, the arguments that it works on copies of
         self.outlined: int | None = None  # the tag of the region that this function is, if it is one
         self.consumers: list[Any] = []  # the loops whose generators are being run in place
         self.positions: dict[Value, list[Any]] = {}  # constants that depend on where unrolled loops are
         self.unrolled = 0  # iterations of the user's loops
+        self.has_left_loop = False  # one has been outlined, or a recursion left to run time
         self.obstacle: StadtError | None = None
         self.is_stuck = False  # the call being dispatched led only to one that is no better known
+
+    @property
+    def is_pooling(self) -> bool:
+        """A transform rewrites the block that it opens, and would take the columns for the user's arrays."""
+        return self.has_pools and not self.trusted and self.is_unstaged
 
     @contextmanager
     def entering(self, code: python_types.CodeType) -> Iterator[None]:
@@ -93,7 +105,7 @@ class Context(Builder, abc.ABC):
         is_sequence = issubclass(types.class_of(value.type) or object, (list, tuple, range))
         is_allowed = self.options.reads_arguments or (self.frame.must_resolve and not is_sequence)
         witness = self.witnesses.of(value) if is_allowed else None
-        is_known = witness is not None and self.heap.knows(witness)
+        is_known = witness is not None and not self.pools.has_taken_over(witness) and self.heap.knows(witness)
         return witness if witness and is_known and (by_location or not self.heap.is_open(witness)) else None
 
     def rely_on(self, table: Mapping[str, Any], name: str) -> None:
@@ -153,6 +165,14 @@ class Context(Builder, abc.ABC):
     @abc.abstractmethod
     def items(self, value: Value) -> list[Value] | None:
         """What iterating over `value` gives, if that is known here."""
+
+    @abc.abstractmethod
+    def pool(self, value: Value, like: Pool | None) -> Parts | None:
+        """The reference to an object's row, which it is given if it has none. A new container joins the pool `like`."""
+
+    @abc.abstractmethod
+    def give_identity(self, values: Sequence[Value]) -> None:
+        """These objects cannot stay virtual. Each gets a row if it can, and otherwise becomes real."""
 
     @abc.abstractmethod
     def run(self, block: Block, environment: Environment) -> list[Value]:

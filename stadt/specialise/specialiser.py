@@ -20,6 +20,7 @@ from stadt.rules.iteration import LAZY
 from stadt.rules.kinds import DISPATCHED, can_have_rule
 from stadt.rules.spelling import shortened
 from stadt.runtime import contexts, language, traps
+from stadt.runtime.pools.forms import Pool
 from stadt.runtime.transactions import abandon
 from stadt.specialise import sizes
 from stadt.specialise.builder import Contents, Keywords
@@ -40,6 +41,9 @@ from stadt.specialise.context import Action, Context, Environment
 from stadt.specialise.control import blocks, branches, exceptions
 from stadt.specialise.heap import containers, packed_lists
 from stadt.specialise.inference import FAILED, run_quietly
+from stadt.specialise.pools import calls as pooled_calls
+from stadt.specialise.pools import filling, finishing
+from stadt.specialise.pools.state import Parts
 
 _DEEPEST_RULE = 8  # a rule that keeps reaching itself is making no progress
 _COMPARISONS = frozenset({operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge})
@@ -56,6 +60,22 @@ class Specialiser(Context):
 
     def unpack_into(self, value: Value, contents: Contents, site: Location | None) -> None:
         packed_lists.unpack_into(self, value, contents, site)
+
+    def pool(self, value: Value, like: Pool | None) -> Parts | None:
+        return filling.pooled(self, value, like)
+
+    def give_identity(self, values: Sequence[Value]) -> None:
+        self.realise([value for value in values if not (self.is_pooling and self.pool(value, None))])
+
+    def define(self, value: Value) -> None:
+        if value in self.pools.held:
+            finishing.export(self, value)
+
+    def store(self, value: Value, before: Contents, after: Contents) -> None:
+        if value in self.pools.held:
+            filling.replay(self, value, before, after)
+        else:
+            super().store(value, before, after)
 
     def run(self, block: Block, environment: Environment) -> list[Value]:
         return blocks.run(self, block, environment)
@@ -74,7 +94,7 @@ class Specialiser(Context):
             or types.class_of(value.type) in (range, python_types.FunctionType, slice)
         ):
             return True
-        if packed_lists.has_typed_array(self, value):
+        if packed_lists.has_typed_array(self, value) or value in self.pools.held:
             return True
         parts = self.items(value)
         return parts is not None and all(map(self._is_transparent, parts))
@@ -108,6 +128,8 @@ class Specialiser(Context):
 
     def resolve(self, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
         """The call's result, or None if too little is known. Nothing observable is emitted in that case."""
+        if self.has_pools and (result := pooled_calls.on_choice(self, callee, args, keywords, looked_at=0)):
+            return result
         if (result := custom_rules.resolve(self, callee, args, keywords)) is not None:
             return result
         if (result := self._intrinsic(callee, args, keywords)) is not None:
@@ -139,6 +161,8 @@ class Specialiser(Context):
             return self.emit(function, args, Effect.LOOKUP)
         if function in references.NEVER_RETURN or function is abandon:
             return self.emit(function, args, Effect.OBSERVE, NEVER)
+        if self.is_pooling and (result := pooled_calls.before(self, function, args, keywords)):
+            return result
         rule = DISPATCHED.get(function)
         if rule and self._may_be_trimmed() and (result := self.inline_rule(rule, args, keywords)):
             return result
@@ -162,6 +186,8 @@ class Specialiser(Context):
         handler = containers.HANDLERS.get(function)
         if handler and not keywords and _fits(handler, len(args)) and (handled := handler(self, *args)):
             return handled
+        if self.is_pooling and (result := pooled_calls.after(self, function, args, keywords)):
+            return result
         if references.is_record_class(function) and (
             record := containers.construct_record(self, function, args, keywords)
         ):

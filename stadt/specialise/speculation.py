@@ -22,6 +22,7 @@ from stadt.rules.arrays.standard_draws import GENERATORS, SEEDED
 from stadt.runtime import language, structure
 from stadt.runtime.marks import evaluated
 from stadt.runtime.patches import require_unpatched
+from stadt.runtime.pools.loading import overflow
 from stadt.runtime.transactions import abandon, commit_follows
 from stadt.specialise.builder import Builder
 from stadt.specialise.heap.facts import Path
@@ -98,7 +99,7 @@ class Speculation:
         is_run_again = bool(changed) or has_stores or self.skips_handlers
         is_run_again |= not all(map(_raises_plainly, _raising_blocks(operations)))
         if is_run_again:
-            function = prune(rewrite(function, _without_cold_paths))
+            function = prune(rewrite(function, without_cold_paths))
         return function, Transaction(changed, is_run_again, self.ignores_try)
 
     def _changed(self, function: Function) -> tuple[Path, ...] | None:
@@ -165,10 +166,11 @@ def _raises_plainly(block: Block) -> bool:
     return all(map(is_plain, calls_in(block.operations)))
 
 
-def _without_cold_paths(operation: Operation) -> list[Operation]:
+def without_cold_paths(operation: Operation) -> list[Operation]:
     def cut(block: Block) -> Block:
         leaving = Call((Value(NEVER),), constant(abandon), (), (), Effect.OBSERVE, operation.location)
-        return Block((), (leaving,), (UNDEFINED,) * len(block.yields)) if raises(block) else block
+        is_cold = raises(block) and getattr(block.operations[-1], "function", None) is not overflow
+        return Block((), (leaving,), (UNDEFINED,) * len(block.yields)) if is_cold else block
 
     if isinstance(operation, If):
         return [replace(operation, then=cut(operation.then), otherwise=cut(operation.otherwise))]

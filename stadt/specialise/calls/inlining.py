@@ -24,6 +24,7 @@ from stadt.specialise.control import checked, exceptions
 from stadt.specialise.heap import containers
 from stadt.specialise.heap.facts import Attribute, HasType
 from stadt.specialise.heap.witnesses import is_code, is_literal, namespace_of
+from stadt.specialise.pools import recursion
 
 _CONCURRENCY = frozenset({"asyncio", "concurrent", "dask", "joblib", "multiprocessing", "threading"})
 _PROTOCOL_RULES = tuple(f"stadt.rules.{name}" for name in ("iteration", "objects", "questions", "standard"))
@@ -118,9 +119,15 @@ def _is_worth_inlining(s: Context, code: python_types.CodeType, values: Sequence
         return False
     if len(s.frame.running) > _DEEPEST or s.emitted > _MOST_OPERATIONS or code.co_flags & inspect.CO_GENERATOR:
         return False
-    recursive = s.frame.running.count(code) > (3 if is_ours(file) else 0)
+    recursive = s.frame.running.count(code) > (3 if is_ours(file) else 0) and not _may_recurse(s, code)
+    s.has_left_loop |= recursive
     stays_virtual = code.co_name == "__init__" and bool(values) and values[0] in s.virtuals
-    return not recursive and (stays_virtual or not any(isinstance(value.type, types.Unknown) for value in values))
+    unknown = (value for value in values if isinstance(value.type, types.Unknown) and value not in s.pools.held)
+    return not recursive and (stays_virtual or not any(unknown))
+
+
+def _may_recurse(s: Context, code: python_types.CodeType) -> bool:
+    return s.is_pooling and not is_ours(code.co_filename) and not code.co_flags & inspect.CO_GENERATOR
 
 
 def _is_accessor(code: python_types.CodeType) -> bool:
@@ -209,5 +216,10 @@ def inline(
     note_compiled(code, callee.variables)
     body = lowered.function.body if trap else exceptions.speculated(s, lowered.function.body)
     actual = [constant(namespace_of(callee.variables)), trap or NONE, *callee.cells(), *values]
-    with s.entering(code):
-        return s.run(body, dict(zip(body.parameters, actual)))[0]
+
+    def run(values: Sequence[Value]) -> Value:
+        with s.entering(code):
+            return s.run(body, dict(zip(body.parameters, values)))[0]
+
+    is_nested = code.co_name.startswith("<") and code.co_name != "<lambda>"  # a comprehension
+    return recursion.call(s, code, actual, run) if _may_recurse(s, code) and not is_nested else run(actual)

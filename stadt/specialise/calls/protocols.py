@@ -24,6 +24,7 @@ from stadt.runtime.language import MISSING
 from stadt.runtime.origins import is_fixed_module
 from stadt.runtime.package_state import note_assigned
 from stadt.runtime.packages import DEFINITIONS
+from stadt.runtime.pools.forms import Misfit
 from stadt.specialise.builder import Keywords
 from stadt.specialise.calls import caches
 from stadt.specialise.calls.identity import classes_of
@@ -33,6 +34,7 @@ from stadt.specialise.heap import accesses, containers
 from stadt.specialise.heap.containers import handles
 from stadt.specialise.heap.facts import Attribute, Lacks
 from stadt.specialise.heap.witnesses import is_code
+from stadt.specialise.pools import choices, records
 
 _UNBOUND_METHODS = (python_types.FunctionType, python_types.MethodDescriptorType, python_types.WrapperDescriptorType)
 
@@ -124,6 +126,10 @@ def _instance_attribute(s: Context, instance: Value, cls: type, name: str) -> Va
     is_slot = is_instance(member, python_types.MemberDescriptorType)
     if hasattr(type(member), "__set__") and not is_slot:
         return _bound(s, member, instance, cls)
+    if choices.is_held(s, instance) and (cls.__dictoffset__ or is_slot):
+        if is_instance(member, functools.cached_property):
+            raise Misfit
+        return records.get(s, instance, name, lambda: None if is_slot else _inherited(s, instance, cls, name, member))
     witness = s.readable(instance, by_location=True)
     if witness and (field := s.heap.field(witness, name, is_attribute=True)):
         return accesses.read(
@@ -143,16 +149,18 @@ def _unstored_attribute(s: Context, instance: Value, cls: type, name: str, membe
     own = _own_attribute(s, instance, name)
     if isinstance(own, Value):
         return own
-    if is_instance(member, functools.cached_property) or (own is MISSING and hasattr(type(member), "__get__")):
+    is_lacking = own is MISSING or is_instance(member, functools.cached_property)
+    return _inherited(s, instance, cls, name, member) if is_lacking else None
+
+
+def _inherited(s: Context, instance: Value, cls: type, name: str, member: Any) -> Value | None:
+    """What the class gives to an instance that holds nothing under `name`."""
+    if hasattr(type(member), "__get__"):
         return _bound(s, member, instance, cls)
-    if own is MISSING and member is not MISSING:
+    if member is not MISSING:
         return _constant_attribute(s, constant(cls), name)
-    fallback = s.class_member(cls, "__getattr__") if member is MISSING else MISSING
-    return (
-        s.call(constant(fallback), [instance, constant(name)], {})
-        if own is MISSING and fallback is not MISSING
-        else None
-    )
+    fallback = s.class_member(cls, "__getattr__")
+    return None if fallback is MISSING else s.call(constant(fallback), [instance, constant(name)], {})
 
 
 @handles(getattr)
@@ -237,6 +245,8 @@ def _plain_setattr(s: Context, instance: Value, name: Value, value: Value) -> Va
         return s.call(constant(setter), [constant(member), instance, value], {})
     is_slot = name.constant in structure.slot_names(cls)
     is_plain = is_slot or (setter is MISSING and cls.__dictoffset__)
+    if is_plain and choices.is_held(s, instance):
+        return records.put(s, instance, name.constant, value)
     if (found := s.changeable(instance, structure.new_instance)) and is_plain:
         found.entries[name.constant] = value
         return NONE
@@ -279,6 +289,10 @@ def _isinstance(s: Context, value: Value, wanted: Value) -> Value | None:
 
 @handles(hasattr)
 def _hasattr(s: Context, holder: Value, name: Value) -> Value | None:
+    cls = types.class_of(holder.type)
+    if cls and choices.is_held(s, holder) and name.is_constant and cls.__dictoffset__:
+        is_plain = all(s.class_member(cls, key) is MISSING for key in (name.constant, "__getattr__"))
+        return records.has(s, holder, name.constant) if is_plain else None
     if holder.is_constant and isinstance(holder.constant, type) and name.is_constant:
         s.class_member(holder.constant, name.constant)
         return constant(hasattr(holder.constant, name.constant))

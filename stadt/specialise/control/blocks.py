@@ -10,6 +10,7 @@ from stadt.runtime import traps
 from stadt.runtime.origins import is_generated, is_ours
 from stadt.specialise.context import Context, Environment, look_up
 from stadt.specialise.control import branches, checked, iterators, loops, outlining, unrolling
+from stadt.specialise.pools import finishing
 
 
 def run(s: Context, block: Block, environment: Environment, start: int = 0, is_tested: bool = False) -> list[Value]:
@@ -30,6 +31,8 @@ def run(s: Context, block: Block, environment: Environment, start: int = 0, is_t
                 value.name = value.name or source.name
                 s.speculation.computed.append(value)
             environment[source] = value
+        if s.has_pools:
+            finishing.require_transaction(s)
     return [UNDEFINED] * len(block.yields) if s.scope.raised else look_up(block.yields, environment)
 
 

@@ -15,6 +15,7 @@ from stadt.specialise.builder import PACKED, Contents, Scope, Virtual
 from stadt.specialise.context import Action, Context
 from stadt.specialise.heap import layouts
 from stadt.specialise.heap.locations import Forgotten
+from stadt.specialise.pools import choices
 
 
 @dataclass
@@ -84,7 +85,7 @@ def _join(s: Context, condition: Value, arms: tuple[_Arm, _Arm]) -> list[Value]:
         values = [merger.merge(a, b) for a, b in zip(arms[0].outputs, arms[1].outputs)]
         changed = {value: merger.merge_contents(value) for value in {**arms[0].changes, **arms[1].changes}}
         wanted = [value.type for value in merger.merged.values()]
-        s.realise([value for value, contents in changed.items() if contents is None])
+        s.give_identity([value for value, contents in changed.items() if contents is None])
         for k, arm in enumerate(arms):
             with s.inside(arm.scope):
                 s.realise([pair[k] for pair in merger.merged])
@@ -122,6 +123,8 @@ class _Merger:
             if sides[0] is not None and sides[1] is not None:
                 return s.record([self.merge(x, y) for x, y in zip(sides[0], sides[1])], type_.cls)
         if isinstance(type_, Instance) and (made := self.objects.get((a, b)) or self._merge_objects(a, b, type_)):
+            return made
+        if choices.needs_parts(s, a, b) and (made := choices.merged(s, a, b, self.merge)):
             return made
         value = self.merged.setdefault((a, b), Value(type_))
         if isinstance(type_, types.Unknown) and not any(isinstance(v.type, types.Unknown) for v in (a, b)):

@@ -6,18 +6,22 @@ The fields of a virtual object that the body changes are carried like variables.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from stadt.errors import Location
 from stadt.ir import types
 from stadt.ir.nodes import NONE, TRUE, UNDEFINED, Block, Loop, Value, constant
 from stadt.ir.types import UNKNOWN, Array, Dimension, Record, Type, Unknown
+from stadt.runtime.pools.forms import Misfit
 from stadt.specialise import sizes
 from stadt.specialise.builder import Contents, Scope
 from stadt.specialise.context import Context
 from stadt.specialise.control import branches
 from stadt.specialise.heap import layouts
+from stadt.specialise.pools import choices
+from stadt.specialise.pools.state import Parts
 
 Body = Callable[[Value, list[Value]], list[Value]]  # from the item and the carried values to stop and carried
 _MOST_ROUNDS = 10
@@ -45,6 +49,7 @@ class _Slot:
     parts: list[_Slot] | None
     is_same: bool  # the body has so far yielded the initial value itself
     own_sizes: set[Dimension] = field(default_factory=set)
+    numbers: _Numbers | None = None  # if it is carried as a choice, or as a reference to a row
 
     @staticmethod
     def of(s: Context, value: Value, is_field: bool = False) -> _Slot:
@@ -57,6 +62,8 @@ class _Slot:
     def enter(self, s: Context, leaves: list[tuple[_Slot, Value]]) -> Value:
         if self.is_same:
             return self.initial
+        if self.numbers:
+            return self.numbers.enter(s, leaves)
         if self.parts is not None and isinstance(self.type, Record):
             return s.record([part.enter(s, leaves) for part in self.parts], self.type.cls)
         value = Value(self.type)
@@ -70,6 +77,8 @@ class _Slot:
             if value is self.initial or value.is_undefined or (value.is_constant and value.type == self.initial.type):
                 return
             self.is_same, round_.changed = False, True
+        if self.numbers:
+            return self.numbers.absorb(s, value, round_)
         if self.parts is not None:
             parts = [UNDEFINED] * len(self.parts) if value.is_undefined else branches.record_parts(s, value)
             if parts is not None and isinstance(types.join(self.type, value.type), Record):
@@ -77,6 +86,13 @@ class _Slot:
                     slot.absorb(s, part, round_)
                 return
             self.parts, round_.changed = None, True
+        if (
+            choices.needs_parts(s, Value(self.type), value)
+            and choices.take_apart(s, value)
+            and (numbers := _Numbers.of(s, self.initial))
+        ):
+            self.numbers, round_.changed = numbers, True
+            return numbers.absorb(s, value, round_)
         round_.yields[self] = value
         joined = self._joined(value.type)
         if joined != self.type:
@@ -97,6 +113,35 @@ class _Slot:
         return Array(joined.dtype, shape)
 
 
+@dataclass
+class _Numbers:
+    """A slot for each number of each option that a variable has had."""
+
+    options: dict[Hashable, Any]
+    slots: dict[Hashable, _Slot]
+
+    @staticmethod
+    def of(s: Context, value: Value) -> _Numbers | None:
+        parts = choices.take_apart(s, value)
+        return parts and _Numbers(parts.options, {key: _Slot.of(s, part, True) for key, part in parts.values.items()})
+
+    def enter(self, s: Context, leaves: list[tuple[_Slot, Value]]) -> Value:
+        return choices.put_together(
+            s, Parts(self.options, {k: slot.enter(s, leaves) for k, slot in self.slots.items()})
+        )
+
+    def absorb(self, s: Context, value: Value, round_: _Round) -> None:
+        parts = choices.take_apart(s, value, choices.references_in(self.options))
+        if parts is None:
+            raise Misfit
+        round_.changed |= not parts.options.keys() <= self.options.keys()
+        self.options = choices.joined_options(s, self.options, parts.options)
+        for key in {**self.slots, **parts.values}:
+            if key not in self.slots:
+                self.slots[key] = _Slot.of(s, UNDEFINED, True)
+            self.slots[key].absorb(s, parts.values.get(key, UNDEFINED), round_)
+
+
 _DATA = (types.Scalar, Array, Record)
 
 
@@ -111,7 +156,13 @@ class _Succession:
     @staticmethod
     def fits(s: Context, value: Value) -> bool:
         found = s.virtuals.get(value)
-        if found is None or found.owner is not s.scope or value in s.extended or not branches.is_flat(s, found):
+        if (
+            found is None
+            or found.owner is not s.scope
+            or value in s.extended
+            or s.has_pools
+            or not branches.is_flat(s, found)
+        ):
             return False
         return bool(found.contents.values) and layouts.may_copy(s, found.location)
 
@@ -292,7 +343,7 @@ def repeat(
             s.heap.forgotten = at_first
             state.abandon(carried)
             return peel() if peel and not is_rejected else None
-        s.realise(state.misfits)
+        s.give_identity(state.misfits)
         state.reserve(scope.appends, iterable if stop.holds(False) else None, round_)
         if not round_.changed:
             initial, block = _close(s, scope, item, stop, round_)

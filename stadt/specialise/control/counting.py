@@ -14,6 +14,7 @@ from stadt.specialise.context import Context
 from stadt.specialise.control import carrying, iterators
 from stadt.specialise.control.carrying import Body
 from stadt.specialise.control.iterators import Indexed
+from stadt.specialise.pools import columns, records
 
 Rejects = Callable[[Scope], bool]
 _MOST_PEELED = 2
@@ -23,12 +24,18 @@ def subscripting(
     s: Context, source: Indexed, steps: Value, carried: list[Value], body: Body, rejects: Rejects
 ) -> list[Value] | None:
     """None if the body may change the length of a list that the loop runs over."""
-    lists = {v: s.apply(len, v) for v in source.sources if iterators.is_packed(s, v)}
+    rows = {v: s.apply(len, v) for v in source.sources if iterators.is_pooled(s, v)}
+    lists = {v: s.apply(len, v) for v in source.sources if v not in rows and iterators.is_packed(s, v)}
     stays = True
 
     def step(position: Value, values: list[Value]) -> list[Value]:
         nonlocal stays
+        resizes = s.pools.resizes.copy()
         stop, *outputs = body(source.item(position), values[1:])
+        for value, length in rows.items():
+            if resizes[pool := records.row_of(s, value)[0]] != s.pools.resizes[pool]:
+                stays &= not source.may_grow
+                columns.require(s, s.apply(operator.or_, stop, s.apply(operator.eq, s.apply(len, value), length)))
         for value, length in lists.items():
             if not iterators.has_length(s, value, length):
                 stays = False

@@ -6,6 +6,7 @@ it stands for with the loop's body in place of each `yield`.
 
 from __future__ import annotations
 
+import collections
 import functools
 import inspect
 import itertools
@@ -25,12 +26,16 @@ from stadt.ir.types import UNKNOWN, Record
 from stadt.runtime import language
 from stadt.runtime.generators import to_be_closed
 from stadt.runtime.packing import require_equal_lengths
+from stadt.runtime.pools.forms import SEQUENCES
 from stadt.specialise import sizes
 from stadt.specialise.builder import PENDING, Keywords
 from stadt.specialise.calls import inlining
 from stadt.specialise.context import Context, Environment
 from stadt.specialise.control import streams
 from stadt.specialise.heap import containers, packed_lists, tables
+from stadt.specialise.pools import choices, filling
+from stadt.specialise.pools.sequences import Sequence as Items
+from stadt.specialise.pools.tables import Table
 
 Stream = tuple[Value, Sequence[Value], Keywords]  # a generator function and its arguments
 _VIEWS = (dict.items, dict.values, dict.keys)
@@ -47,7 +52,7 @@ _CONSUMERS: dict[Any, int] = {
     **dict.fromkeys([list, tuple, sum, math.prod, min, max, language.unpack], 0),
     **dict.fromkeys([list.extend, functools.reduce], 1),
 }
-_DEEPEST = 8
+_DEEPEST = _MOST_UNROLLED = 8
 
 
 def _is_among(callee: Value, functions: Sequence[Any]) -> bool:
@@ -178,6 +183,28 @@ def is_packed(s: Context, value: Value) -> bool:
     return packed_lists.is_packed(s, tables.for_loop(s, value) or value)
 
 
+def is_pooled(s: Context, value: Value) -> bool:
+    """Whether a loop over a container should go through its row."""
+    cls = types.class_of(value.type)
+    if not s.is_pooling or cls not in (*SEQUENCES, dict, collections.defaultdict):
+        return False
+    if choices.is_held(s, value) or not filling.can_be_pooled(s, value):
+        return choices.is_held(s, value)
+    if (filling.origin_of(s, value), cls) in s.pools.schema.sites:
+        return True
+    if found := s.virtuals.get(value):
+        return (
+            cls is list
+            and len(found.parts) > _MOST_UNROLLED
+            and all(map(s.virtuals.get, found.parts))
+            and not found.layout
+        )
+    if tables.could_copy(s, value):
+        return False
+    is_long = cls is not dict and len(s.witnesses.seen[value].value) > _MOST_UNROLLED
+    return is_long or containers.known_keys(s, value) is None
+
+
 def _is_text(value: Value) -> bool:
     return value.is_constant and type(value.constant) is str and len(value.constant) <= containers.LONGEST
 
@@ -205,12 +232,13 @@ def _is_int(value: Value) -> bool:
 def is_indexable(s: Context, value: Value, is_outermost: bool = True) -> bool:
     found = s.made_by(value, PENDING)
     if found is None:
-        simple = is_counted(value) or _is_text(value) or is_packed(s, value)
+        simple = is_counted(value) or _is_text(value) or is_pooled(s, value) or is_packed(s, value)
         return simple or containers.known_keys(s, value) is not None
     callee, *args = found.parts
     if _is_among(callee, _VIEWS):
-        is_dict = len(args) == 1 and not found.entries and types.class_of(args[0].type) is dict
-        return is_dict and containers.known_keys(s, args[0]) is not None
+        cls = types.class_of(args[0].type) if len(args) == 1 and not found.entries else None
+        is_pooled_dict = cls in (dict, collections.defaultdict) and is_pooled(s, args[0])
+        return is_pooled_dict or (cls is dict and containers.known_keys(s, args[0]) is not None)
     sources = _adapted(s, callee, args, found.entries, is_outermost)
     inner = is_outermost and not callee.holds(zip)
     return bool(sources) and all(is_indexable(s, source, inner) for source in sources)
@@ -224,6 +252,7 @@ class Indexed:
     item: Callable[[Value], Value]
     sources: list[Value]
     must_agree: list[Value] = field(default_factory=list)  # the lengths of a strict `zip`
+    may_grow: bool = False  # it is a list itself, so its loop can follow a change of its length
 
     def finish(self, s: Context) -> None:
         """What happens once it is exhausted."""
@@ -252,6 +281,11 @@ def _shortest(s: Context, lengths: list[Value]) -> Value:
 
 
 def _sequence(s: Context, value: Value) -> Indexed:
+    if is_pooled(s, value):
+        table = None if types.class_of(value.type) in SEQUENCES else Table(s, value)
+        items = table.order if table else Items.of(s, value)
+        s.pools.swept.add(items.pool)
+        return Indexed(items.length(), table.key_at if table else items.get, [value], may_grow=items.pool.cls is list)
     if _is_text(value) or types.class_of(value.type) is dict:
         keys = [*map(constant, value.constant)] if _is_text(value) else s.items(value) or []
         return Indexed(constant(len(keys)), lambda k: keys[k.constant], [s.record(keys)])

@@ -10,8 +10,9 @@ import operator
 from collections.abc import Sequence
 
 from stadt.ir import traverse, types
-from stadt.ir.nodes import FALSE, NONE, TRUE, Block, Call, Effect, If, Loop, Operation, Value
+from stadt.ir.nodes import FALSE, NONE, TRUE, Block, Call, Effect, If, Loop, Operation, Value, constant
 from stadt.ir.types import Instance, Record, Unknown
+from stadt.rules.standard import pooled
 from stadt.runtime import language, traps
 from stadt.runtime.marks import checkpoint_this_loop, checkpointed
 from stadt.runtime.origins import is_ours
@@ -97,8 +98,12 @@ def run_loop(s: Context, loop: Loop, environment: Environment) -> list[Value]:
         results = carrying.repeat(s, None, carried, body, rejects, lambda: _peel_while(s, loop, environment, carried))
     elif types.class_of(iterable.type) is range:
         results = counting.counted(s, iterable, carried, body, rejects)
-    elif source and all(iterators.is_counted(v) or iterators.is_packed(s, v) for v in source.sources):
+    elif source and all(
+        iterators.is_counted(v) or iterators.is_pooled(s, v) or iterators.is_packed(s, v) for v in source.sources
+    ):
         results = counting.subscripting(s, source, s.apply(range, source.length), carried, body, rejects)
+        if results is None and s.is_pooling and types.class_of(iterable.type) is list:
+            results = fusing.fuse(s, (constant(pooled.growing), [iterable], {}), carried, body, purpose)
     else:
         stream = iterators.stream_for(s, iterable) if not s.heap.forgotten or not could_learn else None
         results = stream and fusing.fuse(s, stream(), carried, body, purpose)

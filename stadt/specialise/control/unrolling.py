@@ -16,6 +16,7 @@ from stadt.ir.nodes import FALSE, TRUE, Loop, Operation, Value, constant
 from stadt.ir.types import Record
 from stadt.runtime import language
 from stadt.runtime.origins import is_ours
+from stadt.runtime.pools.forms import Misfit
 from stadt.specialise.builder import Contents
 from stadt.specialise.context import Context
 from stadt.specialise.control import counting, iterators, outlining
@@ -63,7 +64,7 @@ def _is_container(s: Context, value: Value) -> bool:
 
 
 def plan(s: Context, iterable: Value, source: Indexed, purpose: Purpose) -> Plan | None:
-    if s.emitted > _MOST_OPERATIONS:
+    if s.emitted > _MOST_OPERATIONS or any(iterators.is_pooled(s, value) for value in source.sources):
         return None
     containers = [v for v in source.sources if not iterators.is_counted(v) and not iterators.is_packed(s, v)]
     length = s.apply(len, containers[0]) if containers and not source.length.is_constant else source.length
@@ -140,6 +141,9 @@ def unroll(s: Context, plan: Plan, carried: list[Value], body: Body, by_iterator
 
     def proceed(position: int, carried: list[Value]) -> list[Value]:
         changed = [v for v, length in lists.items() if not iterators.has_length(s, v, length)]
+        if s.is_pooling and any([s.pool(value, None) for value in changed]):
+            s.pools.schema.is_stale = True  # the next attempt will not unroll this loop
+            raise Misfit
         if plan.iterable in changed:
             return [TRUE, *by_iterator(s.apply(language.iterate_from, plan.iterable, position), carried)]
         for value in changed:

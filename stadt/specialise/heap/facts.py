@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stadt.ir.types import Const, Type
+from stadt.runtime.pools.loading import Plan
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,17 @@ class AreApart:
     paths: tuple[Path, ...]
 
 
-Fact = (
+@dataclass(frozen=True)
+class FitsPools:
+    """The objects that these `roots` lead to can be loaded, and none is also reached by name where that would matter."""
+
+    plan: Plan
+    roots: tuple[Path, ...]
+    read: tuple[Path, ...]
+    changed: tuple[Path, ...]
+    differentiated: tuple[Path, ...]
+
+
+Fact = FitsPools | (
     AreApart | IsActive | HasType | HasLength | AtLeast | HasItems | HasKeys | Lacks | Contains | IsSame | AreDistinct
 )

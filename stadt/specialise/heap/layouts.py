@@ -240,14 +240,14 @@ class Layout:
     is_filled: bool  # the list is certainly not empty
 
 
-def _numbers(classes: frozenset[type]) -> Numbers | None:
+def numbers_of(classes: frozenset[type]) -> Numbers | None:
     return Numbers(classes) if len(classes) == 1 or any(classes <= family for family in _FAMILIES) else None
 
 
 def items_for(s: Context, item: Value, site: Any) -> Items | None:
     """The narrowest way to hold `item`, if there is one."""
     if classes_of(item):
-        return _numbers(classes_of(item)) if is_small(s, item) else None
+        return numbers_of(classes_of(item)) if is_small(s, item) else None
     if isinstance(item.type, Array):
         shape = item.type.shape
         allowed = bool(shape) and may_copy(s, site)
@@ -264,7 +264,7 @@ def _tuples(cls: type, fields: list[Items | None]) -> Tuples | None:
 
 def joined(a: Items | None, b: Items | None) -> Items | None:
     if isinstance(a, Numbers) and isinstance(b, Numbers):
-        return _numbers(a.classes | b.classes)
+        return numbers_of(a.classes | b.classes)
     if isinstance(a, Arrays) and isinstance(b, Arrays) and (a.dtype, a.width) == (b.dtype, b.width):
         lengths = tuple(m if m == n else None for m, n in zip(a.lengths, b.lengths))
         return Arrays(a.dtype, lengths, tuple(map(operator.and_, a.is_wide, b.is_wide)))
@@ -280,7 +280,12 @@ def site_of(s: Context, value: Value) -> Any:
 
 def may_pack(s: Context, site: Location | None) -> bool:
     """Packing gives a float a new identity, and the code of an inner derivative finds shadows by identity."""
-    if s.trusted or site is None or any(is_generated(code.co_filename) for code in s.frame.running):
+    if (
+        s.trusted
+        or s.pools.recursions
+        or site is None
+        or any(is_generated(code.co_filename) for code in s.frame.running)
+    ):
         return False
     return not is_generated(site.file) and (not is_ours(site.file) or rules.is_rule_file(site.file))
 

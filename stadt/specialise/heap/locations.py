@@ -63,7 +63,7 @@ class Heap:
         self.tails: dict[int, tuple[Value, Value]] = {}  # each list, and a virtual one of what is to be appended
         self.tables: dict[Value, Value | None] = {}  # packed copies of lists
         self.changed: dict[int, Witness] = {}
-        self._consulted: dict[Path, Any] = {}
+        self.consulted: dict[Path, Any] = {}
         self._bindings: tuple[Scope, Bindings] | None = None
 
     @property
@@ -101,11 +101,11 @@ class Heap:
         storages = storages_of(witness)
         if self.has_forgotten_all or any({id(s.value), type(s.value)} & self.forgotten for s in storages):
             return False
-        self._consulted.update((storage.path, storage.value) for storage in storages)
+        self.consulted.update((storage.path, storage.value) for storage in storages)
         return True
 
     def has_consulted(self, path: Path) -> bool:
-        return path in self._consulted
+        return path in self.consulted
 
     def is_open(self, witness: Witness) -> bool:
         return any(id(s.value) in self.fields or id(s.value) in self.tails for s in storages_of(witness))
@@ -154,13 +154,13 @@ class Heap:
 
     def _note_change(self, storage: Witness) -> None:
         self.changed.setdefault(id(storage.value), storage)
-        self._consulted[storage.path] = storage.value
+        self.consulted[storage.path] = storage.value
 
     def identities(self) -> Iterator[Fact]:
         """Which of the objects that were consulted are the same, among those of a class that is changed."""
         classes = {type(storage.value) for storage in self.changed.values()}
         names: defaultdict[int, list[Path]] = defaultdict(list)
-        for path, found in self._consulted.items():
+        for path, found in self.consulted.items():
             if type(found) in classes:
                 names[id(found)].append(path)
         for first, *others in names.values():

@@ -36,7 +36,7 @@ class Copies:
         return self.refused is not None and site is not None and site not in self.refused
 
 
-class _Flow(Lineage):
+class Flow(Lineage):
     def __init__(self, function: Function, private: Collection[Value]) -> None:
         super().__init__(function)
         self.aliases = Aliases(function, private)
@@ -96,15 +96,18 @@ class _Flow(Lineage):
             return False
         return not any(value in self.origins(write.arguments[0]) for write in self.aliases.writes)
 
-    def hands_over(self, store: Call) -> bool:
-        """Whether the list gets the last reference to a new array."""
-        item = store.arguments[-1]
-        maker = self._maker(item)
+    def is_only_name(self, store: Call) -> bool:
+        """Whether what is stored is a new array, which outlives its block only there."""
+        maker = self._maker(store.arguments[-1])
         if maker is None or self.order.block_of[maker] != self.order.block_of[store]:
             return False
-        made = maker.result
-        if made in self.escaping or made in self.returned or made in self.merging:
+        return not (maker.result in self.escaping or maker.result in self.returned or maker.result in self.merging)
+
+    def hands_over(self, store: Call) -> bool:
+        """Whether the list gets the last reference to a new array."""
+        if not self.is_only_name(store):
             return False
+        made = self.aliases.root(store.arguments[-1])
         names = (value for value in (made, *self.sources) if made in self.origins(value))
         return all(self.last_use.get(value, 0) <= self.order.position[store] for value in names)
 
@@ -113,10 +116,10 @@ def observable(copies: Copies, function: Function, private: Collection[Value], i
     """The lists whose copies could be told from the originals."""
     defined = defined_in(function.body.operations) if copies.retired else set()
     found = copies.failed | {site for site, value in copies.retired if value in defined}
-    return frozenset(found.union(_observable(copies, _Flow(function, private), is_entry) if copies.stored else ()))
+    return frozenset(found.union(_observable(copies, Flow(function, private), is_entry) if copies.stored else ()))
 
 
-def _observable(copies: Copies, flow: _Flow, is_entry: bool) -> Iterator[Any]:
+def _observable(copies: Copies, flow: Flow, is_entry: bool) -> Iterator[Any]:
     present = flow.order.position
     real = {site for site, call in copies.unpacked if call in present}
     for site, store in copies.stored:

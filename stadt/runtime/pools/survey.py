@@ -1,0 +1,184 @@
+"""Finds the objects from outside that belong in each pool, a whole field at a time so that C does the walking."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, compress, count, islice, repeat
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from stadt.runtime.language import MISSING
+from stadt.runtime.packing import CODED
+from stadt.runtime.pools.forms import (
+    CONTAINERS,
+    INDEX,
+    MOST_OPTIONS,
+    SEQUENCES,
+    TABLES,
+    Fixed,
+    Form,
+    Misfit,
+    Number,
+    Part,
+    Pool,
+    Reference,
+    Row,
+    Schema,
+    Text,
+    array_kind,
+    option_of,
+)
+from stadt.runtime.structure import is_plain_class, slot_names
+
+Group = tuple[Any, Sequence[Any], Any]  # what some values share, those values, and their positions unless that is all
+LONGEST_ROW = 12
+_NUMBERS = (*CODED, np.float32, np.int32)
+_UNIQUE = (type(None), type(MISSING), FunctionType, BuiltinFunctionType, np.ufunc, type)
+
+
+def can_pool(cls: type) -> bool:
+    """Whether nothing but its fields or items could tell an object of this class from a row."""
+    if cls in SEQUENCES or cls in TABLES:
+        return True
+    has_hook = isinstance(cls.__getattribute__, FunctionType) or (hasattr(cls, "__getattr__") and slot_names(cls))
+    return is_plain_class(cls) and not has_hook and not hasattr(cls, "__del__") and not issubclass(cls, _UNIQUE)
+
+
+def _grouped(values: Sequence[Any], key: Callable[[Any], Hashable], within: Any = None) -> Iterator[Group]:
+    keys = list(map(key, values))
+    distinct = dict.fromkeys(keys)
+    if len(distinct) > MOST_OPTIONS:
+        raise Misfit
+    for shared in distinct:
+        if len(distinct) == 1:
+            yield shared, values, within
+            return
+        is_chosen = list(map(operator.eq, keys, repeat(shared)))
+        positions = np.fromiter(compress(count(), is_chosen), INDEX)
+        yield shared, list(compress(values, is_chosen)), positions if within is None else within[positions]
+
+
+def by_option(schema: Schema, form: Form, values: Sequence[Any]) -> Iterator[Group]:
+    """Each option, as narrow as its values allow. References go to the pools that `form` has."""
+    for cls, part, positions in _grouped(values, type):
+        if cls in _NUMBERS:
+            yield Number(frozenset({cls})), part, positions
+        elif cls is str:
+            yield Text(), part, positions
+        elif issubclass(cls, (*_UNIQUE, enum.Enum)):
+            yield from ((Fixed(same[0]), same, at) for _, same, at in _grouped(part, id, positions))
+        elif cls is np.ndarray:
+            for (dtype, rank), like, at in _grouped(part, operator.attrgetter("dtype", "ndim"), positions):
+                if not rank or dtype.type not in _NUMBERS or not dtype.isnative:
+                    raise Misfit
+                known = option_of(form, array_kind(dtype, rank))
+                yield known or Reference(Pool(cls, dtype=dtype, lengths=((None, True),) * rank)), like, at
+        elif (length := _row_length(form, cls, part)) is not None:
+            row = Row(cls, ((),) * length)
+            yield option_of(form, row.kind) or row, part, positions
+        elif can_pool(cls):
+            yield option_of(form, (Reference, cls)) or Reference(schema.new_pool(cls)), part, positions
+        else:
+            raise Misfit
+
+
+def _row_length(form: Form, cls: type, values: Sequence[Any]) -> int | None:
+    """Of tuples that are held by value."""
+    if cls is not tuple:
+        is_named = issubclass(cls, tuple) and hasattr(cls, "_fields") and not cls.__dictoffset__
+        return len(values[0]) if is_named else None
+    length, *others = set(map(len, values))
+    return None if others or length > LONGEST_ROW or option_of(form, (Reference, tuple)) else length
+
+
+def _fetched(pool: Pool, key: Hashable, members: Sequence[Any]) -> Iterator[Any]:
+    if key is Part.ITEM or key is Part.KEY:
+        return chain.from_iterable(members)
+    if key is Part.VALUE:
+        return repeat(None, sum(map(len, members))) if pool.cls is set else chain(*map(dict.values, members))
+    if key is Part.FACTORY:
+        return map(operator.attrgetter("default_factory"), members)
+    if pool.cls is dict:
+        return map(dict.get, members, repeat(key), repeat(MISSING))
+    if key in slot_names(pool.cls) or not any(key in vars(c) or "__getattr__" in vars(c) for c in pool.cls.__mro__):
+        return map(getattr, members, repeat(key), repeat(MISSING))  # type: ignore[arg-type]
+    return map(dict.get, map(vars, members), repeat(key), repeat(MISSING))
+
+
+class Survey:
+    """One that `learns` widens the schema to fit. Any other raises Misfit where it would have had to."""
+
+    def __init__(self, schema: Schema, roots: Sequence[tuple[Pool, Any]], learns: bool) -> None:
+        self.schema, self.learns = schema, learns
+        self.members: defaultdict[Pool, dict[int, Any]] = defaultdict(dict)  # by identity, in the order of their rows
+        self.values: defaultdict[tuple[Pool, Hashable], list[Any]] = defaultdict(list)
+        self._waiting: list[tuple[Pool, list[Any]]] = []
+        for pool, root in roots:
+            self._meet(pool.found, [root])
+        for pool, members in self._waiting:
+            self._open(pool, members)
+
+    def _meet(self, pool: Pool, objects: Sequence[Any]) -> None:
+        known = self.members[pool]
+        before = len(known)
+        known.update(zip(map(id, objects), objects))
+        if len(known) > before:
+            self._waiting.append((pool, [*islice(reversed(known.values()), len(known) - before)][::-1]))
+
+    def _open(self, pool: Pool, members: list[Any]) -> None:
+        if pool.lengths is not None:
+            self._open_arrays(pool, members)
+        for key, form in list(pool.forms.items()):
+            values = list(_fetched(pool, key, members))
+            self.values[pool, key] += values
+            if (wider := self._admit(form, values)) != form:
+                self._require_learning()
+                self.schema.widen(pool, key, wider)
+
+    def _open_arrays(self, pool: Pool, arrays: list[Any]) -> None:
+        assert pool.lengths is not None
+        if len(pool.lengths) > 1 and not all(map(operator.attrgetter("flags.c_contiguous"), arrays)):
+            raise Misfit
+        axes = zip(*set(map(operator.attrgetter("shape"), arrays)))
+        for axis, (lengths, (length, is_wide)) in enumerate(zip(axes, pool.lengths)):
+            if (is_wide and 1 in lengths) or (length is not None and {*lengths} != {length}):
+                self._require_learning()
+                wider = None, is_wide and 1 not in lengths
+                self.schema.widen_lengths(pool, (*pool.lengths[:axis], wider, *pool.lengths[axis + 1 :]))
+
+    def _require_learning(self) -> None:
+        if not self.learns:
+            raise Misfit
+
+    def _admit(self, form: Form, values: Sequence[Any]) -> Form:
+        for option, part, _ in by_option(self.schema, form, values):
+            if isinstance(option, Row):
+                option = replace(option, fields=tuple(map(self._admit, option.fields, zip(*part))))
+            elif isinstance(option, Reference):
+                if option_of(form, option.kind) is None:
+                    self._require_learning()
+                    option = self._shared(option)
+                self._meet(option.pool, part)
+            if option_of(form, option.kind) != option:
+                form = self.schema.join(form, (option,))
+        return form
+
+    def _shared(self, option: Reference) -> Reference:
+        """The instances of a class have one pool."""
+        cls = option.pool.cls
+        is_container = cls in CONTAINERS or cls is np.ndarray
+        return option if is_container else Reference(self.schema.pool_at(cls, cls, option.pool))
+
+    def overlaps(self) -> Iterator[tuple[Pool, Pool]]:
+        """The pools that share an object, which would have two rows."""
+        pools = [pool for pool in self.members if pool.cls is not tuple]
+        for k, pool in enumerate(pools):
+            for other in pools[:k]:
+                if pool.cls is other.cls and not self.members[pool].keys().isdisjoint(self.members[other].keys()):
+                    yield other, pool
