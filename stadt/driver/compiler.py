@@ -25,6 +25,7 @@ from stadt.passes.finite_checks import with_notes
 from stadt.passes.idioms import with_idioms
 from stadt.passes.pipelines import IDIOMS, optimise
 from stadt.passes.recomputing import with_checkpoints
+from stadt.passes.surrogates import without_surrogates
 from stadt.runtime.contexts import numpy_must_see_errors
 from stadt.runtime.pools.forms import Misfit
 from stadt.runtime.process import compiled_property
@@ -153,7 +154,9 @@ def differentiate(
     primal = optimise(through_ties(function, settings.is_nested), settings.passes)
     primal = with_curvature(primal) if settings.is_nested else primal
     adjoint = with_checkpoints(transform, primal, settings.passes, outlives)
-    saved = verify(save_values(optimise(adjoint, settings.passes), outlives, settings.recomputing_price))
+    final = optimise(adjoint, settings.passes)
+    final = without_surrogates(final) if settings.for_specialiser(True).callees_speculate else final
+    saved = verify(save_values(final, outlives, settings.recomputing_price))
     if settings.check_finite:
         saved = with_notes(saved, defined_in(primal.body.operations))
     return Stages(function, adjoint, saved)
