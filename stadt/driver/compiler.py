@@ -18,7 +18,6 @@ from stadt.errors import Location
 from stadt.ir.nodes import NONE, Block, Effect, Function, Loop, Value
 from stadt.ir.pruning import prune
 from stadt.ir.traverse import defined_in, use_counts, walk
-from stadt.ir.types import Array
 from stadt.ir.verifier import verify
 from stadt.passes.curvature import with_curvature
 from stadt.passes.finite_checks import with_notes
@@ -36,10 +35,10 @@ from stadt.specialise.exits import copy_at_exits
 from stadt.specialise.heap import accesses
 from stadt.specialise.heap.locations import with_checks_before_loops
 from stadt.specialise.heap.ownership import Sites, observable
-from stadt.specialise.pools import finishing
+from stadt.specialise.pools import crossing, finishing
 from stadt.specialise.pools.state import Findings
 from stadt.specialise.specialiser import Specialiser
-from stadt.specialise.speculation import Transaction
+from stadt.specialise.speculation import Transaction, has_lasting_effect
 from stadt.specialise.views import settle_views
 
 _Build = Callable[[Specialiser], Function | None]
@@ -72,9 +71,17 @@ def specialise(
     """What `build` makes. For an entry point, nothing else refers to the first `private` parameters."""
     rules.load_library_rules()
     typed = _settled(build, options, private, may_pack, specialiser)
-    if options.speculates and options.pools and typed.function and _could_gain_from_pools(typed.function, typed.s):
-        return _with_pools(build, replace(options, outline=False), private) or typed
-    return typed
+    if not (options.speculates and options.pools and typed.function) or loading.is_for_gpu(typed.function, "auto"):
+        return typed
+    s, operations = typed.s, typed.function.body.operations
+    loops = [op for op in walk(operations) if isinstance(op, Loop) and not s.speculation.is_repeatable([op])]
+    findings = Findings(recursive={code: set() for code in s.recursive})
+    is_worth_trying = (loops or s.has_outlined or s.recursive) and not has_lasting_effect(operations)
+    if is_worth_trying and (pooled := _with_pools(build, replace(options, outline=False), private, findings)):
+        return pooled
+    if findings.has_unfit_loop or all(has_lasting_effect([loop]) for loop in loops):
+        return typed
+    return _settled(build, replace(options, outlines_objects=True), private, may_pack, specialiser)
 
 
 def _observable(s: Specialiser, function: Function) -> Sites:
@@ -102,17 +109,9 @@ def _settled(
             return Typed(function, s) if finished is None else Typed(finished[0], s, finished[1])
 
 
-def _could_gain_from_pools(function: Function, s: Specialiser) -> bool:
-    """Whether a loop or a recursion is left to Python's objects."""
-    if any(isinstance(value.type, Array) and value.type.on_gpu for value in s.witnesses.seen):
-        return False
-    loops = (operation for operation in walk(function.body.operations) if isinstance(operation, Loop))
-    return s.has_left_loop or not all(s.speculation.is_repeatable(loop.body.operations) for loop in loops)
-
-
-def _with_pools(build: _Build, options: Options, private: int | None) -> Typed | None:
+def _with_pools(build: _Build, options: Options, private: int | None, findings: Findings) -> Typed | None:
     """The function as a transaction that keeps objects in columns, if all of it can be one."""
-    findings, real = Findings(), Sites()
+    real = Sites()
     for _ in range(_MOST_ATTEMPTS):
         s = Specialiser(options, findings=findings)
         s.leaf_count, s.copies.refused = private, real
@@ -123,6 +122,8 @@ def _with_pools(build: _Build, options: Options, private: int | None) -> Typed |
             function = None
         lists = frozenset(s.copies.failed) if function is None else _observable(s, function)
         if not lists and not findings.schema.is_stale:
+            operations = s.scopes[0].operations[s.pools.checked :]
+            findings.has_unfit_loop = len(s.scopes) > 1 or any(isinstance(op, Loop) for op in walk(operations))
             finished = function and s.speculation.finish(function, has_stores=True)
             return finished and Typed(finished[0], s, finished[1])
         real |= lists
@@ -132,13 +133,15 @@ def _with_pools(build: _Build, options: Options, private: int | None) -> Typed |
 def finish_specialising(
     s: Specialiser, name: str, parameters: Sequence[Value], results: Sequence[Value], where: Location | None
 ) -> Function:
-    s.realise(results)
+    if not s.has_pools or s.ledger is None:  # otherwise they may be objects that are exported after the commit
+        s.realise(results)
     if results[0] not in parameters and not (results[0].is_constant or results[0].is_undefined):
         results[0].name = results[0].name or "value"
     if s.speculation.has_begun and not s.scope.raised:
         s.location = where
         s.emit(commit_follows, [], Effect.OBSERVE, NONE.type)
-        finishing.begin_exporting(s)
+        crossing.begin_exporting(s)
+        s.realise(results)
         accesses.commit(s)
     for fact in s.heap.identities():
         s.witnesses.assume(fact)

@@ -29,6 +29,7 @@ from stadt.specialise.heap.facts import (
     HasType,
     IsActive,
     IsSame,
+    IsWithin,
     Item,
     Lacks,
     Path,
@@ -131,6 +132,8 @@ class GuardWriter:
                 yield _compare(_call(self.held(len), self.path(path)), ast.Eq(), ast.Constant(length))
             case AtLeast(path, least):
                 yield _compare(self.path(path), ast.GtE(), ast.Constant(least))
+            case IsWithin(path, bound):
+                yield _compare(_call(self.held(abs), self.path(path)), ast.Lt(), ast.Constant(bound))
             case HasItems(path, classes):
                 found = _call(self.held(uniform_items), self.path(path), ast.Name("ledger", ast.Load()))
                 yield _compare(found, ast.Eq(), self.held(classes))

@@ -110,6 +110,7 @@ class Builder:
         self.positive: set[Value] = set()  # ints that are at least 1
         self.minima: dict[Value, tuple[Value, Value]] = {}  # ints that are the lesser of two
         self.small: set[Value] = set()  # numbers that a float holds exactly, even if they are ints
+        self.positions_in_loops: set[Value] = set()  # ints that grow by small steps from a small start
         self.altered: set[Value] = set()  # objects made here that have been stored to since
 
     @property

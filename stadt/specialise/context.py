@@ -40,6 +40,7 @@ class Options:
     passes_refusals: bool = False  # a refusal is a call that returns, so that `explain` sees the code after it
     speculates: bool = False  # the function may be a transaction
     pools: bool = False  # a transaction may keep objects in columns
+    outlines_objects: bool = False  # a loop over Python's objects is outlined, so that it can be one that does
     callees_speculate: bool = False  # so may what it dispatches, which makes outlining worth more
 
 
@@ -80,7 +81,8 @@ class Context(Builder, abc.ABC):
         self.consumers: list[Any] = []  # the loops whose generators are being run in place
         self.positions: dict[Value, list[Any]] = {}  # constants that depend on where unrolled loops are
         self.unrolled = 0  # iterations of the user's loops
-        self.has_left_loop = False  # one has been outlined, or a recursion left to run time
+        self.has_outlined = False
+        self.recursive: set[python_types.CodeType] = set()  # the functions whose calls of themselves are dispatched
         self.obstacle: StadtError | None = None
         self.is_stuck = False  # the call being dispatched led only to one that is no better known
 

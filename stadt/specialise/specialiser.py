@@ -42,7 +42,7 @@ from stadt.specialise.control import blocks, branches, exceptions
 from stadt.specialise.heap import containers, packed_lists
 from stadt.specialise.inference import FAILED, run_quietly
 from stadt.specialise.pools import calls as pooled_calls
-from stadt.specialise.pools import filling, finishing
+from stadt.specialise.pools import crossing, filling
 from stadt.specialise.pools.state import Parts
 
 _DEEPEST_RULE = 8  # a rule that keeps reaching itself is making no progress
@@ -69,7 +69,7 @@ class Specialiser(Context):
 
     def define(self, value: Value) -> None:
         if value in self.pools.held:
-            finishing.export(self, value)
+            crossing.export(self, value)
 
     def store(self, value: Value, before: Contents, after: Contents) -> None:
         if value in self.pools.held:

@@ -10,19 +10,22 @@ import operator
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from types import FunctionType
 
 from stadt.analysis.aliases import Aliases
-from stadt.analysis.effects import is_self_contained, raises
+from stadt.analysis.effects import is_self_contained, raises, speaks
 from stadt.ir import types
 from stadt.ir.nodes import NONE, UNDEFINED, Block, Call, Effect, Function, If, Loop, Operation, Value, constant
 from stadt.ir.pruning import prune
 from stadt.ir.traverse import blocks_of, calls_in, defined_in, free_values, is_one_of, rewrite, substitute, walk
 from stadt.ir.types import NEVER, Array, Record
+from stadt.rules import has_rule
 from stadt.rules.arrays.standard_draws import GENERATORS, SEEDED
 from stadt.runtime import language, structure
 from stadt.runtime.marks import evaluated
+from stadt.runtime.origins import is_library, is_ours
 from stadt.runtime.patches import require_unpatched
-from stadt.runtime.pools.loading import overflow
+from stadt.runtime.pools.loading import overflow, source
 from stadt.runtime.transactions import abandon, commit_follows
 from stadt.specialise.builder import Builder
 from stadt.specialise.heap.facts import Path
@@ -74,7 +77,7 @@ class Speculation:
             is_plain_key = call.function is not operator.setitem or call.arguments[1].is_constant
             return is_one_of(call, _FILLING) and subject in self.builder.made_at and is_plain_key
         if call.effect is Effect.LOOKUP:
-            return call.function is operator.getitem and isinstance(subject.type, Record)
+            return call.function is source or (call.function is operator.getitem and isinstance(subject.type, Record))
         is_check = call.function is require_unpatched
         return call.effect is Effect.OBSERVE and (is_check or self._is_seeded_draw(call) or _only_looks(call))
 
@@ -123,6 +126,17 @@ class Speculation:
             return [operation, replace(mark, location=operation.location)]
 
         return rewrite(function, kept) if dead else function
+
+
+def has_lasting_effect(operations: Sequence[Operation]) -> bool:
+    """Whether a call here would keep a function from being a transaction, however much were known of its objects."""
+
+    def is_installed(function: object) -> bool:
+        is_python = isinstance(function, FunctionType) and not has_rule(function)
+        return is_python and is_library(function.__code__.co_filename) and not is_ours(function.__code__.co_filename)  # type: ignore[attr-defined]
+
+    calls = (call for call in _calls_on_usual_paths(operations) if call.function is not warnings.warn)
+    return any(speaks(call) or (call.effect is Effect.UNKNOWN and is_installed(call.function)) for call in calls)
 
 
 def _draws(call: Call) -> bool:

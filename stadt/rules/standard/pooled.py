@@ -12,6 +12,7 @@ import numpy as np
 
 from stadt.runtime.transactions import abandon
 
+_ZERO, _ONE = np.int64(0), np.int64(1)  # machine integers, which need no test for growth
 _MASK, _PRIME = np.int64((1 << 31) - 1), np.int64(1_000_003)
 
 
@@ -34,7 +35,7 @@ def require_ordered(rank: Any) -> None:
 
 
 def mixed(so_far: Any, number: Any) -> Any:
-    return ((so_far * _PRIME + (number & _MASK)) & _MASK) * _PRIME >> 9 & _MASK
+    return ((so_far * _PRIME + (number & _MASK)) & _MASK) * _PRIME // 512 & _MASK
 
 
 def probe(pool: Any, slots: Any, owners: Any, owner: Any, key: Any) -> tuple[Any, Any]:
@@ -151,18 +152,18 @@ def add_all(members: Any, more: Iterable[Any]) -> None:
 def _sorting_order(ranks: Any, descends: bool) -> Any:
     """A merge sort from the bottom up."""
     length = len(ranks)
-    order, merged, width = np.arange(length), np.arange(length), np.int64(1)
+    order, merged, width = np.arange(length), np.arange(length), _ONE
     while width < length:
         for start in range(0, length, 2 * width):
             middle, stop = min(start + int(width), length), min(start + 2 * int(width), length)
-            left, right = np.int64(start), np.int64(middle)
+            left, right = start + _ZERO, middle + _ZERO
             for position in range(start, stop):
-                takes_right = left >= middle
+                takes_right = bool(left >= middle)
                 if not takes_right and right < stop:
                     a, b = (order[left], order[right]) if descends else (order[right], order[left])
-                    takes_right = np.bool_(ranks[a] < ranks[b])
+                    takes_right = bool(ranks[a] < ranks[b])
                 merged[position] = order[right] if takes_right else order[left]
-                left, right = left + (not takes_right), right + takes_right
+                left, right = (left, right + 1) if takes_right else (left + 1, right)
         order[:] = merged
         width = width * 2
     return order
@@ -194,7 +195,7 @@ def _rise(heap: Any, top: int, position: Any, item: Any) -> None:
 
 def _sink(heap: Any, top: int, item: Any) -> None:
     """The hole at `top` goes all the way down along the lesser children, and `item` rises from there."""
-    length, position = len(heap), np.int64(top)
+    length, position = len(heap), top + _ZERO
     while 2 * position + 1 < length:
         child = 2 * position + 1
         if child + 1 < length and not heap[child] < heap[child + 1]:
@@ -206,7 +207,7 @@ def _sink(heap: Any, top: int, item: Any) -> None:
 
 def heappush(heap: Any, item: Any) -> None:
     heap.append(item)
-    _rise(heap, 0, np.int64(len(heap) - 1), item)
+    _rise(heap, 0, len(heap) - _ONE, item)
 
 
 def heapreplace(heap: Any, item: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import functools
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from types import CellType, CodeType
@@ -103,7 +104,7 @@ class Fixed:
 class Number:
     classes: frozenset[type]
 
-    @property
+    @functools.cached_property
     def kind(self) -> Hashable:
         return Number, frozenset(_FAMILIES.get(cls, cls) for cls in self.classes)
 
@@ -163,6 +164,14 @@ Form = tuple[Option, ...]  # each is of another kind
 
 def option_of(form: Form, kind: Hashable) -> Any:
     return next((option for option in form if option.kind == kind), None)
+
+
+def option_at(column: Column) -> Any:
+    """The one whose numbers are in this column."""
+    option = option_of(column[0].forms[column[1]], column[2])
+    for position, kind in zip(column[3::2], column[4::2]):
+        option = option_of(option.fields[position], kind)
+    return option
 
 
 def options_in(form: Form) -> Iterator[Option]:

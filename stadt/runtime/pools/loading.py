@@ -11,7 +11,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import compress, repeat
 from typing import Any, NoReturn
 
 import numpy as np
@@ -21,20 +21,18 @@ from stadt.runtime.packing import CODED, LARGEST_EXACT
 from stadt.runtime.pools.forms import (
     INDEX,
     Column,
-    Form,
     Misfit,
     Number,
+    Option,
     Part,
     Pool,
     Reference,
     Region,
-    Row,
     Schema,
     Text,
-    option_of,
     region_of,
 )
-from stadt.runtime.pools.survey import Survey, by_option
+from stadt.runtime.pools.survey import Survey
 from stadt.runtime.structure import contents_of
 from stadt.runtime.transactions import Retry
 
@@ -65,14 +63,15 @@ class Loading:
         self.plan, self.roots = plan, roots
         self.survey = Survey(plan.schema, [*zip(plan.roots, roots)], learns=False)
         self.symbols = dict(plan.schema.symbols)
-        self.rows = {pool: dict(zip(members, count())) for pool, members in self.survey.members.items()}
         self.filled: defaultdict[Region, int] = defaultdict(int)
         self.chunks: defaultdict[Column, list[tuple[Any, Any]]] = defaultdict(list)  # positions, and what goes there
         self.sources: defaultdict[Column, list[tuple[Any, Sequence[Any]]]] = defaultdict(list)
+        self.active: dict[Column, tuple[list[int], list[Any]]] = {}  # those of them that are, with their rows
+        self.room: dict[Region, int] = {}
         for pool, members in self.survey.members.items():
-            self._describe(pool, list(members.values()))
-        for column, values in self.survey.values.items():
-            self._encode(column, column[0].forms[column[1]], values, None)
+            self._describe(pool, members)
+        for found in self.survey.found:
+            self._encode(*found)
 
     def _put(self, column: Column, positions: Any, numbers: Any) -> None:
         if column in self.plan.columns:
@@ -86,7 +85,7 @@ class Loading:
             for axis in range(len(pool.lengths)):
                 self._put((pool, Part.LENGTH, axis), None, shapes[:, axis])
             self._put((pool, Part.ITEM), None, np.concatenate(members, axis=None))
-            self.sources[pool, Part.ITEM].append((None, members))
+            self.sources[pool, Part.ITEM].append((slice(0, len(members)), members))
         elif pool.has_items:
             sizes = np.fromiter(map(len, members), INDEX)
             self._put((pool, Part.LENGTH), None, sizes)
@@ -102,25 +101,16 @@ class Loading:
             self._put((pool, Part.ITEM), None, np.arange(total))
             self._put((pool, Part.OWNER), None, np.repeat(np.arange(len(members)), sizes))
 
-    def _encode(self, column: Column, form: Form, values: Sequence[Any], within: Any) -> None:
-        for narrow, part, positions in by_option(self.plan.schema, form, values):
-            option = option_of(form, narrow.kind)
-            if option is None:
-                raise Misfit
-            at = positions if within is None else within if positions is None else within[positions]
-            own = (*column, option.kind)
-            if len(form) > 1:
-                self._put((*column, Part.TAG), at, np.full(len(part), self.plan.schema.tags[option.kind]))
-            if isinstance(option, Row):
-                for k, (inner, fields) in enumerate(zip(option.fields, zip(*part))):
-                    self._encode((*own, k), inner, fields, at)
-            elif isinstance(option, Number):
-                self._encode_numbers(own, option, part, at)
-            elif isinstance(option, Reference):
-                self._put(own, at, np.fromiter(map(self.rows[option.pool].__getitem__, map(id, part)), INDEX))
-            elif isinstance(option, Text):
-                self.symbols.update(zip(set(part).difference(self.symbols), count(len(self.symbols))))
-                self._put(own, at, np.fromiter(map(self.symbols.__getitem__, part), INDEX))
+    def _encode(self, column: Column, option: Option, values: Sequence[Any], at: Any) -> None:
+        own = (*column, option.kind)
+        self._put((*column, Part.TAG), at, self.plan.schema.tags[option.kind])
+        if isinstance(option, Number):
+            self._encode_numbers(own, option, values, at)
+        elif isinstance(option, Reference):
+            self._put(own, at, np.fromiter(values, INDEX, len(values)))
+        elif isinstance(option, Text):
+            numbers = map(self.symbols.setdefault, values, map(len, repeat(self.symbols)))
+            self._put(own, at, np.fromiter(numbers, INDEX, len(values)))
 
     def _encode_numbers(self, column: Column, option: Number, numbers: Sequence[Any], at: Any) -> None:
         cls = type(numbers[0])
@@ -134,15 +124,21 @@ class Loading:
             raise Misfit
         self._put(column, at, array)
         if len(option.classes) > 1:
-            self._put((*column, Part.CODE), at, np.full(len(numbers), CODED.index(cls)))
+            self._put((*column, Part.CODE), at, CODED.index(cls))
 
-    def active_columns(self, ledger: Any) -> Iterator[Column]:
+    def find_active(self, ledger: Any) -> Iterator[Column]:
         for column, parts in self.sources.items() if ledger else ():
-            are_arrays = column[0].lengths is not None
-            if any(
-                any(map(ledger.is_active, part)) if are_arrays else not ledger.active.isdisjoint(map(id, part))
-                for _, part in parts
-            ):
+            rows, values = list[int](), list[Any]()
+            for at, part in parts:
+                are_arrays = column[0].lengths is not None
+                is_active = [
+                    *(map(ledger.is_active, part) if are_arrays else map(ledger.active.__contains__, map(id, part)))
+                ]
+                if any(is_active):
+                    rows += compress(range(at.start, at.stop) if isinstance(at, slice) else at, is_active)
+                    values += compress(part, is_active)
+            if rows:
+                self.active[column] = rows, values
                 yield column
 
     def limit(self, region: Region) -> int:
@@ -160,9 +156,9 @@ def clashes(survey: Survey, read: Sequence[Any], changed: Sequence[Any]) -> Iter
     for pool, members in survey.members.items():
         others = (*changed, *read) if pool.is_written else changed
         if pool.lengths is None:
-            yield from ((pool, other) for other in others if id(other) in members)
+            yield from ((pool, other) for other in others if id(other) in survey.rows[pool])
         elif arrays := [other for other in others if isinstance(other, np.ndarray)]:
-            owners = {id(owner(array)) for array in members.values()}
+            owners = {id(owner(array)) for array in members}
             yield from ((pool, array) for array in arrays if id(owner(array)) in owners)
 
 
@@ -181,8 +177,8 @@ def _may_overlap(survey: Survey) -> bool:
     pools = [pool for pool in survey.members if pool.lengths is not None]
     if not any(pool.is_written for pool in pools):
         return False
-    written = [array for pool in pools if pool.is_written for array in survey.members[pool].values()]
-    read = {id(owner(array)) for pool in pools if not pool.is_written for array in survey.members[pool].values()}
+    written = [array for pool in pools if pool.is_written for array in survey.members[pool]]
+    read = {id(owner(array)) for pool in pools if not pool.is_written for array in survey.members[pool]}
     return not all(array.flags.owndata and array.flags.writeable and id(array) not in read for array in written)
 
 
@@ -194,19 +190,19 @@ def fits(plan: Plan, ledger: Any, roots: Sequence[Any], read: Any, changed: Any,
         return False
     survey, copies = loading.survey, ledger and ledger.copies
     originals: Set[int] = copies.by_original.keys() if copies else _containers_in(differentiated)
-    for pool, members in survey.members.items():
+    for pool, members in survey.rows.items():
         is_copied = copies and pool.is_written and not members.keys().isdisjoint(copies.by_copy.keys())
-        is_second_name = pool.lengths is None or pool.is_written or bool(copies)
-        if is_copied or (is_second_name and not members.keys().isdisjoint(originals)):
+        names = map(id, map(owner, survey.members[pool])) if pool.lengths and originals else members
+        if is_copied or (originals and not originals.isdisjoint(names)):
             return False
     if any(survey.overlaps()) or any(clashes(survey, read, changed)) or _may_overlap(survey):
         return False
     plan.checked.loading = loading
-    return plan.active.issuperset(loading.active_columns(ledger))
+    return plan.active.issuperset(column for column in loading.find_active(ledger) if column in plan.columns)
 
 
 def begin(plan: Plan, *roots: Any) -> Loading:
-    loading: Loading | None = vars(plan.checked).pop("loading", None)
+    loading: Loading | None = vars(plan.checked).get("loading")
     is_current = loading and all(map(operator.is_, loading.roots, roots))
     return (loading if loading and is_current else Loading(plan, roots)).start()
 
@@ -232,7 +228,7 @@ def recursion_limit(_: Loading) -> int:
 
 
 def root(loading: Loading, position: int) -> Any:
-    return np.int64(loading.rows[loading.plan.roots[position].found][id(loading.roots[position])])
+    return np.int64(loading.survey.rows[loading.plan.roots[position].found][id(loading.roots[position])])
 
 
 def overflow(plan: Plan, position: int, needed: Any) -> NoReturn:
@@ -241,8 +237,25 @@ def overflow(plan: Plan, position: int, needed: Any) -> NoReturn:
     raise Retry
 
 
-def note_use(loading: Loading, used: Any) -> None:
+def source_rows(loading: Loading, name: Column) -> Any:
+    return np.array(loading.active.get(name, [[]])[0], INDEX)
+
+
+def source(loading: Loading, name: Column, position: int) -> Any:
+    return loading.active[name][1][position]
+
+
+def member_rows(loading: Loading, name: Column) -> Any:
+    return np.arange(loading.filled[name[0], Part.OBJECT])
+
+
+def member(loading: Loading, pool: Pool, row: int) -> Any:
+    return loading.survey.members[pool][row]
+
+
+def end(loading: Loading, used: Any) -> None:
     """Room shrinks slowly, since calls of several sizes may take turns."""
+    loading.plan.checked.loading = None
     for region, rows in zip(loading.plan.regions, used.tolist()):
         if region in loading.room:
             new = rows - loading.filled[region]

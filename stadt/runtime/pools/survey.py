@@ -7,7 +7,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, compress, count, islice, repeat
+from itertools import chain, compress, count, repeat
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -17,10 +17,10 @@ from stadt.runtime.language import MISSING
 from stadt.runtime.packing import CODED
 from stadt.runtime.pools.forms import (
     CONTAINERS,
-    INDEX,
     MOST_OPTIONS,
     SEQUENCES,
     TABLES,
+    Column,
     Fixed,
     Form,
     Misfit,
@@ -36,9 +36,10 @@ from stadt.runtime.pools.forms import (
 )
 from stadt.runtime.structure import is_plain_class, slot_names
 
-Group = tuple[Any, Sequence[Any], Any]  # what some values share, those values, and their positions unless that is all
+Positions = Any  # a slice or an array
+Group = tuple[Any, Sequence[Any], Positions]  # what some values share, those values, and their rows
 LONGEST_ROW = 12
-_NUMBERS = (*CODED, np.float32, np.int32)
+_NUMBERS = {cls: Number(frozenset({cls})) for cls in (*CODED, np.float32, np.int32)}
 _UNIQUE = (type(None), type(MISSING), FunctionType, BuiltinFunctionType, np.ufunc, type)
 
 
@@ -50,25 +51,25 @@ def can_pool(cls: type) -> bool:
     return is_plain_class(cls) and not has_hook and not hasattr(cls, "__del__") and not issubclass(cls, _UNIQUE)
 
 
-def _grouped(values: Sequence[Any], key: Callable[[Any], Hashable], within: Any = None) -> Iterator[Group]:
+def _grouped(values: Sequence[Any], key: Callable[[Any], Hashable], at: Positions) -> Iterator[Group]:
     keys = list(map(key, values))
+    if not keys or keys.count(keys[0]) == len(keys):
+        yield from ((shared, values, at) for shared in keys[:1])
+        return
     distinct = dict.fromkeys(keys)
     if len(distinct) > MOST_OPTIONS:
         raise Misfit
     for shared in distinct:
-        if len(distinct) == 1:
-            yield shared, values, within
-            return
-        is_chosen = list(map(operator.eq, keys, repeat(shared)))
-        positions = np.fromiter(compress(count(), is_chosen), INDEX)
-        yield shared, list(compress(values, is_chosen)), positions if within is None else within[positions]
+        is_chosen = bytes(map(operator.eq, keys, repeat(shared)))
+        [chosen] = np.frombuffer(is_chosen, bool).nonzero()
+        yield shared, list(compress(values, is_chosen)), chosen + at.start if isinstance(at, slice) else at[chosen]
 
 
-def by_option(schema: Schema, form: Form, values: Sequence[Any]) -> Iterator[Group]:
+def _by_option(schema: Schema, form: Form, values: Sequence[Any], where: Positions) -> Iterator[Group]:
     """Each option, as narrow as its values allow. References go to the pools that `form` has."""
-    for cls, part, positions in _grouped(values, type):
+    for cls, part, positions in _grouped(values, type, where):
         if cls in _NUMBERS:
-            yield Number(frozenset({cls})), part, positions
+            yield _NUMBERS[cls], part, positions
         elif cls is str:
             yield Text(), part, positions
         elif issubclass(cls, (*_UNIQUE, enum.Enum)):
@@ -79,6 +80,8 @@ def by_option(schema: Schema, form: Form, values: Sequence[Any]) -> Iterator[Gro
                     raise Misfit
                 known = option_of(form, array_kind(dtype, rank))
                 yield known or Reference(Pool(cls, dtype=dtype, lengths=((None, True),) * rank)), like, at
+        elif cls is not tuple and (known := option_of(form, (Reference, cls))):
+            yield known, part, positions
         elif (length := _row_length(form, cls, part)) is not None:
             row = Row(cls, ((),) * length)
             yield option_of(form, row.kind) or row, part, positions
@@ -116,32 +119,36 @@ class Survey:
 
     def __init__(self, schema: Schema, roots: Sequence[tuple[Pool, Any]], learns: bool) -> None:
         self.schema, self.learns = schema, learns
-        self.members: defaultdict[Pool, dict[int, Any]] = defaultdict(dict)  # by identity, in the order of their rows
-        self.values: defaultdict[tuple[Pool, Hashable], list[Any]] = defaultdict(list)
-        self._waiting: list[tuple[Pool, list[Any]]] = []
+        self.members: defaultdict[Pool, list[Any]] = defaultdict(list)
+        self.rows: defaultdict[Pool, dict[int, int]] = defaultdict(dict)  # by identity
+        self.found: list[tuple[Column, Any, Sequence[Any], Positions]] = []  # a field, an option, its values or rows
+        self._counts: defaultdict[Column, int] = defaultdict(int)
+        self._waiting: list[tuple[Pool, Sequence[Any]]] = []
         for pool, root in roots:
             self._meet(pool.found, [root])
         for pool, members in self._waiting:
             self._open(pool, members)
 
-    def _meet(self, pool: Pool, objects: Sequence[Any]) -> None:
-        known = self.members[pool]
-        before = len(known)
-        known.update(zip(map(id, objects), objects))
-        if len(known) > before:
-            self._waiting.append((pool, [*islice(reversed(known.values()), len(known) - before)][::-1]))
+    def _meet(self, pool: Pool, objects: Sequence[Any]) -> list[int]:
+        """Their rows. Each new one takes the next."""
+        known, members = self.rows[pool], self.members[pool]
+        rows = list(map(known.setdefault, map(id, objects), map(len, repeat(known))))
+        if len(known) - len(members) < len(objects):
+            objects = list(map(dict(zip(rows, objects)).__getitem__, range(len(members), len(known))))
+        members += objects
+        self._waiting += [(pool, objects)] if objects else []
+        return rows
 
-    def _open(self, pool: Pool, members: list[Any]) -> None:
+    def _open(self, pool: Pool, members: Sequence[Any]) -> None:
         if pool.lengths is not None:
             self._open_arrays(pool, members)
         for key, form in list(pool.forms.items()):
-            values = list(_fetched(pool, key, members))
-            self.values[pool, key] += values
-            if (wider := self._admit(form, values)) != form:
-                self._require_learning()
+            values, first = list(_fetched(pool, key, members)), self._counts[pool, key]
+            self._counts[pool, key] += len(values)
+            if (wider := self._admit((pool, key), form, values, slice(first, first + len(values)))) is not form:
                 self.schema.widen(pool, key, wider)
 
-    def _open_arrays(self, pool: Pool, arrays: list[Any]) -> None:
+    def _open_arrays(self, pool: Pool, arrays: Sequence[Any]) -> None:
         assert pool.lengths is not None
         if len(pool.lengths) > 1 and not all(map(operator.attrgetter("flags.c_contiguous"), arrays)):
             raise Misfit
@@ -156,17 +163,24 @@ class Survey:
         if not self.learns:
             raise Misfit
 
-    def _admit(self, form: Form, values: Sequence[Any]) -> Form:
-        for option, part, _ in by_option(self.schema, form, values):
+    def _admit(self, column: Column, form: Form, values: Sequence[Any], where: Positions) -> Form:
+        """`form` itself, if it can hold these."""
+        for option, part, at in _by_option(self.schema, form, values, where):
+            known = option_of(form, option.kind)
             if isinstance(option, Row):
-                option = replace(option, fields=tuple(map(self._admit, option.fields, zip(*part))))
+                inner = zip(count(), option.fields, zip(*part))
+                fields = [self._admit((*column, option.kind, k), own, items, at) for k, own, items in inner]
+                option = option if all(map(operator.is_, fields, option.fields)) else replace(option, fields=(*fields,))
             elif isinstance(option, Reference):
-                if option_of(form, option.kind) is None:
+                if known is None:
                     self._require_learning()
                     option = self._shared(option)
-                self._meet(option.pool, part)
-            if option_of(form, option.kind) != option:
+                part = self._meet(option.pool, part)
+            is_within = isinstance(option, Number) and known is not None and option.classes <= known.classes
+            if known is not option and not is_within and (known is None or isinstance(option, (Number, Row))):
+                self._require_learning()
                 form = self.schema.join(form, (option,))
+            self.found.append((column, known, part, at))
         return form
 
     def _shared(self, option: Reference) -> Reference:
@@ -180,5 +194,5 @@ class Survey:
         pools = [pool for pool in self.members if pool.cls is not tuple]
         for k, pool in enumerate(pools):
             for other in pools[:k]:
-                if pool.cls is other.cls and not self.members[pool].keys().isdisjoint(self.members[other].keys()):
+                if pool.cls is other.cls and not self.rows[pool].keys().isdisjoint(self.rows[other].keys()):
                     yield other, pool

@@ -120,7 +120,7 @@ def _is_worth_inlining(s: Context, code: python_types.CodeType, values: Sequence
     if len(s.frame.running) > _DEEPEST or s.emitted > _MOST_OPERATIONS or code.co_flags & inspect.CO_GENERATOR:
         return False
     recursive = s.frame.running.count(code) > (3 if is_ours(file) else 0) and not _may_recurse(s, code)
-    s.has_left_loop |= recursive
+    s.recursive.update([code] if recursive and not is_ours(file) else [])
     stays_virtual = code.co_name == "__init__" and bool(values) and values[0] in s.virtuals
     unknown = (value for value in values if isinstance(value.type, types.Unknown) and value not in s.pools.held)
     return not recursive and (stays_virtual or not any(unknown))

@@ -15,7 +15,7 @@ import numpy as np
 
 from stadt.frontend.synthesised import dataclass_init, is_dataclass_init
 from stadt.ir import types
-from stadt.ir.nodes import FALSE, NONE, Effect, Value, constant
+from stadt.ir.nodes import FALSE, NONE, TRUE, Effect, Value, constant
 from stadt.ir.types import Array, Instance, Record
 from stadt.rules import composite_for, load_library_rules, objects, references
 from stadt.runtime import generators, language, structure
@@ -305,6 +305,9 @@ def _truth(s: Context, value: Value = FALSE) -> Value | None:
         return s.pin(value)
     if value.is_constant and is_code(value.constant):
         return constant(bool(value.constant))
+    cls = value.type.cls if isinstance(value.type, Instance) and structure.is_plain_class(value.type.cls) else None
+    if cls and all(s.class_member(cls, name) is MISSING for name in ("__bool__", "__len__")):
+        return TRUE
     if types.class_of(value.type) is list and value in s.witnesses.seen and (count := containers.length(s, value)):
         return s.apply(operator.gt, count, 0)
     keys = containers.known_keys(s, value)

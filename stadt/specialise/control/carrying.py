@@ -13,7 +13,7 @@ from typing import Any
 from stadt.errors import Location
 from stadt.ir import types
 from stadt.ir.nodes import NONE, TRUE, UNDEFINED, Block, Loop, Value, constant
-from stadt.ir.types import UNKNOWN, Array, Dimension, Record, Type, Unknown
+from stadt.ir.types import UNKNOWN, Array, Const, Dimension, Record, Type, Unknown
 from stadt.runtime.pools.forms import Misfit
 from stadt.specialise import sizes
 from stadt.specialise.builder import Contents, Scope
@@ -25,6 +25,7 @@ from stadt.specialise.pools.state import Parts
 
 Body = Callable[[Value, list[Value]], list[Value]]  # from the item and the carried values to stop and carried
 _MOST_ROUNDS = 10
+_NEAR_ZERO = [Const(start) for start in range(-2, 5)]
 
 
 @dataclass
@@ -88,6 +89,7 @@ class _Slot:
             self.parts, round_.changed = None, True
         if (
             choices.needs_parts(s, Value(self.type), value)
+            and not (types.is_numeric(self.type) and types.is_numeric(value.type))  # for which peeling is better
             and choices.take_apart(s, value)
             and (numbers := _Numbers.of(s, self.initial))
         ):
@@ -331,6 +333,8 @@ def repeat(
         item = Value(types.INT) if iterable is not None else NONE
         if iterable is not None and sizes.has_small_items(s, iterable):
             s.small.add(item)
+            start, _, step = (bound.type for bound in sizes.bounds(s, iterable) or ())
+            s.positions_in_loops.update([item] if start in _NEAR_ZERO and step == Const(1) else [])
         with s.inside(Scope(merges=True, repeats=True, steps=iterable, roomy=state.roomy())) as scope:
             stop, *outputs = body(item, state.enter(round_.leaves))
             ends = {} if scope.raised else state.ends_of(scope)

@@ -22,6 +22,7 @@ from stadt.specialise.control import carrying, counting, exceptions, fusing, ite
 from stadt.specialise.control.carrying import Body
 from stadt.specialise.control.counting import Rejects
 from stadt.specialise.heap.containers import handles
+from stadt.specialise.speculation import has_lasting_effect
 
 _MOST_DYNAMIC = 6
 
@@ -92,6 +93,7 @@ def run_loop(s: Context, loop: Loop, environment: Environment) -> list[Value]:
     def rejects(scope: Scope) -> bool:
         nonlocal was_rejected
         was_rejected = may_outline and _could_be_transaction(s, scope.operations)
+        was_rejected |= may_outline and s.options.outlines_objects and _could_use_pools(s, scope.operations)
         return was_rejected or (could_learn and _count_dynamic(scope.operations) > 0)
 
     if iterable is None:
@@ -183,6 +185,11 @@ def _could_be_transaction(s: Context, operations: Sequence[Operation]) -> bool:
         return False
     stores = any(call.result in s.speculation.stores for call in traverse.calls_in(operations))
     return stores and s.speculation.is_repeatable(operations, but_for_stores=True)
+
+
+def _could_use_pools(s: Context, operations: Sequence[Operation]) -> bool:
+    is_plain = outlining.is_in_users_code(s) and s.is_unstaged and not s.consumers
+    return is_plain and not s.speculation.is_repeatable(operations) and not has_lasting_effect(operations)
 
 
 def _outline(s: Context, loop: Loop, used: Environment) -> list[Value]:

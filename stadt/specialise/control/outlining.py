@@ -128,7 +128,7 @@ def _results(s: Context, returned: Value, count: int) -> list[Value]:
 
 def outline(s: Context, block: Block, used: Environment, name: str, location: Location | None) -> list[Value]:
     """What `block` yields. `used` has its free values and its parameters."""
-    outlined, s.has_left_loop = _outlined(s, block, used, name, location), True
+    outlined, s.has_outlined = _outlined(s, block, used, name, location), True
     returned = s.generic(constant(outlined), outlined.transfer.inputs, {})
     for position, value in enumerate(outlined.transfer.moved, len(block.yields)):
         s.receive(value, operator.getitem, [returned, constant(position)])

@@ -61,6 +61,12 @@ class AtLeast:
 
 
 @dataclass(frozen=True)
+class IsWithin:
+    path: Path
+    bound: int
+
+
+@dataclass(frozen=True)
 class HasItems:
     """What `uniform_items` says of a list or tuple."""
 
@@ -122,6 +128,20 @@ class FitsPools:
     differentiated: tuple[Path, ...]
 
 
-Fact = FitsPools | (
-    AreApart | IsActive | HasType | HasLength | AtLeast | HasItems | HasKeys | Lacks | Contains | IsSame | AreDistinct
+Fact = (
+    FitsPools
+    | IsWithin
+    | (
+        AreApart
+        | IsActive
+        | HasType
+        | HasLength
+        | AtLeast
+        | HasItems
+        | HasKeys
+        | Lacks
+        | Contains
+        | IsSame
+        | AreDistinct
+    )
 )

@@ -17,6 +17,7 @@ from stadt import rules
 from stadt.errors import Location
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Value, constant
+from stadt.ir.traverse import is_one_of
 from stadt.ir.types import Array, Const, Dimension, Record, Scalar
 from stadt.rules.conversions import pack
 from stadt.runtime.language import make_list
@@ -24,9 +25,11 @@ from stadt.runtime.origins import is_generated, is_ours
 from stadt.runtime.packing import CODED, LARGEST_EXACT, class_code
 from stadt.specialise.builder import PACKED, Contents
 from stadt.specialise.context import Context
+from stadt.specialise.heap.facts import IsWithin
 
 Buffers = Sequence[Value]
 _INDEX = np.dtype(np.int64)
+_MOST_STEPS, _LARGEST_FACTOR = 4, 1 << 20
 _FAMILIES = (frozenset({int, np.int64}), frozenset({int, float, np.float64}), frozenset({complex, np.complex128}))
 
 
@@ -69,7 +72,34 @@ def is_small(s: Context, value: Value) -> bool:
     """Whether `value` is certainly not a Python int that a float would round."""
     if int not in classes_of(value) or value in s.small:
         return True
-    return abs(value.constant) <= LARGEST_EXACT if value.is_constant else getattr(value.type, "size", None) is not None
+    if value.is_constant:
+        return bool(abs(value.constant) <= LARGEST_EXACT)
+    return getattr(value.type, "size", None) is not None or _is_index(s, value, _MOST_STEPS)
+
+
+def _is_index(s: Context, value: Value, steps: int) -> bool:
+    """Whether `value` is a few sums and multiples of positions and lengths, as the indices of an assembly are."""
+    if value.is_constant:
+        return type(value.constant) is int and abs(value.constant) < _LARGEST_FACTOR
+    if value in s.positions_in_loops or getattr(value.type, "size", None) is not None:
+        return True
+    if witness := s.witnesses.seen.get(value):
+        is_modest = type(witness.value) is int and abs(witness.value) < _LARGEST_FACTOR
+        s.witnesses.facts.update({IsWithin(witness.path, _LARGEST_FACTOR): None} if is_modest else {})
+        return is_modest
+    call = s.definitions.get(value)
+    if call is None or not steps or not is_one_of(call, (operator.add, operator.sub, operator.mul)):
+        return False
+    if call.function is operator.mul:  # of which there may be one
+        is_scaled = any(factor not in s.positions_in_loops and _is_index(s, factor, 0) for factor in call.arguments)
+        return is_scaled and all(_is_index(s, factor, 0) or _is_sum(s, factor) for factor in call.arguments)
+    return all(_is_index(s, term, steps - 1) for term in call.arguments)
+
+
+def _is_sum(s: Context, value: Value) -> bool:
+    call = s.definitions.get(value)
+    is_sum = call is not None and is_one_of(call, (operator.add, operator.sub))
+    return call is not None and is_sum and all(_is_index(s, term, 0) for term in call.arguments)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ import numpy as np
 from stadt import rules
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Value, constant
-from stadt.ir.types import Record, Scalar
+from stadt.ir.types import UNKNOWN, Instance, Record, Scalar
 from stadt.rules import references
 from stadt.rules.standard import pooled
 from stadt.runtime import language, structure
@@ -92,7 +92,10 @@ def on_choice(s: Context, callee: Value, args: Sequence[Value], keywords: Keywor
         own, start = [option if value is choice else value for value in (callee, *args)], len(s.scope.operations)
         result = s.resolve(own[0], own[1:], {name: option if v is choice else v for name, v in keywords.items()})
         is_absent = option.holds(None) or option.holds(language.MISSING)
-        if result is None or (is_absent and not s.speculation.is_repeatable(s.scope.operations[start:])):
+        is_unknown = result is None or (result.type == UNKNOWN and result not in s.pools.held)
+        if result is None or (
+            is_absent and (is_unknown or not s.speculation.is_repeatable(s.scope.operations[start:]))
+        ):
             return s.apply(abandon)
         is_typed = True
         return result
@@ -153,6 +156,9 @@ def _take_over(s: Context, pool: Any) -> None:
 
 def after(s: Context, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
     """When those have failed."""
+    if function is operator.not_ and len(args) == 1 and isinstance(args[0].type, Instance):
+        truth = s.resolve(constant(bool), args, {})
+        return truth and s.apply(operator.not_, truth)
     maker = _MAKERS.get(function)
     if maker and run_quietly(inspect.signature(maker).bind, [s, *args], keywords) is not FAILED:
         return maker(s, *args, **keywords)
@@ -216,11 +222,6 @@ def _length(s: Context, items: Value) -> Value:
 @_handles((*SEQUENCES, *TABLES), bool)
 def _truth(s: Context, items: Value) -> Value:
     return s.apply(operator.gt, s.apply(len, items), 0)
-
-
-@_handles((*SEQUENCES, *TABLES, str), operator.not_)
-def _is_empty(s: Context, items: Value) -> Value:
-    return s.apply(operator.not_, s.apply(bool, items))
 
 
 @_handles((str,), bool)

@@ -16,7 +16,7 @@ import numpy as np
 
 from stadt.ir import types
 from stadt.ir.nodes import UNDEFINED, Value, constant
-from stadt.ir.types import UNKNOWN, Array, Const, Instance, Record, Scalar
+from stadt.ir.types import UNKNOWN, Array, Const, Instance, Never, Record, Scalar
 from stadt.runtime import language
 from stadt.runtime.pools.forms import MOST_OPTIONS, Fixed, Form, Misfit, Number, Part, Reference, Row, Text, option_of
 from stadt.specialise.context import Context
@@ -147,10 +147,8 @@ def references_in(options: dict[Hashable, Any]) -> Form:
 
 def needs_parts(s: Context, a: Value, b: Value) -> bool:
     """Whether two values can meet in a variable only as numbers, and not as they are."""
-    defined = [value for value in (a, b) if not value.is_undefined]
-    if not s.is_pooling or s.pools.exporting or all(types.is_numeric(value.type) for value in defined):
-        return False
-    return not isinstance(types.join(a.type, b.type), Const)
+    is_plain = isinstance(types.join(a.type, b.type), (Const, Never, Scalar, Array))
+    return s.is_pooling and not s.pools.exporting and not is_plain
 
 
 def merged(s: Context, a: Value, b: Value, merge: Callable[[Value, Value], Value]) -> Value | None:

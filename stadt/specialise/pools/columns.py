@@ -22,7 +22,7 @@ def index(s: Context, number: Any) -> Value:
     value = s.lift(number)
     if value.is_constant and abs(value.constant) < 1 << 62:
         return constant(np.int64(value.constant))
-    return value if value.type == ROW else s.apply(np.int64, value)
+    return value if value.type == ROW else s.apply(operator.add, value, np.int64(0))
 
 
 def read(s: Context, column: Column, row: Value) -> Value:

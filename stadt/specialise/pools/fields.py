@@ -139,7 +139,7 @@ def store(s: Context, pool: Pool, key: Hashable, row: Value, value: Value) -> Va
     return _write(s, (pool.found, key), form, row, value)
 
 
-def _read_number(s: Context, column: Column, option: Number, row: Value) -> Value:
+def read_number(s: Context, column: Column, option: Number, row: Value) -> Value:
     buffers = [s.pools.column(column, option.dtype)]
     buffers += [s.pools.column((*column, Part.CODE))] if len(option.classes) > 1 else []
     number = layouts.Numbers(option.classes).load(s, buffers, row, None)
@@ -156,7 +156,7 @@ def _read(s: Context, column: Column, form: Form, row: Value) -> Value:
         if isinstance(option, Row):
             values |= {(kind, k): _read(s, (*own, k), inner, row) for k, inner in enumerate(option.fields)}
         elif isinstance(option, Number):
-            values[kind, 0] = _read_number(s, own, option, row)
+            values[kind, 0] = read_number(s, own, option, row)
         elif isinstance(option, (Text, Reference)):
             values[kind, 0] = columns.read(s, own, row)
     if len(form) > 1 or not isinstance(form[0], Reference) or form[0].pool.lengths is None:

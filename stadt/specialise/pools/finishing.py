@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from types import CellType
 
 from stadt.ir import traverse
-from stadt.ir.nodes import NONE, Call, Effect, Function, Operation, Value, constant
+from stadt.ir.nodes import Call, Effect, Function, Operation, Value, constant
 from stadt.ir.pruning import prune
-from stadt.ir.types import UNKNOWN, Array, Instance
+from stadt.ir.types import Array, Instance
 from stadt.runtime.language import MISSING
-from stadt.runtime.pools import exporting, loading
-from stadt.runtime.pools.forms import Column, Fixed, Misfit, Opaque, Part, Pool, Reference, Row, option_of, options_in
+from stadt.runtime.pools import loading
+from stadt.runtime.pools.forms import Fixed, Misfit, Opaque, Part, Pool, Reference, Row, option_of, options_in
+from stadt.runtime.pools.loading import Loading
 from stadt.runtime.pools.survey import Survey
 from stadt.runtime.transactions import commit_follows
-from stadt.specialise.builder import Scope
 from stadt.specialise.context import Context
 from stadt.specialise.heap.facts import FitsPools, Path
 from stadt.specialise.heap.locations import storages_of
 from stadt.specialise.heap.ownership import Flow
-from stadt.specialise.pools import choices, fields, tables
+from stadt.specialise.pools import crossing
 from stadt.specialise.speculation import without_cold_paths
 
 _CHEAP_TO_LOAD, _LOADED_FOR_EACH_ITEM = 256, 64
@@ -30,34 +29,9 @@ _CHEAP_TO_LOAD, _LOADED_FOR_EACH_ITEM = 256, 64
 def require_transaction(s: Context) -> None:
     """Give up early, at the first operation of the function itself that could not be run again."""
     if s.scope is s.scopes[0] and not s.pools.exporting:
-        operations, start = s.scope.operations, s.pools.checked
-        s.pools.checked = len(operations)
-        if not s.speculation.is_repeatable(operations[start:]):
+        if not s.speculation.is_repeatable(s.scope.operations[s.pools.checked :]):
             raise Misfit
-
-
-def export(s: Context, value: Value) -> None:
-    """Define the real object for `value`, once the transaction has ended. Before that, it stays undefined."""
-    pools = s.pools
-    if pools.exporting is None:
-        return
-    with s.inside(s.scopes[0]):
-        if choices.is_choice(s, value):
-            made = s.record([choices.split(s, value, lambda option: _as_real(s, option))])
-            s.realise([made])
-            function, args = operator.getitem, [made, constant(0)]
-        else:
-            parts = pools.held[value]
-            pool = parts.only.pool if isinstance(parts.only, Reference) else None
-            pools.exported += [pool] if pool else []
-            function, args = exporting.exported, [pools.exporting, constant(pool), parts.row]
-        del pools.held[value]
-        s.append(Call((value,), constant(function), tuple(args), (), Effect.LOOKUP, s.location))
-
-
-def _as_real(s: Context, option: Value) -> Value:
-    s.realise([option])
-    return option
+        s.pools.checked = len(s.scope.operations)
 
 
 def _reached(pools: Sequence[Pool]) -> list[Pool]:
@@ -82,22 +56,6 @@ def _require_exportable(s: Context, pool: Pool) -> None:
             s.pools.schema.is_stale = True
 
 
-def _columns_to_export(s: Context, pool: Pool) -> Iterator[Column]:
-    for key, form in pool.forms.items():
-        for name, dtype in fields.columns_of((pool, key), form):
-            s.pools.column(name, dtype)
-            yield name
-    own = [(Part.LENGTH, axis) for axis in range(len(pool.lengths))] if pool.lengths else [(Part.LENGTH,)]
-    own += [
-        (Part.START,),
-        *([(Part.ITEM,)] if pool.is_table or pool.lengths else ()),
-        *([(Part.LIMIT,)] * pool.is_queue),
-    ]
-    for name in ((pool, *steps) for steps in own if pool.has_items or pool.lengths):
-        s.pools.column(name, pool.dtype if name[1] is Part.ITEM else loading.INDEX)
-        yield name
-
-
 def _arenas(s: Context) -> dict[Pool, Value]:
     return {name[0]: column for name, column in s.pools.columns.items() if name[0].lengths and name[1] is Part.ITEM}
 
@@ -106,7 +64,9 @@ def _note_writes_to_arrays(s: Context, flow: Flow) -> list[tuple[Pool, Call]]:
     """Returns the writes that bring arrays in, which `flow` then no longer counts."""
     pools = {result: pool.found for pool, result in s.pools.copies}
     copies = [(pools[call.result], call) for call in flow.aliases.writes if call.result in pools]
-    flow.aliases.writes = [call for call in flow.aliases.writes if call.result not in pools]
+    flow.aliases.writes = [
+        call for call in flow.aliases.writes if call.result not in pools and call.result not in s.pools.arrivals
+    ]
     written = flow.origins(*(call.arguments[0] for call in flow.aliases.writes))
     for pool, column in _arenas(s).items():
         pool.written_keys.update([Part.ITEM] if column in written else [])
@@ -154,39 +114,10 @@ def _take_over_clashes(s: Context, survey: Survey, read: dict[Path, object], cha
 def _repays_loading(s: Context, survey: Survey) -> bool:
     """A call that is dispatched may be one of many, and must then read much of what it loads."""
     sizes = {pool: len(members) for pool, members in survey.members.items()}
-    items = {pool: sum(map(len, survey.members[pool].values())) for pool in sizes if pool.has_items}
+    items = {pool: sum(map(len, survey.members[pool])) for pool in sizes if pool.has_items}
     swept = sum(items.get(pool.found, 0) for pool in s.pools.swept)
     is_once = s.ledger is None or s.ledger.calls == 1 or s.pools.has_recursed  # type: ignore[attr-defined]
     return is_once or sum(sizes.values()) + sum(items.values()) <= _CHEAP_TO_LOAD + _LOADED_FOR_EACH_ITEM * swept
-
-
-def _prologue(s: Context, survey: Survey) -> list[Operation]:
-    pools = s.pools
-    with s.inside(Scope(merges=True)) as scope:
-        for pool in [name[0] for name in pools.columns if name[1] is Part.SLOT and name[0] in survey.members]:
-            if pool.forms[Part.KEY]:
-                tables.index_loaded(s, pool)
-    return scope.operations
-
-
-def _epilogue(s: Context, exported: list[Pool]) -> list[Operation]:
-    pools = s.pools
-    assert pools.exporting is not None
-    with s.inside(Scope(merges=True)) as scope:
-        if pools.plan.room:
-            s.emit(loading.note_use, [pools.loading, pools.counters], Effect.OBSERVE, NONE.type)
-        names = [name for pool in exported for name in _columns_to_export(s, pool)]
-        for pool in exported:
-            pools.counter((pool, Part.OBJECT))
-        args = (pools.loading, constant(tuple(exported)), constant(tuple(names)), pools.counters)
-        arguments = (*args, *map(pools.columns.__getitem__, names))
-        effect = Effect.MOVE if exported else Effect.BUILD
-        s.append(Call((pools.exporting,), constant(exporting.export), arguments, (), effect))
-    return scope.operations
-
-
-def begin_exporting(s: Context) -> None:
-    s.pools.exporting = Value(UNKNOWN, "objects")
 
 
 def _with(function: Function, operations: Sequence[Operation]) -> Function:
@@ -203,9 +134,10 @@ def completed(s: Context, function: Function) -> Function:
     if not s.speculation.is_repeatable(own[:end]):
         raise Misfit
     roots = [*pools.roots]
-    survey = Survey(pools.schema, [*zip(pools.plan.roots, (s.witnesses.seen[v].value for v in roots))], learns=False)
+    loaded = Loading(pools.plan, [s.witnesses.seen[value].value for value in roots])
+    survey = loaded.survey
     start = Call((pools.loading,), constant(loading.begin), (constant(pools.plan), *roots), (), Effect.LOAD)
-    indexing = _prologue(s, survey)
+    indexing = crossing.prologue(s, loaded)
 
     def assembled(epilogue: Sequence[Operation]) -> Function:
         first = (*s.witnesses.loads, start, *pools.prologue, *indexing)
@@ -213,24 +145,22 @@ def completed(s: Context, function: Function) -> Function:
 
     flow = Flow(assembled(()), function.body.parameters[: s.leaf_count or 0])
     copies = _note_writes_to_arrays(s, flow)
-    exported = _reached([*pools.exported, *(pool for pool in survey.members if pool.is_written)])
+    exported = _reached([*(pool for pool, _ in pools.exported), *(pool for pool in survey.members if pool.is_written)])
     _require_unseen_copies(flow, copies, exported)
     for pool in exported:
         _require_exportable(s, pool)
     read, changed = _also_by_name(s, flow)
     _take_over_clashes(s, survey, read, changed)
-    if pools.schema.is_stale or (exported and s.ledger is not None) or not _repays_loading(s, survey):
+    if pools.schema.is_stale or not _repays_loading(s, survey):
         raise Misfit
-    function = assembled(_epilogue(s, exported))
+    function = assembled(crossing.epilogue(s, exported))
     if traverse.free_in(function.body):  # something needs a real object where there is only a row
         raise Misfit
-    s.altered.update(
-        value for value in pools.given if value not in pools.held or pools.held[value].only.pool.is_written
-    )
+    s.altered.update(value for value in pools.given if pools.held[value].only.pool.is_written)
     if roots:
         paths = [s.witnesses.seen[value].path for value in roots], read, changed, s.differentiated
         s.witnesses.assume(FitsPools(pools.plan, *map(tuple, paths)))
-        given = [[s.witnesses.seen[value].value for value in roots], [*read.values()], [*changed.values()]]
-        if not loading.fits(pools.plan, s.ledger, *given, [*s.differentiated.values()]):
-            raise Misfit
+    given = [loaded.roots, [*read.values()], [*changed.values()], [*s.differentiated.values()]]
+    if not loading.fits(pools.plan, s.ledger, *given):
+        raise Misfit
     return function

@@ -7,7 +7,7 @@ from typing import Any
 
 from stadt.ir.nodes import NONE, Value, constant
 from stadt.runtime.language import MISSING
-from stadt.runtime.pools.forms import Fixed, Pool
+from stadt.runtime.pools.forms import Fixed, Misfit, Pool
 from stadt.runtime.transactions import abandon
 from stadt.specialise.context import Context
 from stadt.specialise.pools import choices, fields
@@ -15,7 +15,8 @@ from stadt.specialise.pools import choices, fields
 
 def row_of(s: Context, value: Value) -> tuple[Pool, Value]:
     parts = s.pool(value, None)
-    assert parts is not None
+    if parts is None:  # it has become real
+        raise Misfit
     return parts.only.pool, parts.row
 
 

@@ -92,9 +92,8 @@ def call(s: Context, code: CodeType, actual: Sequence[Value], body: Callable[[Se
         if not any(owner in s.scopes for owner in s.realised[realised:]):
             break
     del pools.recursions[code]
-    if pools.schema.is_stale:
-        raise Misfit
-    _Steps(s, pool, frame, scope.operations).run(base)
+    if not pools.schema.is_stale:
+        _Steps(s, pool, frame, scope.operations).run(base)
     return _pop(s, pool, base)
 
 
@@ -148,17 +147,26 @@ class _Steps:
             s.append(replace(call, results=(known[value],), arguments=operands))
         elif types.is_numeric(value.type):
             self.kept.add(value)
-            fields.admit(s, self.pool, value, Value(value.type))
+            self._admit(value)
             known[value] = fields.load(s, self.pool, value, known[self.frame])
             known[value].type, known[value].name = value.type, value.name
         else:
             raise Misfit
         return known[value]
 
+    def _admit(self, value: Value) -> None:
+        """Arrays share pools that outlast this attempt, since they may be merged with others."""
+        schema, like = self.s.pools.schema, Value(value.type)
+        if isinstance(value.type, types.Array):
+            shared = value.type.dtype, len(value.type.shape)
+            fields.admit(self.s, self.pool, shared, like)
+            schema.widen(self.pool, value, self.pool.forms[shared])
+        fields.admit(self.s, self.pool, value, like)
+
     def _keep(self, targets: Sequence[Value], sources: Sequence[Value], known: Environment) -> None:
         pairs = [(a, self._value(b, known)) for a, b in zip(targets, sources) if a in self.kept and not b.is_undefined]
         for target, source in pairs:
-            fields.admit(self.s, self.pool, target, Value(target.type))
+            self._admit(target)
             fields.store(self.s, self.pool, target, known[self.frame], source)
 
     def _is_cut(self, operation: Operation) -> bool:

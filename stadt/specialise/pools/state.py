@@ -56,6 +56,7 @@ class Findings:
     schema: Schema = field(default_factory=Schema)
     roots: dict[Path, tuple[Pool, Any]] = field(default_factory=dict)
     recursive: dict[CodeType, set[int]] = field(default_factory=dict)  # with the parameters that change
+    has_unfit_loop: bool = False  # the last one failed in a loop
     _survey: tuple[Hashable, Survey] | None = None
 
     def survey(self) -> Survey:
@@ -91,10 +92,12 @@ class Pools:
         self.swept: set[Pool] = set()  # those that it loops over
         self.resizes: Counter[Pool] = Counter()
         self.copies: list[tuple[Pool, Value]] = []  # the result of each write that brings an array into a pool
+        self.arrivals: set[Value] = set()  # likewise for those from outside
         self.recursions: dict[CodeType, Any] = {}  # those whose bodies are being specialised
         self.has_recursed = self.is_filling = False
         self.exporting: Value | None = None  # once the transaction is ending
-        self.exported: list[Pool] = []
+        self.exported: list[tuple[Pool, Value]] = []
+        self.defined: set[Value] = set()  # the held values that have been exported
         self.checked = 0  # how many of the function's operations are known to suit a transaction
 
     def _fetch(self, function: Any, args: list[Any], type_: Type, name: str | None) -> Value:
