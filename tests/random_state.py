@@ -5,6 +5,7 @@ python tests/random_state.py show SEED
 """
 
 import collections
+import enum
 import gc
 import io
 import math
@@ -45,7 +46,7 @@ class Plan:
 def parts_of(value):
     if isinstance(value, dict):
         return [part for k, pair in enumerate(value.items()) for part in zip((f" key {k}", f"[{pair[0]!r}]"), pair)]
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, (list, tuple, collections.deque)):
         return [(f"[{k}]", item) for k, item in enumerate(value)]
     if isinstance(value, np.ndarray):
         return [(".dtype", str(value.dtype)), *parts_of(np.atleast_1d(value).tolist())]
@@ -63,7 +64,7 @@ def describe(roots):
 
     def visit(path, value):
         kind = type(value).__name__
-        if value is None or isinstance(value, (str, int, float, np.generic)):
+        if value is None or isinstance(value, (str, int, float, np.generic, enum.Enum)):
             rows.append((path, kind, value))
         elif id(value) in paths:
             rows.append((path, kind, f"is {paths[id(value)]}"))
@@ -244,13 +245,13 @@ def derivatives(program, **options):
     return {mode.__name__: mode for mode in (value_and_grad, jvp, vjp, second_order)}
 
 
-def check_seed(seed, folder, native=False):
+def check_seed(seed, folder, native=False, write=Writer):
     """Raises at any disagreement. Otherwise gives the worst verdict of the seed's calls."""
-    writer = Writer(seed)
+    writer = write(seed)
     plan = Plan.of(seed, writer)
     folder = Path(folder) / ("site-packages" if plan.is_installed else "source")
     folder.mkdir(exist_ok=True)
-    module = load_module(folder, writer.text(), f"random_state_{seed}")
+    module = load_module(folder, writer.text(), f"{write.__module__.strip('_')}_{seed}")
     modes = derivatives(module.program, backend="native" if native else "numpy")
     builds = module.first_world, module.second_world
     references = [Reference(module, builds[k], (seed, k), plan.is_warm[k]) for k in range(2)]
@@ -266,18 +267,18 @@ def check_seed(seed, folder, native=False):
     return next(verdict for verdict in (REFUSED, UNJUDGED, JUDGED) if verdict in verdicts)
 
 
-def show(seed):
-    writer = Writer(seed)
+def show(write, seed):
+    writer = write(seed)
     print(f"# {Plan.of(seed, writer)}\n{writer.text()}")
 
 
-def main(first, count, native_every=0):
+def main(write, first, count, native_every=0):
     gc.set_threshold(50_000, 20, 100)  # compiled code piles up, and each full collection would walk all of it
     counts = collections.Counter()
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(first, first + count):
             try:
-                counts[check_seed(seed, folder, bool(native_every) and seed % native_every == 0)] += 1
+                counts[check_seed(seed, folder, bool(native_every) and seed % native_every == 0, write)] += 1
             except Exception as error:
                 counts[FAILED] += 1
                 frames = 0 if isinstance(error, (AssertionError, stadt.StadtError)) else -2
@@ -286,5 +287,9 @@ def main(first, count, native_every=0):
     return counts[FAILED]
 
 
+def command(write):
+    return show(write, int(sys.argv[2])) if sys.argv[1] == "show" else bool(main(write, *map(int, sys.argv[1:])))
+
+
 if __name__ == "__main__":
-    sys.exit(show(int(sys.argv[2])) if sys.argv[1] == "show" else bool(main(*map(int, sys.argv[1:]))))
+    sys.exit(command(Writer))

@@ -37,10 +37,12 @@ from stadt.specialise.heap.facts import (
     Attribute,
     Contains,
     Fact,
+    FitsPools,
     HasKeys,
     HasLength,
     HasType,
     IsSame,
+    IsWithin,
     Item,
     Lacks,
     Path,
@@ -197,6 +199,7 @@ class _Wrapper:
         if isinstance(fact, IsSame):
             self.require_same(self.follow(fact.path, inputs), self.follow(fact.other, inputs))
             return
+        assert not isinstance(fact, FitsPools), "what is exported is no transaction"
         if (found := self.follow(fact.path, inputs)) is None:
             return
         text, value = found
@@ -209,6 +212,8 @@ class _Wrapper:
         elif isinstance(fact, (HasLength, HasKeys)):
             measure: Any = len if isinstance(fact, HasLength) else list
             self.require(f"{measure.__name__}({text})", f"{measure.__name__}({text})", measure(value))
+        elif isinstance(fact, IsWithin):
+            self.require(f"abs({text}) < {fact.bound}", f"abs({text}) < {fact.bound}", True)
         elif isinstance(fact, (Contains, Lacks)):
             test = f"{ast.unparse(self.bundle.expression(fact.key))} in {text}"
             self.require(test, test, isinstance(fact, Contains))

@@ -124,8 +124,8 @@ def _with_pools(build: _Build, options: Options, private: int | None, findings: 
         if not lists and not findings.schema.is_stale:
             operations = s.scopes[0].operations[s.pools.checked :]
             findings.has_unfit_loop = len(s.scopes) > 1 or any(isinstance(op, Loop) for op in walk(operations))
-            finished = function and s.speculation.finish(function, has_stores=True)
-            return finished and Typed(finished[0], s, finished[1])
+            finished = s.speculation.finish(function, has_stores=True) if function else None
+            return Typed(finished[0], s, finished[1]) if finished else None
         real |= lists
     return None
 

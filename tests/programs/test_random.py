@@ -1,6 +1,7 @@
 from operator import setitem
 
 import pytest
+import random_containers
 from checking import load_module
 from random_limits import check_random_limits
 from random_programs import EVERY_CONFIGURATION, check_random_program, some_configurations
@@ -22,6 +23,11 @@ def test_zeros_ties_and_infinities_agree_with_high_precision(seed, tmp_path):
 @pytest.mark.parametrize("seed", range(24))
 def test_state_from_outside_ends_as_in_plain_python(seed, tmp_path):
     assert check_seed(seed, tmp_path, native=seed % 10 == 0) in (JUDGED, REFUSED)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3, 5])
+def test_containers_end_as_in_plain_python(seed, tmp_path):
+    assert check_seed(seed, tmp_path, write=random_containers.Writer) == JUDGED
 
 
 LOGGED_STORE = """

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator, Sequence
 
 from stadt.analysis.aliases import Aliases
@@ -27,16 +26,12 @@ Obstacle = tuple[Operation, str]
 def _outgrows_machine_integers(loop: Loop) -> bool:
     """Whether a carried Python int is multiplied, or added to another, and so may grow without bound."""
     carried = {value for value in loop.body.parameters[1:] if types.class_of(value.type) is int}
-    ends, grown, sums = set(loop.body.yields), set[Value](), set[Value]()
+    ends, grown = set(loop.body.yields), set[Value]()
     for operation in walk(loop.body.operations):
         if isinstance(operation, Call) and types.class_of(operation.results[0].type) is int:
             count = sum(value in carried for value in operation.arguments)
             multiplies = count and operation.has(Trait.MULTIPLIES | Trait.POWER)
-            is_halved = operation.function is operator.floordiv and operation.arguments[0] in sums  # as in a bisection
-            sums.update(
-                [operation.result] if count > 1 and not multiplies and grown.isdisjoint(operation.arguments) else []
-            )
-            if not is_halved and (count > 1 or multiplies or grown & {*operation.arguments}):
+            if count > 1 or multiplies or grown & {*operation.arguments}:
                 grown.add(operation.result)
             if count:
                 carried.add(operation.result)

@@ -111,7 +111,7 @@ def _fetched(pool: Pool, key: Hashable, members: Sequence[Any]) -> Iterator[Any]
         return map(dict.get, members, repeat(key), repeat(MISSING))
     if key in slot_names(pool.cls) or not any(key in vars(c) or "__getattr__" in vars(c) for c in pool.cls.__mro__):
         return map(getattr, members, repeat(key), repeat(MISSING))  # type: ignore[arg-type]
-    return map(dict.get, map(vars, members), repeat(key), repeat(MISSING))
+    return map(dict.get, map(operator.attrgetter("__dict__"), members), repeat(key), repeat(MISSING))
 
 
 class Survey:

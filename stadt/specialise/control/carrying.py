@@ -125,7 +125,9 @@ class _Numbers:
     @staticmethod
     def of(s: Context, value: Value) -> _Numbers | None:
         parts = choices.take_apart(s, value)
-        return parts and _Numbers(parts.options, {key: _Slot.of(s, part, True) for key, part in parts.values.items()})
+        if parts is None:
+            return None
+        return _Numbers(parts.options, {key: _Slot.of(s, part, True) for key, part in parts.values.items()})
 
     def enter(self, s: Context, leaves: list[tuple[_Slot, Value]]) -> Value:
         return choices.put_together(

@@ -119,7 +119,7 @@ class AreApart:
 
 @dataclass(frozen=True)
 class FitsPools:
-    """The objects that these `roots` lead to can be loaded, and none is also reached by name where that would matter."""
+    """The objects that the `roots` lead to can be loaded, and none is also reached by name where that matters."""
 
     plan: Plan
     roots: tuple[Path, ...]

@@ -8,6 +8,7 @@ import heapq
 import inspect
 import math
 import operator
+from collections import deque
 from collections.abc import Callable, Sequence
 from types import CellType, FunctionType
 from typing import Any
@@ -29,11 +30,11 @@ from stadt.specialise.context import Context
 from stadt.specialise.heap import containers
 from stadt.specialise.inference import FAILED, run_quietly
 from stadt.specialise.pools import choices, columns, comparisons, fields, filling, records, sequences
+from stadt.specialise.pools.sequences import Sequence as Items
 from stadt.specialise.pools.tables import Table
 
 _Handler = Callable[..., Value | None]
 _HANDLERS: dict[Any, list[tuple[tuple[type, ...], int, _Handler]]] = collections.defaultdict(list)
-deque, Items = collections.deque, sequences.Sequence
 _CHANGING = (list, deque)
 _DICTS = (dict, collections.defaultdict)
 # Each of these looks at so many of its arguments, and only keeps the others.
@@ -80,7 +81,7 @@ def _handled(s: Context, function: Any, args: Sequence[Value], keywords: Keyword
 
 
 def on_choice(s: Context, callee: Value, args: Sequence[Value], keywords: Keywords, looked_at: int) -> Value | None:
-    """The call, once for each option of the first choice that it looks at. An option that cannot be typed is left out."""
+    """The call, for each option of the first choice that it looks at. An option that cannot be typed is left out."""
     values = [callee, *args[:looked_at], *(keywords.values() if looked_at else ())]
     choice = next((value for value in values if choices.is_choice(s, value)), None)
     if choice is None:
@@ -244,7 +245,7 @@ def _setitem(s: Context, items: Value, index: Value, item: Value) -> Value | Non
     if types.class_of(items.type) is list and s.frozen(index) == slice(None):
         return s.inline_rule(pooled.replace_all, [items, item], {})
     found = Items.of(s, items) if _is_position(index) else None
-    return found and found.put(found.position(index), item)
+    return None if found is None else found.put(found.position(index), item)
 
 
 @_handles((list,), list.append)

@@ -1,7 +1,7 @@
 """Values as numbers alone, so that branches can merge them and loops carry them.
 
-A value that may be of several kinds, such as None or a float, is a *choice*: a tag, and the numbers of each kind. A call
-that looks at one is specialised once for each kind.
+A value that may be of several kinds, such as None or a float, is a *choice*: a tag, and the numbers of each kind.
+A call that looks at one is specialised once for each kind.
 """
 
 from __future__ import annotations

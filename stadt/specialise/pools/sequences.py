@@ -1,4 +1,4 @@
-"""Lists, long tuples and deques. Each has a stretch of its pool's items, and moves to a longer one when that is full."""
+"""Lists, long tuples and deques. Each has a stretch of its pool's items, and moves on when that is full."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Dicts and sets whose keys are known only at run time.
 
-The entries of all the tables in a pool share one hash index. Each table lists its own as a sequence, which keeps their order.
+The entries of all the tables in a pool share one hash index. Each lists its own as a sequence, to keep their order.
 """
 
 from __future__ import annotations

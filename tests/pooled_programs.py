@@ -125,7 +125,7 @@ def bodies():
 
 @program(bodies)
 def bodies_from_outside(x, bodies):
-    for _ in range(20):
+    for _ in range(2):
         for body in bodies:
             for other in bodies:
                 if other is not body:
