@@ -33,6 +33,7 @@ _EACH_CALL = "its types are found at run time, at tens of microseconds a call"
 _OUTLINED = {
     "loop": "the loop as a whole, once, for the types that it starts with",
     "step": "the body of the loop, once for each item",
+    "rest": "the rest of the block, each time that it is reached",
     "protected": "what is under try or with, as a whole",
 }
 

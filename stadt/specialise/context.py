@@ -78,6 +78,7 @@ class Context(Builder, abc.ABC):
         self.has_pools, self.pools = findings is not None, Pools(findings or Findings())
         self.differentiated: dict[Path, Any] = {}  # in an entry point, the arguments that it works on copies of
         self.outlined: int | None = None  # the tag of the region that this function is, if it is one
+        self.splits = 0  # how many blocks this function is the rest of
         self.consumers: list[Any] = []  # the loops whose generators are being run in place
         self.positions: dict[Value, list[Any]] = {}  # constants that depend on where unrolled loops are
         self.unrolled = 0  # iterations of the user's loops

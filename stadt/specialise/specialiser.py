@@ -31,6 +31,7 @@ from stadt.specialise.calls import (
     draws,
     enumerations,
     inlining,
+    methods,
     movers,
     numeric,
     operands,
@@ -180,7 +181,7 @@ class Specialiser(Context):
             return self.generic(constant(function), args, {}, Instance(dict))
         if function in _FOLDABLE and (folded := self.fold(function, args, keywords)):
             return folded
-        for resolve in (packed_lists.resolve, draws.resolve):
+        for resolve in (packed_lists.resolve, draws.resolve, methods.resolve):
             if found := resolve(self, function, args, keywords):
                 return found
         handler = containers.HANDLERS.get(function)
@@ -218,7 +219,8 @@ class Specialiser(Context):
         rule = rules.composite_for(function)
         if rule is None or self.frame.running.count(rule.__code__) > _DEEPEST_RULE:
             return None
-        args = [self.pin(v) if types.class_of(v.type) in (str, bool) else v for v in args]
+        if not (args and issubclass(types.class_of(args[0].type) or object, dict)):  # it may have any number of keys
+            args = [self.pin(v) if types.class_of(v.type) in (str, bool) else v for v in args]
         keywords = {
             k: self.pin(v) if "ax" in k or types.class_of(v.type) in (str, bool) else v for k, v in keywords.items()
         }

@@ -56,7 +56,7 @@ def closure_inputs(n=2):
 
 def dispatched(x):
     y = x * 2
-    return scipy.stats.norm.logpdf(y).sum()
+    return scipy.stats.norm.mean(y).sum()
 
 RNG = np.random.default_rng(0)
 def noisy(x):
@@ -119,7 +119,7 @@ def test_other_arguments_than_it_was_made_for_are_rejected(command, model, tmp_p
 
 @pytest.mark.parametrize(
     ("name", "line", "cause"),
-    [("dispatched", "logpdf", "only at run time"), ("noisy", "RNG.normal", "Generator"), ("big", "BIG)", "100,000")],
+    [("dispatched", "norm.mean", "only at run time"), ("noisy", "RNG.normal", "Generator"), ("big", "BIG)", "100,000")],
 )
 def test_the_line_that_prevents_it_is_named(command, model, tmp_path, name, line, cause):
     status, _, err = command("export", f"source.py:{name}", "--args", "f64[:]", "-o", "exported.py")

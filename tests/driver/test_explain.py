@@ -84,7 +84,7 @@ def loops(x):
         h = np.sin(h)
     total = 0.0
     for i in range(len(x)):
-        total += scipy.stats.norm.logpdf(h[i])
+        total += scipy.stats.norm.mean(h[i])
     for j in range(len(x)):
         try:
             total += h[j] ** 2
@@ -102,7 +102,7 @@ def test_what_is_native_and_why_the_rest_is_not():
         "for j in range(len(x)):",
     ]
     assert "is dispatched at run time (line" in found["not native"]["for i in range(len(x)):"]
-    assert list(found["dispatched"]) == ["total += scipy.stats.norm.logpdf(h[i])", "for j in range(len(x)):"]
+    assert list(found["dispatched"]) == ["total += scipy.stats.norm.mean(h[i])", "for j in range(len(x)):"]
     assert found["saves"]["for t in range(1, len(x)):"] == "1 number in each iteration"
     assert found["saves"]["for _ in stadt.checkpointed(range(400)):"].endswith("the reverse pass runs again")
 

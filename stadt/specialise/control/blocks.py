@@ -9,7 +9,7 @@ from stadt.ir.nodes import FALSE, UNDEFINED, Block, Call, If, Loop, Operation, V
 from stadt.runtime import traps
 from stadt.runtime.origins import is_generated, is_ours
 from stadt.specialise.context import Context, Environment, look_up
-from stadt.specialise.control import branches, checked, iterators, loops, outlining, unrolling
+from stadt.specialise.control import branches, checked, iterators, loops, outlining, splitting, unrolling
 from stadt.specialise.pools import finishing
 
 
@@ -23,6 +23,8 @@ def run(s: Context, block: Block, environment: Environment, start: int = 0, is_t
             rest = functools.partial(run, s, block, environment, position)
             if (results := _split(s, operation, environment, rest)) is not None:
                 return results
+        if (end := splitting.split(s, block, position, environment)) is not None:
+            return run(s, block, environment, end)
         named = operation.location is not None and (
             is_generated(operation.location.file) or not is_ours(operation.location.file)
         )

@@ -152,7 +152,7 @@ def _drain(s: Context, loop: Loop, environment: Environment, iterator: Value, ca
     def outlined(item: Value, values: list[Value]) -> list[Value]:
         free = traverse.free_in(loop.body)
         used = dict(zip((*loop.body.parameters, *free), (item, *values, *look_up(free, environment))))
-        stop, *outputs = outlining.outline(s, loop.body, used, "step", loop.location)
+        stop, *outputs = outlining.outline(s, loop.body, used, "step", loop.location, splits=1)
         return [
             FALSE if loop.body.yields[0].holds(False) else s.emit(bool, [stop], Effect.OBSERVE, types.BOOL),
             *outputs,

@@ -96,7 +96,7 @@ def _travels_in_parts(s: Context, value: Value) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Outlined:
-    """A loop, one step of it, or the body of a `try`. It has no plain form, so it is always dispatched."""
+    """A loop, a step of it, the rest of a block, or the body of a `try`. Having no plain form, it is dispatched."""
 
     block: Block
     used: Environment
@@ -104,10 +104,12 @@ class Outlined:
     frame: Frame
     location: Location | None
     __name__: str
+    splits: int = 0
     _is_code = _holds_only_code = True
 
     def specialise(self, s: Context, args: Sequence[Value]) -> Value:
         s.outlined, s.frame = None if self.__name__ == "step" else self.block.tag, self.frame
+        s.splits = self.splits
         s.location = self.location and s.located(self.location)
         for source, value in zip(self.transfer.inputs, args):
             value.name = None if value.is_constant else source.name
@@ -117,18 +119,22 @@ class Outlined:
         return s.record([*results, *(own[value] for value in self.transfer.moved)])
 
 
-def _outlined(s: Context, block: Block, used: Environment, name: str, location: Location | None) -> Outlined:
+def _outlined(
+    s: Context, block: Block, used: Environment, name: str, location: Location | None, splits: int = 0
+) -> Outlined:
     transfer = _pack(s, list(used.values()), may_fail=name == "protected")
-    return Outlined(block, used, transfer, Frame(s.frame.running, s.frame.call_site), location, name)
+    return Outlined(block, used, transfer, Frame(s.frame.running, s.frame.call_site), location, name, splits)
 
 
 def _results(s: Context, returned: Value, count: int) -> list[Value]:
     return [s.emit(operator.getitem, [returned, constant(k)], Effect.LOOKUP) for k in range(count)]
 
 
-def outline(s: Context, block: Block, used: Environment, name: str, location: Location | None) -> list[Value]:
+def outline(
+    s: Context, block: Block, used: Environment, name: str, location: Location | None, splits: int = 0
+) -> list[Value]:
     """What `block` yields. `used` has its free values and its parameters."""
-    outlined, s.has_outlined = _outlined(s, block, used, name, location), True
+    outlined, s.has_outlined = _outlined(s, block, used, name, location, splits), True
     returned = s.generic(constant(outlined), outlined.transfer.inputs, {})
     for position, value in enumerate(outlined.transfer.moved, len(block.yields)):
         s.receive(value, operator.getitem, [returned, constant(position)])
