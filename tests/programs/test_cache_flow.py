@@ -236,6 +236,54 @@ class DigestInAnAttribute:
         return self.answer
 
 
+@cached
+class Observed:
+    def __init__(self):
+        self.value, self.observers = np.zeros(3), [self.observe]
+
+    def notify(self):
+        for observer in self.observers:
+            observer()
+
+    def observe(self):
+        self.derived = energy(self.value)
+
+    def __call__(self, x):
+        old, self.value = self.value, x.copy()
+        if not np.array_equal(old, x):
+            self.notify()
+        return self.derived
+
+
+@cached
+class ListOfRecords:
+    def __init__(self):
+        self.records = []
+
+    def find(self, x):
+        for record in self.records:
+            if np.allclose(record.x, x):
+                return record
+
+    def __call__(self, x):
+        if (record := self.find(x)) is None:
+            self.records.append(record := types.SimpleNamespace(x=x.copy(), f=energy(x)))
+        return record.f
+
+
+@cached
+class DigestFromTheCaller:
+    label = None
+
+    def labelled(self, label, x):
+        if label != self.label:
+            self.label, self.outcome = label, energy(x)
+        return self.outcome
+
+    def __call__(self, x):
+        return self.labelled("%r %r %r" % tuple(x), x)  # noqa: UP031
+
+
 class Boxed:
     def __init__(self, array):
         self.array = array.copy()

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator
 from stadt.frontend.caches.flow import Flow, Step
 from stadt.frontend.caches.stores import Module
 from stadt.ir.nodes import Value
+from stadt.ir.types import class_of
 
 DIGESTS = frozenset({"tobytes", "repr", "str", "format", "hash", "id", "round", "dumps", "hexdigest", "digest", "hex"})
 _FORMATTING = {code for name, code in dis.opmap.items() if name.startswith("FORMAT_")}
@@ -45,9 +46,9 @@ def digests(module: Module, flow: Flow, key: Value, users: Collection[Step]) -> 
 
 def makes_a_digest(module: Module, step: Step) -> bool:
     codes = [] if step.is_syntax else module.named(step.name)
-    return step.name in DIGESTS or any(
-        not (DIGESTS.isdisjoint(code.co_names) and _FORMATTING.isdisjoint(code.co_code[::2])) for code in codes
-    )
+    if step.name in DIGESTS or (step.is_syntax and step.name == "mod" and class_of(step.args[0].type) is str):
+        return True
+    return any(not (DIGESTS.isdisjoint(code.co_names) and _FORMATTING.isdisjoint(code.co_code[::2])) for code in codes)
 
 
 def own_steps(flow: Flow, value: Value) -> list[Step]:

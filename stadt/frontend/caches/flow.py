@@ -100,6 +100,8 @@ class Flow:
         self._added: defaultdict[Value, list[Step]] = defaultdict(list)  # what is put into each object, cell and trap
         self._places: dict[Value, Place | None] = {}
         self._deciders: dict[Value, frozenset[Value]] = {}
+        self._histories: dict[Value, list[Value]] = {}
+        self._plain: dict[Value, Value] = {}
         self._numbers: dict[Value, int] = {}
         self._forms: dict[Hashable, int] = {}
         self._read(function.body, None)
@@ -181,6 +183,9 @@ class Flow:
 
     def plain(self, value: Value) -> Value:
         """`value`, seen through a variable that has one value, but is captured or is assigned under `try`."""
+        return self._plain.get(value) or self._plain.setdefault(value, self._see_through(value))
+
+    def _see_through(self, value: Value) -> Value:
         step = self.steps.get(value)
         if step and step.callee.holds(language.load_cell) and step.args[0] in self.steps:
             stores = self._added[step.args[0]]
@@ -313,7 +318,9 @@ class Flow:
             local = [step.callee] if step and not step.receiver and not self.place(step.callee) else []
             return [*self.inputs(part)[2 if is_closure else 0 :], *local]
 
-        return [part for part in self._back([value], inputs) if not self.is_discrete(part)]
+        if value not in self._histories:
+            self._histories[value] = [part for part in self._back([value], inputs) if not self.is_discrete(part)]
+        return self._histories[value]
 
     def places_in(self, value: Value) -> list[Place]:
         return [place for part in self.history(value) if (place := self.place(part))]

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from stadt.errors import Location
 from stadt.frontend.caches.comparisons import Comparison, Consequences, consequences
+from stadt.frontend.caches.digests import makes_a_digest, own_steps
 from stadt.frontend.caches.flow import ANY_ITEM, PARAMETER, Flow, Place, Step
 from stadt.frontend.caches.influence import Influence, Spread
 from stadt.frontend.caches.keys import KEEPING, Keys, kept, keys_of, uses_old_key
@@ -274,6 +275,11 @@ class Guard(Test):
             verdicts.append(verdict)
         return next(filter(None, verdicts), None)
 
+    def is_given_a_digest(self, lines: Sequence[Location]) -> bool:
+        calls = (self._calls(lines[:1], lines[1]) if len(lines) > 1 else None) or ()
+        given = ((module, flow, value) for module, flow, step in calls for value in step.inputs)
+        return any(makes_a_digest(module, step) for module, flow, value in given for step in own_steps(flow, value))
+
     def _levels(self, lines: Sequence[Location]) -> Iterator[tuple[Keys, list[Spread]]]:
         """For each caller: the names of what it has passed down, and where it takes the outcome if that gets there."""
         passed, spreads = [lines[0]], [self._spread]
@@ -299,9 +305,14 @@ class Guard(Test):
             keys = keys | next((names for names, _ in known if names), {})
         if not keys:
             return None
-        influence = Influence(reachable(self._lower), keys, is_lookup, {line.function for line in lines})
-        if not (is_passed_in or influence.could_keep_its_key()):
-            return None
+        program = reachable(self._lower)
+        if (call := (self, *lines)) not in program.verdicts:
+            influence = Influence(program, keys, is_lookup, {line.function for line in lines})
+            could_matter = is_passed_in or any(map(program.may_store, keys))
+            program.verdicts[call] = self._judge(influence, levels) if could_matter else None
+        return program.verdicts[call]
+
+    def _judge(self, influence: Influence, levels: Iterator[tuple[Keys, list[Spread]]]) -> Verdict | None:
         flow, found = self._spread.flow, self.consequences
         on_a_miss = set(walk(_operations(found.if_different)))
         influence.add(self._spread, {s.call for s in flow.steps_in(_operations(found.if_same))} - on_a_miss)

@@ -6,6 +6,8 @@ There is a cache if the program keeps the key, and the outcome decides whether a
 
 from __future__ import annotations
 
+import os
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
@@ -17,8 +19,10 @@ from stadt.ir.nodes import Call, If, Loop, Operation, Value
 from stadt.ir.traverse import merges, walk
 from stadt.runtime import language
 from stadt.runtime.caches.marks import Verdict
+from stadt.runtime.origins import is_library
 
 _ARITHMETIC = frozenset({"mul", "imul", "truediv", "itruediv", "sub", "isub", "pow", "matmul"})
+_MOST_FOLLOWED = 40  # functions, from each caller
 _SIGNALS = (Kind.FLAG, Kind.RESET, Kind.COUNT)
 _CHOOSING = frozenset({"getitem", "where", "take", "compress"})
 
@@ -91,6 +95,12 @@ class Spread:
         return self.is_returned or bool(self.steps) or any(step.name != "bool" for step in given)
 
 
+def _are_installed_together(first: Flow, second: Flow) -> bool:
+    """A package's own machinery is reached in many ways, and is seldom what its user has passed in."""
+    files = [flow.function.location.file for flow in (first, second) if flow.function.location]
+    return all(map(is_library, files)) and len({*map(os.path.dirname, files)}) == 1
+
+
 class Influence:
     """Across functions. Each caller on the stack is added in turn, until there is a verdict."""
 
@@ -103,28 +113,49 @@ class Influence:
         self.subscripted: set[str] = set()
         self.computed: set[str] = set()  # the functions that it chooses
         self.is_dynamic = False
+        self.gives_an_entry = False  # a hit hands over what holds the key
+        self._guessed: set[Store] = set()  # of functions that are also called by name
+        self._pending: deque[tuple[Flow, list[Value], str]] = deque()
         self._followed: set[object] = set()
         self._makers: dict[Store, Step | None] = {}
 
-    def _stores(self, flow: Flow, steps: Iterable[Step]) -> list[Store]:
-        program, found = self.program, []
-        for step in steps:
-            found += program.stores(flow, [step.call])
-            for callee in program.passed_in(flow, step):
-                if callee.function.name == "<lambda>" or callee.function.name not in self.running:
-                    found += (replace(store, step=step) for store in program.seen_by_callers(callee, program.deepest))
+    def _stores(self, flow: Flow, steps: Collection[Step]) -> list[Store]:
+        program = self.program
+        found = program.stores(flow, [step.call for step in steps])
+        direct = next((step for step in steps if program.is_passed_in(flow, step)), None)
+        step = direct or next((step for step in steps if program.leads_to_one_passed_in(flow, step)), None)
+        for callee in program.storing if step else ():
+            name = callee.function.name
+            has_other_use = name in program.called_by_name or _are_installed_together(callee, flow)
+            if step and (name == "<lambda>" or name not in self.running) and (direct or not has_other_use):
+                stores = [replace(store, step=step) for store in program.seen_by_callers(callee, program.deepest)]
+                self._guessed.update(stores if step.name and has_other_use else ())
+                found += stores
         return found
 
     def add(self, spread: Spread, on_a_hit: Collection[Operation] = ()) -> None:
+        """With all that it leads to, nearest first, unless it shows a cache by itself."""
+        self._add(spread, on_a_hit)
+        for _ in range(_MOST_FOLLOWED if self.verdict() in (None, Verdict.UNSURE) else 0):
+            if self._pending:
+                flow, seeds, name = self._pending.popleft()
+                self._add(spread := Spread(flow, seeds), ())
+                if name and spread.is_returned and not spread.steps:
+                    self._follow_name(flow.function.name)
+        self._pending.clear()
+
+    def _add(self, spread: Spread, on_a_hit: Collection[Operation]) -> None:
         flow = spread.flow
         missed = [step for step in (*spread.steps, *spread.masked()) if step.call not in on_a_hit]
         skipped = self._stores(flow, missed)
         self.skipped += skipped
-        self.on_a_hit += self._stores(flow, (step for step in spread.steps if step.call in on_a_hit))
+        self.on_a_hit += self._stores(flow, [step for step in spread.steps if step.call in on_a_hit])
         self.everywhere += (own := self.program.stores(flow, flow.function.body.operations, 0))
         self.read.update(place.name for value in spread.chosen() if (place := flow.place(value)))
         subscripts = (step for step in flow.steps.values() if step.name == "getitem")
         self.subscripted.update(place.name for step in subscripts if (place := flow.place(step.args[0])))
+        merged = (part for value in spread.values for part in flow.arrivals.get(value, ()))
+        self.gives_an_entry |= any((place := flow.place(part)) and place.name in self.keys for part in merged)
         self.computed.update(step.name for step in missed if not step.is_syntax or step.name in _ARITHMETIC)
         self.is_dynamic |= self._iterates(spread, skipped)
         callees = [callee for step in missed for callee in self.program.callees(flow, step)]
@@ -133,32 +164,29 @@ class Influence:
         for store in (*told, *(store for store in (*skipped, *self.on_a_hit) if store.kind in _SIGNALS)):
             self._follow_name(store.name)
         for step in filter(spread.is_given, flow.steps.values()):
-            for callee in (*self.program.callees(flow, step), *self.program.passed_in(flow, step)):
+            is_passed_in = self.program.is_passed_in(flow, step)
+            for callee in self.program.storing if is_passed_in else self.program.callees(flow, step):
                 self._follow(callee, [own for own, given in callee.bound(step).items() if given in spread.values])
 
     def _iterates(self, spread: Spread, skipped: list[Store]) -> bool:
         flow = spread.flow
         loops = (op for op in flow.parents if isinstance(op, Loop) and op.body.yields[0] in spread.values)
-        repeated = [store for loop in loops for store in self._stores(flow, flow.steps_in([loop]))]
+        repeated = [store for loop in loops for store in self._stores(flow, [*flow.steps_in([loop])])]
         return not self.is_lookup and (bool(kept(repeated, self.keys)) or uses_old_key(flow, skipped, self.keys))
 
-    def _follow(self, flow: Flow, seeds: list[Value]) -> Spread | None:
-        if not seeds or (flow, *seeds) in self._followed:
-            return None
-        self._followed.add((flow, *seeds))
-        self.add(spread := Spread(flow, seeds))
-        return spread
+    def _follow(self, flow: Flow, seeds: list[Value], name: str = "") -> None:
+        if seeds and (flow, *seeds) not in self._followed:
+            self._followed.add((flow, *seeds))
+            self._pending.append((flow, seeds, name))
 
     def _follow_name(self, name: str) -> None:
         """Into whatever reads a flag, or calls a function that returns one."""
-        if name in self._followed or name.startswith(PARAMETER):
+        if name in self._followed or name.startswith(PARAMETER) or len(self._pending) > _MOST_FOLLOWED:
             return
         self._followed.add(name)
         for flow in self.program.readers(name):
             seeds = [v for v, step in flow.steps.items() if name in (step.name, (p := flow.place(v)) and p.name)]
-            spread = self._follow(flow, seeds)
-            if spread and spread.is_returned and not spread.steps:
-                self._follow_name(flow.function.name)
+            self._follow(flow, seeds, name)
 
     def _keepers(self) -> Iterator[list[Store]]:
         """The stores of each function that keeps the key."""
@@ -168,14 +196,11 @@ class Influence:
                 self._makers.update({store: flow.steps.get(store.value) for store in stores if store.value})
                 yield stores
 
-    def could_keep_its_key(self) -> bool:
-        return any(self.program.may_store(name) for name in self.keys)
-
     def _is_result(self, store: Store) -> bool:
         if self.is_lookup and store.name in self.keys:
             return store.kind in (Kind.RESULT, Kind.COPY)
         if store.name in self.keys:
-            return False
+            return store.is_composite and store.kind in KEEPING and self.gives_an_entry
         if store.kind is Kind.RESULT and not self.is_lookup:
             return store.name == ATTRIBUTES or store.name in self.read or self.program.is_read(store.name)
         is_read = store.name in self.read or (store.kind is Kind.APPEND and store.name in self.subscripted)
@@ -183,14 +208,16 @@ class Influence:
 
     def verdict(self) -> Verdict | None:
         """None while nothing shows a cache."""
-        if self.is_dynamic or any(s.kind is Kind.UPDATE and s.name in self.keys for s in self.skipped + self.on_a_hit):
+        stores = (s for s in (*self.skipped, *self.on_a_hit) if s.value or self.is_lookup)
+        if self.is_dynamic or any(store.kind is Kind.UPDATE and store.name in self.keys for store in stores):
             return Verdict.NO_CACHE
         if any(map(self._is_result, self.skipped)):
             if not any(kept(stores, self.keys) for stores in (self.skipped, self.everywhere, *self._keepers())):
                 return None
             if cannot_repeat(self.skipped):
                 return Verdict.REFUSE
-            return Verdict.BYPASS if all(store.kind is Kind.COUNT for store in self.on_a_hit) else Verdict.UNSURE
+            is_sure = any(self._is_result(store) and store not in self._guessed for store in self.skipped)
+            return Verdict.BYPASS if is_sure and all(s.kind is Kind.COUNT for s in self.on_a_hit) else Verdict.UNSURE
         if not self.computed if self.is_lookup else self.read.issubset(self.keys):
             return None
         old = [s for stores in self._keepers() for s in stores if self._is_chosen(s)]

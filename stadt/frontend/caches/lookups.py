@@ -14,8 +14,6 @@ from stadt.frontend.caches.tables import other_lookups
 from stadt.ir.nodes import Value
 from stadt.runtime.caches.marks import Lookup, Verdict
 
-_DEEPEST = 6
-
 
 @dataclass(eq=False)
 class Asking(Lookup):
@@ -31,18 +29,19 @@ class Asking(Lookup):
         return self.guard.verdict(lines) if self.guard else self.own
 
 
-def _tables_asked(program: Program, flow: Flow, step: Step, given: set[Value], depth: int) -> set[str]:
+def _tables_asked(program: Program, flow: Flow, step: Step, given: set[Value], entered: set[Flow]) -> set[str]:
     """The names of those in which the call looks up something that it is `given`."""
     names: set[str] = set()
-    for callee in (*program.callees(flow, step), *program.passed_in(flow, step)) if depth else ():
+    for callee in program.callees(flow, step):
         bound = callee.bound(step)
         own = {parameter for parameter, value in bound.items() if not given.isdisjoint(flow.history(value))}
+        if not own or callee in entered:
+            continue
+        entered.add(callee)
         asking = (use for use in other_lookups(callee, []) if not own.isdisjoint(callee.history(use.key)))
         found = {place.name for use in asking if (place := callee.place(use.holder))}
-        for inner in callee.steps.values() if own else ():
-            is_given = any(not own.isdisjoint(callee.history(value)) for value in inner.inputs)
-            if is_given and program.callees(callee, inner):
-                found |= _tables_asked(program, callee, inner, own, depth - 1)
+        for inner in callee.steps.values():
+            found |= _tables_asked(program, callee, inner, own, entered)
         passed = {f"{PARAMETER}{own.name}": place.name for own, v in bound.items() if (place := flow.place(v))}
         names.update(passed.get(name, name) for name in found)
     return names
@@ -59,11 +58,13 @@ class Passing(Lookup):
     def verdict(self, lines: Sequence[Location]) -> Verdict:
         if not lines:
             return Verdict.UP_TO_CALLERS
-        program, flow = reachable(self._lower), self._flow
-        if not (tables := _tables_asked(program, flow, self._step, {self._key}, _DEEPEST)):
-            return Verdict.NO_CACHE
-        stores = program.stores(flow, flow.function.body.operations)
+        if self not in (program := reachable(self._lower)).verdicts:
+            program.verdicts[self] = Verdict.BYPASS if self._is_cache(program) else None
+        return program.verdicts[self] or Verdict.NO_CACHE
+
+    def _is_cache(self, program: Program) -> bool:
+        flow = self._flow
+        tables = _tables_asked(program, flow, self._step, {self._key}, set())
+        stores = program.stores(flow, flow.function.body.operations) if tables else []
         kinds = {store.kind for store in stores if store.name in tables}
-        if kinds.isdisjoint((Kind.RESULT, Kind.COPY)) or not kinds.isdisjoint((Kind.UPDATE, Kind.COUNT, Kind.APPEND)):
-            return Verdict.NO_CACHE
-        return Verdict.BYPASS
+        return bool(kinds & {Kind.RESULT, Kind.COPY}) and not kinds & {Kind.UPDATE, Kind.COUNT, Kind.APPEND}

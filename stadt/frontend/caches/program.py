@@ -6,12 +6,13 @@ import functools
 import sys
 import traceback
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 from stadt.frontend.caches.flow import ATTRIBUTES, Flow, Step
 from stadt.frontend.caches.stores import CONSTRUCTORS, Codes, Lowering, Module, can_hold_caches, mentions
 from stadt.frontend.source import nested_codes
+from stadt.runtime.caches.marks import Verdict
 from stadt.runtime.origins import is_fixed, is_generated, is_ours
 from stadt.runtime.reach import footprint
 from stadt.runtime.summaries import summary_of
@@ -61,6 +62,8 @@ class Program(Module):
     def __init__(self, definitions: Iterable[_Definition], classes: frozenset[str], lower: Lowering) -> None:
         super().__init__({}, lower)
         self._classes = classes
+        self._calls: dict[Flow, tuple[bool, list[Flow]]] = {}  # whether each calls what is passed in, and its callees
+        self.verdicts: dict[Hashable, Verdict | None] = {}
         ordered = sorted(definitions, key=lambda own: (own.code.co_filename, own.code.co_firstlineno))
         self._reached = {
             code: own.variables
@@ -108,11 +111,32 @@ class Program(Module):
         stored = {store.name for flow in flows for store in self.stores(flow, flow.function.body.operations)}
         return name in stored or ATTRIBUTES in stored or name == ATTRIBUTES
 
-    def passed_in(self, flow: Flow, step: Step) -> list[Flow]:
-        """What a call may run, if its callee is a variable's value or is chosen by `getattr`."""
-        if step.is_syntax or self.callees(flow, step) or not flow.calls_a_value(step):
-            return []
+    def is_passed_in(self, flow: Flow, step: Step) -> bool:
+        """Whether the callee is a variable's value, or is chosen by `getattr`."""
+        return not (step.is_syntax or self.callees(flow, step)) and flow.calls_a_value(step)
+
+    def leads_to_one_passed_in(self, flow: Flow, step: Step) -> bool:
+        callees = [*self.callees(flow, step)]
+        for callee in callees:
+            if callee not in self._calls:
+                calls = [inner for inner in callee.steps.values() if not inner.is_syntax]
+                further = [far for inner in calls for far in self.callees(callee, inner)]
+                self._calls[callee] = any(self.is_passed_in(callee, inner) for inner in calls), further
+            if self._calls[callee][0]:
+                return True
+            callees += dict.fromkeys(far for far in self._calls[callee][1] if far not in callees)
+        return self.is_passed_in(flow, step)
+
+    @functools.cached_property
+    def storing(self) -> list[Flow]:
+        """What a function that is passed in may be, as far as that matters."""
         return list(self._flows_of(pair for pair in self._reached.items() if summary_of(pair[0]).stores))
+
+    @functools.cached_property
+    def called_by_name(self) -> set[str]:
+        names = {flow.function.name for flow in self.storing}
+        special = {name for name in names if name.startswith("__") and name != "__call__"}
+        return special | {n for n in names if any(s.name == n for f in self.readers(n) for s in f.steps.values())}
 
 
 _program = functools.lru_cache(maxsize=16)(Program)

@@ -52,6 +52,7 @@ class Store:
     inputs: frozenset[str] = frozenset()  # the names that the value comes from
     is_on_a_result: bool = False  # the object came from a call, so it may be new
     is_passed_in: bool = False  # a callee stores something that it was given
+    is_composite: bool = False  # a tuple, a dict or an object, which may hold a key with its result
     follows_its_subscript: bool = False  # the value comes from what the subscript comes from
 
     @property
@@ -95,6 +96,7 @@ class Module:
     def __init__(self, variables: dict[str, Any], lower: Lowering) -> None:
         self.variables, self.lower = variables, lower
         self._flows: dict[int, Flow | None] = {}
+        self._callees: dict[Step, list[Flow]] = {}
         self._stores: dict[tuple[Flow, int], list[Store]] = {}
 
     def flow_of(self, function: Function, variables: dict[str, Any] | None = None) -> Flow:
@@ -131,6 +133,11 @@ class Module:
         """Of several with one name, those of the caller's own class if it has one."""
         if step.is_syntax or step.callee in flow.parameters:
             return []
+        if step not in self._callees:
+            self._callees[step] = self._namesakes(flow, step)
+        return self._callees[step]
+
+    def _namesakes(self, flow: Flow, step: Step) -> list[Flow]:
         codes = list(self._codes.get(step.name, {}).items())
         if step.receiver is not None and step.receiver in flow.parameters[:1] and (where := step.call.location):
             callers = self._codes.get(where.function, {})
@@ -244,7 +251,8 @@ def _assignment(flow: Flow, step: Step, target: Place, value: Value) -> Store:
         kind = Kind.COUNT if len(places) == len(flow.history(value)) - 1 == 1 else Kind.UPDATE
     else:
         kind = Kind.RESULT
-    return Store(target.name, kind, step, value, inputs, target.root in flow.steps)
+    is_composite = maker is not None and (maker.name in _EMPTY or maker.name[:1].isupper())
+    return Store(target.name, kind, step, value, inputs, target.root in flow.steps, is_composite=is_composite)
 
 
 def cannot_repeat(stores: list[Store]) -> bool:

@@ -237,7 +237,8 @@ def passed_digests(module: Module, flow: Flow, found: list[Memo]) -> Iterator[Ac
     known = {flow.number(memo.lookups[0].key) for memo in found}
     for step in flow.steps.values():
         may_be_users = flow.calls_a_value(step) or not (step.receiver or hasattr(builtins, step.name))
-        for key in step.inputs if may_be_users and not step.is_syntax else ():
+        is_report = step.is_syntax or step.name.endswith(("Error", "Exception", "Warning", "warn"))
+        for key in step.inputs if (may_be_users or module.named(step.name)) and not is_report else ():
             if flow.number(key) not in known and any(makes_a_digest(module, own) for own in own_steps(flow, key)):
                 known.add(flow.number(key))
                 yield Access(step, step.receiver or step.callee, key)

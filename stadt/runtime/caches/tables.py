@@ -129,7 +129,7 @@ def doubts(seen: Seen, site: Lookup, table: Any, key: Any, *sources: Any) -> lis
         return [[]]
     is_traced = sources and not asked.sources.is_opaque
     by_sources = [asked.sources.doubts(Provenance(*sources, apart_from=table))] if is_traced else []
-    by_key = [] if site.is_digest and sources else [asked.own.doubts(own)]
+    by_key = [] if sources and (site.is_digest or names_a_point(own.exact)) else [asked.own.doubts(own)]
     by_entry = [numbers_in(dict.__getitem__(table, key))] if asked.is_active and isinstance(table, dict) else []
     return sorted([*by_sources, *by_key, *by_entry], key=len)
 
@@ -161,6 +161,9 @@ def evict(seen: Seen, site: Lookup, table: Any, key: Any) -> None:
     remedy = GO_AROUND_IT if is_own else EMPTY_IT
     if verdict in (Verdict.NO_CACHE, Verdict.UP_TO_CALLERS):
         return
+    is_point = names_a_point(key) and (site.is_digest or numbers_in(key, by_value=True))
+    if not (is_point or site.verdict(()) is Verdict.BYPASS):
+        return  # only a table that its own function fills is certain to get its entry back
     if isinstance(table, dict) and not numbers_in(dict.__getitem__(table, key)):
         return
     if verdict is not Verdict.BYPASS or isinstance(table, (list, deque)):

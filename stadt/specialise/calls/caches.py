@@ -25,6 +25,7 @@ from stadt.specialise.calls.intrinsics import expands
 from stadt.specialise.context import Context
 from stadt.specialise.heap.facts import Argument
 
+_Values = tuple[Value, ...]
 _COPIES = (np.copy, np.ndarray.copy, np.array, np.asarray, float)
 _stand_ins: WeakKeyDictionary[Virtual, Value] = WeakKeyDictionary()
 
@@ -126,10 +127,20 @@ def _used(s: Context, site: Value, owner: Value, inputs: Value) -> list[Value]:
     return _inputs(s, site, [*(s.items(inputs) or ()), *[owner] * _is_virtual(s, owner)])
 
 
+def _with_digested(s: Context, site: Value, inputs: Value, values: _Values) -> tuple[_Values, Value]:
+    """A digest that a caller has made is taken to stand for whatever a miss computes its result from."""
+    used = s.items(inputs) or []
+    if not (used and all(types.class_of(value.type) in (str, bytes, int, type(None), None) for value in values)):
+        return values, inputs
+    lines = [*users_lines(s.location), *(marks.running_lines() if s.ledger else ())]
+    return ((*values, *used), s.record([], tuple)) if site.constant.is_given_a_digest(lines) else (values, inputs)
+
+
 @expands(marks.compared)
 def _compared(
     s: Context, outcome: Value, site: Value, test: Value, owner: Value, tolerance: Value, inputs: Value, *values: Value
 ) -> Value:
+    values, inputs = _with_digested(s, site, inputs, values)
     sides, sources = values[:2], values[2:]
     if test in s.virtuals or (test.is_constant and not (test.holds(None) or keys.is_equality(test.constant))):
         return outcome
@@ -163,6 +174,7 @@ def _recurring(s: Context, outcome: Value, same: Value, first: Value, a: Value, 
 
 @expands(marks.refreshed)
 def _refreshed(s: Context, site: Value, owner: Value, inputs: Value, *sources: Value) -> Value | None:
+    sources, inputs = _with_digested(s, site, inputs, sources)
     if _has_met_none(s) and (_are_constant(s, sources) or _is_made_here(s, owner)):
         return NONE
     if _verdict(s, site) is Verdict.NO_CACHE:
