@@ -10,78 +10,41 @@ from __future__ import annotations
 import operator
 from collections import ChainMap
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from stadt.analysis.aliases import Aliases
-from stadt.analysis.singularities import last_constant
-from stadt.autodiff.sweep import builder_for, is_complex
+from stadt.analysis.kinks import LONGEST_CHAIN, has_kink, has_pole_at_zero
+from stadt.autodiff.sweep import is_complex
 from stadt.ir import types
 from stadt.ir.nodes import Block, Call, Effect, Function, Operation, Value, constant
 from stadt.ir.pruning import prune
-from stadt.ir.traverse import calls_in, rewrite, with_operands
-from stadt.ops.traits import Kink, Singularity, Trait
+from stadt.ir.traverse import calls_in
+from stadt.ops.traits import Kink, Trait
+from stadt.passes.carried_kinks import Carrier, Dependence, Dependences, identity
 from stadt.rules import kinks
+from stadt.rules.conversions import pack
 from stadt.rules.kinds import Elementwise
 from stadt.runtime.shadows import cast
 from stadt.specialise.builder import Scope
 from stadt.specialise.heap.containers import entry
 
-_MOST_KINKS, _LONGEST_CHAIN = 3, 24  # for one value, which keeps an unrolled recurrence linear in its length
-_POLES_AT_ZERO = (Singularity.POLE, Singularity.POLE | Singularity.SATURATES)
+_MOST_KINKS = 3  # for one value
 
 
-@dataclass(frozen=True)
-class _Dependence:
-    """How a value depends on the distance from one kink."""
-
-    is_at_kink: Value
-    square: Value
-    slope: Value
-    steps: int = 0
-
-
-Dependences = dict[Hashable, _Dependence]
-
-
-def _is_root(call: Call) -> bool:
-    return call.has(Trait.POWER) and type(last_constant(call)) is float and last_constant(call) == 0.5
-
-
-def _has_kink(call: Call) -> bool:
-    is_typed = all(types.is_numeric(value.type) for value in (*call.results, *call.positional))
-    is_listed = call.op.kink is not None or _is_root(call)
-    return is_listed and is_typed and call.effect is Effect.PURE and types.kinds_of(call.result.type) == {"f"}
-
-
-def _identity(value: Value) -> Hashable:
-    return (value.constant if types.is_numeric(value.type) else value.type) if value.is_constant else value
-
-
-class _Bender:
-    def __init__(self, function: Function) -> None:
-        self.s, self.aliases = builder_for(function), Aliases(function)
-        self.found: dict[Value, Dependences] = {}
-        self.renamed: dict[Value, Value] = {}
-
-    def __call__(self, operation: Operation) -> list[Operation]:
-        if not isinstance(operation, Call) or not operation.effect.computes:
-            return [operation]
-        is_involved = _has_kink(operation) or not self.found.keys().isdisjoint(operation.arguments)
-        if not is_involved or not types.is_inexact(operation.result.type):
-            return [operation]
-        self.s.location, result = operation.location, operation.result
-        with self.s.inside(Scope([operation])) as scope:
-            found, bends = self._through(operation)
-            found |= self._own(operation, found) if _has_kink(operation) else {}
-            if bends:
-                self.renamed[result] = self._subtracted(result, bends)
-        if found and not self.aliases.may_change(result):
-            self.found[self.renamed.get(result, result)] = dict([*found.items()][-_MOST_KINKS:])
-        return scope.operations
+class _Bender(Carrier):
+    def compute(self, call: Call) -> Dependences:
+        self.s.append(call)
+        is_involved = has_kink(call) or any(v in self.found or v in self.in_memory for v in call.arguments)
+        if not is_involved or not types.is_inexact(call.result.type):
+            return {}
+        found, bends = self._through(call)
+        found |= self._own(call, found) if has_kink(call) else {}
+        if bends:
+            self.renamed[call.result] = self._subtracted(call.result, bends)
+        return dict([*found.items()][-_MOST_KINKS:])
 
     def _rule(self, rule: Any, *args: Value, **keywords: Value) -> Value:
         result = self.s.inline_rule(rule, args, keywords)
@@ -112,12 +75,16 @@ class _Bender:
             sides = [call.arguments[0], constant(0)]
         else:
             return call.result
-        varying = [self._stripped(side) for side in sides if _identity(side) != 0]
+        varying = [self._stripped(side) for side in sides if identity(side) != 0]
         if len(varying) == 1:
             source = self.s.definitions.get(varying[0])
             is_difference = source is not None and source.has(Trait.SUBTRACTS)
             sides = list(source.arguments) if source and is_difference else [*varying, constant(0)]
-        return call.result if any(map(self.aliases.may_change, sides)) else frozenset(map(_identity, sides))
+        return (
+            call.result
+            if any(self.aliases.may_change(v) or v in self.in_memory for v in sides)
+            else frozenset(map(identity, sides))
+        )
 
     def _own(self, call: Call, inherited: Dependences) -> Dependences:
         kink = call.op.kink or Kink(kinks.of_root)
@@ -125,21 +92,26 @@ class _Bender:
             pair = self._rule(kink.distance, call.result, *call.positional, **call.named)
             is_at_kink, square = (entry(self.s, pair, k) for k in range(2))
         for operation in scope.operations:  # the square may itself be one of an earlier kink
-            self.s.scope.operations += self(with_operands(operation, self.renamed))
+            self.copy_operation(operation)
         name, slope = self._name_of_kink(call), constant(kink.slope)
         if name in inherited:
             slope = self._sum([slope, inherited[name].slope])
-        return {name: _Dependence(is_at_kink, self.renamed.get(square, square), slope)}
+        return {name: Dependence(is_at_kink, self.renamed.get(square, square), slope)}
 
     def _through(self, call: Call) -> tuple[Dependences, list[Value]]:
         """How the result depends on its operands' kinks, and the terms that it lacks."""
-        sources = [self.found.get(value, {}) for value in call.arguments]
+        if call.has(Trait.MOVES) and call.arguments[0] in self.in_memory:
+            return self.loaded(call), []
+        known = {value: self.dependences(value) for value in call.arguments}
+        sources = [known[value] for value in call.arguments]
+        if call.function is pack:
+            return {call.result: self._packed(call, sources)}, []
         rule = call.op.rule
         keeps_rank = len(types.shape_of(call.result.type)) == len(types.shape_of(call.arguments[0].type))
         if call.has(Trait.CONVERTS) and keeps_rank:
             return dict(sources[0]), []
         if call.has(Trait.MOVES):
-            how = tuple(map(_identity, (call.callee, *call.arguments[1:])))
+            how = tuple(map(identity, (call.callee, *call.arguments[1:])))
             return {(name, how): new for name, old in sources[0].items() if (new := self._moved(call, old))}, []
         if call.has(Trait.MATMUL) and not types.shape_of(call.result.type):
             return {}, [self._of_dot(a, sources[1][name]) for name, a in sources[0].items() if name in sources[1]]
@@ -149,7 +121,7 @@ class _Bender:
         for name, source in ChainMap(*sources).items():
             slopes = {v: each[name].slope for v, each in zip(call.arguments, sources) if name in each}
             start = len(self.s.scope.operations)
-            if source.steps < _LONGEST_CHAIN and (slope := self._slope(call, slopes)):
+            if source.steps < LONGEST_CHAIN and (slope := self._slope(call, slopes)):
                 found[name] = replace(source, slope=slope, steps=source.steps + 1)
                 if second := self._slope_of(slope, self.s.scope.operations[start:], slopes | {call.result: slope}):
                     bends.append(self._rule(kinks.bend, source.is_at_kink, second, source.square))
@@ -159,8 +131,8 @@ class _Bender:
         """As the inverse of a distance is, so that nothing after it is smooth."""
         for position, value in enumerate(call.arguments):
             source = self.s.definitions.get(value)
-            is_distance = source is not None and _has_kink(source) and not source.has(Trait.CLAMPS)
-            if is_distance and call.op.singularity_in(position, last_constant(call)) in _POLES_AT_ZERO:
+            is_distance = source is not None and has_kink(source) and not source.has(Trait.CLAMPS)
+            if is_distance and has_pole_at_zero(call, position):
                 return True
         return False
 
@@ -185,7 +157,7 @@ class _Bender:
                 slopes[call.result] = slope
         return slopes.get(value) if needed else None
 
-    def _moved(self, call: Call, source: _Dependence) -> _Dependence | None:
+    def _moved(self, call: Call, source: Dependence) -> Dependence | None:
         shape = types.shape_of(call.arguments[0].type)
         parts = [source.is_at_kink, source.square, source.slope]
         if not shape or any(types.shape_of(part.type) not in ((), shape) for part in parts):
@@ -194,15 +166,18 @@ class _Bender:
             self.s.call(call.callee, [part, *call.positional[1:]], call.named) if types.shape_of(part.type) else part
             for part in parts
         )
-        return _Dependence(is_at_kink, square, slope, source.steps + 1)
+        return Dependence(is_at_kink, square, slope, source.steps + 1)
 
-    def _of_dot(self, a: _Dependence, b: _Dependence) -> Value:
+    def _packed(self, call: Call, sources: Sequence[Dependences]) -> Dependence:
+        rows = [self.shaped_like(value, found) for value, found in zip(call.arguments, sources)]
+        return self.of_companions(self.s.apply(pack, *column) for column in zip(*rows))
+
+    def _of_dot(self, a: Dependence, b: Dependence) -> Value:
         return self._rule(kinks.bend_of_dot, a.is_at_kink, a.slope, b.slope, a.square)
 
 
 def with_curvature(function: Function) -> Function:
     """`function` with the same values and first derivatives, and true second derivatives at its kinks."""
-    if not any(map(_has_kink, calls_in(function.body.operations))):
+    if not any(map(has_kink, calls_in(function.body.operations))):
         return function
-    bender = _Bender(function)
-    return prune(rewrite(function, bender, bender.renamed))
+    return prune(replace(function, body=_Bender(function).copy(function.body)))

@@ -36,3 +36,9 @@ def bend(is_at_kink: Array, second_derivative: Array, square: Array) -> Array:
 
 def bend_of_dot(is_at_kink: Array, left_slope: Array, right_slope: Array, square: Array) -> Array:
     return np.sum(bend(is_at_kink, 2 * left_slope * right_slope, square))
+
+
+def at_kink_only(is_at_kink: Array, slope: Array, square: Array, other_slope: Array, other_square: Array) -> Distance:
+    """A slope and a square that are 0 away from a kink. Where this one has no slope, they are the other's."""
+    counts = is_at_kink & (slope != 0)
+    return np.where(counts, slope, other_slope), np.where(counts, square, other_square)

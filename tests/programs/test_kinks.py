@@ -103,6 +103,46 @@ def with_a_side_effect(x):
     return 2 * np.linalg.norm(x) ** 2
 
 
+def stored_sizes(x):
+    sizes = np.zeros(3)
+    for k in range(len(x)):
+        sizes[k] = abs(x[k])
+    sizes[2] = np.linalg.norm(x)
+    return np.sum(sizes[:2] ** 2) + sizes[2] * sizes[2] + sizes @ sizes
+
+
+def changed_in_place(x):
+    sizes = np.abs(x)
+    sizes *= 2
+    sizes += 1
+    before = np.sum(sizes * np.exp(1 - sizes))
+    sizes[0] = x[0]
+    sizes[1:] -= 1
+    return before + np.sum(sizes**2)
+
+
+def chosen_by_a_branch(x):
+    size = np.linalg.norm(x) if x[0] < 1 else x[1]
+    sizes = np.abs(x) if x[1] < 1 else x
+    return np.cos(size) + np.sum(sizes**2)
+
+
+def from_the_last_step(x):
+    size, sizes, total = 0.0, np.zeros(2), 0.0
+    for step in range(len(x) + 1):
+        total += size**2 + np.sum(sizes**2)
+        size, sizes = math.hypot(x[0], x[1]), np.abs(x) * step
+    return total + size**2
+
+
+def swapped_buffers(x):
+    a, b = np.zeros(2), np.ones(2)
+    for _ in range(len(x) + 1):
+        b[:] = softplus(x)
+        a, b = b, a
+    return np.sum(a**2)
+
+
 EYE = np.eye(2)
 SMOOTH_AT_ZERO = [
     (lambda x: np.sum(np.abs(x) ** 2 + np.square(abs(x)) + np.abs(x) ** 4 + np.abs(x) ** 3), 4 * EYE),
@@ -119,6 +159,12 @@ SMOOTH_AT_ZERO = [
     (matern, -3 * EYE),
     (from_rows, 22 * EYE),
     (with_a_side_effect, 4 * EYE),
+    (stored_sizes, 8 * EYE),
+    (changed_in_place, np.diag([-2, 4])),
+    (chosen_by_a_branch, EYE),
+    (from_the_last_step, 8 * EYE),
+    (swapped_buffers, (0.5 + 0.5 * math.log(2)) * EYE),
+    (lambda x: np.sum(np.array([abs(x[0]), 2 * np.linalg.norm(x), x[1]]) ** 2), 10 * EYE),
 ]
 
 
@@ -138,6 +184,19 @@ def test_a_smooth_function_of_a_kink_has_its_curvature(function, expected):
 )
 def test_curvature_at_a_kink_in_every_mode(outer, inner, options):
     np.testing.assert_allclose(outer(inner(matern, **options), **options)(np.zeros(2, np.float32)), -3 * EYE, 1e-6)
+
+
+def penalised(x):
+    total, hidden = 0.0, np.zeros(2)
+    for k in range(len(x)):
+        total += abs(x[k])
+        hidden[k] = np.maximum(x[k], 0)
+    return np.exp(total) + np.sum(hidden) + np.sum(hidden**2)
+
+
+@pytest.mark.parametrize("inner", [stadt.grad, stadt.jacfwd])
+def test_a_stored_kink_keeps_its_conventions(inner):
+    np.testing.assert_array_equal(stadt.jacrev(inner(penalised), backend="numpy")(np.zeros(2)), EYE)
 
 
 def test_the_curvature_at_a_kink_has_a_slope():
