@@ -38,6 +38,7 @@ class Op:
     operator_form: Any = None  # an operator that means the same once either operand is NumPy's
     array_form: Any = None  # does to each element what this does to a number
     ufunc: Any = None  # one that it only passes its arguments to, and whose C loop may stand in for it
+    array_arguments: int = 0  # so many come first that it would make arrays of, though it has no derivative in them
     c_order_arguments: int | None = None  # with no more than these, and no `order`, it makes an array in C order
 
     def has(self, traits: Trait) -> bool:

@@ -116,6 +116,10 @@ constant(np.tril_indices_from, np.triu_indices_from, reads_values=False)
 constant(np.diag_indices_from, reads_values=False, traits=Trait.SHARES_PARTS)
 for _question in (operator.is_, operator.is_not, id):
     op(_question, traits=Trait.SEES_IDENTITY)
+for _function in (np.argmax, np.argmin, np.argsort, np.any, np.all, np.count_nonzero, np.flatnonzero, np.nonzero):
+    op(_function, array_arguments=1)
+op(np.allclose, array_arguments=2)
+op(np.isclose, array_arguments=2)
 op(np.sign, switching=Switching(levels.both_signs))
 
 static(np.ndim, np.isscalar, np.iscomplexobj, np.isrealobj, np.result_type, np.dtype, np.issubdtype, np.can_cast)

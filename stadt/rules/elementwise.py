@@ -15,7 +15,7 @@ import numpy as np
 
 from stadt.ops.traits import Kink, Singularity, Switching, Trait
 from stadt.rules import kinks, levels
-from stadt.rules.batching import batches
+from stadt.rules.batching import batches, shifted
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, elementwise, op, sample, static, with_method
 from stadt.rules.references import OBSERVERS
 from stadt.runtime.shadows import if_used
@@ -40,11 +40,15 @@ def as_floats(a: Array) -> Array:
 
 
 def _is_ordinary_exponent(y: Any) -> bool:
-    """True only for a literal: a variable is sampled as 1, and so gets the rule that is right everywhere."""
-    return is_python_number(y) and y not in (0, 1)
+    return is_python_number(y) and y != 0 and y != 1
 
 
-static(is_python_number, has_integer_type, _is_ordinary_exponent)
+static(is_python_number, has_integer_type)
+
+
+def usually(condition: bool) -> bool:
+    """A transaction takes it for granted, since the other path would leave a result's type unknown."""
+    return condition
 
 
 def plainly(function: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -64,6 +68,8 @@ OBSERVERS.update({plainly: None, plainly_untyped: None})  # for data that is no 
 
 @batches(plainly, jointly=True)
 def _values_alone(batched: tuple[bool, ...], function: Any, a: Array = None, *rest: Any) -> Any:
+    if function is np.sort and len(rest) == 1 and batched[1] and not batched[2]:
+        return plainly(function, a, shifted(rest[0], a))
     takes_stacks = function is np.linalg.eigvalsh or function is np.linalg.svdvals
     return plainly(function, a, *rest) if takes_stacks and batched[1] and a.ndim > 2 else NotImplemented
 

@@ -37,7 +37,7 @@ constant(last_writes)
 
 
 def _read(view: Array) -> Array:
-    return view.copy() if isinstance(view, np.ndarray) else view
+    return (view.copy() if view.ndim else view[()]) if isinstance(view, np.ndarray) else view
 
 
 @write(operator.setitem, overwrites=True, traits=Trait.WRITES_AT_INDEX)

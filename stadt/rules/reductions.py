@@ -9,11 +9,12 @@ import numpy as np
 from stadt.ops.traits import Kink, Singularity, Switching, Trait
 from stadt.rules import levels
 from stadt.rules.batching import along_axis, batches, flattened, over_axes, shifted
-from stadt.rules.elementwise import has_integer_type, plainly, with_value
+from stadt.rules.elementwise import plainly
 from stadt.rules.kinds import Array, Products, Shape, composite, elementwise, general, linear, op, sample, with_method
 from stadt.rules.kinks import Distance, of_root, squared_size
+from stadt.rules.products import conjugated
 from stadt.rules.samples import CUBE
-from stadt.runtime.shadows import spread
+from stadt.runtime.shadows import if_used, spread
 
 _AXES = [sample(CUBE), sample(CUBE, axis=1), sample(CUBE, axis=(0, -1), keepdims=True), sample(0.3)]
 
@@ -109,16 +110,22 @@ def extreme(g: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool 
     return (np.where(wins, with_axes(g / count, axis, keepdims), 0),)
 
 
-def _product_of_others(a: Array, axis: Any) -> Array:
-    """Polynomial in `a` with no division, so that it is right to any order where `a` has zeros."""
-    axes = tuple(range(np.ndim(a))) if axis is None or np.ndim(a) == 0 else axis if isinstance(axis, tuple) else (axis,)
-    last = tuple(range(np.ndim(a) - len(axes), np.ndim(a)))
-    moved = np.moveaxis(np.asarray(a), axes, last)
-    rows = moved.reshape((*moved.shape[: moved.ndim - len(axes)], count_along(a, axis)))
+def products_of_others(rows: Array) -> Array:
+    """Along the last axis. With no division, it is right to any order where there are zeros."""
     others = np.ones_like(rows)
     others[..., 1:] = np.cumprod(rows[..., :-1], -1)
     others[..., :-1] *= np.cumprod(rows[..., :0:-1], -1)[..., ::-1]
-    return np.moveaxis(others.reshape(moved.shape), last, axes)
+    return others
+
+
+def _product_of_others(a: Array, axis: Any) -> Array:
+    axes = tuple(range(np.ndim(a))) if axis is None or np.ndim(a) == 0 else axis if isinstance(axis, tuple) else (axis,)
+    last = tuple(range(np.ndim(a) - len(axes), np.ndim(a)))
+    moved = np.moveaxis(np.asarray(a), axes, last)
+    if len(axes) == 1:
+        return np.moveaxis(products_of_others(moved), last, axes)
+    rows = moved.reshape((*moved.shape[: moved.ndim - len(axes)], count_along(a, axis)))
+    return np.moveaxis(products_of_others(rows).reshape(moved.shape), last, axes)
 
 
 def _product_tangent(d: Array, out: Array, a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
@@ -134,20 +141,91 @@ def scanned(combine: Any, a: Array, axis: int) -> Array:
     """`combine.accumulate` for an associative ufunc, by doubling: few steps, and no division."""
     result = np.array(a)
     rows = np.moveaxis(result, axis, 0)
-    reach = 1
-    while reach < len(rows):
+    for level in range(int.bit_length(max(len(rows) - 1, 0))):
+        reach = 1 << level
         rows[reach:] = combine(rows[:-reach], rows[reach:])
-        reach *= 2
     return result
 
 
-@composite(*with_method(np.cumprod), samples=[sample(CUBE), sample(CUBE, axis=1)])
-def cumprod(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
-    value = plainly(np.cumprod, a, axis, dtype)
-    if has_integer_type(value):
-        return value
-    factors = np.ravel(a) if axis is None else np.atleast_1d(a)
-    return with_value(scanned(np.multiply, in_dtype(factors, dtype), 0 if axis is None else axis), value)
+def _product_unless_zero(a: Array, b: Array) -> Array:
+    return np.where((a == 0) | (b == 0), 0, a * b)
+
+
+def recurrence(factors: Array, terms: Array) -> Array:
+    """`y[k] = factors[k] * y[k - 1] + terms[k]` along the last axis. A zero outweighs what is not finite."""
+    result = terms.astype(np.result_type(factors, terms))
+    weights, safe = factors.astype(result.dtype), np.finfo(result.dtype).max ** 0.25
+    weights[..., :1] = 1
+    with np.errstate(all="ignore"):
+        running = np.cumprod(weights, -1)
+        scaled = result / running
+        sizes, is_scaled = abs(running), (result == 0) | ((abs(scaled) > safe**-3) & (abs(scaled) < safe**3))
+        if ((sizes > 1 / safe) & (sizes < safe) & is_scaled).all():
+            return running * np.cumsum(scaled, -1)
+        for reach in (1 << level for level in range((result.shape[-1] - 1).bit_length())):  # by doubling
+            result[..., reach:] += _product_unless_zero(weights[..., reach:], result[..., :-reach])
+            weights[..., reach:] = _product_unless_zero(weights[..., reach:], weights[..., :-reach])
+    return result
+
+
+def _delayed(a: Array, first: float) -> Array:
+    """Each element moves one place along the last axis."""
+    result = np.empty_like(a)
+    result[..., :1], result[..., 1:] = first, a[..., :-1]
+    return result
+
+
+def _recurred_back(factors: Array, g: Array) -> Array:
+    return recurrence(_delayed(conjugated(factors)[..., ::-1], 0.0), g[..., ::-1])[..., ::-1]
+
+
+def _recurrence_tangent(dfactors: Array, dterms: Array, out: Array, factors: Array, terms: Array) -> Array:
+    return recurrence(factors, dterms + if_used(dfactors * _delayed(out, 0.0), dfactors))
+
+
+@general(recurrence, tangent=_recurrence_tangent, operands=2, samples=sample((2, 5), (2, 5)), shape=Shape.BROADCAST)
+def recurrence_pullback(g: Array, out: Array, factors: Array, terms: Array) -> Products:
+    totals = _recurred_back(factors, g)
+    return totals * conjugated(_delayed(out, 0.0)), totals
+
+
+@batches(recurrence, jointly=True)
+def _recurrence_batch(batched: tuple[bool, bool], factors: Array, terms: Array) -> Array:
+    shape = np.shape(terms if batched[1] else factors)
+    return recurrence(np.broadcast_to(factors, shape), np.broadcast_to(terms, shape))
+
+
+def _as_run(a: Array, axis: int | None) -> Array:
+    """`a`, with the axis of a running product last."""
+    if np.ndim(a) == 1:
+        return a
+    return np.ravel(a) if axis is None or np.ndim(a) == 0 else np.swapaxes(a, axis, -1)
+
+
+def _cumprod_tangent(d: Array, out: Array, a: Array, axis: int | None = None) -> Array:
+    moves = _as_run(d, axis)
+    return _as_run(recurrence(_as_run(a, axis), if_used(moves * _delayed(_as_run(out, axis), 1.0), moves)), axis)
+
+
+@general(
+    op(*with_method(np.cumprod)),
+    tangent=_cumprod_tangent,
+    samples=[sample(CUBE), sample(CUBE, axis=1)],
+    batching=along_axis,
+)
+def cumprod(g: Array, out: Array, a: Array, axis: int | None = None) -> Products:
+    """It divides by no element, and so is right to any order where `a` has zeros."""
+    totals = _recurred_back(_as_run(a, axis), _as_run(g, axis))
+    slopes = totals * conjugated(_delayed(_as_run(out, axis), 1.0))
+    is_flattened = np.ndim(a) == 0 or (axis is None and np.ndim(a) > 1)
+    return (np.reshape(slopes, np.shape(a)) if is_flattened else _as_run(slopes, axis),)
+
+
+@composite(*with_method(np.cumprod), samples=sample(CUBE, rest=(1, float)))
+def cumprod_in_dtype(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
+    if dtype is not None and np.dtype(dtype).kind not in "fc":
+        return plainly(np.cumprod, a, axis, dtype)
+    return np.cumprod(in_dtype(a, dtype), axis)
 
 
 def root_with_flat_zero(square: Array) -> Array:

@@ -237,6 +237,8 @@ def broadcast_to(g: Array, array: Array, shape: Any) -> Products:
     traits=Trait.EXACT,
 )
 def roll(g: Array, a: Array, shift: Any, axis: Any = None) -> Products:
+    if isinstance(shift, tuple) and len(shift) < 4 and np.ndim(shift) == 1:
+        return (np.roll(g, tuple([-int(each) for each in shift]), axis),)
     return (np.roll(g, -int(shift) if np.ndim(shift) == 0 else np.negative(np.asarray(shift, np.intp)), axis),)
 
 
@@ -308,7 +310,11 @@ def repeat(g: Array, a: Array, repeats: Any, axis: int | None = None) -> Product
     return gathered_back(g, a, np.repeat(numbered(a), repeats, axis))
 
 
-@linear(op(np.take, np.ndarray.take), samples=sample(MATRIX, rest=([0, 7, 0],), mode="wrap"), batching=picking)
+@linear(
+    op(np.take, np.ndarray.take),
+    samples=[sample(MATRIX, rest=([0, 7, 0],), mode="wrap"), sample(MATRIX, rest=(np.array([2, -3, 2]), 1))],
+    batching=picking,
+)
 def take(g: Array, a: Array, indices: Any, axis: int | None = None, *, mode: Any = "raise") -> Products:
     return gathered_back(g, a, np.take(numbered(a), indices, axis, mode=mode))
 
@@ -368,7 +374,8 @@ def _triangle_batch(function: Any, m: Array, k: int = 0) -> Any:
 
 def blank_join(axis: int, *arrays: Array) -> Array:
     """Uninitialised memory in the shape and dtype of `np.concatenate(arrays, axis)`."""
-    return np.concatenate([np.empty_like(part) for part in arrays], axis)
+    dtype = np.result_type(*arrays) if arrays else None  # a cast of what happens to be in memory could warn
+    return np.concatenate([np.empty_like(part, dtype) for part in arrays], axis)
 
 
 constant(blank_join, reads_values=False, traits=Trait.FILLS_LIKE | Trait.JOINS)

@@ -58,8 +58,10 @@ def sample_results(
     names: Sequence[str],
     first_lengths: Sequence[int] | None = None,
     other: bool = False,
+    length: int = 1,
 ) -> list[Any]:
-    choices = [samples_of(type_, first_lengths if k == 0 else None, other) for k, type_ in enumerate(args)]
+    shapes = [(k == 0 and first_lengths) or (length,) * len(types.shape_of(type_)) for k, type_ in enumerate(args)]
+    choices = [samples_of(type_, shape, other) for type_, shape in zip(args, shapes)]
     calls = list(itertools.islice(itertools.product(*choices), _MOST_COMBINATIONS + 1))
     split = len(args) - len(names)
     results = [run_quietly(function, call[:split], dict(zip(names, call[split:]))) for call in calls]
@@ -91,12 +93,24 @@ def _sampled_type(function: Any, args: tuple[Type, ...], names: tuple[str, ...])
     results = sample_results(function, args, names)
     if not results and len(args) == 1 and isinstance(args[0], Scalar):  # 1 may be a pole, as it is for `math.atanh`
         results = sample_results(function, args, names, other=True)
+    if not results and (length := _length_with_room(args)):  # a position may lie beyond an array of one element
+        results = sample_results(function, args, names, length=length)
+    else:
+        length = 1
     options = [types.widen(type_) for type_ in args if not isinstance(type_, Const)]
     large = any(isinstance(type_, (Const, Record)) and not _is_small(type_) for type_ in args)
     if results and not large and any(t == types.BOOL or types.is_integer(t) for t in options):
-        results += sample_results(function, args, names, other=True)  # `keepdims=flag` decides the rank
+        results += sample_results(function, args, names, other=True, length=length)  # `keepdims=flag` decides the rank
     found = [_without_sizes(types.type_of(result)) for result in results]
     return functools.reduce(types.join, found) if found else UNKNOWN
+
+
+def _length_with_room(args: Sequence[Type]) -> int:
+    """A length that has a place for each integer's samples. 0 if none is an argument, or the arrays would be large."""
+    parts = [part for type_ in args for part in (type_.items if isinstance(type_, Record) else [type_])]
+    places = [abs(int(n)) for part in parts if types.is_integer(part) for n in samples_of(part)]
+    length, rank = max(places, default=0) + 2, max((len(types.shape_of(type_)) for type_ in args), default=0)
+    return length if places and rank and length**rank <= _LARGEST_SAMPLE**2 else 0
 
 
 def _is_small(type_: Type) -> bool:

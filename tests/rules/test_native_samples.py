@@ -16,11 +16,14 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.linalg
+import scipy.special
 from checking import leaves, load_module, random_like, score
 from sampling import REAL_ONLY, cases, converted, in_complex, in_single, plain_value
 from watching import kernels_run
 
 import stadt
+from stadt.backends.native import scipy_systems  # noqa: F401  (it would otherwise wait for the first kernel)
 from stadt.backends.native.operations import LOWERINGS
 from stadt.backends.native.partition import Partition
 from stadt.backends.native.worth import FEW_PASSES
@@ -261,14 +264,18 @@ def cubes(v):
     return np.sum(v**3)
 
 
+def dispatched(x, v):
+    """Its arguments' derivatives pass through the ledger."""
+    return (np.add if x > 0 else np.subtract)(x, v)
+
+
 def internals(x, v):
     low, high = v[: len(v) - LONG + 2]
-    shadow, mixed = np.zeros(()), [1]
-    shadows.accumulate(shadow, float(len(v)))
+    mixed = [1]
     for k in range(len(v)):
         mixed.append(k if k % 2 else 0.5)
-    inert = shadows.take(shadow) + cmath.isnan(complex(len(v), 1.0)) + mixed[len(v) - 1]
-    return with_value(low, high.copy()), x * inert, stadt.grad(cubes)(v)
+    inert = cmath.isnan(complex(len(v), 1.0)) + mixed[len(v) - 1]
+    return with_value(low, high.copy()), x * inert, stadt.grad(cubes)(v), dispatched(x * x, v * x)
 
 
 def writes(x, v):
@@ -281,12 +288,44 @@ def writes(x, v):
     total += x * x
     np.add.at(w, rows, v[rows])
     w[w > 0.5] = x
+    w[rows] = v[:3] * x
     return w, total * total
+
+
+def searches(x, v):
+    few, table, count = v[:4], v[::-7], len(v)
+    bins = (few * 4).astype(int)
+    places = np.argsort(few), np.searchsorted(table, few), np.digitize(few, table), np.flatnonzero(few), bins
+    counts = np.count_nonzero(bins), (count << 2 >> 1).bit_length(), np.nonzero(few)[0][1]
+    tests = np.allclose(few, x), np.isclose(x, 0.3), math.isclose(x, 0.3), np.array_equal(few, few[::-1])
+    running = np.maximum.accumulate(few) + np.interp(few, table, table * x) + np.linspace(x, 1.0, 4)
+    return few * np.array(places), x * np.array([*counts, *tests]), running, np.meshgrid(few, table)[0] @ np.tri(4)
+
+
+def factors(x, v):
+    a = np.outer(v[:3], v[:3]) + np.eye(3) * (1 + x)
+    return np.linalg.slogdet(a)[1], np.linalg.det(a), np.linalg.cholesky(a), scipy.linalg.solve(a, v[:3])
+
+
+def special_functions(x, v):
+    return scipy.special.logsumexp(v[:3], b=v[3:6]), scipy.special.psi(x)
 
 
 UNSAMPLED = [
     Case(function.__name__, function, (0.3, np.linspace(0.2, 0.9, LONG)[::-1].copy()), Sample((), (), {}, ()))
-    for function in (comparisons, logic, special_values, roundings, new_arrays, copies, internals, writes)
+    for function in (
+        comparisons,
+        logic,
+        special_values,
+        roundings,
+        new_arrays,
+        copies,
+        internals,
+        writes,
+        searches,
+        factors,
+        special_functions,
+    )
 ]
 
 

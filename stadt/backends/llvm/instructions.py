@@ -207,6 +207,8 @@ class Instructions:
             return self._conversion(args[0], value.dtype)
         if name in ("floordiv", "mod"):
             return self._division(name, *map(self.value, args))
+        if name in ("maximum", "minimum") and not is_float:
+            name = name[:3]
         if name in _INTRINSICS and (is_float or name != "abs"):
             return self.emit(self.call(f"llvm.{_INTRINSICS[name]}.{self.suffix(value.dtype)}", kind, args))
         if name in ELEMENTARY:

@@ -183,7 +183,8 @@ class Vectors(Instructions):
     def _reduce(self, total: Var, operation: str) -> None:
         is_float, kind = total.dtype.kind == "f", type_of(total.dtype)
         start = [f"{kind} {constant_text(neutral(operation, total))}"] * (is_float and operation in ("add", "mul"))
-        name = f"llvm.vector.reduce.{'f' * is_float}{operation}.{self.suffix(total.dtype)}"
+        how = f"f{operation}" if is_float else {"maximum": "smax", "minimum": "smin"}.get(operation, operation)
+        name = f"llvm.vector.reduce.{how}.{self.suffix(total.dtype)}"
         found, call = Var(total.dtype), self.call_with(name, kind, [*start, self.typed(total)])
         with self._scalar():
             self.set(found, self.emit(call.replace("call", "call reassoc", 1) if start else call))

@@ -53,6 +53,8 @@ _NEUTRAL = {"add": 0, "mul": 1, "or": 0, "and": 1, "maximum": -math.inf, "minimu
 
 
 def neutral(operation: str, like: Expr) -> Expr:
+    if like.dtype == INTEGER and operation in ("maximum", "minimum"):
+        return Num(-(1 << 63) if operation == "maximum" else (1 << 63) - 1)
     return like.like(_NEUTRAL[operation])
 
 

@@ -6,7 +6,7 @@ A view is integer arithmetic. An elementwise result stays a formula until someth
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 from stadt.backends.loops.statements import Accumulate, Store, Sweep
@@ -47,6 +47,10 @@ class Stored:
         """A view with these of its axes, where None is a new axis of length 1."""
         shape = [ONE if axis is None else self.shape[axis] for axis in axes]
         return self.view(shape, [ZERO if axis is None else self.strides[axis] for axis in axes])
+
+    def with_last(self, axis: int) -> Stored:
+        """A view in which that axis, counted from 0, comes last."""
+        return self.permuted([*(k for k in range(len(self.shape)) if k != axis), axis])
 
     def part(self, axis: int, start: Expr, length: Expr) -> Stored:
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
@@ -105,6 +109,13 @@ def sweep(
     has_corner = slice_of is not None and len(lengths) == len(shape)
     corner = (slice_of[0].at(indices), slice_of[0].shape, slice_of[1]) if slice_of and has_corner else None
     writer.add(Sweep(lengths, scope.statements, corner))
+
+
+@contextmanager
+def in_turn(writer: Writer, shape: Sequence[Expr]) -> Iterator[list[Expr]]:
+    """Plain loops over a shape, in C order. Unlike a sweep's, their body may hold any statement."""
+    with ExitStack() as loops:
+        yield [ZERO if length == ONE else loops.enter_context(writer.counting(length)) for length in shape]
 
 
 def dense_strides(shape: Sequence[Expr], inner: int = -1) -> Shape:

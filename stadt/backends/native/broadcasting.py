@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from stadt.backends.loops.terms import ONE, ZERO, Expr, product, select
 from stadt.backends.native.arrays import Computed, Shape, Source, Stored
@@ -45,7 +45,9 @@ def common_axes(frame: Frame, operands: Sequence[list[Axis]]) -> list[Axis]:
     return result
 
 
-def stretching(frame: Frame, own: list[Axis], whole: list[Axis]) -> list[bool]:
+def stretching(
+    frame: Frame, own: list[Axis], whole: list[Axis], explain: Callable[..., BaseException] = _mismatch
+) -> list[bool]:
     """Check that `own` broadcasts to `whole`. For each of its axes, whether only run time can tell if it stretches."""
     found = []
     for axis, wanted in zip(own, whole[len(whole) - len(own) :]):
@@ -53,7 +55,7 @@ def stretching(frame: Frame, own: list[Axis], whole: list[Axis]) -> list[bool]:
         if length != ONE and not frame.facts.are_equal(length, wanted[0]):
             is_unsure = not _is_wide(axis) and axis[1] != wanted[1]
             differs = length.differs(wanted[0])
-            frame.fail_if(differs & length.differs(1) if is_unsure else differs, _mismatch, length, wanted[0])
+            frame.fail_if(differs & length.differs(1) if is_unsure else differs, explain, length, wanted[0])
         found.append(is_unsure)
     return found
 

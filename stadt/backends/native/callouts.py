@@ -13,20 +13,23 @@ from typing import Any
 import numpy as np
 
 from stadt.backends.loops.statements import Fail
-from stadt.backends.loops.terms import TRUE, Pointer
+from stadt.backends.loops.terms import FALSE, NULL, TRUE, Expr, Pointer
 from stadt.backends.native.arrays import Stored
 from stadt.backends.native.boxing import as_objects, boxed, call_python
+from stadt.backends.native.crossing import is_representable
 from stadt.backends.native.frame import RAISED, Frame, Handle
-from stadt.backends.native.orders import copy_in_order
+from stadt.backends.native.orders import copy_in_order, decided
 from stadt.backends.native.support.interpreter import TUPLE_ITEMS
 from stadt.backends.native.support.procedures import word
-from stadt.backends.native.unboxing import receive_result
+from stadt.backends.native.unboxing import receive_into, receive_result
 from stadt.backends.python.emitter import emit
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, Operation, Value, constant
 from stadt.ir.traverse import free_values, uses_in
 from stadt.ir.types import Array, Scalar
 from stadt.runtime.contexts import leave_context
 from stadt.runtime.process import compiled_property
+
+Results = Stored | tuple[Stored, ...]  # memory for what a call returns, where a number has an array with no axes
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,9 +80,8 @@ def _pointers_in(found: Any) -> list[Pointer]:
     return [found.pointer] if isinstance(found, Stored) else []
 
 
-def call_out(frame: Frame, run: Sequence[Call]) -> bool:
-    """Returns whether the run can end without raising."""
-    inputs, outputs = free_values(tuple(run)), outputs_of(run, frame.context.uses)
+def _returned_by_python(frame: Frame, run: Sequence[Call], outputs: Sequence[Value]) -> Expr:
+    inputs = free_values(tuple(run))
     if run[0] not in frame.context.callouts:
         calls, results = _with_numbers(_within(frame.quieting, run), outputs)
         frame.context.callouts[run[0]] = in_python(calls, inputs, results)
@@ -95,10 +97,50 @@ def call_out(frame: Frame, run: Sequence[Call]) -> bool:
     frame.pinned.update(_pointers_in(tuple(given)))
     frame.do("stadt.hold", frame.state)
     objects = [boxed(frame, found, value.type, frame.classes.get(value)) for found, value in zip(given, inputs)]
-    result = frame.pointer(call_python(frame, frame.context.callouts[run[0]], objects))
+    return call_python(frame, frame.context.callouts[run[0]], objects)
+
+
+def _returned_once(frame: Frame, run: Sequence[Call], outputs: Sequence[Value]) -> Expr:
+    for value in free_values(tuple(run)):
+        frame.concrete(value)  # a formula must not be stored on one path alone
+    with frame.inside(frame.setup):
+        kept = frame.evaluate(NULL, is_mutable=True)
+    with frame.when(kept.equals(0), is_rare=True):
+        frame.assign(kept, _returned_by_python(frame, run, outputs))
+    frame.do("stadt.hold", frame.state)
+    return kept
+
+
+def call_out(frame: Frame, run: Sequence[Call], is_invariant: bool = False) -> bool:
+    """Returns whether the run can end without raising. If it `is_invariant`, Python does it the first time only."""
+    outputs = outputs_of(run, frame.context.uses)
+    is_kept = is_invariant and all(is_representable(value.type) for value in outputs)
+    result = frame.pointer((_returned_once if is_kept else _returned_by_python)(frame, run, outputs))
     if any(call.results[0].is_undefined for call in run):
         frame.add(Fail(TRUE, RAISED))
         return False
     for position, value in enumerate(outputs):
         receive_result(frame, value, word(result, TUPLE_ITEMS + position) if len(outputs) > 1 else result)
     return True
+
+
+def leave_to_python(frame: Frame, call: Call, result: Results, condition: Expr) -> None:
+    """Where `condition` holds, Python makes the call, and raises or fills `result`. The operands must be stored.
+
+    So a lowering need only take the usual inputs, and leaves NumPy those that are large, tied or wrong.
+    """
+    if condition != FALSE:
+        with frame.when(condition, is_rare=True):
+            receive_into(frame, call.result, _returned_by_python(frame, [call], [call.result]), result)
+
+
+def unless_left_to_python(
+    frame: Frame, call: Call, result: Results, condition: Expr, write: Callable[[], Expr | None]
+) -> None:
+    """`write` fills `result` unless `condition` holds. It may return another, under which it has not got it right."""
+    if (condition := decided(frame, condition)) == TRUE:
+        return leave_to_python(frame, call, result, TRUE)
+    is_left = frame.evaluate(condition, "is_left", is_mutable=True)
+    with frame.when(~condition):
+        frame.assign(is_left, doubt := write() or FALSE)
+    return leave_to_python(frame, call, result, FALSE if condition == doubt == FALSE else is_left)

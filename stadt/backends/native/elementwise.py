@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from stadt.backends.native.arrays import Order, Point, Shape, Source, Stored
 from stadt.backends.native.broadcasting import axes_of, common_axes, fitted
 from stadt.backends.native.crossing import track_class
 from stadt.backends.native.frame import Frame
-from stadt.backends.native.registry import Lowering, formula_for, formula_of, gives_array
+from stadt.backends.native.registry import Lowering, formula_for, formula_of, gives_array, option_of
 from stadt.backends.native.ufuncs import has_loop, run_loop
 from stadt.ir import types
 from stadt.ir.nodes import Call
@@ -100,8 +101,10 @@ def elementwise(frame: Frame, call: Call) -> Any:
 
 
 def _order(frame: Frame, call: Call) -> Order:
-    if call.function is np.ndarray.copy:
+    if call.function is np.ndarray.copy or (call.function is np.copy and option_of(call, 1, "order") == "C"):
         return orders.in_c_order(frame, call)
+    if (whole := call.op.whole_operand) is not None:  # the result is a copy of it
+        return orders.like_first(frame, replace(call, arguments=call.arguments[whole:]))
     return (orders.like_first if formula_of(call).converts else orders.like_operands)(frame, call)
 
 

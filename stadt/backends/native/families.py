@@ -108,13 +108,13 @@ def rounding(name: str) -> Formula:
     return Formula(write, lambda call: len(call.arguments) == 1 and not rank_of(call.arguments[0]))
 
 
-def conversion(options: int = 1, makes_real: bool = False, only: str | None = None) -> Formula:
-    """Converts or copies the first argument, and the result's type says how. `only` is the one option that it takes."""
+def conversion(options: int = 1, makes_real: bool = False, only: tuple[str, ...] = ()) -> Formula:
+    """Converts or copies the first argument, and the result's type says how. Its option is among `only`, if given."""
 
     def is_plain(call: Call) -> bool:
         source, *rest = call.arguments
         keeps_axes = gives_array(call) or not rank_of(source)
-        are_known = all(value.is_constant and (only is None or value.constant == only) for value in rest)
+        are_known = all(value.is_constant and (not only or value.constant in only) for value in rest)
         return keeps_axes and len(rest) <= options and are_known
 
     def accepts(call: Call) -> bool:

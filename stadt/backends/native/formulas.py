@@ -24,6 +24,7 @@ from stadt.backends.native.registry import Formula, add_lowering
 from stadt.backends.native.scalars import is_finite
 from stadt.rules.constants import real_sign
 from stadt.rules.elementwise import with_value
+from stadt.rules.linalg.ties import quotient
 from stadt.rules.reductions import root_with_flat_zero
 from stadt.runtime.shadows import cast, if_used, snapshot
 from stadt.runtime.slopes import tanh_slope
@@ -85,6 +86,7 @@ _computes(floating(lambda x: x * (math.pi / 180)), np.deg2rad, math.radians)
 _computes(floating(lambda x: x * (180 / math.pi)), np.rad2deg, math.degrees)
 _computes(floating(lambda x: x.like(1) / x), np.reciprocal, cost=2)
 _computes(floating(lambda _, x: x, operands=2), with_value)
+_computes(floating(lambda x, y: select(x.equals(0), x.like(0), x / y), operands=2), quotient, cost=2)
 
 for _name in (*_GROWTHS, *_ANGLES):
     _computes(library(_name, is_vectorised=_name in ("exp", "log", "tanh")), getattr(np, _name))
@@ -128,11 +130,13 @@ _computes(
 )
 _computes(conversion(makes_real=True), bool, cast)
 _computes(conversion(), snapshot, np.array, copies_any_dtype=True)
-_computes(conversion(options=0), np.copy, np.generic.copy, copies_any_dtype=True)
-_computes(conversion(only="C"), np.ndarray.copy, copies_any_dtype=True)
+_computes(conversion(options=0), np.generic.copy, copies_any_dtype=True)
+_computes(conversion(only=("C", "K")), np.copy, copies_any_dtype=True)
+_computes(conversion(only=("C",)), np.ndarray.copy, copies_any_dtype=True)
 
 _computes(families.ONLY_COMPLEX, complex.conjugate, of_complex=_conjugate)
 _computes(families.ONLY_COMPLEX, cmath.isnan, of_complex=lambda z: z.differs(z))
+_computes(families.ONLY_COMPLEX, np.angle, of_complex=lambda z: Op("libm_atan2", FLOAT, imag(z), real(z)))
 _computes(families.ONLY_COMPLEX, np.real, of_complex=real)
 _computes(families.ONLY_COMPLEX, np.imag, of_complex=imag)
 for _name in ("exp", "log", "sqrt", "sin", "cos", "sinh", "cosh", "tanh"):

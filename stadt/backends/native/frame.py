@@ -15,6 +15,7 @@ from stadt.backends.loops.terms import (
     FLOAT,
     INTEGER,
     NULL,
+    ONE,
     Dtype,
     Expr,
     Num,
@@ -23,6 +24,7 @@ from stadt.backends.loops.terms import (
     Var,
     address_of,
     converted,
+    product,
 )
 from stadt.backends.loops.writer import Scope, Writer
 from stadt.backends.native import arrays
@@ -168,6 +170,12 @@ class Frame(Writer):
         result = self.allocate(dtype, () if isinstance(source, Expr) else source.shape)
         arrays.fill(self, result, source)
         return result
+
+    def flattened(self, array: Stored) -> Stored:
+        """Its elements along one axis, to be read at once."""
+        if len(array.shape) == 1:
+            return array
+        return self.dense(array, array.dtype).view([product(array.shape)], [ONE])
 
     def define(self, value: Value, formula: Computed) -> None:
         """Keep a formula if evaluating it again costs less than a pass over memory, and nobody needs the array."""

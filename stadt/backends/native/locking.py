@@ -19,7 +19,7 @@ def _calls(statement: st.Statement, *prefixes: str) -> bool:
 def _is_long(statement: st.Statement) -> bool:
     if isinstance(statement, st.For):
         return not statement.count.is_at_most(_BRIEF) or any(map(_is_long, st.walk(statement.body)))
-    return _calls(statement, "ufunc.") or isinstance(statement, (st.While, st.Parallel))
+    return _calls(statement, "ufunc.", "stadt.checked_loop") or isinstance(statement, (st.While, st.Parallel))
 
 
 def let_threads_run(body: st.Body, state: Expr, is_held: bool | None = True) -> bool | None:

@@ -10,6 +10,7 @@ from stadt.backends.loops.terms import BOOLEAN, FALSE, INTEGER, ZERO, Expr, Var,
 from stadt.backends.native.big_integers import has_big
 from stadt.backends.native.callouts import call_out
 from stadt.backends.native.context import Context
+from stadt.backends.native.crossing import is_representable
 from stadt.backends.native.frame import RAISED, Frame
 from stadt.backends.native.merging import Carried, Doubts, choose, merge_branches, merge_orders
 from stadt.backends.native.operations import lowering_for
@@ -20,7 +21,7 @@ from stadt.backends.native.stacks import Stack
 from stadt.backends.native.worth import is_pass
 from stadt.ir import types
 from stadt.ir.nodes import UNDEFINED, Block, Call, Effect, If, Loop, Operation, Value
-from stadt.ir.traverse import calls_in, free_values, walk
+from stadt.ir.traverse import calls_in, defined_in, free_values, walk
 from stadt.runtime.contexts import enter_context, leave_context
 from stadt.runtime.shadows import new_stack, pop, push, reversed_range
 
@@ -35,21 +36,35 @@ class Lowering(Frame):
         self.items: dict[int, Var] = {}  # by the tag of a loop's body
         self.retraced = {loop.body.mirrors for loop in walk(run) if isinstance(loop, Loop) and self._retraces(loop)}
         self.mirrored: dict[Var, Expr] = {}  # each forward loop's item, as its reverse loop has it
+        self.invariant = self._invariant_calls(run)
 
     def _retraces(self, loop: Loop) -> bool:
         source = self.aliases.order.definition.get(loop.iterable) if loop.iterable else None
         return isinstance(source, Call) and source.function is reversed_range
 
+    def _invariant_calls(self, run: Sequence[Operation]) -> set[Operation]:
+        """Those in loops that give equal results at every step."""
+        loops = [operation for operation in walk(run) if isinstance(operation, Loop)]
+        varying, found = defined_in(loops), set[Operation]()
+        for call in calls_in(loops):
+            are_fixed = (v not in varying and not self.aliases.may_change(v) for v in call.arguments)
+            is_plain = all(is_representable(v.type) or v.is_constant for v in call.arguments)
+            if (call.effect.computes or call.effect is Effect.BUILD) and is_plain and all(are_fixed):
+                found.add(call)
+                varying.difference_update(call.results)
+        return found
+
     def _kind(self, operation: Operation) -> Effect | bool:
-        """Operations of one kind that Python must do are done in one call."""
-        return self.context.is_lowered(operation) or (
-            isinstance(operation, Call) and operation.effect is Effect.WRITE and Effect.WRITE
-        )
+        """Operations of one kind that Python must do are done in one call. PURE stands for invariant ones."""
+        if self.context.is_lowered(operation) or not isinstance(operation, Call):
+            return True
+        return Effect.PURE if operation in self.invariant else operation.effect is Effect.WRITE and Effect.WRITE
 
     def run(self, operations: Sequence[Operation]) -> bool:
         """Returns whether they can end without raising."""
         for kind, group in itertools.groupby(operations, self._kind):
-            if kind is not True and not call_out(self, [call for call in group if isinstance(call, Call)]):
+            calls = [] if kind is True else [call for call in group if isinstance(call, Call)]
+            if calls and not call_out(self, calls, is_invariant=kind is Effect.PURE):
                 return False
             for operation in group if kind is True else ():
                 self.location = operation.location

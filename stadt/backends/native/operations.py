@@ -2,20 +2,37 @@
 
 from __future__ import annotations
 
+import importlib
 import operator
+import sys
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from stadt.backends.loops.terms import ONE, ZERO, Expr, Num, product, select
-from stadt.backends.native import creation, formulas, gathering, products, special_functions, views  # noqa: F401
+from stadt.backends.native import (  # noqa: F401
+    closeness,
+    contractions,
+    counting,
+    creation,
+    formulas,
+    gathering,
+    integers,
+    lapack,
+    products,
+    rearranging,
+    scans,
+    searching,
+    special_functions,
+    views,
+)
 from stadt.backends.native.crossing import classes_of
 from stadt.backends.native.elementwise import ELEMENTWISE
 from stadt.backends.native.frame import Frame
 from stadt.backends.native.orders import order_of
 from stadt.backends.native.ranges import Steps, checked_index, steps_between
-from stadt.backends.native.registry import LOWERINGS, Lowering, as_integer, lowers, takes_array
+from stadt.backends.native.registry import LOWERINGS, Lowering, as_integer, lowers, raised_by, takes_array
 from stadt.ir import types
 from stadt.ir.nodes import Call
 from stadt.runtime import language, shadows
@@ -100,21 +117,15 @@ def _evaluated(frame: Frame, call: Call) -> None:
     """The checks that it keeps alive were made where its arguments were defined."""
 
 
-def _raised_by(function: Any, *args: Any) -> BaseException:
-    try:
-        function(*args)
-    except Exception as error:
-        return error
-    raise AssertionError(f"{function} was expected to raise")
-
-
 @lowers(language.require_count)
 def _require_count(frame: Frame, call: Call) -> None:
     found, count = map(frame.get, call.arguments)
     if not frame.facts.are_equal(found, count):
-        frame.fail_if(found.differs(count), partial(_raised_by, language.require_count), found, count)
+        frame.fail_if(found.differs(count), partial(raised_by, language.require_count), found, count)
 
 
 def lowering_for(call: Call) -> Lowering | None:
     """A ufunc with an elementwise rule needs no entry in the table."""
+    if "stadt.rules.scipy.linalg" in sys.modules and f"{__package__}.scipy_systems" not in sys.modules:
+        importlib.import_module(f"{__package__}.scipy_systems")
     return next((lowering for lowering in LOWERINGS.get(call.op) or [ELEMENTWISE] if lowering.applies(call)), None)

@@ -62,7 +62,7 @@ def _needs_python(frame: Frame, call: Call, given: list[Expr]) -> Expr:
 
 def _on_numbers(frame: Frame, call: Call, lowering: Lowering) -> Any:
     given, result = [frame.get(value) for value in scalars.operands(call)], call.result
-    outgrows = scalars.outgrows(frame, call, given)
+    outgrows = lowering.outgrows(call, given) if lowering.outgrows else scalars.outgrows(frame, call, given)
     if (is_rare := _needs_python(frame, call, given) | outgrows) == FALSE:
         return lowering.write(frame, call)
     is_used = bool(frame.context.uses[result]) and not result.is_constant
@@ -113,7 +113,7 @@ def write_call(frame: Frame, call: Call, lowering: Lowering) -> Any:
     """`lowering.write`, which need not know of big ints."""
     if not frame.context.has_big_integers:
         return lowering.write(frame, call)
-    if lowering.write is elementwise and _is_on_numbers(call) and not _is_float_arithmetic(call):
+    if lowering.outgrows or (lowering.write is elementwise and _is_on_numbers(call) and not _is_float_arithmetic(call)):
         return _on_numbers(frame, call, lowering)
     big = [value for value in dict.fromkeys(call.arguments) if has_big(frame, frame.values.get(value))]
     originals = {value: frame.values[value] for value in big}

@@ -14,6 +14,7 @@ from stadt.backends.native.crossing import is_representable
 from stadt.backends.native.eligibility import MOST_OPERATIONS, Eligibility, unmatched_contexts
 from stadt.backends.native.kernel import Kernel
 from stadt.backends.native.observers import values_with_visible_order
+from stadt.backends.native.operations import lowering_for
 from stadt.backends.native.stacks import new_memory, new_shared_stack
 from stadt.backends.native.variants import Task
 from stadt.backends.native.worth import FEW_PASSES, FEW_TRIPS, MOST_ARRAYS, MOST_PASSES, is_pass, is_rare
@@ -45,12 +46,18 @@ class Partition:
         )
         return is_short and not any(isinstance(inner, Loop) for inner in walk(loop.body.operations))
 
+    def _gain(self, call: Call) -> int:
+        """In passes over arrays. Nothing fuses across a routine, or across a call of Python."""
+        if not self.eligibility.is_lowered(call):
+            return -3
+        return -1 if (lowering := lowering_for(call)) and lowering.is_routine else 1
+
     def _is_worthwhile(self, run: Run) -> bool:
         loops = [operation for operation in walk(run) if isinstance(operation, Loop)]
-        passes = Counter(self.eligibility.is_lowered(call) for call in calls_in(run) if is_pass(call))
         if any(self.everything or not self._is_brief(loop) for loop in loops):
             return True
-        is_long = FEW_PASSES[self.everything] + 3 * passes[False] < passes[True] <= MOST_PASSES
+        gains = [self._gain(call) for call in calls_in(run) if is_pass(call)]
+        is_long = sum(gains) > FEW_PASSES[self.everything] and gains.count(1) <= MOST_PASSES
         return is_long and sum(isinstance(value.type, types.Array) for value in free_values(run)) <= MOST_ARRAYS
 
     def _can_stand_in_run(self, operation: Operation) -> bool:

@@ -15,11 +15,11 @@ from stadt.backends.native.arrays import Computed, Order, Shape, Stored, Tensor
 from stadt.backends.native.broadcasting import axes_of, common_axes, stretched, stretching
 from stadt.backends.native.frame import Frame
 from stadt.backends.native.reductions import total_of
-from stadt.backends.native.registry import gives_array, lowers, rank_of
+from stadt.backends.native.registry import as_stored, gives_array, lowers, rank_of
 from stadt.backends.native.thin_products import multiply_thin
 from stadt.backends.native.ufuncs import has_loop, run_loop
 from stadt.ir import types
-from stadt.ir.nodes import Call, Value
+from stadt.ir.nodes import Call
 from stadt.runtime.slopes import matmul_if_used
 
 _FEW_PRODUCTS = 128  # made in less time than it takes to call BLAS
@@ -34,7 +34,7 @@ def _products(a: Tensor, b: Tensor, shape: Shape, dtype: Dtype) -> Computed:
     return Computed(dtype, shape, lambda point: converted(point.read(a), dtype) * converted(point.read(b), dtype))
 
 
-def _term_if_used(x: Expr, y: Expr) -> Expr:
+def term_if_used(x: Expr, y: Expr) -> Expr:
     return select(x.equals(0) | y.equals(0), x.like(0), x * y)
 
 
@@ -64,7 +64,7 @@ def _repair(frame: Frame, a: Stored, b: Stored, result: Stored) -> None:
             total = frame.evaluate(Num(0, dtype), is_mutable=True)
             with frame.counting(a.shape[-1]) as k:
                 x, y = frame.evaluate(a.at([*batch, row, k])), frame.evaluate(b.at([*batch, k, column]))
-                frame.assign(total, total + _term_if_used(x, y))
+                frame.assign(total, total + term_if_used(x, y))
             frame.assign(place, total)
 
 
@@ -72,11 +72,6 @@ def _require_fit(frame: Frame, columns: Expr, rows: Expr) -> None:
     if not frame.facts.are_equal(columns, rows):
         message = "matmul: an operand has a mismatch in its core dimension (size {} is different from {})".format
         frame.fail_if(columns.differs(rows), lambda *sizes: ValueError(message(*sizes)), rows, columns)
-
-
-def _in_dtype(frame: Frame, value: Value, dtype: Dtype) -> Stored:
-    array = frame.stored(value)
-    return array if array.dtype == dtype else frame.dense(array, dtype)
 
 
 def _with_blas(frame: Frame, a: Stored, b: Stored, result: Stored) -> None:
@@ -121,7 +116,7 @@ def _matmul(frame: Frame, call: Call) -> Any:
         _require_fit(frame, x.shape[0], y.shape[0])
         shape = y.shape if y.shape[0].number is not None else x.shape
         return total_of(frame, _products(x, y, shape, dtype), "add", dtype, call.result.name)
-    a, b = _in_dtype(frame, left, dtype), _in_dtype(frame, right, dtype)
+    a, b = as_stored(frame, left, dtype), as_stored(frame, right, dtype)
     a, b = a.permuted([None, 0]) if rank_of(left) == 1 else a, b.permuted([0, None]) if rank_of(right) == 1 else b
     _require_fit(frame, a.shape[-1], b.shape[-2])
     batches = [axes_of(x.shape, value.type)[:-2] for x, value in ((a, left), (b, right))]

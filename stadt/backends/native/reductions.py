@@ -1,14 +1,14 @@
-"""Sums, extremes and other reductions, and running sums."""
+"""Sums, extremes and other reductions."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from stadt.backends.loops.nesting import neutral
-from stadt.backends.loops.statements import Accumulate, If, Store
+from stadt.backends.loops.statements import Accumulate, If
 from stadt.backends.loops.terms import (
     BOOLEAN,
     COMPLEX,
@@ -21,13 +21,12 @@ from stadt.backends.loops.terms import (
     Num,
     converted,
     product,
-    select,
     unary,
 )
 from stadt.backends.native import arrays, orders
-from stadt.backends.native.arrays import Computed, Order, Point, Stored, Tensor
+from stadt.backends.native.arrays import Computed, Order, Point, Shape, Stored, Tensor
 from stadt.backends.native.broadcasting import axes_of, stretched, stretching
-from stadt.backends.native.crossing import COMPUTED
+from stadt.backends.native.crossing import COMPUTED, has_varying_class
 from stadt.backends.native.frame import Frame
 from stadt.backends.native.registry import (
     formula_for,
@@ -66,6 +65,10 @@ def total_of(frame: Frame, source: Tensor, operation: str, dtype: Dtype, hint: s
     return frame.evaluate(converted(total, dtype), hint)
 
 
+def is_ever(frame: Frame, shape: Shape, test: Callable[[Point], Expr]) -> Expr:
+    return total_of(frame, Computed(BOOLEAN, shape, test), "or", BOOLEAN, None)
+
+
 def _reduced(
     frame: Frame, source: Tensor, operation: str, axes: Sequence[int], result: Value, as_result: bool
 ) -> Stored:
@@ -91,14 +94,14 @@ def _is_reduction(call: Call) -> bool:
     most = 1 if call.function is np.linalg.norm else 3 if operation == "add" else 2
     if len(call.positional) > most or not call.named.keys() <= _OPTIONS:
         return False
-    dtypes = [BOOLEAN] if operation in ("or", "and") else COMPUTED[: 3 if call.op.function is np.sum else 2]
+    dtypes = [BOOLEAN] if operation in ("or", "and") else COMPUTED[: 2 if call.op.function is np.mean else 3]
     is_complex = result == COMPLEX and operation in ("add", "mul")
     return (result in dtypes or is_complex) and (
         result == BOOLEAN or np.can_cast(types.dtype_of(call.arguments[0].type), result, "same_kind")
     )
 
 
-def _require_elements(frame: Frame, count: Expr) -> None:
+def require_elements(frame: Frame, count: Expr) -> None:
     if not frame.facts.is_ordered(ONE, count):
         frame.fail_if(
             count.equals(0), lambda: ValueError("zero-size array to a reduction operation which has no identity")
@@ -121,7 +124,7 @@ def _reduce(frame: Frame, call: Call) -> Any:
     )
     is_norm, is_mean = call.function is np.linalg.norm, call.op.function is np.mean
     if operation in ("maximum", "minimum"):
-        _require_elements(frame, count)
+        require_elements(frame, count)
 
     def square(point: Point) -> Expr:
         return (number := converted(point.read(source), dtype)) * number
@@ -136,6 +139,19 @@ def _reduce(frame: Frame, call: Call) -> Any:
     if is_norm or is_mean:
         return frame.store(Computed(dtype, totals.shape, lambda point: finished(point.read(totals))), result)
     return totals
+
+
+def _keeps_number(call: Call) -> bool:
+    """Whether it takes one number, and gives it back."""
+    number, *options = (types.widen(value.type) for value in call.arguments)
+    is_plain = options in ([], [types.Record(tuple, ())]) and isinstance(call.result.type, types.Scalar)
+    is_real = isinstance(number, types.Scalar) and types.kinds_of(number) <= {"b", "f"}
+    return is_plain and is_real and not has_varying_class(call.result.type)
+
+
+@lowers(*_OPERATIONS.keys() - {np.linalg.norm}, np.real, np.reshape, when=_keeps_number)
+def _same_number(frame: Frame, call: Call) -> Expr:
+    return frame.let(converted(frame.get(call.arguments[0]), types.dtype_of(call.result.type)), call.result.name)
 
 
 def _can_unbroadcast(call: Call) -> bool:
@@ -172,53 +188,3 @@ def _unbroadcast(frame: Frame, call: Call) -> Any:
     else:
         frame.add(If(is_plain, plain.statements, general.statements))
     return None
-
-
-def _is_along_one_axis(call: Call) -> bool:
-    if not (has_constant_options(call) and len(call.arguments) <= 2 and call.named.keys() <= {"axis"}):
-        return False
-    return types.is_numeric(call.result.type) and (
-        rank_of(call.arguments[0]) == 1 or type(option_of(call, 1, "axis")) is int
-    )
-
-
-@lowers(
-    np.cumsum,
-    when=lambda call: (
-        _is_along_one_axis(call)
-        and rank_of(call.arguments[0]) > 0
-        and types.dtype_of(call.result.type) in (*COMPUTED, COMPLEX)
-    ),
-    order=orders.like_operands,
-)
-def _cumsum(frame: Frame, call: Call) -> None:
-    source, [axis] = frame.get(call.arguments[0]), _axes(call)
-    arrays.fill(frame, result := frame.new_array(call.result, source.shape), source)
-    count = frame.greatest(result.shape[axis] - 1, ZERO)
-    earlier, later = result.part(axis, ZERO, count), result.part(axis, ONE, count)
-    with arrays.sweep(frame, later.shape) as point:
-        frame.add(Store(later.at(point.indices), frame.let(point.read(earlier) + point.read(later)), repeats=True))
-
-
-@lowers(
-    np.argmax,
-    np.argmin,
-    when=lambda call: (
-        _is_along_one_axis(call)
-        and rank_of(call.arguments[0]) == 1
-        and not gives_array(call)
-        and types.kinds_of(call.arguments[0].type) == {"f"}
-    ),
-)
-def _place_of_extreme(frame: Frame, call: Call) -> Expr:
-    """The first NaN, or else the first of the best."""
-    array = frame.stored(call.arguments[0])
-    _require_elements(frame, array.shape[0])
-    best, place = frame.evaluate(array.at([ZERO]), "best", is_mutable=True), frame.evaluate(ZERO, is_mutable=True)
-    with frame.counting(array.shape[0]) as k:
-        item = frame.evaluate(array.at([k]))
-        is_better = ~(item <= best if call.op.function is np.argmax else item >= best) & best.equals(best)
-        frame.move([best, place], [select(is_better, item, best), select(is_better, k, place)])
-    result = frame.evaluate(place, call.result.name)
-    frame.facts.bound(result, [ZERO], [array.shape[0] - 1])
-    return result

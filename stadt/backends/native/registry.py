@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from stadt.backends.loops.terms import FLOAT, INTEGER, ONE, ZERO, Expr, Num, converted, product
+from stadt.backends.loops.terms import FLOAT, INTEGER, ONE, ZERO, Dtype, Expr, Num, converted, product
 from stadt.backends.native import orders
 from stadt.backends.native.arrays import Computed, Point, Shape, Source, Stored, best_inner_axis
 from stadt.backends.native.big_integers import LARGEST_INTEGER
@@ -17,6 +17,7 @@ from stadt.ir import types
 from stadt.ir.nodes import Call, Value
 from stadt.ir.types import Array, Record
 from stadt.ops.record import Op, op
+from stadt.rules.elementwise import plainly
 
 Writing = Callable[[Frame, Call], Any]
 Test = Callable[[Call], bool]
@@ -55,6 +56,8 @@ class Lowering:
     write: Writing  # returns the result, or None if it has defined that itself
     order: orders.Rule  # that of NumPy's result in memory
     formula: Formula | None = None
+    is_routine: bool = False  # it fuses with nothing, and so saves only the cost of a call
+    outgrows: Callable[[Call, Sequence[Expr]], Expr] | None = None  # for one on Python's ints: when Python must do it
 
 
 LOWERINGS: dict[Op, list[Lowering]] = {}
@@ -67,11 +70,37 @@ def add_lowering(lowering: Lowering, *functions: Any) -> None:
         LOWERINGS.setdefault(record, []).append(lowering)
 
 
+@dataclass(frozen=True)
+class Plainly:
+    """Stands, among the functions of a lowering, for the calls `plainly(function, ...)` that rules make."""
+
+    function: Any
+
+
+def _unwrapped(call: Call) -> Call:
+    return replace(call, callee=call.arguments[0], arguments=call.arguments[1:])
+
+
+def _for_plain_calls(lowering: Lowering, function: Any) -> Lowering:
+    return replace(
+        lowering,
+        applies=lambda call: call.arguments[0].holds(function) and lowering.applies(_unwrapped(call)),
+        write=lambda frame, call: lowering.write(frame, _unwrapped(call)),
+        order=lambda frame, call: lowering.order(frame, _unwrapped(call)),
+    )
+
+
 def lowers(
-    *functions: Any, when: Test = lambda call: not call.keywords, order: orders.Rule = orders.in_c_order
+    *functions: Any,
+    when: Test = lambda call: not call.keywords,
+    order: orders.Rule = orders.in_c_order,
+    is_routine: bool = False,
 ) -> Callable[[Writing], Writing]:
     def register(write: Writing) -> Writing:
-        add_lowering(Lowering(when, write, order), *functions)
+        lowering = Lowering(when, write, order, is_routine=is_routine)
+        add_lowering(lowering, *(function for function in functions if not isinstance(function, Plainly)))
+        for function in (function for function in functions if isinstance(function, Plainly)):
+            add_lowering(_for_plain_calls(lowering, function.function), plainly)
         return write
 
     return register
@@ -112,6 +141,42 @@ def argument_of(call: Call, position: int, name: str) -> Value | None:
 def option_of(call: Call, position: int, name: str) -> Any:
     value = argument_of(call, position, name)
     return value and constant_of(value.type)
+
+
+def has_only(call: Call, names: str) -> bool:
+    """Whether it has no arguments but these, which are in the order of their positions."""
+    return len(call.positional) <= len(names.split()) and call.named.keys() <= {*names.split()[1:]}
+
+
+def axis_of(call: Call, position: int, default: int | None = None) -> Any:
+    """The constant `axis` of the first argument, counted from 0, or None. NotImplemented if it is anything else."""
+    rank = rank_of(call.arguments[0])
+    axis = default if argument_of(call, position, "axis") is None else option_of(call, position, "axis")
+    return None if axis is None else axis % rank if type(axis) is int and -rank <= axis < rank else NotImplemented
+
+
+def as_stored(frame: Frame, value: Value, dtype: Dtype | None = None) -> Stored:
+    """An array in memory, for reading. A number becomes one with no axes."""
+    found, dtype = frame.concrete(value), dtype or types.dtype_of(value.type)
+    return found if isinstance(found, Stored) and found.dtype == dtype else frame.dense(found, dtype)
+
+
+def as_result(frame: Frame, call: Call, found: Stored) -> Stored | Expr:
+    """What was allocated by `place_for`, as the value of the call."""
+    return found if gives_array(call) else frame.evaluate(found.at(()), call.result.name)
+
+
+def place_for(frame: Frame, call: Call, shape: Shape) -> Stored:
+    """Memory for the result, even if that is a number."""
+    return frame.allocate(types.dtype_of(call.result.type), shape, call.result if gives_array(call) else None)
+
+
+def raised_by(function: Any, *args: Any) -> BaseException:
+    try:
+        function(*args)
+    except Exception as error:
+        return error
+    raise AssertionError(f"{function} was expected to raise")
 
 
 def formula_for(

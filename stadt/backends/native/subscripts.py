@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from stadt.backends.loops.terms import BOOLEAN, COMPLEX, ONE, ZERO, Expr
+from stadt.backends.loops.terms import BOOLEAN, COMPLEX, ONE, TRUE, ZERO, Expr
 from stadt.backends.native import arrays, orders
 from stadt.backends.native.arrays import Computed, Order, Shape, Source, Stored
 from stadt.backends.native.broadcasting import axes_of, fitted
+from stadt.backends.native.callouts import leave_to_python
 from stadt.backends.native.crossing import COMPUTED
 from stadt.backends.native.frame import Frame
 from stadt.backends.native.ranges import Steps, checked_index, sliced
-from stadt.backends.native.registry import as_integer, gives_array, lowers, rank_of, takes_array
+from stadt.backends.native.registry import as_integer, as_result, gives_array, lowers, place_for, rank_of, takes_array
 from stadt.ir import types
 from stadt.ir.nodes import Call, Value
 from stadt.ir.types import Array, Record
@@ -66,13 +67,16 @@ def subscripted(frame: Frame, array: Stored, parts: Sequence[Any]) -> Stored:
     return view if None in starts else replace(view, slice_of=(whole, starts))  # type: ignore[arg-type]
 
 
-def has_enough_axes(call: Call) -> bool:
-    parts = part_types(call.arguments[1].type)
+def fits_axes(parts: tuple[types.Type, ...], rank: int) -> bool:
     used = sum(
         len(p.shape) if isinstance(p, Array) and p.dtype.kind == "b" else p not in (types.Const(None), types.Const(...))
         for p in parts
     )
-    return takes_array(call) and used <= rank_of(call.arguments[0]) and parts.count(types.Const(...)) <= 1
+    return used <= rank and parts.count(types.Const(...)) <= 1
+
+
+def has_enough_axes(call: Call) -> bool:
+    return takes_array(call) and fits_axes(part_types(call.arguments[1].type), rank_of(call.arguments[0]))
 
 
 def _is_basic(call: Call) -> bool:
@@ -167,10 +171,15 @@ def _write(frame: Frame, call: Call) -> None:
         arrays.combine(frame, target, _ADDITIONS[call.op.function], source)
 
 
-@lowers(shadows.take, when=lambda call: takes_array(call) and not rank_of(call.arguments[0]) and not gives_array(call))
-def _take(frame: Frame, call: Call) -> Expr:
+@lowers(shadows.take, when=lambda call: takes_array(call) and gives_array(call) == bool(rank_of(call.arguments[0])))
+def _take(frame: Frame, call: Call) -> Stored | Expr:
+    """Python shares out an element that the shadow names twice."""
     shadow = frame.stored(call.arguments[0])
     frame.settle(lambda _, array: array.pointer.may_meet(shadow.pointer))
-    value = frame.evaluate(shadow.at(()))
-    frame.assign(shadow.at(()), 0)
-    return value
+    result = place_for(frame, call, shadow.shape)
+    if shadow.pointer.is_tangled and shadow.shape:
+        leave_to_python(frame, call, result, TRUE)
+    else:
+        arrays.fill(frame, result, shadow)
+        arrays.fill(frame, shadow, ZERO)
+    return as_result(frame, call, result)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stadt.backends.loops.statements import Invoke
-from stadt.backends.loops.terms import NULL, Dtype, Expr, address_of, table
+from stadt.backends.loops.terms import NULL, Dtype, Expr, Var, address_of, table
 from stadt.backends.native.arrays import Stored
 from stadt.backends.native.frame import Frame
 from stadt.backends.native.support.interpreter import inner_loop
@@ -15,7 +15,7 @@ from stadt.backends.native.support.procedures import symbol
 
 
 def _signature(ufunc: np.ufunc, dtype: Dtype) -> str:
-    return f"{dtype.char * ufunc.nin}->{dtype.char}"
+    return f"{dtype.char * ufunc.nin}->{dtype.char * ufunc.nout}"
 
 
 def has_loop(ufunc: np.ufunc, dtype: Dtype) -> bool:
@@ -24,15 +24,26 @@ def has_loop(ufunc: np.ufunc, dtype: Dtype) -> bool:
 
 
 def run_loop(
-    frame: Frame, ufunc: np.ufunc, operands: Sequence[Stored], lengths: Sequence[Expr], strides: Sequence[Expr]
+    frame: Frame,
+    ufunc: np.ufunc,
+    operands: Sequence[Stored],
+    lengths: Sequence[Expr],
+    strides: Sequence[Expr],
+    failed: Var | None = None,
 ) -> None:
-    """The result is the last operand. `lengths` and `strides` are in the order of NumPy's C API, but in elements."""
-    dtype = operands[-1].dtype
+    """The results are the last operands. `lengths` and `strides` are in the order of NumPy's C API, but in elements.
+
+    `failed` is set to something other than 0 if the loop reports an invalid operation.
+    """
+    dtype, pointers = operands[-1].dtype, tuple(array.pointer for array in operands)
     found = inner_loop(ufunc, _signature(ufunc, dtype))
     assert found is not None
     name = f"ufunc.{'numpy' if vars(np).get(ufunc.__name__) is ufunc else 'other'}.{ufunc.__name__}.{dtype.name}"
     frame.links.symbols |= {name: found[0], **({f"{name}.data": found[1]} if found[1] else {})}
     starts = table(*(address_of(array.pointer, array.offset * dtype.itemsize) for array in operands))
-    data = symbol(f"{name}.data") if found[1] else NULL
+    data, touches = symbol(f"{name}.data") if found[1] else NULL, (pointers[: ufunc.nin], pointers[ufunc.nin :])
     arguments = starts, table(*lengths), table(*(stride * dtype.itemsize for stride in strides)), data
-    frame.add(Invoke(None, name, arguments, (tuple(array.pointer for array in operands[:-1]), (operands[-1].pointer,))))
+    if failed is None:
+        frame.add(Invoke(None, name, arguments, touches))
+    else:
+        frame.add(Invoke(failed, "stadt.checked_loop", (symbol(name), *arguments), touches))

@@ -187,12 +187,24 @@ class _Reader:
     def _in_elements(self, stride: Expr, type_: Array) -> Expr:
         return self.frame.let(binary("floordiv", stride, type_.dtype.itemsize))
 
+    def _as_given(self, found: Pointer, type_: Array, hint: str | None) -> Stored:
+        lengths, strides = self._header(found, type_, hint, None)
+        shape = tuple(map(self._known_length, lengths, type_.shape))
+        self.frame.assign(data := Pointer(type_.dtype), word(found, api.DATA))
+        return Stored(data, shape, tuple(self._in_elements(s, type_) for s in strides))
+
+    def copy(self, found: Pointer, type_: Type, value: Value, target: Stored) -> None:
+        if not isinstance(type_, Array):
+            return arrays.fill(self.frame, target, self.read(found, type_, value, None))
+        self._require_class(found, [np.ndarray])
+        given = self._as_given(found, type_, value.name)
+        for length, wanted in zip(given.shape, target.shape, strict=True):
+            self.require(length.equals(wanted))
+        return arrays.fill(self.frame, target, given.view(target.shape, given.strides))
+
     def array(self, found: Pointer, type_: Array, value: Value, example: Any) -> Stored:
         frame = self.frame
-        lengths, strides = self._header(found, type_, value.name, None)
-        shape = tuple(map(self._known_length, lengths, type_.shape))
-        frame.assign(data := Pointer(type_.dtype), word(found, api.DATA))
-        given = Stored(data, shape, tuple(self._in_elements(s, type_) for s in strides))
+        shape = (given := self._as_given(found, type_, value.name)).shape
         if is_ordered := value in frame.context.ordered and len(shape) > 1:
             frame.orders[given] = orders.order_of_strides(frame, given)
         if is_ordered and frame.aliases.group(value) in frame.context.kept_in_order:
@@ -205,6 +217,16 @@ class _Reader:
 
 def receive_result(frame: Frame, value: Value, reference: Expr) -> None:
     _Reader(frame).bind(value, reference)
+
+
+def receive_into(frame: Frame, value: Value, reference: Expr, target: Stored | tuple[Stored, ...]) -> None:
+    reader, found = _Reader(frame), frame.pointer(reference, ADDRESS)
+    if isinstance(target, Stored):
+        return reader.copy(found, value.type, value, target)
+    assert isinstance(value.type, Record)
+    for position, (type_, part) in enumerate(zip(value.type.items, target), api.TUPLE_ITEMS):
+        reader.copy(frame.pointer(word(found, position), ADDRESS), type_, value, part)
+    return None
 
 
 def conditions_for_distinct_elements(shape: Shape, strides: Shape) -> list[Expr]:

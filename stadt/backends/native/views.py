@@ -30,11 +30,32 @@ from stadt.backends.native.registry import (
 )
 from stadt.backends.native.unboxing import unfit
 from stadt.ir import types
-from stadt.ir.nodes import Call, Effect
+from stadt.ir.nodes import Call, Effect, Value
 
 
 def _is_plain_view(call: Call) -> bool:
     return has_constant_options(call) and gives_array(call)
+
+
+def _takes_number(call: Call) -> bool:
+    return bool(call.positional) and isinstance(types.widen(call.arguments[0].type), types.Scalar) and gives_array(call)
+
+
+def _viewed(frame: Frame, call: Call) -> Stored:
+    """The first argument. A number is put in an array of its own."""
+    if takes_array(call):
+        return frame.stored(call.arguments[0])
+    arrays.fill(frame, array := frame.new_array(call.result, ()), frame.get(call.arguments[0]))
+    return array
+
+
+@lowers(np.expand_dims, np.ravel, when=lambda call: _takes_number(call) and all(map(_is_fixed, call.arguments[1:])))
+def _with_axes(frame: Frame, call: Call) -> Stored:
+    return _viewed(frame, call).permuted([None] * rank_of(call.result))
+
+
+def _is_fixed(value: Value) -> bool:
+    return constant_of(value.type) is not NotImplemented
 
 
 def _moved_axes(call: Call) -> list[int | None]:
@@ -80,7 +101,7 @@ def _flip(frame: Frame, call: Call) -> Stored:
 
 def _takes_shape(call: Call) -> bool:
     return (
-        takes_array(call)
+        (takes_array(call) or _takes_number(call))
         and gives_array(call)
         and len(call.positional) == len(call.arguments) == 2
         and is_shape(call.arguments[1])
@@ -88,7 +109,7 @@ def _takes_shape(call: Call) -> bool:
 
 
 def _stretched_order(frame: Frame, call: Call) -> Order:
-    own = zip(*orders.operand(frame, call.arguments[0]))
+    own = zip(*orders.operand(frame, call.arguments[0])) if takes_array(call) else ()
     weights = [frame.let(select(orders.decided(frame, length.equals(1)), ZERO, weight)) for weight, length in own]
     return (*[ZERO] * (rank_of(call.result) - len(weights)), *weights)
 
@@ -99,7 +120,7 @@ def _stretched_order(frame: Frame, call: Call) -> Order:
     order=_stretched_order,
 )
 def _broadcast(frame: Frame, call: Call) -> Stored:
-    array, shape = frame.stored(call.arguments[0]), given_shape(frame, call.arguments[1])
+    array, shape = _viewed(frame, call), given_shape(frame, call.arguments[1])
     array = stretched(
         frame, array, stretching(frame, axes_of(array.shape, call.arguments[0].type), axes_of(shape)), shape
     )
@@ -123,6 +144,8 @@ def _with_unknown_length(frame: Frame, lengths: Shape, size: Expr) -> Shape:
 
 def _regrouped_order(frame: Frame, call: Call) -> Order:
     """NumPy gives a view, in the source's order, unless a new axis spans two that do not follow each other."""
+    if not takes_array(call):
+        return orders.in_c_order(frame, call)
     (order, shape), lengths = orders.operand(frame, call.arguments[0]), frame.values[call.result].shape
     if orders.is_c_order(order, shape):
         return orders.in_c_order(frame, call)
@@ -147,7 +170,7 @@ def _regrouped_order(frame: Frame, call: Call) -> Order:
     np.ravel, when=lambda call: takes_array(call) and len(call.arguments) == 1 and types.is_numeric(call.result.type)
 )
 def _reshape(frame: Frame, call: Call) -> Stored:
-    array = frame.stored(call.arguments[0])
+    array = _viewed(frame, call)
     size = product(array.shape)
     shape = (
         checked_shape(frame, _with_unknown_length(frame, given_lengths(frame, call.arguments[1]), size))

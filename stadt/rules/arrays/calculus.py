@@ -42,15 +42,15 @@ def correlate(g: Array, a: Array, v: Array, mode: str = "valid") -> Products:
     return in_a, conjugated(in_v[::-1])
 
 
-def _intervals(x: Array, xp: Array) -> Array:
+def intervals(x: Array, xp: Array) -> Array:
     """The knot before each `x`. NumPy's own search finds it, so the two agree even if `xp` is not sorted."""
     found = np.nan_to_num(np.interp(x, xp, np.arange(len(xp))))
     return np.clip(found.astype(np.intp), 0, max(len(xp) - 2, 0))
 
 
-constant(_intervals, switching=Switching(past_edges, counts=True, is_continuous=True))
-constant(np.digitize, switching=Switching(past_edges, counts=True))
-constant(op(*with_method(np.searchsorted)), switching=Switching(past_knots, counts=True))
+constant(intervals, switching=Switching(past_edges, counts=True, is_continuous=True))
+constant(np.digitize, array_arguments=2, switching=Switching(past_edges, counts=True))
+constant(op(*with_method(np.searchsorted)), array_arguments=2, switching=Switching(past_knots, counts=True))
 
 
 @composite(
@@ -59,6 +59,7 @@ constant(op(*with_method(np.searchsorted)), switching=Switching(past_knots, coun
 )
 def interp(x: Array, xp: Array, fp: Array, left: Array = None, right: Array = None, period: Array = None) -> Array:
     """At a knot the slope is that of the interval after it; at the last knot, of the one before."""
+    x, xp, fp = np.asarray(x), np.asarray(xp), np.asarray(fp)
     value = plainly(np.interp, x, xp, fp, left, right, period)
     points, knots, heights = np.asarray(x, float), np.asarray(xp, float), np.asarray(fp, value.dtype)
     if period is not None:
@@ -67,7 +68,7 @@ def interp(x: Array, xp: Array, fp: Array, left: Array = None, right: Array = No
         knots, heights = knots[order], heights[order]
         knots = np.concatenate((knots[-1:] - abs(period), knots, knots[:1] + abs(period)))
         heights = np.concatenate((heights[-1:], heights, heights[:1]))
-    before = _intervals(points, knots)
+    before = intervals(points, knots)
     after = np.minimum(before + 1, len(knots) - 1)
     is_right, is_left = points > knots[-1], points < knots[0]
     start = knots[before]

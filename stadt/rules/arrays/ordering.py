@@ -49,12 +49,14 @@ def _quantile_like(value: Array, a: Array, q: Array, axis: Any, method: str) -> 
 
 @composite(np.median, samples=[sample(_ROWS), sample(_ROWS, axis=1, keepdims=True)])
 def median(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    value = plainly(np.median, a, axis, keepdims=keepdims)
     if has_integer_type(a):
-        return value
+        return plainly(np.median, a, axis, keepdims=keepdims)
     ordered = np.sort(as_rows(np.asarray(a), tuple(axis) if isinstance(axis, list) else axis))
     count = ordered.shape[-1]
     middle = np.sum(ordered[..., (count - 1) // 2 : count // 2 + 1], -1) / (2 - count % 2)
+    if ordered.ndim == 1 and not keepdims and middle.dtype == np.float64 and count > 0:  # NaN is sorted last
+        return middle + (np.nan if np.isnan(ordered[-1]) else 0.0)
+    value = plainly(np.median, a, axis, keepdims=keepdims)
     return with_value(np.reshape(middle, np.shape(value)), value)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.elementwise import has_integer_type, plainly, plainly_untyped, with_value
+from stadt.rules.elementwise import has_integer_type, plainly, plainly_untyped, usually, with_value
 from stadt.rules.kinds import Array, Products, Shape, composite, general, sample
 from stadt.rules.kinks import squared_size
 
@@ -16,7 +16,7 @@ def polyval(p: Array, x: Array) -> Any:
     if isinstance(x, np.poly1d):
         return NotImplemented
     coefficients, points = np.asarray(p), np.asanyarray(x)
-    if len(coefficients) == 0:
+    if len(coefficients) == 0 if points.ndim > 0 else not usually(len(coefficients) > 0):
         return np.zeros(np.shape(points), points.dtype) if points.ndim == 0 else np.zeros_like(points)
     result = np.zeros_like(points) * points + coefficients[0]
     for position in range(1, len(coefficients)):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.elementwise import has_integer_type, plainly, plainly_untyped, with_value
+from stadt.rules.elementwise import has_integer_type, plainly, plainly_untyped, usually, with_value
 from stadt.rules.kinds import Array, Products, composite, constant, linear, sample
 from stadt.rules.samples import MATRIX
 
@@ -83,8 +83,12 @@ def cov(
     m: Array, y: Array = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None,
     fweights: Array = None, aweights: Array = None, *, dtype: Any = None,
 ) -> Array:  # fmt: skip
-    value = plainly_untyped(np.cov, m, y, rowvar, bias, ddof, fweights, aweights, dtype=dtype)
     rows = _variables(m, rowvar, None) * 1.0
+    is_plain = y is None and fweights is None and aweights is None and ddof is None and dtype is None
+    if is_plain and rows.dtype == np.float64 and rows.ndim == np.ndim(m) and usually(min(rows.shape) > 1):
+        deviations = rows - np.mean(rows, 1, keepdims=True)
+        return deviations @ deviations.T * (1 / (rows.shape[1] - (0 if bias else 1)))
+    value = plainly_untyped(np.cov, m, y, rowvar, bias, ddof, fweights, aweights, dtype=dtype)
     if y is not None:
         others = _variables(y, rowvar, None)
         # NumPy never transposes a `y` of one row.

@@ -10,13 +10,13 @@ import numpy as np
 from stadt.ops.record import OPS
 from stadt.rules import trigonometry  # noqa: F401  (its ufuncs get their options below)
 from stadt.rules.arrays.options import extreme_like
-from stadt.rules.elementwise import has_integer_type, plainly, with_value
+from stadt.rules.elementwise import has_integer_type, with_value
 from stadt.rules.kinds import COMPOSITES, Array, Elementwise, composite, constant, sample, static
 from stadt.rules.reductions import as_rows, scanned
 from stadt.rules.samples import MATRIX
 
 
-def _by_method(ufunc: Any, name: str, /, *args: Any, **keywords: Any) -> Array:
+def by_method(ufunc: Any, name: str, /, *args: Any, **keywords: Any) -> Array:
     return getattr(ufunc, name)(*args, **keywords)
 
 
@@ -29,12 +29,12 @@ def _is_numpys(ufunc: Any) -> bool:
     return getattr(np, ufunc.__name__, None) is ufunc
 
 
-constant(_by_method)
+constant(by_method)
 static(_is_associative, _is_numpys)
 
 
 def _log_of_sum(rows: Array, scale: float) -> Array:
-    peak = plainly(np.max, rows, -1, keepdims=True, initial=-np.inf)
+    peak = by_method(np.maximum, "reduce", rows, -1, None, keepdims=True, initial=-np.inf)
     present = np.where(rows == -np.inf, -np.inf, rows)  # such a term is discarded, whatever its own slope
     total = np.sum(np.exp(scale * (present - np.where(np.isfinite(peak), peak, 0))), -1)
     return np.log(total + (total == 0)) / scale
@@ -70,9 +70,9 @@ def reduce(
     if not _is_numpys(ufunc) or (where is not True and not is_extreme):
         return NotImplemented
     if initial is None:
-        value = _by_method(ufunc, "reduce", array, axis, dtype, keepdims=keepdims, where=where)
+        value = by_method(ufunc, "reduce", array, axis, dtype, keepdims=keepdims, where=where)
     else:
-        value = _by_method(ufunc, "reduce", array, axis, dtype, keepdims=keepdims, initial=initial, where=where)
+        value = by_method(ufunc, "reduce", array, axis, dtype, keepdims=keepdims, initial=initial, where=where)
     if has_integer_type(value):
         return value
     a = np.asarray(array, value.dtype)
@@ -91,7 +91,7 @@ def accumulate(ufunc: Any, /, array: Array, axis: int = 0, dtype: Any = None) ->
         return NotImplemented
     if ufunc is np.add:
         return np.cumsum(array, axis, dtype)
-    value = _by_method(ufunc, "accumulate", array, axis, dtype)
+    value = by_method(ufunc, "accumulate", array, axis, dtype)
     if has_integer_type(value):
         return value
     result = np.array(array, value.dtype)
@@ -131,7 +131,7 @@ constant(_segments, _members)
 def reduceat(ufunc: Any, /, array: Array, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
     if not _is_numpys(ufunc):
         return NotImplemented
-    value = _by_method(ufunc, "reduceat", array, indices, axis, dtype)
+    value = by_method(ufunc, "reduceat", array, indices, axis, dtype)
     if has_integer_type(value):
         return value
     result = np.zeros_like(value)

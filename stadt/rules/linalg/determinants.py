@@ -7,23 +7,17 @@ from typing import Any
 import numpy as np
 
 from stadt.rules.batching import as_it_is
-from stadt.rules.elementwise import has_integer_type, plainly
+from stadt.rules.elementwise import has_integer_type
 from stadt.rules.kinds import Array, Products, Shape, composite, constant, general, sample
 from stadt.rules.linalg.matrices import adjoint, identity_like
 from stadt.rules.linalg.ties import quotient
 from stadt.rules.products import conjugated
+from stadt.rules.reductions import products_of_others
 from stadt.rules.samples import BATCH, COMPLEX
 from stadt.runtime.language import refuse
 
 SlogdetResult = type(np.linalg.slogdet(np.eye(1)))
 _MATRIX_AXES = (-2, -1)
-
-
-def _products_of_others(values: Array) -> Array:
-    before, after = np.ones_like(values), np.ones_like(values)
-    before[..., 1:] = np.cumprod(values[..., :-1], -1)
-    after[..., :-1] = np.cumprod(values[..., :0:-1], -1)[..., ::-1]
-    return before * after
 
 
 def _diagonalised(a: Array) -> tuple[Array, Array, Array, Array]:
@@ -42,7 +36,7 @@ def cofactors(a: Array) -> Array:
             if np.isfinite(result).all():
                 return result
     u, s, vh, phase = _diagonalised(a)
-    return phase * np.conjugate((u * _products_of_others(s)[..., None, :]) @ vh)
+    return phase * np.conjugate((u * products_of_others(s)[..., None, :]) @ vh)
 
 
 def is_well_conditioned(a: Array) -> bool:
@@ -56,7 +50,7 @@ def singular_cofactor_change(a: Array, d: Array) -> Array:
     """The tangent of `cofactors`, with no division."""
     u, s, vh, phase = _diagonalised(a)
     diagonal = np.eye(a.shape[-1], dtype=bool)
-    pairs = np.where(diagonal, 0, _products_of_others(np.where(diagonal, 1, s[..., None, :])))
+    pairs = np.where(diagonal, 0, products_of_others(np.where(diagonal, 1, s[..., None, :])))
     turned = adjoint(u) @ d @ adjoint(vh)
     change = diagonal * (pairs @ np.diagonal(turned, 0, -2, -1)[..., None]) - pairs * turned.mT
     return phase * (np.conjugate(u) @ change @ np.conjugate(vh))
@@ -130,12 +124,25 @@ def log_pullback(g: Array, out: Array, a: Array, sign: Array, logarithm: Array) 
     return (np.expand_dims(quotient(g, divisor), _MATRIX_AXES) * adjoint(inverse),)
 
 
+def sign_and_logarithm(a: Array) -> Array:
+    """The results of `slogdet` in one array, which a kernel can hold."""
+    return np.array(np.linalg.slogdet(a))
+
+
+def _stack_second(function: Any, a: Array) -> Array:
+    return np.swapaxes(function(a), 0, 1)
+
+
+constant(sign_and_logarithm, batching=_stack_second)
+
+
 @composite(np.linalg.slogdet, samples=[sample(-BATCH), sample(COMPLEX)])
 def sign_and_log_determinant(a: Array) -> Any:
     matrix = np.asarray(a)
     if has_integer_type(matrix):
         return NotImplemented
-    sign, logarithm = plainly(np.linalg.slogdet, matrix)
+    both = sign_and_logarithm(matrix)
+    sign, logarithm = both[0].copy(), np.real(both[1])
     linked = log_determinant(matrix, sign, logarithm)
     if np.iscomplexobj(matrix):
         return SlogdetResult(sign * np.exp(1j * np.imag(linked)), np.real(linked))

@@ -78,8 +78,14 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
         return NotImplemented
     if len(axes) == 1 and has_integer_type(ord) and ord == 2:
         return np.linalg.norm(array, axis=axis, keepdims=keepdims)
-    value = plainly(np.linalg.norm, array, ord, axis, keepdims)
     floats = array.astype(float) if has_integer_type(array) else array
+    if isinstance(ord, str) and ord == "fro" and axis is None:
+        return np.linalg.norm(array, axis=axis, keepdims=keepdims)
+    if len(axes) == 1 and has_integer_type(ord) and ord == 1:
+        return np.sum(np.abs(floats), axes[0], keepdims=keepdims)
+    if len(axes) == 1 and ord == np.inf and array.size > 0:
+        return np.max(np.abs(floats), axes[0], keepdims=keepdims)
+    value = plainly(np.linalg.norm, array, ord, axis, keepdims)
     if len(axes) == 1:
         return _linked(_vector_norm(floats, ord, axes[0]), value)
     return _linked(_matrix_norm(floats, ord, axes[0], axes[1]), value)

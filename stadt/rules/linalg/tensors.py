@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.elementwise import plainly_untyped, with_value
-from stadt.rules.kinds import Array, Products, Shape, composite, linear, sample
+from stadt.rules.elementwise import plainly_untyped, usually, with_value
+from stadt.rules.kinds import Array, Products, Shape, composite, constant, linear, sample
 from stadt.rules.linalg.matrices import resized
 from stadt.rules.products import conjugated
 from stadt.rules.samples import COMPLEX
@@ -48,6 +48,19 @@ def _vectors_last(a: Array, axis: int) -> Array:
     return np.asarray(a) if axis == -1 else np.moveaxis(np.asarray(a), axis, -1)
 
 
+def are_spatial(first: int, second: int) -> bool:
+    """The lengths decide the rank of a cross product."""
+    return usually(first == 3) and usually(second == 3)
+
+
+def _planar_cross(a: Array, b: Array) -> Array:
+    """With NumPy's own warning. Wrapping lets its type be found from arrays of length 1."""
+    return np.cross(a.take([0, 1], -1, mode="wrap"), b.take([0, 1], -1, mode="wrap"))
+
+
+constant(_planar_cross)
+
+
 @composite(np.cross, samples=[sample((3,), (2, 3)), sample((3, 2), (3, 2), axis=0)])
 def cross(a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Any:
     if np.ndim(a) == 0 or np.ndim(b) == 0:
@@ -55,13 +68,14 @@ def cross(a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1,
     if axis is not None:
         axisa = axisb = axisc = axis
     left, right = _vectors_last(a, axisa), _vectors_last(b, axisb)
-    if left.shape[-1] == 3 and right.shape[-1] == 3:
+    if are_spatial(left.shape[-1], right.shape[-1]):
         product = spatial_cross(left, right)
         return product if axisc == -1 else np.moveaxis(product, -1, axisc)
+    if left.shape[-1] == 2 and right.shape[-1] == 2:
+        return with_value(left[..., 0] * right[..., 1] - left[..., 1] * right[..., 0], _planar_cross(left, right))
     value = plainly_untyped(np.cross, left, right, axisc=axisc)
     product = spatial_cross(resized(left, (*left.shape[:-1], 3)), resized(right, (*right.shape[:-1], 3)))
-    is_planar = left.shape[-1] == right.shape[-1]
-    return with_value(product[..., 2] if is_planar else np.moveaxis(product, -1, axisc), value)
+    return with_value(np.moveaxis(product, -1, axisc), value)
 
 
 @composite(np.linalg.cross, samples=sample((3, 2), (3, 1), axis=0))

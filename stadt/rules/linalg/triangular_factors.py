@@ -16,13 +16,13 @@ from stadt.rules.samples import BATCH, COMPLEX
 from stadt.runtime.language import refuse
 
 QRResult = type(np.linalg.qr(np.eye(1)))
-_SMALLEST_BLOCK = 32
+SMALLEST_BLOCK = 32
 
 
 def lower_inverse(a: Array) -> Array:
     """The inverse of a lower triangular matrix, by halves. NumPy's would factorise it again."""
     n = a.shape[-1]
-    if n <= _SMALLEST_BLOCK:
+    if n <= SMALLEST_BLOCK:
         return np.linalg.inv(a)
     k, result = n // 2, np.zeros_like(a)
     first = result[..., :k, :k] = lower_inverse(a[..., :k, :k])

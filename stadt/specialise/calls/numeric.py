@@ -14,6 +14,7 @@ from stadt import rules
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Value, constant
 from stadt.ir.types import UNKNOWN, Array, Const, Dimension, Instance, Record, Scalar, Size, Type, Unknown
+from stadt.ops.record import op_for
 from stadt.rules import conversions, objects
 from stadt.rules.contiguity import gives_new_parts
 from stadt.rules.kinds import Constant, Elementwise, General, Linear, Memory, Primitive, Shape, Static
@@ -246,6 +247,8 @@ def same_shaped(s: Context, array: Value) -> Value:
 def _constant(s: Context, function: Any, rule: Constant, args: Sequence[Value], keywords: Keywords) -> Value | None:
     if rule.shape is Shape.BROADCAST and any(isinstance(v.type, Array) for v in args):
         args = [as_array(s, value) for value in args]
+    count = 0 if s.frame.must_resolve else op_for(function).array_arguments
+    args = [*(as_array(s, value) for value in args[:count]), *args[count:]]
     is_measurable = len(args) == 1 and types.is_numeric(args[0].type)
     if is_measurable and (function is np.shape or (function is len and types.shape_of(args[0].type))):
         return _size_value(s, function, args[0])

@@ -11,8 +11,11 @@ import numpy as np
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Value, constant
 from stadt.ir.types import UNKNOWN, Array, Dimension, Record, Type, Unknown
+from stadt.rules.elementwise import usually
 from stadt.rules.kinds import Shape
-from stadt.specialise import inference
+from stadt.rules.linalg.tensors import are_spatial
+from stadt.runtime.transactions import abandon
+from stadt.specialise import inference, sizes
 from stadt.specialise.calls import enumerations, numeric
 from stadt.specialise.context import Context
 from stadt.specialise.heap import containers, packed_lists
@@ -88,6 +91,7 @@ def _take_first(array: Any, *parts: Any) -> Any:
 @containers.handles(np.ix_)
 def _open_mesh(s: Context, *vectors: Value) -> Value | None:
     """`np.ix_` of arrays of integers, which it gives views of."""
+    vectors = tuple(vector if s.frame.must_resolve else _index_array(s, vector) for vector in vectors)
     if not all(len(types.shape_of(v.type)) == 1 and types.kinds_of(v.type) == {"i"} for v in vectors):
         return None
     axes = range(len(vectors))
@@ -107,6 +111,22 @@ def _squeeze(s: Context, array: Value, axis: Value = NONE) -> Value | None:
         return None
     key = tuple(0 if k in dropped else slice(None) for k in range(len(shape)))
     return s.apply(operator.getitem, array, (*key, ...)) if dropped else array if shape else None
+
+
+@containers.handles(usually)
+def _take_for_granted(s: Context, condition: Value) -> Value:
+    if condition.is_constant or not s.speculation.begin():
+        return condition
+    s.speculation.skips_handlers = True  # so that the call is made again
+    s.branch(s.apply(bool, condition), lambda: [NONE], lambda: [s.apply(abandon)])
+    return constant(True)
+
+
+@containers.handles(are_spatial)
+def _are_spatial(s: Context, *lengths: Value) -> Value | None:
+    """Not if a length is known to be 2."""
+    is_planar = any(n.type == types.Const(2) or sizes.is_certainly(s, n, constant(2)) for n in lengths)
+    return constant(False) if is_planar else None
 
 
 def read(s: Context, array: Value, index: Value) -> Value | None:

@@ -25,6 +25,8 @@ DATA, RANK, SHAPE, STRIDES, _BASE, DESCRIPTOR, FLAGS = range(HEAD, HEAD + 7)
 ITEM_SIZE = HEAD + 3  # in a dtype
 ALIGNED, WRITEABLE = 0x100, 0x400
 _NUMPY_FUNCTIONS = {"scalar": 60, "new_from_descr": 94, "set_base": 282}  # places in NumPy's C API, which never move
+_UFUNC_FUNCTIONS = {"clear_flags": 27, "take_flags": 28}  # the same in its API for ufuncs
+_INVALID = 8  # among those flags
 
 
 class _Ufunc(ctypes.Structure):
@@ -52,11 +54,10 @@ def inner_loop(ufunc: np.ufunc, signature: str) -> tuple[int, int] | None:
 
 def symbols() -> dict[str, int]:
     unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
-    api = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(
-        sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None
-    )
+    core, table_in = sys.modules["numpy._core._multiarray_umath"], unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))
+    tables = (table_in(core._ARRAY_API, None), _NUMPY_FUNCTIONS), (table_in(core._UFUNC_API, None), _UFUNC_FUNCTIONS)
     clock = ctypes.cdll.msvcrt._time64 if sys.platform == "win32" else ctypes.CDLL(None).time
-    functions = {f"numpy.{name}": api[position] for name, position in _NUMPY_FUNCTIONS.items()}
+    functions = {f"numpy.{name}": api[position] for api, places in tables for name, position in places.items()}
     return {**functions, "numpy.ndarray": id(np.ndarray), "stadt.clock": address_of(clock)}
 
 
@@ -169,6 +170,14 @@ def view(
     w.do("Py_IncRef", owner)
     w.call("numpy.set_base", result, owner, returns=INT32)
     return result
+
+
+@procedure(ADDRESS, ADDRESS, ADDRESS, ADDRESS, ADDRESS)
+def checked_loop(w: Writer, loop: Pointer, *arguments: Pointer) -> Expr:
+    """Run a ufunc's C loop. Nonzero if it set the flag for an invalid operation, as LAPACK's do when they fail."""
+    w.do("numpy.clear_flags")
+    w.do(loop, *arguments)
+    return converted(w.call("numpy.take_flags", returns=INT32) & _INVALID, INTEGER)
 
 
 @procedure(ADDRESS, INTEGER, INTEGER, INTEGER)
