@@ -203,15 +203,18 @@ class Sweep:
     def is_active_write(self, call: Call) -> bool:
         return call.effect is Effect.WRITE and self.has_memory_shadow(call.arguments[0])
 
+    def _writes_to_ledger(self, call: Call) -> bool:
+        return self.is_active_write(call) and self.is_in_ledger(call.arguments[0])
+
     def _activating(self, call: Call) -> Sources:
         """What a write makes a ledger's array depend on."""
-        if not (self.is_active_write(call) and self.is_in_ledger(call.arguments[0])):
-            return frozenset()
-        return self.activity.sources(operands(call)[0], call)
+        return self.activity.sources(operands(call)[0], call) if self._writes_to_ledger(call) else frozenset()
 
     def announce(self, write: Call) -> None:
-        if self.marked_groups is None and (sources := self._activating(write)):
-            self.look_up(self.aliases.root(write.arguments[0]), sources)
+        """A constant is announced too: it ends the version of the array that a user's cache may have seen."""
+        if self.marked_groups is None and self._writes_to_ledger(write):
+            root = self.aliases.root(write.arguments[0])
+            self.look_up(root, self._activating(write) or frozenset({root}))
 
     @contextmanager
     def _announcing_first(self, loop: Loop) -> Iterator[None]:
@@ -223,9 +226,10 @@ class Sweep:
         groups = self.marked_groups = {
             self.aliases.group(call.arguments[0]) for call in calls if self._activating(call)
         }
+        written = {self.aliases.group(call.arguments[0]) for call in calls if self._writes_to_ledger(call)}
         for value in list(self.shadows):
-            if self.aliases.group(value) in groups and self._is_visible(value):
-                self.look_up(value, frozenset({ALWAYS}))
+            if (group := self.aliases.group(value)) in written and self._is_visible(value):
+                self.look_up(value, frozenset({ALWAYS if group in groups else value}))
         yield
         self.marked_groups = None
 
