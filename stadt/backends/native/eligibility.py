@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 
 from stadt.analysis.aliases import Aliases
@@ -23,15 +24,24 @@ MOST_OPERATIONS = 4000  # beyond which compiling takes longer than anybody would
 Obstacle = tuple[Operation, str]
 
 
+def _halves(call: Call) -> bool:
+    return any(
+        call.function is f and call.arguments[1].holds(n) for f, n in ((operator.floordiv, 2), (operator.rshift, 1))
+    )
+
+
 def _outgrows_machine_integers(loop: Loop) -> bool:
     """Whether a carried Python int is multiplied, or added to another, and so may grow without bound."""
     carried = {value for value in loop.body.parameters[1:] if types.class_of(value.type) is int}
-    ends, grown = set(loop.body.yields), set[Value]()
+    ends, grown, sums = set(loop.body.yields), set[Value](), set[Value]()
     for operation in walk(loop.body.operations):
         if isinstance(operation, Call) and types.class_of(operation.results[0].type) is int:
             count = sum(value in carried for value in operation.arguments)
             multiplies = count and operation.has(Trait.MULTIPLIES | Trait.POWER)
-            if count > 1 or multiplies or grown & {*operation.arguments}:
+            if count > 1 and not multiplies and grown.isdisjoint(operation.arguments):
+                sums.add(operation.result)
+            is_midpoint = _halves(operation) and operation.arguments[0] in sums
+            if not is_midpoint and (count > 1 or multiplies or grown & {*operation.arguments}):
                 grown.add(operation.result)
             if count:
                 carried.add(operation.result)
