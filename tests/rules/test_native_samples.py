@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
+import scipy.stats
 from checking import leaves, load_module, random_like, score
 from sampling import REAL_ONLY, cases, converted, in_complex, in_single, plain_value
 from watching import kernels_run
@@ -308,7 +309,8 @@ def factors(x, v):
 
 
 def special_functions(x, v):
-    return scipy.special.logsumexp(v[:3], b=v[3:6]), scipy.special.psi(x)
+    density = scipy.stats.multivariate_normal.logpdf(v[:2], v[2:4], np.eye(2) + x)
+    return scipy.special.logsumexp(v[:3], b=v[3:6]), scipy.special.psi(x), density
 
 
 UNSAMPLED = [
