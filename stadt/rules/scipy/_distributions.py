@@ -63,7 +63,7 @@ def _computes_in_doubles(point: Array, *parameters: Array) -> bool:
     """Narrower parameters would have SciPy round, or wrap, where this does not."""
     dtype = np.asarray(point).dtype
     is_real = dtype.kind in "biuf" and dtype.itemsize <= 8
-    return is_real and all(np.asarray(parameter).dtype in (np.dtype(float), np.dtype(int)) for parameter in parameters)
+    return is_real and all(np.asarray(parameter).dtype.char in "dilq" for parameter in parameters)
 
 
 def _are_whole(*shapes: Array) -> bool:
