@@ -8,14 +8,16 @@ warning and refusal has one source.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from stadt.analysis.aliases import Aliases
 from stadt.analysis.effects import obstacles
 from stadt.ir import types
-from stadt.ir.nodes import NONE, Effect, Function, Value, constant
+from stadt.ir.nodes import NONE, Call, Effect, Function, Value, constant
+from stadt.ir.traverse import free_values
 from stadt.ir.types import Array, Instance, Record, Type
 from stadt.rules.kinds import composite
 from stadt.rules.standard.deferred import Deferred
@@ -27,6 +29,7 @@ from stadt.specialise.calls import inlining
 from stadt.specialise.calls.custom_rules import is_differentiated_once
 from stadt.specialise.calls.intrinsics import expands
 from stadt.specialise.specialiser import Specialiser
+from stadt.transforms.inlined_rules import is_constant_data
 from stadt.transforms.staged_modes import forward_of, seed_type
 from stadt.transforms.staging import Staged, splice, stage, tentatively
 from stadt.transforms.virtual_trees import Tree
@@ -40,10 +43,18 @@ class Callback(NamedTuple):
 
     plain: Any  # what the function captures has no derivative
     tangent: Any  # the same, also taking a tangent of the last argument, and giving a pair
-    active: Any  # None if it captures no floats
+    active: Any  # None if nothing that it captures can have a derivative
 
 
-def _stand_in(expansion: Callable[..., Value]) -> Value:
+def are_numbers(*values: Any) -> bool:
+    return all([isinstance(value, (float, int, np.integer)) for value in values])
+
+
+def number(value: Any) -> float:
+    return float(detached(float(value)))
+
+
+def stand_in(expansion: Callable[..., Value]) -> Value:
     def call(*args: Any) -> Any:
         raise AssertionError("this stands for code that is being compiled")
 
@@ -51,7 +62,7 @@ def _stand_in(expansion: Callable[..., Value]) -> Value:
     return constant(call)
 
 
-def _conformed(s: Specialiser, parameters: Sequence[Value], args: Sequence[Value]) -> dict[Value, Value]:
+def conformed(s: Specialiser, parameters: Sequence[Value], args: Sequence[Value]) -> dict[Value, Value]:
     pairs = zip(parameters, args, strict=True)
     return {p: v if isinstance(p.type, Array) else s.apply(types.class_of(p.type), v) for p, v in pairs}
 
@@ -60,19 +71,59 @@ def spliced(function: Function, inputs: Sequence[Value], captured: dict[Value, V
     """A callable that stands for `function`, with other values in place of some that it captures."""
 
     def expansion(s: Specialiser, *args: Value) -> Value:
-        results = splice(s, function, captured | _conformed(s, inputs, args))
+        results = splice(s, function, captured | conformed(s, inputs, args))
         return results[0] if count == 1 else s.record(results)
 
-    return _stand_in(expansion)
+    return stand_in(expansion)
 
 
-def staged_on(s: Specialiser, function: Value, examples: Sequence[Value]) -> Staged | None:
+def _hoisted(s: Specialiser, staged: Staged) -> tuple[Staged, list[Value]]:
+    """Emit what does not depend on the inputs. Also returns the captured values that may then have a derivative."""
+    function, body = staged.function, staged.function.body
+    aliases, invariant = Aliases(function, body.parameters), set(body.parameters).difference(staged.inputs)
+    varying, rest = {value for value in invariant if not _is_constant(s, value)}, []
+
+    def can_move(call: Call) -> bool:
+        is_data = types.is_numeric(call.result.type) or types.is_inert(call.result.type)
+        is_invariant = all(value in invariant or value.is_constant for value in call.arguments)
+        return is_data and is_invariant and call.effect.is_droppable and not aliases.has_identity(call.result)
+
+    for call in body.operations:
+        if isinstance(call, Call) and can_move(call):
+            s.append(call)
+            invariant.add(call.result)
+            varying.update([] if varying.isdisjoint(call.arguments) else call.results)
+        else:
+            rest.append(call)
+    parameters = tuple(dict.fromkeys([*staged.inputs, *free_values(tuple(rest), body.yields)]))
+    function = replace(function, body=replace(body, parameters=parameters, operations=tuple(rest)))
+    return replace(staged, function=function), [value for value in parameters if value in varying]
+
+
+def typed_like(like: Any, function: Any, *args: Any) -> Any:
+    """`function(*args)`, which NumPy computes. It has no derivative, and the dtype and rank of `like`."""
+    return function(*args)
+
+
+@expands(typed_like)
+def _left_to_numpy(s: Specialiser, like: Value, function: Value, *args: Value) -> Value:
+    assert isinstance(like.type, Array)
+    return s.emit(function, args, Effect.PURE, Array(like.type.dtype, tuple(types.new_size() for _ in like.type.shape)))
+
+
+def _is_constant(s: Specialiser, value: Value) -> bool:
+    """An array from outside may have been given a derivative since entry, unless nothing came before this call."""
+    return is_constant_data(s, value) and (not isinstance(value.type, Array) or not s.scopes[0].operations)
+
+
+def staged_on(s: Specialiser, function: Value, examples: Sequence[Value]) -> tuple[Staged, list[Value]] | None:
+    """A function that gives doubles, and those of its captured values that may have a derivative."""
     inputs = [Value(types.widen(example.type)) for example in examples]
     if not all(types.kinds_of(value.type) == {"f"} and types.class_of(value.type) for value in inputs):
         return None
     staged = stage(s, function, inputs, (), {k: Tree(LEAF, [value]) for k, value in enumerate(inputs)}, inputs)
     is_double = staged and staged.result.skeleton == LEAF and types.dtype_of(staged.outputs[0].type) == np.float64
-    return staged if is_double else None
+    return _hoisted(s, staged) if staged and is_double else None
 
 
 def frozen_captures(s: Specialiser, staged: Staged) -> dict[Value, Value]:
@@ -87,13 +138,25 @@ def compiled(function: Any, *examples: Any) -> Any:
 
 @expands(compiled)
 def _compile(s: Specialiser, function: Value, *examples: Value) -> Value:
-    if (staged := staged_on(s, function, examples)) is None:
+    if (found := staged_on(s, function, examples)) is None:
         return NONE
+    staged, varies = found[0], any(types.is_inexact(value.type) for value in found[1])
     seed, frozen = Value(seed_type(staged.inputs[-1].type)), frozen_captures(s, staged)
     if (forward := forward_of(s, staged, {staged.inputs[-1]: seed}, 1)) is None:
         return NONE
     plain, active = (spliced(staged.function, staged.inputs, captured) for captured in (frozen, {}))
-    return s.record([plain, spliced(forward, [*staged.inputs, seed], frozen, 2), active if frozen else NONE], Callback)
+    return s.record([plain, spliced(forward, [*staged.inputs, seed], frozen, 2), active if varies else NONE], Callback)
+
+
+def hoisted(function: Any, *examples: Any) -> Any:
+    """`function`, having computed what does not depend on its arguments, or None as for `compiled`."""
+    return None
+
+
+@expands(hoisted)
+def _hoist(s: Specialiser, function: Value, *examples: Value) -> Value:
+    found = staged_on(s, function, examples)
+    return NONE if found is None else spliced(found[0].function, found[0].inputs, {})
 
 
 def report(cls: type, **fields: Any) -> Any:
@@ -159,7 +222,7 @@ class _Ways:
 
     typed: Any
     by_scipy: Deferred
-    keeps_form: bool
+    in_caller: bool
     _is_code = _holds_only_code = True
     __name__ = "solver"
 
@@ -182,8 +245,9 @@ def _try_typed(s: Specialiser, given: Value, /, *args: Value, **keywords: Value)
         typed.append(result)
         return result
 
-    lends_types = ways.keeps_form and s.is_unstaged and not is_dispatched
-    is_worth_trying = is_differentiated_once(s) and (s.speculation.is_allowed or lends_types)
+    lends_types = ways.in_caller and s.is_unstaged and not is_dispatched
+    may_speculate = s.speculation.is_allowed and (ways.in_caller or is_dispatched)
+    is_worth_trying = is_differentiated_once(s) and (may_speculate or lends_types)
     if is_worth_trying and (result := tentatively(s, expand, lambda _: _begins_transaction(s))):
         s.speculation.ignores_try |= s.frame.trap is not None
         return result
@@ -199,14 +263,15 @@ def _try_typed(s: Specialiser, given: Value, /, *args: Value, **keywords: Value)
     return _read_like(s, typed[0], _itself, called)
 
 
-def typed_where_possible(function: Any, solver: Any, keeps_form: bool = True) -> Callable[[_F], _F]:
+def typed_where_possible(function: Any, solver: Any, in_caller: bool = True) -> Callable[[_F], _F]:
     """Like `when_active`, but `solver` is tried first.
 
-    With `keeps_form`, SciPy's result has the types of the solver's even where that gives up.
+    It is compiled only once dispatched, unless it may be `in_caller`. The rule's result must then have the types of the
+    solver's.
     """
 
     def register(rule: _F) -> _F:
-        ways = _Ways(solver, Deferred(function, rule), keeps_form)
+        ways = _Ways(solver, Deferred(function, rule), in_caller)
 
         @composite(function)
         def call(*args: Any, **keywords: Any) -> Any:

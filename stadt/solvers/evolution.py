@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 from scipy import integrate
 
 from stadt.rules.kinds import Array
+from stadt.rules.references import observes
 from stadt.rules.standard.deferred import held, pinned, plainly, when_active
 from stadt.runtime.language import refuse
+from stadt.solvers import typed_steps
+from stadt.solvers.callbacks import typed_where_possible
 from stadt.solvers.implicit import implicit_root
 from stadt.solvers.probes import Field
 from stadt.solvers.runge_kutta import explicit_step
@@ -72,6 +76,38 @@ def _ending(result: Any, last: float) -> Any:
     return ends[0] if result["status"] == 1 else last
 
 
+def _is_usual(method: Any, span: tuple[float, float], start: Array, asked: Array, settings: dict[str, Any]) -> bool:
+    """Whether SciPy takes these arguments without a warning, and rounding does not decide the times that it gives."""
+    rtol, atol, longest = settings["rtol"], np.asarray(settings["atol"]), settings["max_step"]
+    if len(settings) > 4 or method not in ("RK45", integrate.RK45) or np.ndim(rtol) or start.ndim != 1:
+        return False
+    is_real = start.size and start.dtype in (np.float64, np.int64) and np.all(np.isfinite([*span, *start]))
+    if not (is_real and span[0] != span[1] and longest > 0 and atol.shape in ((), start.shape) and np.all(atol > 0)):
+        return False
+    if asked is None:
+        return bool(rtol >= 1e-6)
+    is_inside = asked.ndim == 1 and asked.dtype == np.float64 and len(asked) and min(span) <= asked.min()
+    return bool(is_inside and asked.max() <= max(span) and np.all(np.diff(asked) / np.diff(span) > 0) and rtol > 1e-13)
+
+
+def _steps(*args: Any) -> Any:
+    """What `typed_steps.dormand_prince` gives, if that can be typed."""
+    return None
+
+
+typed_where_possible(_steps, typed_steps.dormand_prince, in_caller=False)(lambda *args: None)
+
+
+@functools.cache
+def _finished() -> Any:
+    return integrate.solve_ivp(lambda t, y: 0 * y, (0, 1e-7), [1.0])
+
+
+@observes
+def _reported(found: tuple[Array, int] | None) -> Any:
+    return found and type(_finished())(_finished(), t=found[0][:, 0].copy(), y=found[0][:, 1:].T.copy(), nfev=found[1])
+
+
 @when_active(integrate.solve_ivp)
 def solve_ivp(
     fun: Any,
@@ -93,7 +129,11 @@ def solve_ivp(
     slope = slope_of(fun, rest, True, first, start)
     asked = None if t_eval is None else held(t_eval)
     settings = {"args": args, "rtol": rtol, "atol": atol, "max_step": max_step, **options}
-    result = plainly(integrate.solve_ivp, fun, (first, last), held(start), method, asked, **settings)
+    result = None
+    if plainly(_is_usual, method, (first, last), start, asked, settings):
+        result = _reported(_steps(slope, start * 1.0, first, last, asked, rtol, held(atol) * 1.0, max_step))
+    if result is None:
+        result = plainly(integrate.solve_ivp, fun, (first, last), held(start), method, asked, **settings)
     if not result["success"]:
         refuse(f"solve_ivp failed, so its result has no derivative: {result['message']}", "See its message.")
     trajectory = Trajectory(slope, first, start, plainly(Limits, max_step, held(atol)), result["sol"])

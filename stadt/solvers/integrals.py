@@ -10,6 +10,8 @@ from scipy import integrate
 from stadt.rules.kinds import Array
 from stadt.rules.standard.deferred import plainly, when_active
 from stadt.runtime.language import refuse
+from stadt.solvers import typed_integrals
+from stadt.solvers.callbacks import typed_where_possible
 from stadt.solvers.quadrature import Effort, checked, effort_for, first_use, integral
 
 
@@ -21,7 +23,7 @@ def _with_derivative(integrand: Any, a: Any, b: Any, points: Any, value: Array, 
     return checked(lambda effort: integral(integrand, a, b, points, effort), effort_for(1), value, error)
 
 
-@when_active(integrate.quad)
+@typed_where_possible(integrate.quad, typed_integrals.quad)
 def quad(
     func: Any,
     a: Any,

@@ -19,9 +19,9 @@ from stadt.runtime.shadows import accumulate
 from stadt.solvers import probe_ledger
 
 Field = Callable[[Any, Array], Array]  # from a place and a vector of states, to numbers
-_DECADES = 4  # numbers that differ by more get directions of their own
-_MOST_DIRECTIONS, _MOST_ENTRIES = 4, 5000
-_DORMANT = 1e-6
+DECADES = 4  # numbers that differ by more get directions of their own
+MOST_DIRECTIONS, _MOST_ENTRIES = 4, 5000
+DORMANT = 1e-6
 
 
 def _active_numbers(ledgers: Sequence[Ledger], roots: Iterable[Any]) -> list[Any]:
@@ -81,8 +81,8 @@ def _groups(sizes: Array, most_apart: int) -> Array:
     """A label for each number. Along one direction a weak effect hides behind a strong one, so unlike ones part."""
     if len(sizes) <= most_apart:
         return np.arange(len(sizes))
-    scales = np.where(sizes > 0, np.rint(np.log10(sizes + (sizes == 0)) / _DECADES), -np.inf)
-    return np.minimum(np.unique(scales, return_inverse=True)[1], _MOST_DIRECTIONS - 1)
+    scales = np.where(sizes > 0, np.rint(np.log10(sizes + (sizes == 0)) / DECADES), -np.inf)
+    return np.minimum(np.unique(scales, return_inverse=True)[1], MOST_DIRECTIONS - 1)
 
 
 def _random_tangents(numbers: Sequence[Any], labels: Array, sizes: Array, seed: int) -> list[list[Array]]:
@@ -111,7 +111,7 @@ class Probe:
         self.precision = max([np.finfo(np.result_type(x)).eps for x in [1.0, *numbers]])
         sizes = np.nan_to_num(np.concatenate([np.zeros(0), *(np.abs(np.ravel(x)) for x in numbers)]), posinf=0)
         self.may_be_tied = len(sizes) > 1
-        self.has_dormant = bool(np.any(sizes < _DORMANT))  # its effect may be anywhere, and the value would not show it
+        self.has_dormant = bool(np.any(sizes < DORMANT))  # its effect may be anywhere, and the value would not show it
         if self.is_nested and self.order == 1:
             tangents = [[np.array(ledgers[0].shadow(number)) for number in numbers]]
         else:

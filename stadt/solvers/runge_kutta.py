@@ -21,8 +21,8 @@ _EXPLICIT: Any = integrate.DOP853
 _COUPLINGS, _WEIGHTS, _OFFSETS = _EXPLICIT.A, _EXPLICIT.B, _EXPLICIT.C
 _MOST_ITERATIONS = 12
 # A trial adds a stage at the end of the step. Its checks are two errors, and how the last two stages differ.
-_TRIAL, _TRIAL_OFFSETS = np.pad(np.vstack([_COUPLINGS, _WEIGHTS]), ((0, 0), (0, 1))), np.append(_OFFSETS, 1)
-_CHECKS = _EXPLICIT.E5, _EXPLICIT.E3, np.diff(np.eye(len(_TRIAL))[-2:], axis=0)[0], _TRIAL[-1] - _TRIAL[-2]
+TRIAL, TRIAL_OFFSETS = np.pad(np.vstack([_COUPLINGS, _WEIGHTS]), ((0, 0), (0, 1))), np.append(_OFFSETS, 1)
+CHECKS = _EXPLICIT.E5, _EXPLICIT.E3, np.diff(np.eye(len(TRIAL))[-2:], axis=0)[0], TRIAL[-1] - TRIAL[-2]
 
 # Radau IIA with three stages is collocation at these points. Its error is estimated as by Hairer and Wanner.
 _NODES = np.array([(4 - math.sqrt(6)) / 10, (4 + math.sqrt(6)) / 10, 1])
@@ -45,9 +45,9 @@ def all_stages(slope: Field) -> Field:
     """From a time and a width, and a state, to the slopes at the stages of that step and at its end."""
 
     def stages_of(step: tuple[float, float], y: Array) -> Array:
-        stages = np.zeros((len(_TRIAL_OFFSETS), len(y)), y.dtype)
-        for k in range(len(_TRIAL_OFFSETS)):
-            stages[k] = slope(step[0] + float(_TRIAL_OFFSETS[k]) * step[1], y + step[1] * (_TRIAL[k] @ stages))
+        stages = np.zeros((len(TRIAL_OFFSETS), len(y)), y.dtype)
+        for k in range(len(TRIAL_OFFSETS)):
+            stages[k] = slope(step[0] + float(TRIAL_OFFSETS[k]) * step[1], y + step[1] * (TRIAL[k] @ stages))
         return stages
 
     return stages_of
@@ -55,10 +55,10 @@ def all_stages(slope: Field) -> Field:
 
 def stage_by_stage(rate: Rate, jets: Array, first: Array, width: float) -> Array | None:
     """The same for jets, with the stages along the last axis but one."""
-    stages = np.zeros((*jets.shape[:2], len(_TRIAL), jets.shape[2]), jets.dtype)
+    stages = np.zeros((*jets.shape[:2], len(TRIAL), jets.shape[2]), jets.dtype)
     stages[:, :, 0] = first
-    for k in range(1, len(_TRIAL)):
-        if (found := rate(float(_TRIAL_OFFSETS[k]), jets + width * (_TRIAL[k] @ stages))) is None:
+    for k in range(1, len(TRIAL)):
+        if (found := rate(float(TRIAL_OFFSETS[k]), jets + width * (TRIAL[k] @ stages))) is None:
             return None
         stages[:, :, k] = found
     return stages
@@ -66,8 +66,8 @@ def stage_by_stage(rate: Rate, jets: Array, first: Array, width: float) -> Array
 
 def judged(stages: Array, jets: Array, width: float, norm: Norm) -> tuple[Array, float, float]:
     """The jets after an explicit step, its error, and its width times the fastest rate that it has seen."""
-    end = jets + width * (_TRIAL[-1] @ stages)
-    fifth, third, change, gap = (norm(width * (row @ stages), end) for row in _CHECKS)
+    end = jets + width * (TRIAL[-1] @ stages)
+    fifth, third, change, gap = (norm(width * (row @ stages), end) for row in CHECKS)
     return end, fifth * (fifth / math.hypot(fifth, 0.1 * third)) if fifth else 0.0, change / (gap or np.inf)
 
 

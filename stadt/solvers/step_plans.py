@@ -7,7 +7,7 @@ where the switch is bracketed as on any other path.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,10 @@ from stadt.solvers.probes import Field, Probe
 from stadt.solvers.runge_kutta import all_stages, jacobian_of, judged, stage_by_stage, try_implicit
 from stadt.solvers.samples import SLIGHT, Sample, Watch, discontinuity, keyed
 
-_MOST_STEPS = 5000
-_FEWEST_STEPS, _FEWEST_IF_DORMANT, _PATIENCE, _MOST_BOUNCES = 16, 96, 60, 12
+MOST_STEPS = 5000
+FEWEST_STEPS, FEWEST_IF_DORMANT, _PATIENCE, _MOST_BOUNCES = 16, 96, 60, 12
 # The estimate of the implicit method's error has a lower order than the method, and so is pessimistic.
-_EXPLICIT_TOLERANCE, _IMPLICIT_TOLERANCE = 1e-9, 1e-7
+EXPLICIT_TOLERANCE, _IMPLICIT_TOLERANCE = 1e-9, 1e-7
 _BRIDGE, _EPSILON = 1e-6, float(np.finfo(float).eps)
 _LONG = "It is rough or long. Split the interval, or write the time step in Python."
 _SPLIT = "End the integration there, by its interval or with a terminal event, and start another."
@@ -60,17 +60,26 @@ class Limits:
     _holds_only_code = True
 
 
+class Scaling(NamedTuple):
+    """The size of each state, the share of it that is followed, and the `Limits` of the steps."""
+
+    sizes: Array
+    depth: Array
+    longest: float
+    span: float
+
+
 Leg = list[Step | Crossing]  # the way from one output to the next
 
 
 class _Planner:
     def __init__(
-        self, probe: Probe, start: Array, times: list[float], limits: Limits, scales: Array, depth: Array
+        self, probe: Probe, start: Array, times: list[float], limits: Scaling, scales: Array, depth: Array
     ) -> None:
         """Each element of the jets is followed down to `depth` times its scale, or its largest size so far."""
         self._probe, self._times, self._scales, self._depth = probe, times, scales, depth
         self._span, self._sign = max(abs(times[-1] - times[0]), limits.span), 1.0 if times[-1] >= times[0] else -1.0
-        self._longest = min(limits.longest, self._span / (_FEWEST_IF_DORMANT if probe.has_dormant else _FEWEST_STEPS))
+        self._longest = min(limits.longest, self._span / (FEWEST_IF_DORMANT if probe.has_dormant else FEWEST_STEPS))
         self._watch, self._width, self._jacobian = Watch(_PATIENCE), self._longest, None
         self._is_stiff, self._strained, self._bounces, self._jumps = False, 0, 0, 0
         self._t, self._jets = times[0], probe.first_jets(start)
@@ -84,7 +93,7 @@ class _Planner:
         return Sample(t, self._probe(t, jets), self._probe.directions[0].ledger)
 
     def _norm(self, error: Array, end: Array) -> float:
-        tolerance = max(_IMPLICIT_TOLERANCE if self._is_stiff else _EXPLICIT_TOLERANCE, 10 * self._probe.precision)
+        tolerance = max(_IMPLICIT_TOLERANCE if self._is_stiff else EXPLICIT_TOLERANCE, 10 * self._probe.precision)
         shares = np.abs(error) / (self._depth * np.maximum(self._scales, self.largest) + np.abs(end))
         # A sensitivity that is not finite stays so in the result, and shorter steps would not help it.
         return float(np.max([shares[..., 0, :].max(), np.where(np.isfinite(shares), shares, 0).max()])) / tolerance
@@ -156,8 +165,8 @@ class _Planner:
     def _consider_stiffness(self, strain: float, size: float) -> None:
         """The explicit method is at the edge of its stability when a step times the fastest rate is about 6."""
         self._strained = self._strained + 1 if strain > 3 else max(self._strained - 1, 0)
-        is_slow = self.count + abs(self._times[-1] - self._t) / size > _MOST_STEPS + len(self._times)
-        is_stuck = self._strained > 15 or self.count > _MOST_STEPS / 2 + len(self._times)
+        is_slow = self.count + abs(self._times[-1] - self._t) / size > MOST_STEPS + len(self._times)
+        is_stuck = self._strained > 15 or self.count > MOST_STEPS / 2 + len(self._times)
         self._is_stiff = is_slow and is_stuck and self._strained > 0 and not np.iscomplexobj(self._jets)
 
     def _grain(self) -> float:
@@ -210,7 +219,7 @@ class _Planner:
             self._bounces += 1
             if self._bounces > _MOST_BOUNCES:
                 refuse(f"the solution slides along a jump of the right-hand side, from t = {low.at:.6g}", _SLIDING)
-        is_spaced = abs(low.at - self._last_crossing) > 1e-4 * self._span and self.count < _MOST_STEPS / 2
+        is_spaced = abs(low.at - self._last_crossing) > 1e-4 * self._span and self.count < MOST_STEPS / 2
         if jumps[:-1].max() > SLIGHT or (jumps.max() > SLIGHT and is_spaced):
             self._watch.trust(sites)
         self._last_crossing, self._jacobian = low.at, None
@@ -233,8 +242,8 @@ class _Planner:
                     if abs(self._t - mark[1]) < 1e-4 * self._span:
                         return None
                     mark = self.count, self._t
-                if self.count > _MOST_STEPS + 2 * len(legs) or self._width <= _EPSILON * abs(self._t):
-                    refuse(f"the sensitivities of this equation need more than {_MOST_STEPS} steps", _LONG)
+                if self.count > MOST_STEPS + 2 * len(legs) or self._width <= _EPSILON * abs(self._t):
+                    refuse(f"the sensitivities of this equation need more than {MOST_STEPS} steps", _LONG)
                 reach = max(_BRIDGE * self._width, 1e3 * self._grain())
                 if limit > reach and room > 1e3 * self._grain():
                     obstacle = self._step(min(room, limit), limit < np.inf)
@@ -256,26 +265,35 @@ def _depth(slope: Field, times: Array, states: Array, sizes: Array, least: Array
     return np.where(has_decayed, np.minimum(last / sizes, 1e-2), 1e-2)
 
 
-def plan(slope: Field, enclosing: Any, start: Array, times: Array, states: Array, limits: Limits) -> list[Leg]:
-    """A leg for each of the `times` after the first. `states` is roughly the solution there.
-
-    The size of each sensitivity is first guessed to be that of its state. The steps are chosen again if it is far less.
-    """
+def scaling_for(slope: Field, times: Array, states: Array, limits: Limits) -> Scaling:
+    """`states` is roughly the solution at the `times`."""
     widths = np.diff(times)
     if np.any(widths > 0) and np.any(widths < 0):
         refuse("the output times of an equation turn back", "Give them in order.")
-    probe, sizes = Probe(slope, enclosing, start, 2), np.abs(states).max(0)
+    sizes = np.abs(states).max(0)
     sizes = np.where(sizes > 0, sizes, sizes.max() or 1.0)
+    return Scaling(sizes, _depth(slope, times, states, sizes, limits.least), limits.longest, limits.span)
+
+
+def wanted_scales(largest: Array, scales: Array, sizes: Array) -> Array:
+    """How closely to follow each of the jets, now that its `largest` size is known."""
+    least = 1e-5 * sizes * (largest / sizes).max(-1, keepdims=True)
+    return np.where(largest > 1e-280, np.maximum(largest, least), scales)
+
+
+def plan(slope: Field, enclosing: Any, start: Array, times: Array, scaling: Scaling) -> list[Leg]:
+    """A leg for each of the `times` after the first.
+
+    The size of each sensitivity is first guessed to be that of its state. The steps are chosen again if it is far less.
+    """
+    probe, sizes, depth = Probe(slope, enclosing, start, 2), scaling.sizes, scaling.depth
     scales, legs = np.broadcast_to(sizes, probe.first_jets(start).shape), list[Leg]()
-    depth = _depth(slope, times, states, sizes, limits.least)
     with np.errstate(all="ignore"):  # a step that is too long may overflow before it is rejected
         for _ in range(4):
-            planner = _Planner(probe, start, times.tolist(), limits, scales, depth)
+            planner = _Planner(probe, start, times.tolist(), scaling, scales, depth)
             if (found := planner.legs(bool(np.any(scales < 1e-10 * sizes)))) is None:
                 break
-            legs, largest = found, planner.largest
-            least = 1e-5 * sizes * (largest / sizes).max(-1, keepdims=True)
-            wanted = np.where(largest > 1e-280, np.maximum(largest, least), scales)
+            legs, wanted = found, wanted_scales(planner.largest, scales, sizes)
             if not np.any(wanted < 1e-3 * scales):
                 break
             scales = np.fmin(wanted, scales)

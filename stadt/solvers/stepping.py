@@ -14,11 +14,12 @@ import numpy as np
 from stadt.rules.kinds import Array
 from stadt.rules.standard.deferred import held, is_active, pinned, plainly
 from stadt.runtime.language import refuse
-from stadt.solvers import enclosing_ledgers
+from stadt.solvers import enclosing_ledgers, typed_steps
+from stadt.solvers.callbacks import typed_where_possible
 from stadt.solvers.moving_switches import place_of
 from stadt.solvers.probes import Field
 from stadt.solvers.runge_kutta import euler_step, explicit_step, implicit_step, shifted
-from stadt.solvers.step_plans import Crossing, Limits, Step, plan
+from stadt.solvers.step_plans import Crossing, Limits, Scaling, Step, plan, scaling_for
 
 
 def _crossed(slope: Field, crossing: Crossing, y: Array) -> Array:
@@ -60,21 +61,33 @@ def _require_same_path(ours: Array, real: Array) -> None:
         )
 
 
-def exact_path(slope: Field, start: Array, first: Any, times: Array, states: Array, limits: Limits) -> Array:
-    """The solution from `start`, with a row for each of the `times`, where it is roughly `states`."""
-    y = np.array(start, np.result_type(states, float))
-    enclosing = enclosing_ledgers(slope, y, first, times)
-    known = np.concatenate([held(y)[None], states])
-    legs = plainly(plan, slope, enclosing, y, held(np.append(first, times)), known, limits)
-    if is_active(first):
-        y = shifted(slope, first, y, pinned(-first, 0.0), len(enclosing))
-    path, moves = np.zeros(states.shape, y.dtype), is_active(times)
+def _path(*args: Any) -> Array:
+    return _planned_path(*args)
+
+
+@typed_where_possible(_path, typed_steps.exact_path, in_caller=False)
+def _planned_path(
+    slope: Field, start: Array, times: Array, states: Array, scaling: Scaling, varies: bool, moves: bool
+) -> Array:
+    y, enclosing = start, enclosing_ledgers(slope, start, times)
+    legs = plainly(plan, slope, enclosing, y, held(times), scaling)
+    if moves:
+        y = shifted(slope, times[0], y, pinned(-times[0], 0.0), len(enclosing))
+    path = np.zeros(states.shape, y.dtype)
     for k in range(len(legs)):
         for move in legs[k]:
             y = plainly(_way_of, move)(slope, move, y)
-        path[k] = shifted(slope, float(held(times[k])), y, pinned(times[k], 0.0), len(enclosing)) if moves else y
+        time = times[k + 1]
+        path[k] = shifted(slope, float(held(time)), y, pinned(time, 0.0), len(enclosing)) if moves else y
     plainly(_require_same_path, path, states)
     return path
+
+
+def exact_path(slope: Field, start: Array, first: Any, times: Array, states: Array, limits: Limits) -> Array:
+    """The solution from `start`, with a row for each of the `times`, where it is roughly `states`."""
+    y, every = np.array(start, np.result_type(states, float)), np.append(first, times) * 1.0
+    scaling = plainly(scaling_for, slope, held(every), np.concatenate([held(y)[None], states]), limits)
+    return _path(slope, y, every, states, scaling, is_active(y), is_active(every))
 
 
 def followed(slope: Field, start: Array, first: Any, times: Array, states: Array, limits: Limits) -> Array:

@@ -17,20 +17,12 @@ from stadt.rules.standard.deferred import pinned
 from stadt.rules.stopping import detached
 from stadt.runtime.transactions import abandon
 from stadt.solvers import searches
-from stadt.solvers.callbacks import Callback, compiled, report
+from stadt.solvers.callbacks import Callback, are_numbers, compiled, number, report
 from stadt.solvers.implicit import EXACT, FARTHEST, MOST_POLISHING, NOISE, as_tuple
 
 _RTOL = 4 * searches.EPSILON
 _MOST_UNKNOWNS = 40  # each step solves afresh, where SciPy updates its factors
 _WORST_CONDITION = 1e8
-
-
-def _are_numbers(*values: Any) -> bool:
-    return all([isinstance(value, (float, int, np.integer)) for value in values])
-
-
-def _number(value: Any) -> float:
-    return float(detached(float(value)))
 
 
 def _scalar_function(f: Any, args: tuple[Any, ...], example: Any) -> Any:
@@ -79,11 +71,11 @@ def _bracketing(search: Any, method: str) -> Callable[..., Any]:
         full_output: bool = False,
         disp: bool = True,
     ) -> Any:
-        if not _are_numbers(a, b, xtol, rtol) or not isinstance(maxiter, int):
+        if not are_numbers(a, b, xtol, rtol) or not isinstance(maxiter, int):
             return NotImplemented
         if (equation := _scalar_function(f, as_tuple(args), 0.0)) is None:
             return NotImplemented
-        found = search(equation.plain, _number(a), _number(b), _number(xtol), _number(rtol), maxiter)
+        found = search(equation.plain, number(a), number(b), number(xtol), number(rtol), maxiter)
         return _result(equation, found, method, full_output)
 
     return solver
@@ -108,14 +100,14 @@ def newton(
     full_output: bool = False,
     disp: bool = True,
 ) -> Any:
-    if not _are_numbers(x0, tol, rtol, 0.0 if x1 is None else x1) or not isinstance(maxiter, int):
+    if not are_numbers(x0, tol, rtol, 0.0 if x1 is None else x1) or not isinstance(maxiter, int):
         return NotImplemented
-    example, start, limits = np.float64(0), _number(x0), (_number(tol), _number(rtol), maxiter)
+    example, start, limits = np.float64(0), number(x0), (number(tol), number(rtol), maxiter)
     if (equation := _scalar_function(func, tuple(args), example)) is None:
         return NotImplemented
     if fprime is None:
         beside = start * (1 + 1e-4)
-        second = beside + (1e-4 if beside >= 0 else -1e-4) if x1 is None else _number(x1)
+        second = beside + (1e-4 if beside >= 0 else -1e-4) if x1 is None else number(x1)
         return _result(equation, searches.secant(equation.plain, start, second, *limits), "secant", full_output)
     given = [] if isinstance(fprime, str) else [fprime] if fprime2 is None else [fprime, fprime2]
     derivatives = [_scalar_function(function, tuple(args), example) for function in given]
@@ -194,11 +186,11 @@ def fsolve(func: Any, x0: Any, args: Any = (), *, xtol: float = 1.49012e-8) -> A
         return np.ravel(errors).copy()
 
     given = np.asarray(x0)
-    if not (given.dtype == np.float64 or given.dtype == np.int64) or not _are_numbers(xtol):
+    if not (given.dtype == np.float64 or given.dtype == np.int64) or not are_numbers(xtol):
         return NotImplemented
     start = detached(np.ravel(given).astype(np.float64))
     if (equations := compiled(system, start)) is None:
         return NotImplemented
     if not (0 < len(start) <= _MOST_UNKNOWNS and xtol >= 0):
         abandon()
-    return _linked_system(equations, searches.hybrid(equations.plain, start, _number(xtol)))
+    return _linked_system(equations, searches.hybrid(equations.plain, start, number(xtol)))

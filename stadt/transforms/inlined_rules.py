@@ -162,8 +162,8 @@ def _is_typed(function: Function) -> bool:
     return all(map(custom_rules.is_opaque, obstacles(function.body.operations)))
 
 
-def _is_constant_data(s: Specialiser, value: Value) -> bool:
-    """Whether a number that the rule finds for itself had no derivative on entry."""
+def is_constant_data(s: Specialiser, value: Value) -> bool:
+    """Whether a number from outside had no derivative on entry."""
     if (witness := s.witnesses.seen.get(value)) is None:
         return False
     if s.ledger is not None:
@@ -183,7 +183,7 @@ def _can_stand_for_call(s: Specialiser, function: Function, primals: Sequence[Va
     if any(aliases.group(leaf) in given for leaf in value.leaves):  # on constant data the caller gets that very array
         return False
     has_opaque = any(map(custom_rules.is_opaque, calls_in(body.operations)))
-    return all(_is_constant_data(s, v) and not (has_opaque and isinstance(v.type, Array)) for v in captured)
+    return all(is_constant_data(s, v) and not (has_opaque and isinstance(v.type, Array)) for v in captured)
 
 
 def _expanded(call: _Expansion, is_reverse: bool) -> Value | None:

@@ -71,7 +71,7 @@ def _switching(function: Any, keywords: Sequence[str] = ()) -> Switching | None:
     return WITHOUT_LEVELS if found and "atol" in keywords[:1] else found  # levels take their arguments by position
 
 
-def _switch_in(call: Call) -> tuple[Switching | None, Sequence[Value]]:
+def switch_in(call: Call) -> tuple[Switching | None, Sequence[Value]]:
     first, *rest = call.arguments or (NONE,)
     if any(map(call.callee.holds, _PLAINLY)):
         declared = _switching(first.constant) if first.is_constant else None
@@ -91,7 +91,7 @@ def _with_notes(function: Function, ledger: Value) -> Function:
     def noted(operation: Operation) -> list[Operation]:
         if not isinstance(operation, Call) or operation.result.is_undefined:
             return [operation]
-        switching, operands = _switch_in(operation)
+        switching, operands = switch_in(operation)
         may_vary = (not v.is_constant and (types.is_inexact(v.type) or not types.is_numeric(v.type)) for v in operands)
         if switching is None or not any(may_vary):
             return [operation]
