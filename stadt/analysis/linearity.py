@@ -13,6 +13,7 @@ from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Value
 from stadt.ir.traverse import merges, walk
 from stadt.ops.derivatives import Constant, Linear
+from stadt.ops.record import op_for
 from stadt.ops.traits import Trait
 
 
@@ -50,6 +51,8 @@ class Linearity:
             return self._are_terms(operands(call))
         if call.has(Trait.MULTIPLIES) or isinstance(rule, Linear):
             return len(varying) == 1
+        if call.op is op_for(np.linalg.solve):
+            return varying == [1]
         return varying == [0] and (call.has(Trait.DIVIDES | Trait.NEGATES) or call.function is operator.getitem)
 
     def holds_for(self, outputs: Sequence[Value]) -> bool:

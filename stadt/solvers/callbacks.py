@@ -7,8 +7,9 @@ warning and refusal has one source.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,15 +19,14 @@ from stadt.analysis.effects import obstacles
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Call, Effect, Function, Value, constant
 from stadt.ir.traverse import free_values
-from stadt.ir.types import Array, Instance, Record, Type
-from stadt.rules.kinds import composite
-from stadt.rules.standard.deferred import Deferred
+from stadt.ir.types import Array, Instance, Record, Type, Unknown
+from stadt.rules.standard.deferred import when_active
 from stadt.rules.stopping import detached
 from stadt.runtime import structure
 from stadt.runtime.structure import LEAF
-from stadt.specialise.builder import PACKED, PENDING
+from stadt.specialise.builder import PACKED, PENDING, Keywords
 from stadt.specialise.calls import inlining
-from stadt.specialise.calls.custom_rules import is_differentiated_once
+from stadt.specialise.calls.custom_rules import is_differentiated_once, set_typed_solver
 from stadt.specialise.calls.intrinsics import expands
 from stadt.specialise.specialiser import Specialiser
 from stadt.transforms.inlined_rules import is_constant_data
@@ -112,8 +112,9 @@ def _left_to_numpy(s: Specialiser, like: Value, function: Value, *args: Value) -
 
 
 def _is_constant(s: Specialiser, value: Value) -> bool:
-    """An array from outside may have been given a derivative since entry, unless nothing came before this call."""
-    return is_constant_data(s, value) and (not isinstance(value.type, Array) or not s.scopes[0].operations)
+    """An array from outside may have been given a derivative since entry, unless the solver comes first."""
+    comes_first = len(s.scopes) == 2 and not s.scopes[0].operations  # the second block is the solver's own
+    return is_constant_data(s, value) and (comes_first or not isinstance(value.type, Array))
 
 
 def staged_on(s: Specialiser, function: Value, examples: Sequence[Value]) -> tuple[Staged, list[Value]] | None:
@@ -216,43 +217,29 @@ def _copied(s: Specialiser, value: Value, copies: dict[Value, Value]) -> Value:
     return copies.get(value, value)
 
 
-@dataclass(frozen=True, eq=False)
-class _Ways:
-    """To the result of one of SciPy's functions. `typed` returns NotImplemented for a call that it does not cover."""
-
-    typed: Any
-    by_scipy: Deferred
-    in_caller: bool
-    _is_code = _holds_only_code = True
-    __name__ = "solver"
-
-
-def _solve(ways: _Ways, /, *args: Any, **keywords: Any) -> Any:
-    return ways.by_scipy(*args, **keywords)
-
-
-@expands(_solve)
-def _try_typed(s: Specialiser, given: Value, /, *args: Value, **keywords: Value) -> Value | None:
-    if not given.is_constant:
-        return None
-    ways, typed = given.constant, list[Value]()
-    function, is_dispatched = constant(ways.by_scipy.function), len(s.frame.running) <= 1
+def _try_typed(
+    solver: Any, in_caller: bool, s: Specialiser, function: Value, args: Sequence[Value], keywords: Keywords
+) -> Value | None:
+    typed, is_dispatched = list[Value](), s.frame.must_resolve
 
     def expand() -> Value | None:
-        result = inlining.inline(s, constant(ways.typed), args, keywords, is_rule=True)
+        result = inlining.inline(s, constant(solver), args, keywords, is_rule=True)
         if result is None or result.holds(NotImplemented) or s.scope.raised or any(obstacles(s.scope.operations)):
             return None
         typed.append(result)
         return result
 
-    lends_types = ways.in_caller and s.is_unstaged and not is_dispatched
-    may_speculate = s.speculation.is_allowed and (ways.in_caller or is_dispatched)
-    is_worth_trying = is_differentiated_once(s) and (may_speculate or lends_types)
+    if not is_differentiated_once(s):
+        return None
+    args, keywords = [_option(s, value) for value in args], {k: _option(s, value) for k, value in keywords.items()}
+    lends_types = in_caller and s.is_unstaged and not is_dispatched
+    is_known = not any(isinstance(value.type, Unknown) for value in (*args, *keywords.values()))
+    is_worth_trying = is_known and (lends_types or (s.speculation.is_allowed and (in_caller or is_dispatched)))
     if is_worth_trying and (result := tentatively(s, expand, lambda _: _begins_transaction(s))):
         s.speculation.ignores_try |= s.frame.trap is not None
         return result
-    if is_dispatched or not is_differentiated_once(s):
-        return s.call(constant(ways.by_scipy), args, keywords)
+    if is_dispatched:
+        return None
     if not (typed and lends_types):
         return s.generic(function, args, keywords)  # once dispatched, it may be a transaction of its own
     # These steps count as stores, so that a loop with no other effects is outlined, to be such a transaction.
@@ -263,20 +250,15 @@ def _try_typed(s: Specialiser, given: Value, /, *args: Value, **keywords: Value)
     return _read_like(s, typed[0], _itself, called)
 
 
+def _option(s: Specialiser, value: Value) -> Value:
+    return s.pin(value) if types.class_of(value.type) in (str, bool) else value
+
+
 def typed_where_possible(function: Any, solver: Any, in_caller: bool = True) -> Callable[[_F], _F]:
-    """Like `when_active`, but `solver` is tried first.
+    """Like `when_active`, but `solver` is tried first. That returns NotImplemented for a call that it does not cover.
 
     It is compiled only once dispatched, unless it may be `in_caller`. The rule's result must then have the types of the
     solver's.
     """
-
-    def register(rule: _F) -> _F:
-        ways = _Ways(solver, Deferred(function, rule), in_caller)
-
-        @composite(function)
-        def call(*args: Any, **keywords: Any) -> Any:
-            return _solve(ways, *args, **keywords)
-
-        return rule
-
-    return register
+    set_typed_solver(function, functools.partial(_try_typed, solver, in_caller))
+    return when_active(function)

@@ -6,6 +6,7 @@ An adaptive solver in typed code chooses its nodes or steps by those, as it othe
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +14,13 @@ import numpy as np
 from stadt.analysis.activity import Activity
 from stadt.analysis.aliases import Aliases
 from stadt.ir import types
-from stadt.ir.nodes import NONE, Value, constant
-from stadt.ir.traverse import calls_in
+from stadt.ir.nodes import NONE, Call, Operation, Value, constant
+from stadt.ir.traverse import calls_in, rewrite
 from stadt.ir.types import Array as ArrayType
 from stadt.ops.traits import Trait
 from stadt.rules.kinds import Array, Constant
+from stadt.rules.stopping import detached
+from stadt.runtime.memory import fresh
 from stadt.solvers.callbacks import conformed, frozen_captures, spliced, staged_on, stand_in
 from stadt.solvers.probes import DECADES, DORMANT, MOST_DIRECTIONS
 from stadt.specialise.calls.intrinsics import expands
@@ -37,8 +40,14 @@ class Smooth(NamedTuple):
 
 
 def _has_switch(staged: Staged) -> bool:
-    """Whether its course may depend on its arguments."""
-    function = staged.function
+    """Whether its course may depend on its arguments, also by way of a value that has no derivative."""
+
+    def attached(operation: Operation) -> list[Operation]:
+        if isinstance(operation, Call) and operation.function is detached:
+            return [replace(operation, callee=constant(fresh))]
+        return [operation]
+
+    function = rewrite(staged.function, attached)
     activity = Activity(function, Aliases(function, function.body.parameters), staged.inputs, False)
     for call in calls_in(function.body.operations):
         switching, operands = switch_in(call)

@@ -28,7 +28,7 @@ from stadt.runtime.origins import is_generated
 from stadt.runtime.process import compiling
 from stadt.specialise import inference
 from stadt.specialise.builder import Keywords
-from stadt.specialise.calls.intrinsics import expands
+from stadt.specialise.calls.intrinsics import Expansion, expands
 from stadt.specialise.context import Context
 from stadt.specialise.heap.facts import Attribute, HasType, Item, known
 from stadt.specialise.heap.witnesses import is_code, python_function
@@ -62,6 +62,7 @@ _revisions: dict[int, int] = {}  # by function: how many rules it and its bound 
 _MOST_REVISIONS = 8  # each one compiles the callers that had inlined the last
 _announced: set[int] = set()  # the kinds that compiled code itself gives rules to
 _plain_runs: list[tuple[Context, int]] = []  # the rules being inlined, with the count of derivatives around each
+_typed_solvers: dict[int, Expansion] = {}  # by SciPy's function, which its other rule keeps alive
 _C_NUMBERS = {ctypes.c_double: float, ctypes.c_float: float, ctypes.c_int: int, ctypes.c_long: int}
 
 
@@ -223,9 +224,21 @@ def _inlined(s: Context, callee: Value, args: Sequence[Value], keywords: Keyword
     return result
 
 
+def set_typed_solver(function: Any, expansion: Expansion) -> None:
+    """It takes the specialiser, the callee, the arguments and the keywords, whatever is known of them."""
+    _typed_solvers[id(function)] = expansion
+
+
 def resolve(s: Context, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
     if (s, s.derivatives) in _plain_runs:
-        return None if keywords else _opaque(s, callee, args)
+        result = None if keywords else _opaque(s, callee, args)
+    else:
+        result = _through_rule(s, callee, args, keywords)
+    solver = _typed_solvers.get(id(callee.constant)) if callee.is_constant else None
+    return result or (solver(s, callee, args, keywords) if solver else None)
+
+
+def _through_rule(s: Context, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
     if s.trusted or _is_our_own_use(s, callee) or not may_have_custom_rule(s, callee):
         return None
     if s.frame.must_resolve and not ((witness := s.witnesses.of(callee)) and own_rule(witness.value)):
