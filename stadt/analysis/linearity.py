@@ -59,7 +59,7 @@ class Linearity:
         """Whether these are certainly linear in the inputs, and nothing else depends on those in any other way."""
         for operation in walk(self._function.body.operations):
             if isinstance(operation, Call):
-                if not self._keeps_linearity(operation):
+                if not (operation.result.is_undefined or self._keeps_linearity(operation)):
                     return False
             elif any(self.depends(merged) and not self._are_terms(arrivals) for merged, arrivals in merges(operation)):
                 return False

@@ -156,7 +156,8 @@ def _linked_system(f: Callback, root: Array) -> Array:
     if f.active is None:
         return root
     x, size, step = root, 1 + np.abs(root), np.zeros(len(root))
-    jacobian, inverse = np.zeros((len(x), len(x))), np.zeros((len(x), len(x)))
+    jacobian = np.zeros((len(x), len(x)))
+    inverse: Array = np.zeros((len(x), len(x)))
     for _ in range(MOST_POLISHING):
         errors = np.zeros(len(x))
         for k in range(len(x)):
