@@ -104,6 +104,7 @@ def _has_general_form(function: Any) -> bool:
 def _add_route(
     ledger: Ledger,
     values: tuple[Any, ...],
+    names: tuple[str, ...],
     trapped: bool,
     chosen: Variant[_Compiled],
     variants: Sequence[Variant[_Compiled]],
@@ -116,7 +117,7 @@ def _add_route(
         return
     if _key(function) is type(function) and not is_fixed(type(function)):
         ledger.callable_classes.add(type(function))
-    before = ledger.route(key := ledger.route_key(values, trapped))
+    before = ledger.route(key := ledger.route_key(values, names, trapped))
     if any(target is chosen.code.target for _, target in before):
         return
     known, route = {id(target): admits for admits, target in before}, list[tuple[Admits, Target | None]]()
@@ -125,7 +126,7 @@ def _add_route(
         admits = _admitting(ledger, values, variant) if variant is chosen else known.get(id(target))
         route += [(admits, target)] if admits else []
         route += [] if admits is variant.guard else [(variant.guard, None)]
-    plain_call = untouched((), ledger.idle is not None)
+    plain_call = untouched(names, ledger.idle is not None)
     ledger.set_route(key, (*route, *(pair for pair in before if pair[1] is plain_call)))
 
 
@@ -275,8 +276,8 @@ class Dispatcher:
         if not is_general:
             for group in (call, key):
                 ledger.versions.setdefault(group, set()).add(id(variant))
-            if ledger.routes is not None and not (names or trims or is_careful or isinstance(code.target, _Refusal)):
-                _add_route(ledger, values, trapped, variant, self.variants.table.get(key, ()))
+            if ledger.routes is not None and not (trims or is_careful or isinstance(code.target, _Refusal)):
+                _add_route(ledger, values, names, trapped, variant, self.variants.table.get(key, ()))
         return code.target
 
     def _compile(

@@ -70,19 +70,19 @@ def triage(
             return through_class(names) if unbound else direct
         announce(ledger, stores_of(callee), (*operands, *keywords.values()))
         if ledger.routes is not None and not keywords and (admits := admitting_moves(function, callee, operands)):
-            _add_route(ledger, (function, *args), admits, direct)
+            _add_route(ledger, (function, *args), names, admits, direct)
         return direct
     if reports(function):
         ledger.note_store(None)
         return untouched(names, reverse)
     if not must_compile(function, args) and not any(map(ledger.is_active, args)):
         budget = _LONGEST_WALK if is_cheap_to_compile(function) else float("inf")
-        if not call_reaches_active(ledger, (function, *args, *keywords.values()), budget):
+        if not call_reaches_active(ledger, values := (function, *args, *keywords.values()), budget):
             if opens_a_file(function):
                 return noting_the_file(names, reverse)
-            if ledger.routes is not None and not keywords and function is not setattr:
-                admits = admitting_scalars(function, args) or _admitting_constants(function, operands, budget)
-                _add_route(ledger, (function, *args), admits, untouched(names, reverse))
+            if ledger.routes is not None and function is not setattr:
+                admits = admitting_scalars(function, values[1:]) or _admitting_constants(function, operands, budget)
+                _add_route(ledger, values, names, admits, untouched(names, reverse))
             return untouched(names, reverse)
     return through_class(names) if unbound else None
 
@@ -100,9 +100,9 @@ def _admitting_constants(function: Any, operands: tuple[Any, ...], budget: float
     return admits
 
 
-def _add_route(ledger: Ledger, values: tuple[Any, ...], admits: Admits, target: Target) -> None:
+def _add_route(ledger: Ledger, values: tuple[Any, ...], names: tuple[str, ...], admits: Admits, target: Target) -> None:
     """For a call that runs as it is, which it does alike under a `try`."""
-    for key in (ledger.route_key(values, trapped) for trapped in (False, True)):
+    for key in (ledger.route_key(values, names, trapped) for trapped in (False, True)):
         ledger.set_route(key, (*(pair for pair in ledger.route(key) if pair[1] is not target), (admits, target)))
 
 

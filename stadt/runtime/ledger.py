@@ -147,10 +147,10 @@ class Ledger:
         if not self.calls % _CALLS_BETWEEN_RAISES:
             room.keep_ahead()
 
-    def route_key(self, values: tuple[Any, ...], trapped: bool) -> tuple[Any, ...]:
-        """`values` are a callee and its arguments. Methods and closures are made anew, so they go by their code."""
+    def route_key(self, values: tuple[Any, ...], names: tuple[str, ...], trapped: bool) -> tuple[Any, ...]:
+        """`values` are a callee and its arguments, the last under `names`. Methods and closures go by their code."""
         function = values[0]
-        cls, key = type(function), (*map(type, values[1:]), *(_TRAPPED if trapped else ()))
+        cls, key = type(function), (*map(type, values[1:]), *names, *(_TRAPPED if trapped else ()))
         if cls is MethodType:
             return (id(function.__func__), type(function.__self__)), *key
         if cls is FunctionType:
@@ -225,15 +225,18 @@ class Ledger:
         args = values[1:]
         while function is apply:
             function, args, keywords = args[0], (*args[1],), {**args[2]}
-        target = self.dispatcher(self, function, args, keywords, False)
+        routed = self._routed(function, args, keywords, False) if keywords or values[0] is apply else None
+        target = routed or self.dispatcher(self, function, args, keywords, False)
         return run_target(target, self, None, function, (*args, *keywords.values()))
 
-    def _routed(self, values: tuple[Any, ...]) -> Target | None:
-        """For a call under a `try`."""
-        route = self.route(self.route_key(values, True)) if self.routes and not self.files else ()
-        if target := next((target for admits, target in route if admits(values, self)), None):
-            self.count_call()
-        return target
+    def _routed(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any], trapped: bool) -> Target | None:
+        if self.routes and not self.files:
+            values = function, *args, *keywords.values()
+            for admits, target in self.routes.get(self.route_key(values, tuple(keywords), trapped), ()):
+                if admits(values, self):
+                    self.count_call()
+                    return target
+        return None
 
     def attempt(self, trap: Trap, function: Any, /, *args: Any, **keywords: Any) -> Any:
         """`call` under a `try`. A callee that fails part-way still hands back its pullback."""
@@ -242,8 +245,7 @@ class Ledger:
         if function is apply:
             return self.attempt(trap, args[0], *args[1], **args[2])
         try:
-            target = None if keywords else self._routed((function, *args))
-            target = target or self.target(function, args, keywords, True)
+            target = self._routed(function, args, keywords, True) or self.target(function, args, keywords, True)
             return run_target(target, self, trap, function, (*args, *keywords.values()))
         except BaseException as error:
             spring(trap, error)

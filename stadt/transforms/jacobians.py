@@ -36,6 +36,7 @@ from stadt.transforms.virtual_trees import rebuild
 Mode = Literal["forward", "reverse", "cheaper"]
 # So many rows take less time than compiling forward mode, and than compiling the pullback's own pullback.
 _FEW_ROWS, _MANY_ROWS = 8, 64
+_FORWARD_COST, _TRANSPOSED_COST = 2, 6  # of a column, in rows
 
 
 @moves
@@ -86,11 +87,11 @@ class Linearised:
 
     def columns(self, rows: int, columns: int) -> Callable[[Array], Array] | None:
         """A function from directions to columns, if so many of those cost less than so many rows."""
-        if self.recipe.mode == "reverse" or rows <= _FEW_ROWS + 2 * columns:
+        if self.recipe.mode == "reverse" or rows <= _FEW_ROWS + _FORWARD_COST * columns:
             return None
         if _is_repeatable(self.function, self.recipe.settings, self.values, self.names):
             return self._column
-        if rows <= _MANY_ROWS + 2 * columns or rule_dispatcher_of(self.ledger).is_opaque:
+        if rows <= _MANY_ROWS + _TRANSPOSED_COST * columns or rule_dispatcher_of(self.ledger).is_opaque:
             return None
         return transposed(self.row, length_of(self.outputs), self.recipe.settings)
 
