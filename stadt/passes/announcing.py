@@ -13,7 +13,7 @@ from stadt.ir import types
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, Loop, Operation, Pullback, Value, constant
 from stadt.ir.traverse import calls_in, defined_in, is_one_of, with_blocks
 from stadt.rules import references
-from stadt.rules.stores import HANDING_ON, Stores, stores_of
+from stadt.rules.stores import HANDING_ON, Stores, note_log, stores_of
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.structure import new_instance
 
@@ -64,12 +64,22 @@ def _stores_in_loop(loop: Loop) -> list[_Store]:
     return [(NONE if holder in inside else holder,) for holder in holders]
 
 
+def _logs(call: Call) -> bool:
+    return call.effect is Effect.OBSERVE and bool(call.arguments) and stores_of(call.function) is Stores.IN_LOG
+
+
+def _noting(note: object, ledger: Value, arguments: _Store, operation: Operation) -> Call:
+    return Call((Value(NONE.type),), constant(note), (ledger, *arguments), (), Effect.MOVE, operation.location)
+
+
 def _announcing(block: Block, ledger: Value, new: frozenset[Value]) -> Block:
     operations: list[Operation] = []
     for operation in block.operations:
         stores: list[_Store] = []
         dispatches = _dispatches(operation)
-        if isinstance(operation, Call):
+        if isinstance(operation, Call) and _logs(operation):
+            operations.append(_noting(note_log, ledger, operation.arguments[:1], operation))
+        elif isinstance(operation, Call):
             stores = list(_stores(operation))
         elif isinstance(operation, Loop) and not dispatches:
             stores = _stores_in_loop(operation)
@@ -77,8 +87,7 @@ def _announcing(block: Block, ledger: Value, new: frozenset[Value]) -> Block:
             known = frozenset() if dispatches else new
             operation = with_blocks(operation, lambda inner, known=known: _announcing(inner, ledger, known))  # type: ignore[misc]
         for store in dict.fromkeys(store for store in stores if store[0] not in new):
-            results, callee = (Value(NONE.type),), constant(Ledger.note_store)
-            operations.append(Call(results, callee, (ledger, *store), (), Effect.MOVE, operation.location))
+            operations.append(_noting(Ledger.note_store, ledger, store, operation))
         operations.append(operation)
         if dispatches:
             new = frozenset()

@@ -22,6 +22,7 @@ from stadt.runtime.ledger import Ledger
 class Stores(enum.Enum):
     NOWHERE = enum.auto()  # but in objects that it makes
     IN_FIRST = enum.auto()  # its other arguments, or what they hold
+    IN_LOG = enum.auto()  # which is nowhere, if the logger's handlers only write text
     ANYWHERE = enum.auto()
 
 
@@ -48,11 +49,9 @@ _IN_FIRST = {
     operator.setitem, operator.iadd, setattr, bisect.insort_left, bisect.insort_right,
     language.store_cell, structure.store_attribute,
 }  # fmt: skip
-# These observers hand their arguments to other code: a handler, a hook, or any function.
-HANDING_ON = {
-    *_methods((logging, logging.Logger), "debug info warning error exception critical log"),
-    warnings.warn, traps.spring,
-}  # fmt: skip
+_LOGGING = _methods((logging, logging.Logger), "debug info warning error exception critical log")
+HANDING_ON = {*_LOGGING, warnings.warn, traps.spring}  # observers that give their arguments to other code
+_WRITING_TEXT = (logging.StreamHandler, logging.FileHandler, logging.NullHandler)
 
 
 def stores_of(function: Any) -> Stores:
@@ -62,6 +61,8 @@ def stores_of(function: Any) -> Stores:
         return Stores.ANYWHERE
     if function in _IN_FIRST:
         return Stores.IN_FIRST
+    if function in _LOGGING:
+        return Stores.IN_LOG
     only_looks = function in references.OBSERVERS and function not in HANDING_ON
     is_harmless = only_looks or function in _NOWHERE or isinstance(primitive_for(function), (Constant, Static))
     return Stores.NOWHERE if is_harmless else Stores.ANYWHERE
@@ -71,5 +72,32 @@ def announce(ledger: Ledger, stores: Stores, operands: Sequence[Any]) -> None:
     """Tell `ledger` of a call that is about to run as it is."""
     if stores is Stores.IN_FIRST and operands:
         ledger.note_store(*operands)
+    elif stores is Stores.IN_LOG and operands:
+        note_log(ledger, operands[0])
     elif stores is not Stores.NOWHERE:
         ledger.note_store(None)
+
+
+@references.observes
+def note_log(ledger: Ledger, first: Any) -> None:
+    """Something is about to be logged. `first` is the logger, or else the root logger is meant."""
+    if ledger.clean is not None and ledger.clean.objects:
+        is_given = issubclass(type(first), logging.Logger)
+        if _may_keep_record(first if is_given else logging.root):
+            ledger.note_store(None)
+
+
+def _may_keep_record(logger: logging.Logger) -> bool:
+    if (
+        type(logger) not in (logging.Logger, logging.RootLogger)
+        or logging.getLogRecordFactory() is not logging.LogRecord
+    ):
+        return True
+    are_plain = (
+        type(handler) in _WRITING_TEXT
+        and not handler.filters
+        and type(handler.formatter) in (logging.Formatter, type(None))
+        for handler in logger.handlers
+    )
+    parent = logger.parent if logger.propagate else None
+    return bool(logger.filters) or not all(are_plain) or (parent is not None and _may_keep_record(parent))

@@ -95,11 +95,15 @@ def test_a_class_that_gains_a_property_midway():
     assert stadt.grad(f, **QUICK)(1.5, boxes) == 3 * 3.0
 
 
+QUIET = logging.Logger("quiet")
+QUIET.addHandler(logging.NullHandler())
+
+
 def sampling(x, table, steps):
     draws, history = random.Random(0), []
     for _ in range(steps):
         history.append((x * draws.choice(table), "kept"))
-        print(end="")
+        QUIET.error("%s", history[-1][0][0] * 2)
     return sum(value for value, _ in history)
 
 
