@@ -47,7 +47,7 @@ def new_ledger(reverse: bool, settings: Settings, nested: bool, stands_in_for_fo
     ledger = dispatcher.new_ledger()
     ledger.dispatcher = RuleDispatcher(dispatcher, stands_in_for_forward or not reverse)
     if not (nested or settings.is_nested):  # an outer derivative goes to the dispatcher for each call
-        ledger.routes, ledger.clean = {}, CleanSet()
+        ledger.routes, ledger.clean, ledger.stores.is_complete = {}, CleanSet(), True
     return ledger
 
 

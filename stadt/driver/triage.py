@@ -26,12 +26,13 @@ from stadt.rules.stores import announce, stores_of
 from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.files import note_file, opens_a_file
 from stadt.runtime.generators import Generator
-from stadt.runtime.introspection import is_instance
+from stadt.runtime.introspection import is_instance, name_of
 from stadt.runtime.language import cached_results
 from stadt.runtime.ledger import Admits, Ledger, Target, no_pullback
 from stadt.runtime.origins import is_fixed, is_library, is_ours
 from stadt.runtime.package_state import note_assigned
 from stadt.runtime.packages import DEFINITIONS, is_in_large_package, is_in_package
+from stadt.runtime.pointers import kept_pointer, may_have_kept_pointer
 from stadt.runtime.reach import call_reaches_active, reaches_active
 from stadt.specialise.control.outlining import Outlined
 
@@ -124,6 +125,8 @@ def untouched_or_refused(
         function(*args, **keywords)  # if Python rejects these operands, that is the error to give
     if obstacle:
         raise StadtError(*obstacle.args)
+    if may_have_kept_pointer(ledger, (function, *values)) and not any(map(ledger.is_active, values)):
+        raise kept_pointer(name_of(function))
     raise missing_attribute(*values[:2]) if function is getattr else missing_rule(function, values, names)
 
 

@@ -81,10 +81,8 @@ def announce(ledger: Ledger, stores: Stores, operands: Sequence[Any]) -> None:
 @references.observes
 def note_log(ledger: Ledger, first: Any) -> None:
     """Something is about to be logged. `first` is the logger, or else the root logger is meant."""
-    if ledger.clean is not None and ledger.clean.objects:
-        is_given = issubclass(type(first), logging.Logger)
-        if _may_keep_record(first if is_given else logging.root):
-            ledger.note_store(None)
+    if _may_keep_record(first if issubclass(type(first), logging.Logger) else logging.root):
+        ledger.note_store(None)
 
 
 def _may_keep_record(logger: logging.Logger) -> bool:

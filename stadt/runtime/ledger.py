@@ -22,6 +22,7 @@ from stadt.runtime.devices import cp, is_on_gpu
 from stadt.runtime.language import apply
 from stadt.runtime.memory import address, extent, holder, view_like
 from stadt.runtime.stack import room
+from stadt.runtime.store_log import StoreLog
 from stadt.runtime.traps import Trap, spring, sprung
 from stadt.runtime.versions import watched
 
@@ -64,6 +65,7 @@ class Ledger:
         self.versions: dict[object, set[int]] = {}  # the variants that it has used, of each callee
         self.callable_classes: set[type] = set()  # those whose instances share their routes
         self.clean: CleanSet | None = None  # None if code that announces no stores may be running
+        self.stores = StoreLog()
 
     def shadow(self, value: Any) -> Array:
         return (self.shadows.get(id(value)) or self.enter(value))[1]
@@ -134,6 +136,7 @@ class Ledger:
 
     def note_store(self, holder: Any, *values: Any) -> None:
         """`values` are about to be stored in `holder`. Without them it may be anything, and in None anywhere."""
+        self.stores.note(holder, self.is_active)
         if self.clean is not None and self.clean.objects:
             self.clean.note_store(holder, values, self.is_active)
 

@@ -27,7 +27,7 @@ from stadt.runtime.memory import EXPORTERS, owner
 from stadt.runtime.origins import globals_of, is_fixed, is_generated
 from stadt.runtime.package_state import PackageState, assigned_in, note_called, state_of
 from stadt.runtime.packages import DEFINITIONS, is_in_large_package, is_in_package, package_name, scope_of
-from stadt.runtime.pointers import could_follow_pointers, point_at_active
+from stadt.runtime.pointers import could_follow_pointers, may_have_kept_pointer, point_at_active
 from stadt.runtime.summaries import imported_by, summary_of
 
 _NUMBERS = (float, complex, np.generic)
@@ -67,6 +67,7 @@ def _walk(ledger: Ledger, given: Sequence[Any], budget: float, clean: CleanSet |
     met, seen, packages = list(given), dict[int, Any](), dict[str, Container[object]]()
     if _reaches(ledger, met, budget, seen, packages, clean.objects if clean else {}):
         return True
+    ledger.stores.hand_over(seen)
     meets_original = _may_have_original(ledger, met)
     if clean and (meets_original or could_follow_pointers(seen)):  # these turn active with no store
         had_members = bool(clean.objects)
@@ -121,6 +122,8 @@ def _reaches(
         wide.clear()
         if len(pending) > budget:
             return True
+    if may_have_kept_pointer(ledger, seen.values()):
+        return True
     return bool(ledger.buffers) and could_follow_pointers(seen) and point_at_active(ledger, pending)
 
 
@@ -133,7 +136,11 @@ def _clean_scopes(ledger: Ledger, package: str, seen: dict[int, Any], known: _Cl
             now is not None
             and ledger.active.isdisjoint(now.keys)
             and not (ledger.copies and not now.keys.isdisjoint(ledger.copies.by_original))
-            and not (now.loose and _reaches(ledger, list(now.loose), float("inf"), dict(seen), assumed, ()))
+            and not state.may_have_kept_pointer(ledger, now)
+            and not (
+                (loose := [*now.loose, *state.stored_to(ledger, now)])
+                and _reaches(ledger, loose, float("inf"), dict(seen), assumed, ())
+            )
         )
         known[package] = state.scopes if is_clean else ()
     return known[package]

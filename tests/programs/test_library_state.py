@@ -24,6 +24,7 @@ import numpy as np
 
 TABLE, OTHER, SHARED, NESTED = {}, {}, {}, {"inner": []}
 WORK = np.zeros(3)
+CROWDED, BURIED, MEMBERS, HOOKS = {k: [0.5] for k in range(400)}, [[0.0], np.zeros(2)], [], []
 SCALE = 1.0
 COUNT = 0.0
 CHOSEN = None
@@ -90,6 +91,46 @@ of_class, common = reader(lambda: Settings.scale), reader(lambda: Settings.commo
 history, of_default = reader(lambda: Settings.history[-1]), reader(lambda: DEFAULT.scale)
 of_function = reader(lambda: remember.last)
 constant = reader(lambda: 2.0)
+
+
+def _read_buried():
+    return BURIED[0][0] + BURIED[1][1]
+
+
+def _join(member):
+    MEMBERS[:] = [member]
+
+
+def _leave():
+    return MEMBERS.pop().scale
+
+
+def _hook(function):
+    HOOKS[:] = [function]
+
+
+def _run_hook():
+    return HOOKS[0]()
+
+
+class Deep:
+    # No function that compiled code calls names their variables.
+
+    buried, join, leave, hook, run_hook = map(staticmethod, (_read_buried, _join, _leave, _hook, _run_hook))
+
+
+crowded, buried = reader(lambda: CROWDED[7][0]), reader(lambda: Deep.buried())
+member, hooked = reader(lambda: Deep.leave()), reader(lambda: Deep.run_hook())
+
+
+def join(member):
+    Deep.join(member)
+    return FILLER[0]()
+
+
+def hook(function):
+    Deep.hook(function)
+    return FILLER[0]()
 
 
 def count():
@@ -209,6 +250,55 @@ def test_a_number_in_a_librarys_state_keeps_its_derivative(lib, name):
 
     gradient = stadt.grad(f, backend="numpy", pipeline="O0")
     assert [gradient(1.5), gradient(1.5)] == [5.0, 5.0]
+
+
+@pytest.mark.parametrize(("name", "key"), [("crowded", 7), ("buried", 0), ("buried", 1)])
+def test_a_variable_that_is_stored_to_under_another_name(lib, name, key):
+    alias, read = getattr(lib, name.upper())[key], getattr(lib, name)
+
+    def f(x):
+        before = lib.constant()
+        alias[-1] = x
+        return before * x + 3 * read()
+
+    gradient = stadt.grad(f, backend="numpy")
+    assert [gradient(1.5), gradient(1.5)] == [5.0, 5.0]
+
+
+@pytest.mark.exhaustive
+def test_a_second_derivative_through_such_a_variable(lib):
+    alias = lib.BURIED[0]
+
+    def f(x):
+        alias[0] = x
+        return x * lib.buried()
+
+    assert stadt.grad(stadt.grad(f, backend="numpy"), backend="numpy")(1.5) == 2.0
+
+
+def test_an_object_that_a_library_holds_only_for_a_while(lib):
+    def f(x, settings):
+        settings.scale = x
+        lib.constant()
+        settings.scale = 0.0
+        lib.join(settings)
+        settings.scale = 3 * x
+        return lib.member()
+
+    assert slope(lambda x: f(x, lib.Settings())) == 3.0
+
+
+def test_a_callback_that_a_library_has_kept(lib):
+    theta = 0.0
+    lib.hook(lambda: theta)
+
+    def f(x):
+        nonlocal theta
+        theta = 3 * x
+        return lib.hooked()
+
+    assert slope(f) == 3.0
+    lib.hook(None)
 
 
 def test_a_call_that_changes_a_librarys_constant_is_seen(lib):
