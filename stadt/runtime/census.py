@@ -41,7 +41,7 @@ _VERSION = object.__basicsize__ // 8 + 1  # the word of a dict after its length
 def _words(places: Any) -> Any:
     """Memory at these places, counted in words."""
     first = int(places.min())
-    span = (ctypes.c_uint64 * (int(places.max()) + 1 - first)).from_address(8 * first)
+    span: Any = (ctypes.c_uint64 * (int(places.max()) + 1 - first)).from_address(8 * first)
     return np.frombuffer(span, np.uint64), places - first
 
 

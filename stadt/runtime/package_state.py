@@ -19,7 +19,7 @@ import sys
 import types
 import weakref
 from collections.abc import Container, Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -232,7 +232,7 @@ class PackageState:
                 return None
             else:
                 self._is_listed_whole = False
-                in_c = (v for v in package.variables if is_foreign(type(v.scope.get(v.name))))
+                in_c = (v for v in package.variables if is_foreign(cast(type, type(v.scope.get(v.name)))))
                 always = [*package.rebound, *in_c] if name in self._whole else []
                 listings += [self._listing(variable, _MOST_WHEN_LARGE) for variable in always]
                 for variable in package.variables:

@@ -116,14 +116,15 @@ def _extension_of(item: Any) -> dict[str, Any] | None:
 
 def _may_use_kept_pointer(item: Any, is_any_borrowed: bool) -> bool:
     """What a large package has in C are helpers to its Python, and are taken to hide no array of NumPy's."""
-    if is_foreign(type(item)):
+    cls: type = type(item)
+    if is_foreign(cls):
         return may_keep_pointers(item)
     if (extension := _extension_of(item)) is None:
         return False
     if is_any_borrowed:
         return True
-    is_function = type(item) in _FUNCTIONS or is_compiled_function(type(item))
-    if not is_function and type(item).__flags__ & _COLLECTED:
+    is_function = cls in _FUNCTIONS or is_compiled_function(cls)
+    if not is_function and cls.__flags__ & _COLLECTED:
         return False
     package = str(extension.get("__package__") or "").partition(".")[0]
     return not (package and package_named(package).has_many_functions)

@@ -21,7 +21,14 @@ from stadt.runtime.memory import holder
 from stadt.runtime.origins import is_users
 from stadt.runtime.packages import DEFINITIONS, scope_of
 
-_INDIRECT = (weakref.ref, *weakref.ProxyTypes, contextvars.ContextVar, np.flatiter, np.nditer, np.broadcast)
+_INDIRECT: tuple[Any, ...] = (
+    weakref.ref,
+    *weakref.ProxyTypes,
+    contextvars.ContextVar,
+    np.flatiter,
+    np.nditer,
+    np.broadcast,
+)
 _MOST_INSPECTED, _MOST_KEPT, _MOST_ARRAYS = 200, 1000, 32
 
 
