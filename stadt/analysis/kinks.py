@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from stadt.analysis.aliases import Aliases
 from stadt.analysis.flow import is_running_total
-from stadt.analysis.singularities import is_square, last_constant
+from stadt.analysis.singularities import has_root, is_square, last_constant
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Loop, Value
 from stadt.ir.traverse import calls_in, merges, walk
@@ -43,11 +45,24 @@ def _within_reach(edges: _Edges, starts: list[Value]) -> set[Value]:
     return set(steps)
 
 
-class KinkCarriers:
-    """A written array is known by its group, and a merged value that never changes by itself."""
+class Passing(NamedTuple):
+    """How a function that has a ledger shares kinks with other compiled code."""
 
-    def __init__(self, function: Function, aliases: Aliases) -> None:
-        self._aliases = aliases
+    outlives: bool  # that code gets its results
+    looks: bool  # that code has noted a value at a kink
+
+
+class KinkCarriers:
+    """A written array is known by its group, and a merged value that never changes by itself.
+
+    A clamp alone is not followed, so a rectifier keeps its convention and costs nothing.
+    """
+
+    def __init__(self, function: Function, aliases: Aliases, passing: Passing | None) -> None:
+        outlives, looks = passing or (False, False)
+        self.leaving = aliases.escaping | (aliases.returned if outlives else set()) if passing else set()
+        self.kept = aliases.outliving if outlives else set()
+        self._aliases, self._looks, self._parameters = aliases, looks, set(function.body.parameters)
         operations = list(walk(function.body.operations))
         calls = [call for call in calls_in(function.body.operations) if call.effect.computes]
         self._distances = {call.result for call in calls if has_kink(call) and not call.has(Trait.CLAMPS)}
@@ -69,9 +84,13 @@ class KinkCarriers:
         for source, value, length in flows:
             onward[self.key(source)].append((self.key(value), length))
             back[self.key(value)].append((self.key(source), length))
-        kinked = _within_reach(onward, [self.key(call.result) for call in calls if has_kink(call)])
-        bent = _within_reach(back, [self.key(value) for call in calls for value in self._bent_by(call, kinked)])
-        holders = {*map(self.key, merged), *(self.key(call.arguments[0]) for call in aliases.writes)}
+        starts = [value for value in self._distances if not self._is_kept_from_zero(value)]
+        kinked = _within_reach(onward, [*map(self.key, (*starts, *(aliases.fetched if looks else ())))])
+        ends = [self.key(value) for call in calls for value in self._bent_by(call, kinked)]
+        written = {self.key(call.arguments[0]) for call in aliases.writes}
+        ends += kinked & {*map(self.key, self.leaving), *(written & self.kept)}
+        self._bent = bent = _within_reach(back, ends)
+        holders = {*map(self.key, merged), *written}
         self._keys = (holders & kinked & bent) - self._unfollowed()
 
     def key(self, value: Value) -> Value:
@@ -80,6 +99,32 @@ class KinkCarriers:
 
     def __contains__(self, value: Value) -> bool:
         return bool(self._keys) and self.key(value) in self._keys
+
+    def may_be_noted(self, value: Value) -> bool:
+        """Whether other code can have had it, and its kink would matter here."""
+        is_real = types.is_numeric(value.type) and types.kinds_of(value.type) == {"f"} and not value.is_constant
+        is_shared = isinstance(value.type, types.Array) and self._aliases.group(value) in self._aliases.shared
+        return is_real and (value in self._aliases.fetched or is_shared) and self.key(value) in self._bent
+
+    def _is_kept_from_zero(self, distance: Value) -> bool:
+        """Whether it is the root of a sum with a term that is no square, as in `sqrt(floor + x * x)`."""
+        definitions = self._aliases.order.definition
+        root = definitions[distance]
+        assert isinstance(root, Call)
+        terms = [root.arguments[0]] if has_root(root) else []
+        for term in terms:
+            if isinstance(source := definitions.get(term), Call) and source.has(Trait.ADDS):
+                terms += source.arguments
+        return len(terms) > 1 and any(map(self._is_given_number, terms))
+
+    def _is_given_number(self, value: Value) -> bool:
+        if value.is_constant:
+            return bool(value.constant > 0)
+        source = self._aliases.order.definition.get(value)
+        is_element = isinstance(source, Call) and source.function is operator.getitem
+        whole = source.arguments[0] if isinstance(source, Call) and is_element else value
+        is_number = not types.shape_of(value.type)
+        return is_number and not self._looks and whole in self._parameters and not self._aliases.may_change(whole)
 
     def _flows(self, call: Call) -> Iterator[tuple[Value, Value, int]]:
         """The square of a distance is smooth, and nothing is after its inverse."""

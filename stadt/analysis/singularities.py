@@ -17,8 +17,9 @@ from stadt.ir.traverse import calls_in, is_one_of, merges, walk
 from stadt.ops.traits import Singularity, Trait
 from stadt.rules.conversions import pack
 from stadt.rules.kinds import Elementwise, General
+from stadt.runtime.kinks import expect_roots
 
-_FEW = 3
+_FEW, _LONGEST_SHIFT = 3, 4
 Edges = Mapping[Value, list[Value]]
 
 
@@ -44,6 +45,25 @@ def is_square(call: Call) -> bool:
     if call.has(Trait.POWER):
         return isinstance(exponent := last_constant(call), (int, float)) and exponent % 2 == 0
     return call.has(Trait.SQUARES) or (call.has(Trait.MULTIPLIES) and len({*call.arguments}) == 1)
+
+
+def is_monomial(call: Call | None) -> bool:
+    if call is None:
+        return False
+    is_power = call.has(Trait.POWER) and isinstance(last_constant(call), (int, float))
+    return last_constant(call) > 1 if is_power else call.has(Trait.MULTIPLIES)
+
+
+def is_level_in(call: Call, values: set[Value]) -> bool:
+    """Whether it is a function of these values alone, whose slope is 0 where they are."""
+    factors = call.arguments[:1] if call.has(Trait.POWER) else call.arguments
+    has_any_exponent = call.has(Trait.POWER) and not call.arguments[1].is_constant
+    return (call.has(Trait.LEVEL_AT_ZERO) or is_monomial(call) or has_any_exponent) and values.issuperset(factors)
+
+
+def has_root(call: Call) -> bool:
+    is_elementwise = isinstance(call.op.rule, Elementwise)
+    return is_elementwise and call.op.singularity_in(0, last_constant(call)) & ~Singularity.STEEP == Singularity.ROOT
 
 
 def _target(call: Call) -> Value:
@@ -182,6 +202,67 @@ class Singularities:
         roots -= {root for root in roots if self._aliases.is_written(root)}
         moves = {value: [user for user in users if user not in roots] for value, users in self._users.items()}
         return _reached(self._users, roots) - _reached(moves, others - roots)
+
+    def _keeps_a_root(self, source: Value, value: Value) -> bool:
+        """Whether `value` is `source` scaled, selected, or shifted by data."""
+        call = self._aliases.order.definition.get(value)
+        if not isinstance(call, Call) or not isinstance(rule := call.op.rule, Elementwise):
+            return False
+        is_alone = not any(self._activity.is_active(other, call) for other in call.arguments if other is not source)
+        if call.has(Trait.ADDS | Trait.SUBTRACTS | Trait.MULTIPLIES):
+            return is_alone or (call.has(Trait.MULTIPLIES) and not is_square(call))
+        is_numerator = call.has(Trait.DIVIDES) and source is not call.arguments[1]
+        return is_numerator or rule.selects or call.has(Trait.KEEPS_ELEMENTS | Trait.ABSOLUTE)
+
+    def _crosses(self, source: Value, value: Value) -> bool:
+        """Whether a zero in the cotangent that comes back this way may be that of a discarded element."""
+        call = self._aliases.order.definition.get(value)
+        if not isinstance(call, Call) or source not in call.arguments:
+            return True
+        return call.has(Trait.MOVES | Trait.CONVERTS) or call.function is pack
+
+    @functools.cached_property
+    def _roots(self) -> list[Value]:
+        """The root of a sum of squares is left out, since whatever is level in it has the slope 0."""
+        calls = (call for call, position in self._traits if not position and not self._sign(call.arguments[0]))
+        return [call.result for call in calls if self.traits(call, 0) & ~Singularity.STEEP == Singularity.ROOT]
+
+    @functools.cached_property
+    def _root_holders(self) -> set[tuple[Value, bool]]:
+        """Each value that may hold a root, scaled or shifted, and whether it was merged, selected or stored."""
+        order, steps = self._aliases.order, {(root, False): 0 for root in self._roots}
+        if any(call.function is expect_roots for call in calls_in(self._function.body.operations[:1])):
+            steps |= {(value, True): 0 for value in self._aliases.fetched}
+        for source, has_crossed in (pending := list(steps)):
+            for value in self._users.get(source, ()):
+                crosses, keeps = self._crosses(source, value), self._keeps_a_root(source, value)
+                call = order.definition.get(value)
+                selects = isinstance(call, Call) and getattr(call.op.rule, "selects", False)
+                state = value, has_crossed or crosses or selects or order.home.get(value) != order.home.get(source)
+                length = steps[source, has_crossed] + (not crosses)
+                if (crosses or keeps) and length < steps.get(state, _LONGEST_SHIFT + 1):
+                    steps[state] = length
+                    pending.append(state)
+        return set(steps)
+
+    @property
+    def holding_roots(self) -> set[Value]:
+        return {value for value, _ in self._root_holders}
+
+    @functools.cached_property
+    def level_in_some_roots(self) -> set[Call]:
+        """The operations that are level at 0, in what may be a moved root and may be anything else."""
+        if not (moved := {value for value, has_crossed in self._root_holders if has_crossed}):
+            return set()
+        calls = {call for call, _ in self._traits}
+        return {call for call in calls if is_level_in(call, moved) and not is_level_in(call, self.copies_of_roots)}
+
+    @functools.cached_property
+    def marked_roots(self) -> set[Value]:
+        """The roots whose cotangent may come from one of those, here or in another function."""
+        operands_ = (value for call in self.level_in_some_roots for value in call.arguments)
+        ends = [*operands_, *(self._leaving & self.holding_roots)] if self._roots else []
+        return _reached(self._sources, ends).intersection(self._roots)
 
     @functools.cached_property
     def from_outside(self) -> set[Value]:

@@ -5,7 +5,8 @@
 - A value that is level, as a square is at 0, passes on nothing of an infinite slope after it. That is the
   only slope that a function of a square can have. Under a cube root, other level values may still count.
 
-The reverse order, a level function of a root or a pole such as `sqrt(x)**2`, can have any slope.
+The reverse order, a level function of a root or a pole such as `sqrt(x)**2`, can have any slope. Where a
+store or a merge lies between the two, the level function marks its zero, or it would pass for a discarded element's.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from stadt.analysis.singularities import is_square, last_constant
+from stadt.analysis.singularities import is_level_in, is_monomial, is_square, last_constant
 from stadt.autodiff.sweep import Sweep
 from stadt.autodiff.terms import Term, masked
 from stadt.ir import types
@@ -54,21 +55,13 @@ def _may_be_level(sweep: Sweep, call: Call, position: int) -> bool:
     if call.result not in sweep.singularities.before_singularity:
         return False
     is_certain = is_square(call) or _constant_factor(sweep, call, position) is not None
-    return is_certain or call.result not in sweep.singularities.before_steep_root or not _is_monomial(call)
-
-
-def _is_monomial(call: Call | None) -> bool:
-    if call is None:
-        return False
-    is_power = call.has(Trait.POWER) and isinstance(last_constant(call), (int, float))
-    return last_constant(call) > 1 if is_power else call.has(Trait.MULTIPLIES)
+    return is_certain or call.result not in sweep.singularities.before_steep_root or not is_monomial(call)
 
 
 def _squares_a_moved_root(sweep: Sweep, call: Call, position: int) -> bool:
     """Or is as level at 0. A cotangent that goes straight to the root needs no help."""
     copies, order, operand = sweep.singularities.copies_of_roots, sweep.aliases.order, call.arguments[position]
-    factors = call.arguments[:1] if call.has(Trait.POWER) else call.arguments
-    if not (call.has(Trait.LEVEL_AT_ZERO) or _is_monomial(call)) or not copies.issuperset(factors):
+    if not is_level_in(call, copies) or (position and call.has(Trait.POWER)):
         return False
     source = order.definition.get(operand)
     is_root = isinstance(source, Call) and bool(sweep.singularities.traits(source, 0))
@@ -102,12 +95,18 @@ def passed_back(sweep: Sweep, call: Call, read: Call, position: int, term: Term,
     if _squares_a_moved_root(sweep, call, position):  # or its zero would be taken for a discarded element's
         slope = entry(s, sweep.rule(_rule_of(call).products, [constant(1.0), read.result, *read.arguments]), position)
         value = sweep.rule(singular.unknown_after_root, [value, slope, read.arguments[position], term.value])
+    elif call in found.level_in_some_roots and not (position and call.has(Trait.POWER)):
+        slope = entry(s, sweep.rule(_rule_of(call).products, [constant(1.0), read.result, *read.arguments]), position)
+        value = s.apply(if_used, value, slope) if _may_be_level(sweep, call, position) else value
+        value = sweep.rule(singular.faint_if_level, [value, slope, read.arguments[position], term.value])
     elif other is not None and operand in found.after_singularity:
         product = replace(product, masks=(*product.masks, read.arguments[other]))
     elif _may_be_level(sweep, call, position):
         products = singular.like_a_quotient if call.has(Trait.DIVIDES) else _rule_of(call).products
         slopes = sweep.rule(products, [constant(1.0), read.result, *read.arguments])
         value = s.apply(if_used, value, entry(s, slopes, position))
+    if call.result in found.marked_roots:
+        value = sweep.rule(singular.unknown_if_faint, [value, read.result, term.value])
     product = replace(product, value=value)
     return with_new_zeros(sweep, product, operand) if Singularity.SATURATES in traits else product
 
@@ -171,7 +170,7 @@ def passed_forward(sweep: Sweep, call: Call, position: int, product: Value) -> V
         product = sweep.rule(singular.unless_clamped, [product, operand, bounds[0]])
         clamp = s.definitions.get(clamp.arguments[bounds[0] is clamp.arguments[0]])
     moves = sweep.shadow_of(operand)
-    if Singularity.STEEP in traits and _is_monomial(s.definitions.get(operand)):
+    if Singularity.STEEP in traits and is_monomial(s.definitions.get(operand)):
         moves = s.apply(operator.add, s.apply(abs, moves), s.apply(abs, _leading_term(sweep, operand)))
     product = s.apply(if_used, product, moves)
     if other is not None and (operand in found.after_singularity or operand in found.from_outside):
@@ -184,7 +183,7 @@ def _leading_term(sweep: Sweep, value: Value, depth: int = 6) -> Value:
     call = sweep.s.definitions.get(value)
     if not sweep.activity.is_ever_active(value):
         return value
-    if call is None or not depth or not _is_monomial(call) or any(map(sweep.activity.is_memory, call.arguments)):
+    if call is None or not depth or not is_monomial(call) or any(map(sweep.activity.is_memory, call.arguments)):
         return sweep.s.apply(operator.add, sweep.s.apply(abs, value), sweep.s.apply(abs, sweep.shadow_of(value)))
     return sweep.s.apply(call.function, *(_leading_term(sweep, part, depth - 1) for part in call.arguments))
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stadt.analysis.aliases import Aliases
-from stadt.analysis.kinks import KinkCarriers
+from stadt.analysis.kinks import KinkCarriers, Passing
 from stadt.autodiff.sweep import builder_for
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, If, Loop, Operation, Value, constant
@@ -34,6 +34,7 @@ class Dependence:
     square: Value
     slope: Value
     steps: int = 0
+    is_clamp: bool = False
 
 
 Dependences = dict[Hashable, Dependence]
@@ -45,27 +46,35 @@ def identity(value: Value) -> Hashable:
     return (value.constant if types.is_numeric(value.type) else value.type) if value.is_constant else value
 
 
-def _companion_type(value: Value) -> types.Type:
+def companion_type(value: Value) -> types.Type:
     return Array(_DOUBLE, value.type.shape) if isinstance(value.type, Array) else types.scalar(float)
 
 
 class Carrier:
     """Copies a function. A subclass gives each computing call's result its dependences, in `compute`."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, passing: Passing | None) -> None:
         self.s, self.aliases = builder_for(function), Aliases(function)
-        self.carriers = KinkCarriers(function, self.aliases)
+        self.carriers = KinkCarriers(function, self.aliases, passing)
+        self._body = function.body
         self.found: dict[Value, Dependences] = {}
         self.renamed: dict[Value, Value] = {}
+        self._at_exit: list[Value] = []  # written arrays that the caller can see
         self.in_memory: dict[Value, _Companions] = {}
 
     def compute(self, call: Call) -> Dependences:
         """Emit `call`, and rename its result if need be."""
         raise NotImplementedError
 
+    def from_outside(self, value: Value) -> Dependences:
+        raise NotImplementedError
+
+    def let_out(self, value: Value, found: Dependences) -> None:
+        raise NotImplementedError
+
     def dependences(self, value: Value) -> Dependences:
         if value not in self.in_memory:
-            return self.found.get(value, {})
+            return self.found.get(value) or self.from_outside(value)
         return {value: self.of_companions(self.s.apply(np.copy, part) for part in self.in_memory[value])}
 
     def loaded(self, call: Call) -> Dependences:
@@ -92,19 +101,24 @@ class Carrier:
         if not isinstance(value.type, Array):
             return tuple(part if part.is_constant else s.apply(float, part) for part in parts)
         options = s.apply(np.shape, value), constant(_DOUBLE)
-        return tuple(s.emit(spread, [part, *options], Effect.PURE, _companion_type(value)) for part in parts)
+        return tuple(s.emit(spread, [part, *options], Effect.PURE, companion_type(value)) for part in parts)
 
     def _arriving(self, value: Value) -> _Companions:
         if value.is_undefined:
             return value, value
-        return self.in_memory.get(value) or self.shaped_like(value, self.found.get(value, {}))
+        return self.in_memory.get(value) or self.shaped_like(value, self.dependences(value))
 
     def _define(self, original: Value, found: Dependences) -> None:
         value = self.renamed.get(original, original)
+        if original in self.carriers.leaving and types.kinds_of(value.type) == {"f"}:
+            self.let_out(value, found or self.found.get(value, {}))
         if not self.aliases.may_change(original):
             self.found |= {value: found} if found else {}
         elif original in self.carriers and value not in self.in_memory:
-            self.in_memory[value] = self.shaped_like(value, found)
+            is_given = original in self.aliases.fetched
+            self.in_memory[value] = self.shaped_like(value, self.from_outside(value) if is_given else found)
+        if value in self.in_memory and self.aliases.order.home[original] == self._body.tag:
+            self._at_exit += [value] * (self.aliases.group(original) in self.carriers.kept)
 
     def _merge(self, value: Value, companions: _Companions) -> None:
         if self.aliases.may_change(value):
@@ -131,7 +145,7 @@ class Carrier:
             self._write(call)
         elif is_of_memory and call.effect is Effect.VIEW:
             self.s.append(call)
-            type_, rest = _companion_type(call.result), call.positional[1:]
+            type_, rest = companion_type(call.result), call.positional[1:]
             self.in_memory[call.result] = tuple(
                 self.s.emit(call.callee, [part, *rest], Effect.VIEW, type_, call.named)
                 for part in self.in_memory[call.arguments[0]]
@@ -144,7 +158,7 @@ class Carrier:
             self._define(result, found)
 
     def _new_companions(self, merged: Sequence[Value]) -> list[_Companions]:
-        return [(Value(_companion_type(value)), Value(_companion_type(value))) for value in merged]
+        return [(Value(companion_type(value)), Value(companion_type(value))) for value in merged]
 
     def copy_operation(self, operation: Operation) -> None:
         self.s.location, operation = operation.location, with_operands(operation, self.renamed)
@@ -164,6 +178,8 @@ class Carrier:
                 self._define(parameter, {})
             for operation in block.operations:
                 self.copy_operation(operation)
+            for array in self._at_exit if block is self._body else ():
+                self.let_out(array, self.dependences(array))
             given = [part for value in rename(ends, self.renamed) for part in self._arriving(value)]
         parameters = (*block.parameters, *(part for pair in taken for part in pair))
         yields = (*rename(block.yields, self.renamed), *given)

@@ -16,14 +16,15 @@ from typing import Any
 
 import numpy as np
 
-from stadt.analysis.kinks import LONGEST_CHAIN, has_kink, has_pole_at_zero
+from stadt.analysis.kinks import LONGEST_CHAIN, Passing, has_kink, has_pole_at_zero
 from stadt.autodiff.sweep import is_complex
 from stadt.ir import types
 from stadt.ir.nodes import Block, Call, Effect, Function, Operation, Value, constant
 from stadt.ir.pruning import prune
 from stadt.ir.traverse import calls_in
 from stadt.ops.traits import Kink, Trait
-from stadt.passes.carried_kinks import Carrier, Dependence, Dependences, identity
+from stadt.passes.carried_kinks import Dependence, Dependences, identity
+from stadt.passes.passed_kinks import OUTSIDE, Passer
 from stadt.rules import kinks
 from stadt.rules.conversions import pack
 from stadt.rules.kinds import Elementwise
@@ -34,11 +35,10 @@ from stadt.specialise.heap.containers import entry
 _MOST_KINKS = 3  # for one value
 
 
-class _Bender(Carrier):
+class _Bender(Passer):
     def compute(self, call: Call) -> Dependences:
         self.s.append(call)
-        is_involved = has_kink(call) or any(v in self.found or v in self.in_memory for v in call.arguments)
-        if not is_involved or not types.is_inexact(call.result.type):
+        if not types.is_inexact(call.result.type):
             return {}
         found, bends = self._through(call)
         found |= self._own(call, found) if has_kink(call) else {}
@@ -94,16 +94,23 @@ class _Bender(Carrier):
         for operation in scope.operations:  # the square may itself be one of an earlier kink
             self.copy_operation(operation)
         name, slope = self._name_of_kink(call), constant(kink.slope)
+        is_clamp = call.has(Trait.CLAMPS) and (name not in inherited or inherited[name].is_clamp)
         if name in inherited:
             slope = self._sum([slope, inherited[name].slope])
-        return {name: Dependence(is_at_kink, self.renamed.get(square, square), slope)}
+        return {name: Dependence(is_at_kink, self.renamed.get(square, square), slope, 0, is_clamp)}
 
     def _through(self, call: Call) -> tuple[Dependences, list[Value]]:
         """How the result depends on its operands' kinks, and the terms that it lacks."""
         if call.has(Trait.MOVES) and call.arguments[0] in self.in_memory:
             return self.loaded(call), []
+        is_followed = call.has(Trait.MOVES | Trait.CONVERTS | Trait.MATMUL) or isinstance(call.op.rule, Elementwise)
+        if not (is_followed or call.function is pack):
+            return {}, []
         known = {value: self.dependences(value) for value in call.arguments}
         sources = [known[value] for value in call.arguments]
+        if not any(sources):
+            return {}, []
+        outside = [found[OUTSIDE] for found in known.values() if OUTSIDE in found]
         if call.function is pack:
             return {call.result: self._packed(call, sources)}, []
         rule = call.op.rule
@@ -112,7 +119,8 @@ class _Bender(Carrier):
             return dict(sources[0]), []
         if call.has(Trait.MOVES):
             how = tuple(map(identity, (call.callee, *call.arguments[1:])))
-            return {(name, how): new for name, old in sources[0].items() if (new := self._moved(call, old))}, []
+            moved = ((name, self._moved(call, old)) for name, old in sources[0].items())
+            return {name if name is OUTSIDE else (name, how): new for name, new in moved if new}, []
         if call.has(Trait.MATMUL) and not types.shape_of(call.result.type):
             return {}, [self._of_dot(a, sources[1][name]) for name, a in sources[0].items() if name in sources[1]]
         found, bends = Dependences(), list[Value]()
@@ -120,12 +128,20 @@ class _Bender(Carrier):
             return found, bends
         for name, source in ChainMap(*sources).items():
             slopes = {v: each[name].slope for v, each in zip(call.arguments, sources) if name in each}
+            source = reduce(self._as_one, outside) if name is OUTSIDE else source
             start = len(self.s.scope.operations)
             if source.steps < LONGEST_CHAIN and (slope := self._slope(call, slopes)):
-                found[name] = replace(source, slope=slope, steps=source.steps + 1)
+                is_clamp = all(each[name].is_clamp for each in sources if name in each)
+                found[name] = replace(source, slope=slope, steps=source.steps + 1, is_clamp=is_clamp)
                 if second := self._slope_of(slope, self.s.scope.operations[start:], slopes | {call.result: slope}):
                     bends.append(self._rule(kinks.bend, source.is_at_kink, second, source.square))
+                if name is OUTSIDE and len(outside) == 2 and call.has(Trait.ADDS | Trait.SUBTRACTS):
+                    found[name] = replace(found[name], slope=self._rule(kinks.unless_piled_up, slope, *slopes.values()))
         return found, bends
+
+    def _as_one(self, a: Dependence, b: Dependence) -> Dependence:
+        pair = self._rule(kinks.as_one, a.slope, a.square, b.slope, b.square)
+        return Dependence(entry(self.s, pair, 0), entry(self.s, pair, 1), a.slope, max(a.steps, b.steps))
 
     def _is_infinite_at_kink(self, call: Call) -> bool:
         """As the inverse of a distance is, so that nothing after it is smooth."""
@@ -166,7 +182,7 @@ class _Bender(Carrier):
             self.s.call(call.callee, [part, *call.positional[1:]], call.named) if types.shape_of(part.type) else part
             for part in parts
         )
-        return Dependence(is_at_kink, square, slope, source.steps + 1)
+        return Dependence(is_at_kink, square, slope, source.steps + 1, source.is_clamp)
 
     def _packed(self, call: Call, sources: Sequence[Dependences]) -> Dependence:
         rows = [self.shaped_like(value, found) for value, found in zip(call.arguments, sources)]
@@ -176,8 +192,8 @@ class _Bender(Carrier):
         return self._rule(kinks.bend_of_dot, a.is_at_kink, a.slope, b.slope, a.square)
 
 
-def with_curvature(function: Function) -> Function:
+def with_curvature(function: Function, passing: Passing | None = None) -> Function:
     """`function` with the same values and first derivatives, and true second derivatives at its kinks."""
-    if not any(map(has_kink, calls_in(function.body.operations))):
+    if not (passing and passing.looks) and not any(map(has_kink, calls_in(function.body.operations))):
         return function
-    return prune(replace(function, body=_Bender(function).copy(function.body)))
+    return prune(replace(function, body=_Bender(function, passing).copy(function.body)))

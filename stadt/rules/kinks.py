@@ -42,3 +42,16 @@ def at_kink_only(is_at_kink: Array, slope: Array, square: Array, other_slope: Ar
     """A slope and a square that are 0 away from a kink. Where this one has no slope, they are the other's."""
     counts = is_at_kink & (slope != 0)
     return np.where(counts, slope, other_slope), np.where(counts, square, other_square)
+
+
+def as_one(slope: Array, square: Array, other_slope: Array, other_square: Array) -> Distance:
+    """Two kinks that meet from outside. If they are not the same, what is made of both is not smooth."""
+    has, other_has = slope != 0, other_slope != 0
+    return has | other_has, np.where(
+        has & other_has, 0.5 * (square + other_square), np.where(has, square, other_square)
+    )
+
+
+def unless_piled_up(total: Array, slope: Array, other_slope: Array) -> Array:
+    """A sum of distances, such as an L1 penalty, lacks no curvature. NaN keeps further terms from adding any."""
+    return np.where((abs(total) > abs(slope)) & (abs(total) > abs(other_slope)), np.nan, total)

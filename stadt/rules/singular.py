@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from stadt.rules.kinds import Array, Products
+from stadt.rules.kinds import Array, Products, static
 
 
 def like_a_quotient(d: Array, out: Array, x: Array, y: Array) -> Products:
@@ -32,6 +32,32 @@ def unless_clamped(product: Array, x: Array, bound: Array) -> Array:
 
 def unknown_after_root(product: Array, slope: Array, root: Array, cotangent: Array) -> Array:
     return np.where((root == 0) & (slope == 0) & (cotangent != 0), np.nan, product)
+
+
+def _is_single(a: Array) -> bool:
+    return np.asarray(a).dtype in (np.float32, np.complex64)
+
+
+static(_is_single)
+
+
+def _faintest(a: Array) -> Array:
+    """Far below rounding, and yet with room to be scaled."""
+    return np.float32(2.0**-110) if _is_single(a) else 2.0**-960
+
+
+def faint_if_level(product: Array, slope: Array, x: Array, cotangent: Array) -> Array:
+    """For an `x` that may be no root at all. A root then tells this zero from that of a discarded element."""
+    if np.ndim(x) == 0 and np.ndim(product) == 0 and x != 0:  # far quicker on numbers
+        return product
+    return product + _faintest(product) * ((x == 0) & (slope == 0) & (cotangent != 0))
+
+
+def unknown_if_faint(product: Array, root: Array, cotangent: Array) -> Array:
+    """The product is infinite there."""
+    if np.ndim(product) == 0 and root != 0:
+        return product
+    return product * ((root != 0) | (cotangent == 0) | (abs(cotangent) > 2.0**30 * _faintest(product)))
 
 
 def is_unsaturated(x: Array, tangent: Array) -> Array:

@@ -196,7 +196,7 @@ def penalised(x):
 
 @pytest.mark.parametrize("inner", [stadt.grad, stadt.jacfwd])
 def test_a_stored_kink_keeps_its_conventions(inner):
-    np.testing.assert_array_equal(stadt.jacrev(inner(penalised), backend="numpy")(np.zeros(2)), EYE)
+    np.testing.assert_array_equal(stadt.jacrev(inner(penalised), backend="numpy")(np.zeros(2)), 0.5 * EYE)
 
 
 def test_the_curvature_at_a_kink_has_a_slope():

@@ -205,6 +205,38 @@ def through_a_branch(x):
     return size * size
 
 
+def scaled_and_stored(x):
+    roots = np.zeros(2)
+    roots[0] = 2 * np.sqrt(x[0])
+    return np.sum((roots / 2) ** 2)
+
+
+def stored_among_others(x):
+    state = x - 2
+    state[0] = np.sqrt(x[0])
+    return np.sum((state - DOSES[0]) ** 2)
+
+
+def from_the_last_step(x):
+    size, total = x[1] - 2, 0.0
+    for _ in x:
+        total += size * size
+        size = -math.sqrt(x[0])
+    return total
+
+
+def test_a_zero_beside_a_stored_root_has_its_slope():
+    def f(x):
+        state = x - 2
+        state[0] = np.sqrt(x[0])
+        state[2] = np.sqrt(x[2])
+        return np.sum(state[:2] ** 2)
+
+    for dtype in np.float64, np.float32:
+        np.testing.assert_allclose(stadt.grad(f, **NUMPY)(np.array([4, 2, 0], dtype)), [1, 0, 0], atol=1e-30)
+        assert np.isnan(stadt.grad(f, **NUMPY)(np.array([0, 2, 0], dtype))).tolist() == [True, False, False]
+
+
 # Each has the slope 1 in its first element, at 0.
 UNKNOWABLE = [
     lambda x: np.sum(np.sqrt(x) ** 2),
@@ -227,6 +259,9 @@ UNKNOWABLE = [
     in_a_loop,
     in_parallel,
     through_a_branch,
+    scaled_and_stored,
+    stored_among_others,
+    from_the_last_step,
 ]
 
 
