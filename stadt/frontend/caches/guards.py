@@ -232,19 +232,19 @@ class Guard(Test):
         key = self.key
         return key is not None and place.root is key.root and not (self.kept or {key.name}).isdisjoint(place.names)
 
+    def evident(self, lines: Sequence[Location]) -> Verdict | None:
+        if self._own is not Verdict.UP_TO_CALLERS or len(lines) < 2:
+            return self._own
+        if tuple(lines) not in self._verdicts:
+            self._verdicts[tuple(lines)] = self._climb(self._evidence, lines[:1], lines[1:])
+        return self._verdicts[tuple(lines)]
+
     def verdict(self, lines: Sequence[Location]) -> Verdict:
-        found = self._own
-        if found not in (None, Verdict.UP_TO_CALLERS):
-            return found or Verdict.NO_CACHE
-        if not lines:
-            could_matter = found or (self._has_a_place and self._spread.could_matter)
-            return Verdict.UP_TO_CALLERS if could_matter else Verdict.NO_CACHE
-        if found and len(lines) > 1:
-            if tuple(lines) not in self._verdicts:
-                self._verdicts[tuple(lines)] = self._climb(self._evidence, lines[:1], lines[1:])
-            found = self._verdicts[tuple(lines)]
-        if found in (None, Verdict.UP_TO_CALLERS):
+        found = self.evident(lines)
+        if found in (None, Verdict.UP_TO_CALLERS) and lines:
             found = self._by_influence(lines) or found
+        elif found is None and self._has_a_place and self._spread.could_matter:
+            found = Verdict.UP_TO_CALLERS
         return found or Verdict.NO_CACHE
 
     def _calls(self, passed: Sequence[Location], line: Location) -> list[tuple[Module, Flow, Step]] | None:

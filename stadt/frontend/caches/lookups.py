@@ -25,6 +25,9 @@ class Asking(Lookup):
     is_fixed: bool = False
     own: Verdict = Verdict.BYPASS
 
+    def evident(self, lines: Sequence[Location]) -> Verdict | None:
+        return self.guard.evident(lines) if self.guard else self.own
+
     def verdict(self, lines: Sequence[Location]) -> Verdict:
         return self.guard.verdict(lines) if self.guard else self.own
 

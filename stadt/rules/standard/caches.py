@@ -15,7 +15,7 @@ SEEN = Marker("caches")  # the ledger keeps a table for it, as for an `lru_cache
 
 MOVERS.update([marks.digest, provenance.numbers_in, keys.doubts, tables.doubts, tables.entries])
 MOVERS.update([keys.note_miss, keys.note_refreshed, tables.note_asked, tables.evict, tables.require_same_entries])
-OBSERVERS.update(dict.fromkeys([keys.must_miss, keys.is_equality, keys.is_first_use], bool))
+OBSERVERS.update(dict.fromkeys([keys.must_miss, keys.is_tie, tables.is_point, keys.is_first_use], bool))
 OBSERVERS.update(dict.fromkeys([provenance.agree, tables.may_hold_floats], bool))
 
 
@@ -44,10 +44,6 @@ def compared(
         outcome = outcome & False if same else outcome | True
     keys.note_miss(seen, site, owner, inputs, *sources)
     return outcome
-
-
-def compared_by(test: Any, site: Any, same: bool, is_noted: bool, owner: Any, outcome: Any, *rest: Any) -> Any:
-    return compared(site, same, is_noted, owner, outcome, *rest) if keys.is_equality(test) else outcome
 
 
 def _is_in_doubt(doubts: list[list[Any]]) -> bool:

@@ -36,6 +36,11 @@ def is_equality(test: Any) -> bool:
     return getattr(test, "__name__", None) in _EQUALITIES and home.partition(".")[0] in ("numpy", "math", "_operator")
 
 
+def is_tie(test: Any, same: bool, outcome: Any, side: Any) -> bool:
+    is_truth = isinstance(outcome, (bool, np.bool_)) or (type(outcome) is np.ndarray and outcome.dtype == bool)
+    return is_truth and (test is None or is_equality(test)) and bool(np.any(outcome == same)) and names_a_point(side)
+
+
 def _fields(holder: Any) -> dict[Any, Any]:
     if isinstance(holder, types.FunctionType) or type(holder).__name__ == "Namespace":
         return dict(vars(holder))

@@ -39,6 +39,10 @@ class Site:
         """`lines` are the site's own and then its callers', as far as they are known."""
         raise NotImplementedError
 
+    def evident(self, lines: Sequence[Location]) -> Verdict | None:
+        """What is known without a search of the whole program."""
+        return None
+
     def verdict_now(self, seen: Seen) -> Verdict:
         if (verdict := self.verdict(())) is not Verdict.UP_TO_CALLERS:
             return verdict

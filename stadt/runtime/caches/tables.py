@@ -79,13 +79,17 @@ def _tables(holder: Any, depth: int = DEEPEST) -> Iterator[Any]:
             yield from _tables(part, depth - 1)
 
 
+def _is_hashable(key: Any) -> bool:
+    return all(map(_is_hashable, key)) if isinstance(key, tuple) else isinstance(key, Hashable)
+
+
 def _entry(table: Any, key: Any) -> Hashable:
-    return id(table), key if isinstance(key, Hashable) else repr(key)
+    return id(table), key if _is_hashable(key) else repr(key)
 
 
 def entries(seen: Seen, is_active: bool, holder: Any, key: Any) -> list[tuple[Any, Any]]:
     """Each table and key that a lookup could mean. A constant key matters only where an active one has been."""
-    if not (isinstance(key, (Hashable, set)) or isinstance(holder, (list, deque))):
+    if not (_is_hashable(key) or isinstance(key, set) or isinstance(holder, (list, deque))):
         return []
     keys, found = list(key) if isinstance(key, set) else [key], list(_tables(holder))
     if isinstance(key, str) and not isinstance(holder, (dict, type)) and hasattr(holder, "__dict__"):
@@ -155,16 +159,19 @@ def _put_back_in_place(table: dict[Any, Any], key: Any, earlier: set[Any] | None
             dict.__setitem__(table, later, dict.pop(table, later))
 
 
+def is_point(site: Lookup, key: Any) -> bool:
+    return names_a_point(key) and (site.is_digest or bool(numbers_in(key, by_value=True)))
+
+
 def evict(seen: Seen, site: Lookup, table: Any, key: Any) -> None:
     """Make the lookup that follows a miss."""
+    if not (is_point(site, key) or site.verdict(()) is Verdict.BYPASS):
+        return  # only a table that its own function fills is certain to get its entry back
+    if isinstance(table, dict) and not numbers_in(dict.__getitem__(table, key)):
+        return
     verdict, is_own = site.verdict_now(seen), _entry(table, key) in seen
     remedy = GO_AROUND_IT if is_own else EMPTY_IT
     if verdict in (Verdict.NO_CACHE, Verdict.UP_TO_CALLERS):
-        return
-    is_point = names_a_point(key) and (site.is_digest or numbers_in(key, by_value=True))
-    if not (is_point or site.verdict(()) is Verdict.BYPASS):
-        return  # only a table that its own function fills is certain to get its entry back
-    if isinstance(table, dict) and not numbers_in(dict.__getitem__(table, key)):
         return
     if verdict is not Verdict.BYPASS or isinstance(table, (list, deque)):
         if names_a_point(key):

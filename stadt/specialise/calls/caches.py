@@ -14,12 +14,12 @@ from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Value, constant
 from stadt.ir.traverse import calls_in, is_one_of
 from stadt.rules.standard import caches as rules
-from stadt.runtime.caches import keys, marks
+from stadt.runtime.caches import keys, marks, tables
 from stadt.runtime.caches.marks import Verdict
 from stadt.runtime.caches.provenance import numbers_in
 from stadt.runtime.language import Marker, Namespace
 from stadt.runtime.ledger import Ledger
-from stadt.runtime.origins import users_lines
+from stadt.runtime.origins import is_library, users_lines
 from stadt.specialise.builder import Virtual
 from stadt.specialise.calls.intrinsics import expands
 from stadt.specialise.context import Context
@@ -76,6 +76,17 @@ def _are_constant(s: Context, values: Sequence[Value]) -> bool:
 def _has_met_none(s: Context) -> bool:
     """Whether no cache holds an active number yet, as far as the call that is being compiled shows."""
     return not (s.heap.has_forgotten_all or (isinstance(s.ledger, Ledger) and s.ledger.results_of(rules.SEEN)))
+
+
+def _is_put_off(s: Context, site: Value, values: Sequence[Value]) -> bool:
+    """Whether a site is judged only if it finds an equal key. That costs little in code that is dispatched anyway."""
+    lines = users_lines(s.location)
+    evident = site.constant.evident(lines)
+    if evident is not None and not (evident is Verdict.UP_TO_CALLERS and s.ledger is None):
+        return False
+    is_typed = all(types.is_numeric(key.type) for key in values) and not s.heap.has_forgotten_all
+    is_unknown = any(isinstance(key.type, types.Unknown) for key in values)
+    return is_unknown or (not is_typed and bool(lines) and is_library(lines[0].file))
 
 
 def _verdict(s: Context, site: Value) -> Verdict:
@@ -151,15 +162,18 @@ def _compared(
     new_sides = (side for side in sides if side in sources or (side in s.definitions and not _is_loaded(s, side)))
     if sources and _has_met_none(s) and any(_are_constant(s, [side, *sources]) for side in new_sides):
         return outcome
-    if (_is_made_here(s, owner) and _are_one(s, *sides)) or _verdict(s, site) is Verdict.NO_CACHE:
+    if _is_made_here(s, owner) and _are_one(s, *sides):
+        return outcome
+    if not (is_put_off := _is_put_off(s, site, sides)) and _verdict(s, site) is Verdict.NO_CACHE:
         return outcome
     used = _used(s, site, owner, inputs)
     is_noted = bool(site.constant.path or used) or not all(types.is_numeric(side.type) for side in sides)
-    args = [site, constant(site.constant.same), constant(is_noted), _identity(s, owner), outcome, tolerance]
-    args += [s.record(used, tuple), *values]
-    if test.is_constant:
-        return s.inline_rule(rules.compared, args, {}) or outcome
-    return s.inline_rule(rules.compared_by, [test, *args], {}) or outcome
+    args = [site, constant(site.constant.same), constant(is_noted and not is_put_off), _identity(s, owner), outcome]
+    args += [tolerance, s.record(used, tuple), *values]
+    if is_put_off or not test.is_constant:
+        is_tie = s.emit(keys.is_tie, [test, args[1], outcome, sides[0]], Effect.OBSERVE, types.scalar(bool))
+        return s.branch(is_tie, lambda: [s.generic(constant(rules.compared), args, {})], lambda: [outcome])[0]
+    return s.inline_rule(rules.compared, args, {}) or outcome
 
 
 @expands(marks.recurring)
@@ -177,7 +191,7 @@ def _refreshed(s: Context, site: Value, owner: Value, inputs: Value, *sources: V
     sources, inputs = _with_digested(s, site, inputs, sources)
     if _has_met_none(s) and (_are_constant(s, sources) or _is_made_here(s, owner)):
         return NONE
-    if _verdict(s, site) is Verdict.NO_CACHE:
+    if site.constant.evident(users_lines(s.location)) in (None, Verdict.NO_CACHE):
         return NONE
     args = [site, _identity(s, owner), s.record(_used(s, site, owner, inputs), tuple), *sources]
     return s.inline_rule(rules.refreshed, args, {})
@@ -202,7 +216,16 @@ def _looking_up(s: Context, site: Value, holder: Value, key: Value, *sources: Va
         or (_has_met_none(s) and _are_constant(s, [key, *sources]))
     ):
         return NONE
-    if (is_exact and not _could_equal_a_float(key.type)) or _verdict(s, site) is Verdict.NO_CACHE:
+    if is_exact and not _could_equal_a_float(key.type):
+        return NONE
+    if _are_exact([key]) and not (site.constant.is_digest or _has_floats([key]) or site.constant.evident(())):
+        return NONE
+    if _is_put_off(s, site, [key]):
+        args = [site, holder, key, *sources]
+        is_point = s.emit(tables.is_point, [site, key], Effect.OBSERVE, types.scalar(bool))
+        s.branch(is_point, lambda: [s.generic(constant(rules.looking_up), args, {}, NONE.type)], lambda: [NONE])
+        return NONE
+    if _verdict(s, site) is Verdict.NO_CACHE:
         return NONE
     if is_exact:
         return NONE if _is_virtual(s, holder) else s.inline_rule(rules.looking_up_exactly, [site, holder, key], {})
@@ -220,7 +243,7 @@ def _indexing(s: Context, site: Value, holder: Value, *values: Value) -> Value |
 
 @expands(marks.filled)
 def _filled(s: Context, site: Value, *values: Value) -> Value | None:
-    if _has_met_none(s) or _are_exact(values) or _verdict(s, site) is Verdict.NO_CACHE:
+    if _has_met_none(s) or _are_exact(values) or _is_put_off(s, site, values) or _verdict(s, site) is Verdict.NO_CACHE:
         return NONE
     return s.inline_rule(rules.filled, [], {})
 
