@@ -22,7 +22,7 @@ from stadt.rules.kinds import Constant, Static, can_have_rule
 from stadt.rules.objects import AUGMENTED, BINARY_METHODS, SPECIAL_METHODS
 from stadt.rules.references import observes, unbound_method
 from stadt.rules.routes import SCALARS, admitting_moves, admitting_scalars
-from stadt.rules.stores import announce, stores_of
+from stadt.rules.stores import LOGGING, announce, stores_of
 from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.files import note_file, opens_a_file
 from stadt.runtime.generators import Generator
@@ -62,6 +62,10 @@ def triage(
     if id(function) in _ARITHMETIC and _NUMBERS.issuperset(map(type, args)) and any(map(ledger.is_active, args)):
         return None  # the commonest call by far
     names = tuple(keywords)
+    if type(function) is types.MethodType and any(function.__func__ is method for method in LOGGING):
+        target = through_function(names)  # an observer, where a search from the logger would go far
+        _add_route(ledger, (function, *args, *keywords.values()), names, lambda values, ledger: True, target)
+        return target
     unbound = unbound_method(function)
     callee, operands = (unbound, (function.__self__, *args)) if unbound else (function, args)
     if ledger.on_device and places and needs_placing(callee, operands):
@@ -102,7 +106,7 @@ def _admitting_constants(function: Any, operands: tuple[Any, ...], budget: float
 
 
 def _add_route(ledger: Ledger, values: tuple[Any, ...], names: tuple[str, ...], admits: Admits, target: Target) -> None:
-    """For a call that runs as it is, which it does alike under a `try`."""
+    """For a target that serves alike under a `try`."""
     for key in (ledger.route_key(values, names, trapped) for trapped in (False, True)):
         ledger.set_route(key, (*(pair for pair in ledger.route(key) if pair[1] is not target), (admits, target)))
 

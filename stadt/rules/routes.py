@@ -16,7 +16,7 @@ import numpy as np
 from stadt.rules import questions, references
 from stadt.rules.asking import ASKING, may_keep
 from stadt.rules.kinds import has_rule
-from stadt.rules.stores import Stores, announce, stores_of
+from stadt.rules.stores import LOGGING, Stores, announce, stores_of
 from stadt.runtime import language
 from stadt.runtime.copies import Copies, original_of
 from stadt.runtime.ledger import Admits, Ledger
@@ -28,6 +28,7 @@ _CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict, coll
 # The special methods on which the triage of each function depends, and how many of its arguments could have them.
 _CONSULTED: dict[Any, tuple[tuple[str, ...], int]] = {
     **{question: (names, 2) for question, names in questions.METHODS.items()},
+    **dict.fromkeys(LOGGING, ((), 0)),
     getattr: (("__getattribute__", "__getattr__"), 1),
     setattr: (("__setattr__",), 1),
     operator.getitem: (("__getitem__", "__missing__"), 1),

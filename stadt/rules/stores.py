@@ -49,8 +49,8 @@ _IN_FIRST = {
     operator.setitem, operator.iadd, setattr, bisect.insort_left, bisect.insort_right,
     language.store_cell, structure.store_attribute,
 }  # fmt: skip
-_LOGGING = _methods((logging, logging.Logger), "debug info warning error exception critical log")
-HANDING_ON = {*_LOGGING, warnings.warn, traps.spring}  # observers that give their arguments to other code
+LOGGING = _methods((logging, logging.Logger), "debug info warning error exception critical log")
+HANDING_ON = {*LOGGING, warnings.warn, traps.spring}  # observers that give their arguments to other code
 _WRITING_TEXT = (logging.StreamHandler, logging.FileHandler, logging.NullHandler)
 
 
@@ -61,7 +61,7 @@ def stores_of(function: Any) -> Stores:
         return Stores.ANYWHERE
     if function in _IN_FIRST:
         return Stores.IN_FIRST
-    if function in _LOGGING:
+    if function in LOGGING:
         return Stores.IN_LOG
     only_looks = function in references.OBSERVERS and function not in HANDING_ON
     is_harmless = only_looks or function in _NOWHERE or isinstance(primitive_for(function), (Constant, Static))
