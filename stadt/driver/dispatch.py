@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import gc
-import operator
 import types
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -136,8 +134,7 @@ def _admitting(ledger: Ledger, values: tuple[Any, ...], variant: Variant[_Compil
     A function of the user's that is compiled with no active number in sight stays compiled, to save the next search.
     """
     guard, uses, copies, function = variant.guard, variant.code.uses, ledger.copies, values[0]
-    only_moves = function is operator.getitem and type(values[1]) is collections.defaultdict
-    is_certain = variant.code.reads_active or is_instance(function, Outlined) or only_moves
+    is_certain = variant.code.reads_active or is_instance(function, Outlined)
     is_certain = is_certain or (is_cheap_to_compile(function) and not holds_active(values, ledger.is_active))
     is_builtin = not is_instance(function, (types.FunctionType, types.MethodType, Outlined))
     may_rename = copies and is_builtin and sum(type(value) not in SCALARS for value in values[1:]) > 1

@@ -73,7 +73,7 @@ def triage(
     if can_have_rule(callee) and (direct := _without_rule(ledger, callee, operands, keywords, reverse)):
         if direct is not untouched(names, reverse):
             return through_class(names) if unbound else direct
-        announce(ledger, stores_of(callee), (*operands, *keywords.values()))
+        announce(ledger, stores_of(callee, operands), (*operands, *keywords.values()))
         if ledger.routes is not None and not keywords and (admits := admitting_moves(function, callee, operands)):
             _add_route(ledger, (function, *args), names, admits, direct)
         return direct
@@ -248,6 +248,8 @@ def needs_no_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
             and not (is_instance(function, np.ufunc) and len(args) > function.nin)
             and all(map(_is_data, args))
         )
+    if references.fills_plainly(function, args):
+        return True
     return references.moves_only(function, [references.class_for_moving(value) for value in args], list(keywords))
 
 

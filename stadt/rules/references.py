@@ -344,6 +344,14 @@ def moves_only(function: Any, classes: Sequence[type | None], keywords: Sequence
     return False
 
 
+def fills_plainly(function: Any, args: Sequence[Any]) -> bool:
+    """Whether this subscripts a `defaultdict` that gives a missing key a zero or an empty container."""
+    if function is not operator.getitem or len(args) != 2 or type(args[0]) is not collections.defaultdict:
+        return False
+    factory = args[0].default_factory
+    return factory is None or (type(factory) is type and factory in (float, int, list, dict, set))
+
+
 def class_of_moved(function: Any, classes: Sequence[type | None]) -> type | None:
     """The class of what a mover returns, where that is certain."""
     if function in (list, tuple, dict, set, collections.deque):

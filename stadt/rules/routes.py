@@ -88,7 +88,8 @@ def admitting_moves(function: Any, callee: Any, operands: Sequence[Any]) -> Admi
         return None
     if callee is object.__getattribute__ or (bindings := _bindings(callee, operands)) is None:
         return None
-    asking, stores = ASKING.get(callee), stores_of(callee)
+    asking, stores = ASKING.get(callee), stores_of(callee, operands)
+    fills = references.fills_plainly(callee, operands)
     asking = None if asking is None or SCALARS.issuperset(map(type, operands[asking.span])) else asking
     orders = [(cls, cls.__mro__) for cls in set(map(type, operands)) if len(cls.__mro__) > 2 and is_heap_class(cls)]
 
@@ -105,6 +106,8 @@ def admitting_moves(function: Any, callee: Any, operands: Sequence[Any]) -> Admi
         if not (copies or asking) and stores is Stores.NOWHERE:
             return True
         given = (values[0].__self__, *values[1:]) if is_bound else values[1:]
+        if fills and not references.fills_plainly(callee, given):
+            return False
         if copies and (may_be_among(given, copies.by_original, copies) or (may_rename and _has_copy(given))):
             return False
         if asking and may_keep(ledger, asking, given):

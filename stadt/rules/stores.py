@@ -54,12 +54,12 @@ HANDING_ON = {*LOGGING, warnings.warn, traps.spring}  # observers that give thei
 _WRITING_TEXT = (logging.StreamHandler, logging.FileHandler, logging.NullHandler)
 
 
-def stores_of(function: Any) -> Stores:
+def stores_of(function: Any, operands: Sequence[Any] = ()) -> Stores:
     if issubclass(type(function), type):  # a constructor in Python is compiled, and never comes here
         return Stores.NOWHERE
     if not can_have_rule(function):
         return Stores.ANYWHERE
-    if function in _IN_FIRST:
+    if function in _IN_FIRST or references.fills_plainly(function, operands):
         return Stores.IN_FIRST
     if function in LOGGING:
         return Stores.IN_LOG

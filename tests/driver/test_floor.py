@@ -1,5 +1,6 @@
 """Dispatched code: it is triaged and compiled a bounded number of times, and no shortcut changes a result."""
 
+import collections
 import contextvars
 import heapq
 import logging
@@ -279,3 +280,13 @@ def test_constant_data_is_not_kept_alive_where_that_would_show(lib):
     table.later, reference, lib.SCALE = [watched, 1.0], weakref.ref(watched), 1.0
     del watched
     assert stadt.grad(f, **QUICK)(1.5, table, reference) == 2.0
+
+
+def test_a_defaultdict_whose_factory_computes():
+    def f(x):
+        tables, total = [collections.defaultdict(float), collections.defaultdict(lambda: x * x)], 0.0
+        for k in range(40):
+            total = total + random.choice([tables[k % 2]])[f"key{k}"]
+        return total + len(tables[0])
+
+    assert stadt.value_and_grad(f, **QUICK)(1.5) == (20 * 2.25 + 20, 20 * 3.0)
