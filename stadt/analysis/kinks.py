@@ -7,12 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from stadt.analysis.aliases import Aliases
 from stadt.analysis.flow import is_running_total
 from stadt.analysis.singularities import has_root, is_square, last_constant
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Loop, Value
 from stadt.ir.traverse import calls_in, merges, walk
+from stadt.ops.record import op_for
 from stadt.ops.traits import Singularity, Trait
 from stadt.rules.conversions import pack
 from stadt.rules.kinds import Elementwise, Write
@@ -20,6 +23,7 @@ from stadt.rules.kinds import Elementwise, Write
 LONGEST_CHAIN = 24  # of operations, which keeps an unrolled recurrence linear in its length
 _POLES_AT_ZERO = (Singularity.POLE, Singularity.POLE | Singularity.SATURATES)
 _LINEAR = Trait.ADDS | Trait.SUBTRACTS | Trait.KEEPS_ELEMENTS | Trait.CONVERTS
+_REARRANGING = (np.roll, np.take, np.take_along_axis, np.tile, np.repeat, np.resize, np.rot90, np.triu, np.tril)
 _Edges = Mapping[Value, list[tuple[Value, int]]]
 
 
@@ -33,6 +37,11 @@ def has_kink(call: Call) -> bool:
 
 def has_pole_at_zero(call: Call, position: int) -> bool:
     return call.op.singularity_in(position, last_constant(call)) in _POLES_AT_ZERO
+
+
+def moves(call: Call) -> bool:
+    """Whether each element of its result is one of its first argument, or 0."""
+    return call.has(Trait.MOVES | Trait.MOVES_AXES) or any(call.op is op_for(f) for f in _REARRANGING)
 
 
 def _within_reach(edges: _Edges, starts: list[Value]) -> set[Value]:
@@ -84,7 +93,7 @@ class KinkCarriers:
         for source, value, length in flows:
             onward[self.key(source)].append((self.key(value), length))
             back[self.key(value)].append((self.key(source), length))
-        starts = [value for value in self._distances if not self._is_kept_from_zero(value)]
+        starts = self._starts = {value for value in self._distances if not self._is_kept_from_zero(value)}
         kinked = _within_reach(onward, [*map(self.key, (*starts, *(aliases.fetched if looks else ())))])
         ends = [self.key(value) for call in calls for value in self._bent_by(call, kinked)]
         written = {self.key(call.arguments[0]) for call in aliases.writes}
@@ -99,6 +108,12 @@ class KinkCarriers:
 
     def __contains__(self, value: Value) -> bool:
         return bool(self._keys) and self.key(value) in self._keys
+
+    def is_followed(self, distance: Value) -> bool:
+        return distance in self._starts and self.key(distance) in self._bent and not self._is_lost(distance)
+
+    def _is_lost(self, distance: Value) -> bool:
+        return self._aliases.is_written(distance) and distance not in self
 
     def may_be_noted(self, value: Value) -> bool:
         """Whether other code can have had it, and its kink would matter here."""
@@ -128,7 +143,7 @@ class KinkCarriers:
 
     def _flows(self, call: Call) -> Iterator[tuple[Value, Value, int]]:
         """The square of a distance is smooth, and nothing is after its inverse."""
-        if call.has(Trait.MOVES | Trait.CONVERTS) or call.function is pack:
+        if moves(call) or call.has(Trait.CONVERTS) or call.function is pack:
             yield from ((value, call.result, 0) for value in call.arguments)
         elif isinstance(call.op.rule, Elementwise):
             ends = (is_square(call) or has_pole_at_zero(call, k) for k, _ in enumerate(call.arguments))

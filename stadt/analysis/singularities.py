@@ -12,7 +12,7 @@ from typing import Any
 from stadt.analysis.activity import Activity, operands
 from stadt.analysis.flow import pushed_for
 from stadt.ir import types
-from stadt.ir.nodes import Call, Effect, Function, Value
+from stadt.ir.nodes import Call, Effect, Function, Value, constant
 from stadt.ir.traverse import calls_in, is_one_of, merges, walk
 from stadt.ops.traits import Singularity, Trait
 from stadt.rules.conversions import pack
@@ -20,6 +20,8 @@ from stadt.rules.kinds import Elementwise, General
 from stadt.runtime.kinks import expect_roots
 
 _FEW, _LONGEST_SHIFT = 3, 4
+# The identity, before a root whose square `passes/curvature.py` follows. That root has a limit, and needs no NaN.
+FOLLOWED = constant(operator.pos)
 Edges = Mapping[Value, list[Value]]
 
 
@@ -187,11 +189,15 @@ class Singularities:
         return _reached(self._users, (result for _, result in self._having(Singularity.ROOT | Singularity.POLE)))
 
     @functools.cached_property
+    def _root_calls(self) -> list[Call]:
+        calls = (call for (call, _), traits in self._traits.items() if traits & ~Singularity.STEEP == Singularity.ROOT)
+        sources = ((call, self._aliases.order.definition.get(call.arguments[0])) for call in calls)
+        return [call for call, source in sources if not (isinstance(source, Call) and source.callee is FOLLOWED)]
+
+    @functools.cached_property
     def copies_of_roots(self) -> set[Value]:
         """Each of their active elements is a root's result, which has only been moved since."""
-        roots = {
-            call.result for (call, _), traits in self._traits.items() if traits & ~Singularity.STEEP == Singularity.ROOT
-        }
+        roots = {call.result for call in self._root_calls}
         if not roots:
             return roots
         others = {*self._function.body.parameters, *self._aliases.fetched}
@@ -224,8 +230,7 @@ class Singularities:
     @functools.cached_property
     def _roots(self) -> list[Value]:
         """The root of a sum of squares is left out, since whatever is level in it has the slope 0."""
-        calls = (call for call, position in self._traits if not position and not self._sign(call.arguments[0]))
-        return [call.result for call in calls if self.traits(call, 0) & ~Singularity.STEEP == Singularity.ROOT]
+        return [call.result for call in self._root_calls if not self._sign(call.arguments[0])]
 
     @functools.cached_property
     def _root_holders(self) -> set[tuple[Value, bool]]:

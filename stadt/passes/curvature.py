@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from stadt.analysis.kinks import LONGEST_CHAIN, Passing, has_kink, has_pole_at_zero
+from stadt.analysis.kinks import LONGEST_CHAIN, Passing, has_kink, has_pole_at_zero, moves
+from stadt.analysis.singularities import FOLLOWED, has_root
 from stadt.autodiff.sweep import is_complex
 from stadt.ir import types
 from stadt.ir.nodes import Block, Call, Effect, Function, Operation, Value, constant
@@ -28,7 +29,7 @@ from stadt.passes.passed_kinks import OUTSIDE, Passer
 from stadt.rules import kinks
 from stadt.rules.conversions import pack
 from stadt.rules.kinds import Elementwise
-from stadt.runtime.shadows import cast
+from stadt.runtime.shadows import cast, spread
 from stadt.specialise.builder import Scope
 from stadt.specialise.heap.containers import entry
 
@@ -37,7 +38,11 @@ _MOST_KINKS = 3  # for one value
 
 class _Bender(Passer):
     def compute(self, call: Call) -> Dependences:
-        self.s.append(call)
+        if has_root(call) and self.carriers.is_followed(call.result):
+            square = self.s.emit(FOLLOWED, call.arguments[:1], Effect.PURE, call.arguments[0].type)
+            self.s.append(replace(call, arguments=(square, *call.arguments[1:])))
+        else:
+            self.s.append(call)
         if not types.is_inexact(call.result.type):
             return {}
         found, bends = self._through(call)
@@ -101,9 +106,9 @@ class _Bender(Passer):
 
     def _through(self, call: Call) -> tuple[Dependences, list[Value]]:
         """How the result depends on its operands' kinks, and the terms that it lacks."""
-        if call.has(Trait.MOVES) and call.arguments[0] in self.in_memory:
+        if moves(call) and call.arguments[0] in self.in_memory:
             return self.loaded(call), []
-        is_followed = call.has(Trait.MOVES | Trait.CONVERTS | Trait.MATMUL) or isinstance(call.op.rule, Elementwise)
+        is_followed = moves(call) or call.has(Trait.CONVERTS | Trait.MATMUL) or isinstance(call.op.rule, Elementwise)
         if not (is_followed or call.function is pack):
             return {}, []
         known = {value: self.dependences(value) for value in call.arguments}
@@ -117,7 +122,7 @@ class _Bender(Passer):
         keeps_rank = len(types.shape_of(call.result.type)) == len(types.shape_of(call.arguments[0].type))
         if call.has(Trait.CONVERTS) and keeps_rank:
             return dict(sources[0]), []
-        if call.has(Trait.MOVES):
+        if moves(call):
             how = tuple(map(identity, (call.callee, *call.arguments[1:])))
             moved = ((name, self._moved(call, old)) for name, old in sources[0].items())
             return {name if name is OUTSIDE else (name, how): new for name, new in moved if new}, []
@@ -176,13 +181,22 @@ class _Bender(Passer):
     def _moved(self, call: Call, source: Dependence) -> Dependence | None:
         shape = types.shape_of(call.arguments[0].type)
         parts = [source.is_at_kink, source.square, source.slope]
-        if not shape or any(types.shape_of(part.type) not in ((), shape) for part in parts):
+        if not shape or not all(types.is_numeric(part.type) for part in parts):
             return None
-        is_at_kink, square, slope = (
-            self.s.call(call.callee, [part, *call.positional[1:]], call.named) if types.shape_of(part.type) else part
-            for part in parts
-        )
+        is_at_kink, square, slope = (self._moved_part(call, part) for part in parts)
         return Dependence(is_at_kink, square, slope, source.steps + 1, source.is_clamp)
+
+    def _moved_part(self, call: Call, part: Value) -> Value:
+        """A number stands for every element, unless the move may bring in zeros."""
+        s, (array, *how), dtype = self.s, call.positional, types.dtype_of(part.type)
+        if not types.shape_of(part.type) and call.has(Trait.MOVES):
+            return part
+        if types.shape_of(part.type) != (shape := types.shape_of(array.type)):
+            options = s.apply(np.shape, array), constant(dtype)
+            part = s.emit(spread, [part, *options], Effect.PURE, types.Array(dtype, shape))
+        if not isinstance(call.result.type, types.Array):
+            return s.call(call.callee, [part, *how], call.named)
+        return s.emit(call.callee, [part, *how], call.effect, replace(call.result.type, dtype=dtype), call.named)
 
     def _packed(self, call: Call, sources: Sequence[Dependences]) -> Dependence:
         rows = [self.shaped_like(value, found) for value, found in zip(call.arguments, sources)]

@@ -111,6 +111,17 @@ def stored_sizes(x):
     return np.sum(sizes[:2] ** 2) + sizes[2] * sizes[2] + sizes @ sizes
 
 
+def stored_roots(x):
+    roots, mixed = np.zeros(2), x * 1.0
+    roots[0], mixed[0] = np.sqrt(x @ x), math.sqrt(np.sum(x * x))
+    return np.cos(roots[0]) + np.sum(mixed**2)
+
+
+def rearranged(x):
+    sizes = np.abs(x)
+    return np.sum(np.roll(sizes, 1) ** 2 + np.flip(sizes) ** 2) + np.sum(np.tile(sizes, 2).reshape(-1)[1:] ** 2)
+
+
 def changed_in_place(x):
     sizes = np.abs(x)
     sizes *= 2
@@ -162,6 +173,8 @@ SMOOTH_AT_ZERO = [
     (stored_sizes, 8 * EYE),
     (changed_in_place, np.diag([-2, 4])),
     (chosen_by_a_branch, EYE),
+    (stored_roots, np.diag([1, 3])),
+    (rearranged, np.diag([6, 8])),
     (from_the_last_step, 8 * EYE),
     (swapped_buffers, (0.5 + 0.5 * math.log(2)) * EYE),
     (lambda x: np.sum(np.array([abs(x[0]), 2 * np.linalg.norm(x), x[1]]) ** 2), 10 * EYE),
