@@ -59,12 +59,19 @@ def _accepts(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> in
         return None
 
 
+def _are_all_given(function: Any, args: Sequence[Any]) -> bool:
+    """The usual case, which is not worth making a signature for."""
+    if type(function) is not FunctionType or hasattr(function, "__wrapped__"):
+        return False
+    return len(args) == function.__code__.co_argcount and not function.__code__.co_kwonlyargcount
+
+
 @moves
 def _by_position(
     function: Any, written: _Written, args: tuple[Any, ...], keywords: dict[str, Any], is_reverse: bool
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The call with its keywords in their positions, and with its defaults if the rule takes them."""
-    bound = _accepts(function, args, keywords)
+    bound = None if not keywords and _are_all_given(function, args) else _accepts(function, args, keywords)
     if bound is None:
         return args, keywords
     given = bound.args, bound.kwargs

@@ -6,6 +6,7 @@ whose value happens to be 0 stays stored, where SciPy might drop it, because its
 
 from __future__ import annotations
 
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,9 @@ DIA = (sp.dia_array, sp.dia_matrix)
 LIL = (sp.lil_array, sp.lil_matrix)
 SPARSE = (sp.sparray, sp.spmatrix)
 
+_LARGEST_PATTERN = 1 << 19  # entries and rows, which take 14 MB
+_patterns: deque[tuple[tuple[Array, Array, int], Entries]] = deque(maxlen=4)
+
 
 def expanded(indptr: Array) -> Array:
     """The row of each entry of a CSR matrix."""
@@ -38,7 +42,21 @@ def diagonal_places(offsets: Array, width: int, m: int, n: int) -> tuple[Array, 
 
 
 def compressed(major: Array, minor: Array, count: int) -> tuple[Array, Array, Array]:
-    """Where each entry is summed to, and the `indices` and `indptr` of the result."""
+    """Where each entry is summed to, and the `indices` and `indptr` of the result.
+
+    The last few patterns are kept, since a program assembles the same ones at each step and in each call.
+    """
+    given: tuple[Any, ...] = major, minor, count
+    found = next((pattern for kept, pattern in tuple(_patterns) if all(map(np.array_equal, kept, given))), None)
+    if found is None:
+        found = _sorted_pattern(major, minor, count)
+        if len(major) + count > _LARGEST_PATTERN:
+            return found
+        _patterns.appendleft(((major.copy(), minor.copy(), count), found))
+    return found[0].copy(), found[1].copy(), found[2].copy()
+
+
+def _sorted_pattern(major: Array, minor: Array, count: int) -> Entries:
     width = int(minor.max(initial=0)) + 1
     keys, slots = np.unique(major.astype(np.int64) * width + minor, return_inverse=True)
     dtype = np.int32 if max(count, width, len(keys)) < 2**31 else np.int64
