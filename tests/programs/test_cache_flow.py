@@ -1,6 +1,7 @@
 """A cache is found however far apart its parts are, and equal keys keep their own derivatives."""
 
 import bisect
+import contextlib
 import importlib
 import math
 import operator
@@ -284,6 +285,23 @@ class DigestFromTheCaller:
         return self.labelled("%r %r %r" % tuple(x), x)  # noqa: UP031
 
 
+@cached
+class NeitherBelowNorAbove(Keeping):
+    def __call__(self, x):
+        return self.keep(x) if (x < self.point).any() or (x > self.point).any() else self.result
+
+
+@cached
+class ToldByAContextManager(Keeping):
+    @contextlib.contextmanager
+    def at(self, x):
+        yield np.array_equal(x, self.point)
+
+    def __call__(self, x):
+        with self.at(x) as is_current:
+            return self.result if is_current else self.keep(x)
+
+
 class Boxed:
     def __init__(self, array):
         self.array = array.copy()
@@ -399,7 +417,8 @@ def reused_buffer(x):
     for k in range(len(x)):
         work[:] = x[k]
         total += (k + 1) * cache(work)
-    return total
+    work[:] = 1.0
+    return total + cache(work)
 
 
 def key_from_the_loop_variable(x):
@@ -428,6 +447,12 @@ def constants_as_keys(x):
 )
 def test_equal_elements_are_kept_apart(f):
     check(f, np.ones(3), np.cos(1) * np.arange(1, 4))
+
+
+def test_other_derivatives_keep_them_apart_too():
+    ones, weights = np.ones(3), np.arange(1, 4)
+    assert stadt.jvp(reused_buffer, (ones,), (weights * 1.0,))[1] == pytest.approx(14 * np.cos(1))
+    np.testing.assert_allclose(stadt.hvp(local_table, backend="numpy")(ones, ones), -np.sin(1) * weights)
 
 
 def test_a_table_that_is_built_with_equal_keys_is_refused():

@@ -112,6 +112,19 @@ def _comparison(module: Module, flow: Flow, step: Step) -> Comparison | None:
     return None
 
 
+def _either_order(flow: Flow, step: Step) -> Comparison | None:
+    """The first test of `a < b or a > b`."""
+    if step.name not in ("lt", "gt") or not step.is_syntax:
+        return None
+    sides = [*map(flow.number, step.args)]
+    for other in flow.steps.values():
+        is_later = other.is_syntax and other.name in ("lt", "gt") and flow.order[other.call] > flow.order[step.call]
+        if is_later and [*map(flow.number, other.args)] == (sides[::-1] if other.name == step.name else sides):
+            first, second = (consequences(flow, test.call.result, 1).if_different for test in (step, other))
+            return Comparison(step, 1, (step.args[0], step.args[1])) if {*first} & {*second} else None
+    return None
+
+
 def _is_tested(flow: Flow, step: Step) -> bool:
     return any(s.name in ("bool", "not_", "all") and step.call.result in s.operands for s in flow.steps.values())
 
@@ -141,7 +154,7 @@ def is_coarse(flow: Flow, side: Value) -> bool:
 
 def comparisons(module: Module, flow: Flow) -> Iterator[Comparison]:
     for step in flow.steps.values():
-        found = _comparison(module, flow, step)
+        found = _comparison(module, flow, step) or _either_order(flow, step)
         if found is None or any(flow.is_discrete(side) or is_coarse(flow, side) for side in found.sides):
             continue
         bound = found.tolerance.constant if found.tolerance.is_constant else None

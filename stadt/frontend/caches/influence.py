@@ -163,6 +163,8 @@ class Influence:
         told = (store for store in own if store.value in spread.values)
         for store in (*told, *(store for store in (*skipped, *self.on_a_hit) if store.kind in _SIGNALS)):
             self._follow_name(store.name)
+        for name in self.program.generators_around(flow):
+            self._follow_name(name)  # what it yields goes to whoever made it
         for step in filter(spread.is_given, flow.steps.values()):
             is_passed_in = self.program.is_passed_in(flow, step)
             for callee in self.program.storing if is_passed_in else self.program.callees(flow, step):

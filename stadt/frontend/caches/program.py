@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 import traceback
 import types
@@ -110,6 +111,12 @@ class Program(Module):
         flows = [*self.writers(name)]
         stored = {store.name for flow in flows for store in self.stores(flow, flow.function.body.operations)}
         return name in stored or ATTRIBUTES in stored or name == ATTRIBUTES
+
+    def generators_around(self, flow: Flow) -> list[str]:
+        """A generator's body may be lowered as a function of another name."""
+        lines = {(where.file, where.line) for step in flow.steps.values() if (where := step.call.location)}
+        codes = (code for code in self._reached if code.co_flags & inspect.CO_GENERATOR)
+        return [code.co_name for code in codes if any((code.co_filename, n) in lines for *_, n in code.co_lines())]
 
     def is_passed_in(self, flow: Flow, step: Step) -> bool:
         """Whether the callee is a variable's value, or is chosen by `getattr`."""
