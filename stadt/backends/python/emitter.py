@@ -25,6 +25,7 @@ from stadt.runtime.origins import register_source
 from stadt.specialise.calls.subscripts import is_basic
 
 _MOST_BLOCKS, _MOST_INDENTS = 20, 90  # limits of Python's own compiler
+_MOST_DEFAULTS = 12  # of a pullback that takes what it needs that way, in place of a closure
 _IN_PLACE: dict[Any, type[ast.operator]] = {shadows.add_into: ast.Add, shadows.subtract_from: ast.Sub}
 _STOP = Value(name="stop")  # as the target of a yield: leave the loop if it is true
 
@@ -66,7 +67,7 @@ class _Emitter:
         self.origins: dict[ast.stmt, Location | None] = {}
         self.captured: set[Value] = set()
 
-    def definition(self, name: str, body: Block, location: Location | None) -> ast.stmt:
+    def definition(self, name: str, body: Block, location: Location | None) -> ast.FunctionDef:
         parameters = [ast.arg(self.variables.name(parameter)) for parameter in body.parameters]
         statements = self.operations(body.operations)
         if body.yields:
@@ -106,7 +107,11 @@ class _Emitter:
         if isinstance(operation, Loop):
             return self.loop(operation)
         self.captured = set(free_in(operation.body))
-        return [self.definition(self.variables.name(operation.results[0]), operation.body, None)]
+        pullback = self.definition(self.variables.name(operation.results[0]), operation.body, None)
+        names = dict.fromkeys(self.variables.name(v) for v in free_in(operation.body) if v not in self.nested)
+        if len(names) <= _MOST_DEFAULTS:  # a loop keeps one of these a step, and cells would burden the collector
+            pullback.args.args, pullback.args.defaults = [*map(ast.arg, names)], [*map(load, names)]
+        return [pullback]
 
     def block(self, block: Block, targets: Sequence[Value]) -> list[ast.stmt]:
         kept = [(target, value) for target, value in zip(targets, block.yields) if target is not _STOP]
