@@ -89,8 +89,7 @@ class Context(Builder, abc.ABC):
 
     @property
     def is_pooling(self) -> bool:
-        """A transform rewrites the block that it opens, and would take the columns for the user's arrays."""
-        return self.has_pools and not self.trusted and self.is_unstaged
+        return self.has_pools and not self.trusted
 
     @contextmanager
     def entering(self, code: python_types.CodeType) -> Iterator[None]:

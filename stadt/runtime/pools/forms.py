@@ -15,7 +15,7 @@ import numpy as np
 INDEX = np.dtype(np.int64)
 SEQUENCES = (list, tuple, collections.deque)
 TABLES = (dict, collections.defaultdict, set)
-CONTAINERS = (*SEQUENCES, *TABLES, CellType, CodeType)  # a function's code stands for its frames
+CONTAINERS = (*SEQUENCES, *TABLES, str, CellType, CodeType)  # a function's code stands for its frames
 MOST_OPTIONS = 12
 _FAMILIES = {int: float, np.int64: float, np.float64: float, np.bool_: bool, np.complex128: complex}
 
@@ -78,7 +78,7 @@ class Pool:
 
     @property
     def has_items(self) -> bool:
-        return self.is_table or self.cls in SEQUENCES
+        return self.is_table or self.cls in (*SEQUENCES, str)
 
 
 Region = tuple[Pool, Part]

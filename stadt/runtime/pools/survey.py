@@ -45,7 +45,7 @@ _UNIQUE = (type(None), type(MISSING), FunctionType, BuiltinFunctionType, np.ufun
 
 def can_pool(cls: type) -> bool:
     """Whether nothing but its fields or items could tell an object of this class from a row."""
-    if cls in SEQUENCES or cls in TABLES:
+    if cls in (*SEQUENCES, *TABLES, str):
         return True
     has_hook = isinstance(cls.__getattribute__, FunctionType) or (hasattr(cls, "__getattr__") and slot_names(cls))
     return is_plain_class(cls) and not has_hook and not hasattr(cls, "__del__") and not issubclass(cls, _UNIQUE)
@@ -191,7 +191,7 @@ class Survey:
 
     def overlaps(self) -> Iterator[tuple[Pool, Pool]]:
         """The pools that share an object, which would have two rows."""
-        pools = [pool for pool in self.members if pool.cls is not tuple]
+        pools = [pool for pool in self.members if pool.cls not in (tuple, str)]
         for k, pool in enumerate(pools):
             for other in pools[:k]:
                 if pool.cls is other.cls and not self.rows[pool].keys().isdisjoint(self.rows[other].keys()):

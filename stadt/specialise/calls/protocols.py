@@ -89,6 +89,8 @@ def _constant_attribute(s: Context, holder: Value, name: str) -> Value | None:
             return s.method(constant(member.__func__), holder)
         if is_instance(member, (*_UNBOUND_METHODS, python_types.BuiltinFunctionType, staticmethod)):
             return _as_function(getattr(member, "__func__", member), found)
+        if is_instance(member, python_types.ClassMethodDescriptorType) and composite_for(getattr(found, name)):
+            return constant(getattr(found, name))
         is_data = member is not MISSING and not hasattr(type(member), "__get__")
         return s.witnesses.attribute(holder, name, s.location) if is_data and s.readable(holder) else None
     if is_instance(found, (np.dtype, np.finfo, np.iinfo, range)) and not callable(getattr(found, name, len)):

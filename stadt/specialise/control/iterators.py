@@ -186,8 +186,10 @@ def is_packed(s: Context, value: Value) -> bool:
 def is_pooled(s: Context, value: Value) -> bool:
     """Whether a loop over a container should go through its row."""
     cls = types.class_of(value.type)
-    if not s.is_pooling or cls not in (*SEQUENCES, dict, collections.defaultdict):
+    if not s.is_pooling or cls not in (*SEQUENCES, str, dict, collections.defaultdict):
         return False
+    if cls is str:
+        return value in s.witnesses.seen and filling.can_be_pooled(s, value)
     if choices.is_held(s, value) or not filling.can_be_pooled(s, value):
         return choices.is_held(s, value)
     if (filling.origin_of(s, value), cls) in s.pools.schema.sites:
@@ -282,7 +284,7 @@ def _shortest(s: Context, lengths: list[Value]) -> Value:
 
 def _sequence(s: Context, value: Value) -> Indexed:
     if is_pooled(s, value):
-        table = None if types.class_of(value.type) in SEQUENCES else Table(s, value)
+        table = None if types.class_of(value.type) in (*SEQUENCES, str) else Table(s, value)
         items = table.order if table else Items.of(s, value)
         s.pools.swept.add(items.pool)
         return Indexed(items.length(), table.key_at if table else items.get, [value], may_grow=items.pool.cls is list)

@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from stadt import rules
 from stadt.ir import types
 from stadt.ir.nodes import FALSE, NONE, TRUE, Effect, Value, constant
 from stadt.ir.types import Record
 from stadt.rules import joining
+from stadt.rules.kinds import Constant
 from stadt.runtime import language
 from stadt.runtime.language import make_list
 from stadt.runtime.packing import CODED, require_at_least
 from stadt.specialise.builder import PACKED, Contents, Keywords
+from stadt.specialise.calls.operands import package_of
 from stadt.specialise.context import Context
 from stadt.specialise.control import carrying
 from stadt.specialise.heap import containers, layouts, tables
@@ -44,6 +47,12 @@ def resolve(s: Context, function: Any, args: Sequence[Value], keywords: Keywords
     if not all(layouts.may_copy(s, layouts.site_of(s, value)) for value in arrays):
         s.realise(arrays)
         return None
+    if (
+        isinstance(rules.primitive_for(function), Constant)
+        and package_of(function) == "numpy"
+        and has_typed_array(s, args[0])
+    ):
+        return s.call(constant(function), [as_array(s, args[0]) or args[0], *args[1:]], keywords)
     if function in joining.RULES and is_packed(s, args[0]):
         return _join(s, function, args, keywords)
     handler = None if keywords else _HANDLERS.get((function, len(args)))

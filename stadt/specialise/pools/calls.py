@@ -19,7 +19,7 @@ from stadt import rules
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Value, constant
 from stadt.ir.types import UNKNOWN, Instance, Record, Scalar
-from stadt.rules import references
+from stadt.rules import objects, references
 from stadt.rules.standard import pooled
 from stadt.runtime import language, structure
 from stadt.runtime.pools.forms import SEQUENCES, TABLES, Misfit, Part
@@ -43,6 +43,19 @@ _KEEPING: dict[Any, int] = {
     **dict.fromkeys([language.store_cell, list.append, deque.append, deque.appendleft, heapq.heappush], 1),
     **dict.fromkeys([setattr, object.__setattr__, language.store_global, dict.get, list.insert], 2),
 }
+_TAKING_NONE = (
+    operator.is_,
+    operator.is_not,
+    operator.eq,
+    operator.ne,
+    operator.not_,
+    bool,
+    isinstance,
+    type,
+    hasattr,
+    slice,
+    language.is_in,
+)
 _STORES = (setattr, object.__setattr__, operator.setitem, list.append)
 
 
@@ -80,6 +93,13 @@ def _handled(s: Context, function: Any, args: Sequence[Value], keywords: Keyword
     return None
 
 
+def _may_take_none(callee: Value, position: int) -> bool:
+    """Trying a call that must fail could make its other arguments real."""
+    function = callee.constant if callee.is_constant else None
+    is_option = position > 1 and function not in (list.extend, *objects.BINARY_METHODS, *objects.AUGMENTED)
+    return is_option or function in _TAKING_NONE
+
+
 def on_choice(s: Context, callee: Value, args: Sequence[Value], keywords: Keywords, looked_at: int) -> Value | None:
     """The call, for each option of the first choice that it looks at. An option that cannot be typed is left out."""
     values = [callee, *args[:looked_at], *(keywords.values() if looked_at else ())]
@@ -91,8 +111,10 @@ def on_choice(s: Context, callee: Value, args: Sequence[Value], keywords: Keywor
     def with_option(option: Value) -> Value:
         nonlocal is_typed
         own, start = [option if value is choice else value for value in (callee, *args)], len(s.scope.operations)
-        result = s.resolve(own[0], own[1:], {name: option if v is choice else v for name, v in keywords.items()})
         is_absent = option.holds(None) or option.holds(language.MISSING)
+        if is_absent and not _may_take_none(callee, own.index(option) if option in own else len(own)):
+            return s.apply(abandon)
+        result = s.resolve(own[0], own[1:], {name: option if v is choice else v for name, v in keywords.items()})
         is_unknown = result is None or (result.type == UNKNOWN and result not in s.pools.held)
         if result is None or (
             is_absent and (is_unknown or not s.speculation.is_repeatable(s.scope.operations[start:]))
@@ -238,6 +260,14 @@ def _getitem(s: Context, items: Value, index: Value) -> Value | None:
         return None
     found = _items(s, items)
     return found.get(found.position(index))
+
+
+@_handles((str,), operator.getitem)
+def _letter(s: Context, text: Value, index: Value) -> Value | None:
+    if text not in s.witnesses.seen or not _is_position(index):
+        return None
+    letters = Items.of(s, text)
+    return letters.get(letters.position(index))
 
 
 @_handles(_CHANGING, operator.setitem)
@@ -392,7 +422,7 @@ def _store_cell(s: Context, cell: Value, value: Value) -> Value | None:
     return records.put(s, cell, filling.CONTENTS, value) if cell in s.pools.held else None
 
 
-_by_rule((*SEQUENCES, *_DICTS), None, list, sum, math.prod, min, max)
+_by_rule((*SEQUENCES, *_DICTS), None, list, dict.fromkeys, sum, math.prod, min, max)
 _by_rule((list,), rules.composite_for(list), list.copy)
 _by_rule(SEQUENCES, None, bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right)
 _by_rule((*SEQUENCES, *_DICTS), pooled.in_order, sorted)

@@ -10,7 +10,7 @@ import numpy as np
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Effect, Value, constant
 from stadt.ir.types import NEVER, Array
-from stadt.runtime.pools.forms import Column, Part, Pool, Region
+from stadt.runtime.pools.forms import Column, Misfit, Part, Pool, Region
 from stadt.runtime.pools.loading import overflow
 from stadt.runtime.transactions import abandon
 from stadt.specialise.context import Context
@@ -38,8 +38,15 @@ def require(s: Context, holds: Value) -> None:
     s.branch(s.apply(bool, holds), list, lambda: [s.apply(abandon)])
 
 
+def require_unstaged(s: Context) -> None:
+    """A transform may run the block that it opens any number of times, so that may only read."""
+    if not s.is_unstaged:
+        raise Misfit
+
+
 def allocate(s: Context, region: Region, count: Any = 1) -> Value:
     """The first of so many new rows."""
+    require_unstaged(s)
     pools, position = s.pools, s.pools.counter(region)
     pools.plan.may_grow(region)
     first = s.apply(operator.getitem, pools.counters, position)
@@ -93,6 +100,16 @@ def lengths_of(array: Value) -> tuple[tuple[int | None, bool], ...]:
 
 def copy_into(s: Context, pool: Pool, array: Value) -> Value:
     """The row of a copy. Whether anything could tell it from `array` is checked once the function is typed."""
+    is_made_once = array in s.witnesses.seen or s.definitions.get(array) in s.scopes[0].operations
+    if not is_made_once or not any(scope.repeats for scope in s.scopes):
+        return _copied(s, pool, array)
+    if (pool, array) not in s.pools.shared:  # so that many objects can refer to one large array
+        with s.inside(s.scopes[0]):
+            s.pools.shared[pool, array] = _copied(s, pool, array)
+    return s.pools.shared[pool, array]
+
+
+def _copied(s: Context, pool: Pool, array: Value) -> Value:
     lengths = s.items(s.apply(np.shape, array)) or [constant(0)]
     row, start = allocate(s, (pool, Part.OBJECT)), allocate(s, (pool, Part.ITEM), _size(s, lengths))
     write(s, (pool, Part.START), row, start)

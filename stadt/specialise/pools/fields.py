@@ -171,5 +171,6 @@ def load(s: Context, pool: Pool, key: Hashable, row: Value) -> Value:
 
 
 def note_write(s: Context, pool: Pool, key: Hashable) -> None:
+    columns.require_unstaged(s)
     if not s.pools.is_filling:
         pool.found.written_keys.add(key)

@@ -119,6 +119,7 @@ def _pool_virtual(s: Context, value: Value, like: Pool | None) -> Parts:
     if found.layout and _holds_arrays(found.layout.items):
         s.copies.failed.add(found.location)
         raise Misfit
+    columns.require_unstaged(s)
     later = s.take_over(value)
     contents = found.contents
     if cls is dict and not all(type(key) is str for key in contents.entries):

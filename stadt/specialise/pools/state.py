@@ -92,6 +92,7 @@ class Pools:
         self.swept: set[Pool] = set()  # those that it loops over
         self.resizes: Counter[Pool] = Counter()
         self.copies: list[tuple[Pool, Value]] = []  # the result of each write that brings an array into a pool
+        self.shared: dict[tuple[Pool, Value], Value] = {}  # the rows of arrays that were copied before a loop
         self.arrivals: set[Value] = set()  # likewise for those from outside
         self.recursions: dict[CodeType, Any] = {}  # those whose bodies are being specialised
         self.has_recursed = self.is_filling = False

@@ -32,6 +32,8 @@ def _hashed(s: Context, so_far: Value, key: Value) -> Value:
     """Equal keys agree, whatever their classes. Floats are no keys here: each would have to keep its derivative."""
     if choices.is_choice(s, key):
         return choices.split(s, key, lambda option: _hashed(s, so_far, option))
+    if s.scope.raised:
+        return so_far
     parts = choices.take_apart(s, key)
     option = parts.only if parts and parts.options else None
     if parts and isinstance(option, Row) and issubclass(option.cls, tuple) and has_plain_equality(option.cls, tuple):
