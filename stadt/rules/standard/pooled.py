@@ -129,6 +129,40 @@ def as_arrays(rows: Iterable[Any]) -> list[Any]:
     return [np.array(row) for row in rows]
 
 
+def columns_of_tuples(rows: Any) -> list[Any]:
+    for row in rows:
+        if len(row) != len(rows[0]):
+            abandon()
+    return [tuple([row[position] for row in rows]) for position in range(len(rows[0]))]
+
+
+def columns_of_lists(rows: Any) -> Iterator[Any]:
+    position = 0
+    while all(position < len(row) for row in rows):
+        yield tuple([row[position] for row in rows])
+        position += 1
+
+
+def rotate(queue: Any, steps: int = 1) -> None:
+    if len(queue) > 1:
+        for _ in range(-steps % len(queue)):
+            queue.append(queue.popleft())
+
+
+def memoised(most: int | None, function: Callable[..., Any]) -> Callable[..., Any]:
+    """An `lru_cache` that never fills."""
+    results: dict[Any, Any] = {}
+
+    def looked_up(*args: Any) -> Any:
+        if args not in results:
+            results[args] = function(*args)
+            if most is not None and len(results) > most:
+                abandon()
+        return results[args]
+
+    return looked_up
+
+
 def copy_of_dict(table: Any) -> dict[Any, Any]:
     return {key: table[key] for key in table}
 

@@ -26,7 +26,10 @@ def _pieces(values: list[Any], lengths: Any) -> Iterator[list[Any]]:
 
 def _refill(container: Any, _: object, items: Any) -> None:
     container.clear()
-    (container.extend if isinstance(container, (list, collections.deque)) else container.update)(items)
+    if isinstance(container, dict):
+        dict.update(container, items)
+    else:
+        container.extend(items)
 
 
 def _store(holder: Any, key: Any, value: Any) -> None:

@@ -14,7 +14,8 @@ import numpy as np
 
 INDEX = np.dtype(np.int64)
 SEQUENCES = (list, tuple, collections.deque)
-TABLES = (dict, collections.defaultdict, set)
+DICTS = (dict, collections.defaultdict, collections.Counter)
+TABLES = (*DICTS, set)
 CONTAINERS = (*SEQUENCES, *TABLES, str, CellType, CodeType)  # a function's code stands for its frames
 MOST_OPTIONS = 12
 _FAMILIES = {int: float, np.int64: float, np.float64: float, np.bool_: bool, np.complex128: complex}

@@ -223,6 +223,11 @@ def limits(loading: Loading) -> Any:
     return np.array([*map(loading.limit, loading.plan.regions)], INDEX)
 
 
+def alphabet(loading: Loading) -> Any:
+    """Each string's place among them in sorted order."""
+    return np.argsort(np.array([loading.symbols[text] for text in sorted(loading.symbols)], INDEX))
+
+
 def recursion_limit(_: Loading) -> int:
     return sys.getrecursionlimit()
 

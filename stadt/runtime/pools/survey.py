@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, compress, count, repeat
@@ -140,6 +140,8 @@ class Survey:
         return rows
 
     def _open(self, pool: Pool, members: Sequence[Any]) -> None:
+        if pool.cls is Counter and any(map(vars, members)):
+            raise Misfit
         if pool.lengths is not None:
             self._open_arrays(pool, members)
         for key, form in list(pool.forms.items()):

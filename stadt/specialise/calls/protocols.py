@@ -24,7 +24,7 @@ from stadt.runtime.language import MISSING
 from stadt.runtime.origins import is_fixed_module
 from stadt.runtime.package_state import note_assigned
 from stadt.runtime.packages import DEFINITIONS
-from stadt.runtime.pools.forms import Misfit
+from stadt.runtime.pools.forms import TABLES, Misfit
 from stadt.specialise.builder import Keywords
 from stadt.specialise.calls import caches
 from stadt.specialise.calls.identity import classes_of
@@ -104,7 +104,7 @@ def _own_attribute(s: Context, instance: Value, name: str) -> Value | object | N
         return found.entries.get(name, MISSING)
     cls = types.class_of(instance.type)
     assert cls is not None
-    if not cls.__dictoffset__ and name not in structure.slot_names(cls):
+    if (not cls.__dictoffset__ and name not in structure.slot_names(cls)) or choices.is_held(s, instance):
         return MISSING
     witness = s.readable(instance, by_location=True)
     if witness is None:
@@ -128,7 +128,7 @@ def _instance_attribute(s: Context, instance: Value, cls: type, name: str) -> Va
     is_slot = is_instance(member, python_types.MemberDescriptorType)
     if hasattr(type(member), "__set__") and not is_slot:
         return _bound(s, member, instance, cls)
-    if choices.is_held(s, instance) and (cls.__dictoffset__ or is_slot):
+    if choices.is_held(s, instance) and (cls.__dictoffset__ or is_slot) and cls not in TABLES:
         if is_instance(member, functools.cached_property):
             raise Misfit
         return records.get(s, instance, name, lambda: None if is_slot else _inherited(s, instance, cls, name, member))
@@ -247,7 +247,7 @@ def _plain_setattr(s: Context, instance: Value, name: Value, value: Value) -> Va
         return s.call(constant(setter), [constant(member), instance, value], {})
     is_slot = name.constant in structure.slot_names(cls)
     is_plain = is_slot or (setter is MISSING and cls.__dictoffset__)
-    if is_plain and choices.is_held(s, instance):
+    if is_plain and choices.is_held(s, instance) and cls not in TABLES:
         return records.put(s, instance, name.constant, value)
     if (found := s.changeable(instance, structure.new_instance)) and is_plain:
         found.entries[name.constant] = value
@@ -292,7 +292,7 @@ def _isinstance(s: Context, value: Value, wanted: Value) -> Value | None:
 @handles(hasattr)
 def _hasattr(s: Context, holder: Value, name: Value) -> Value | None:
     cls = types.class_of(holder.type)
-    if cls and choices.is_held(s, holder) and name.is_constant and cls.__dictoffset__:
+    if cls and choices.is_held(s, holder) and name.is_constant and cls.__dictoffset__ and cls not in TABLES:
         is_plain = all(s.class_member(cls, key) is MISSING for key in (name.constant, "__getattr__"))
         return records.has(s, holder, name.constant) if is_plain else None
     if holder.is_constant and isinstance(holder.constant, type) and name.is_constant:

@@ -23,10 +23,11 @@ from stadt import rules
 from stadt.ir import traverse, types
 from stadt.ir.nodes import NONE, Block, Call, Effect, Loop, Operation, Value, constant
 from stadt.ir.types import UNKNOWN, Record
+from stadt.rules.standard import pooled
 from stadt.runtime import language
 from stadt.runtime.generators import to_be_closed
 from stadt.runtime.packing import require_equal_lengths
-from stadt.runtime.pools.forms import SEQUENCES
+from stadt.runtime.pools.forms import DICTS, SEQUENCES
 from stadt.specialise import sizes
 from stadt.specialise.builder import PENDING, Keywords
 from stadt.specialise.calls import inlining
@@ -52,6 +53,7 @@ _CONSUMERS: dict[Any, int] = {
     **dict.fromkeys([list, tuple, sum, math.prod, min, max, language.unpack], 0),
     **dict.fromkeys([list.extend, functools.reduce], 1),
 }
+_LISTING = (sorted, set, collections.deque, np.fromiter)  # they begin by reading all of their first argument
 _DEEPEST = _MOST_UNROLLED = 8
 
 
@@ -102,7 +104,7 @@ def can_wait(s: Context, call: Stream, result: Value, block: Block, environment:
     if callee.holds(language.apply) and not s.frame.skips_inference:
         return (
             _is_among(args[0], _SOURCES)
-            and isinstance(_reader(result, block), Loop)
+            and (s.is_pooling or isinstance(_reader(result, block), Loop))
             and is_read_once(s, result, block, environment)
         )
     if s.frame.skips_inference or not _may_make_iterator(s, callee) or not is_read_once(s, result, block, environment):
@@ -126,14 +128,27 @@ def is_read_once(s: Context, value: Value, block: Block, environment: Environmen
     callee = environment.get(reader.callee, reader.callee)
     if _is_among(callee, [*_CONSUMERS]):
         return reader.positional[_CONSUMERS[callee.constant] :][:1] == (value,)
+    if s.is_pooling and _is_among(callee, _LISTING):
+        return reader.positional[:1] == (value,)
     code = _code_of(s, callee)
     passes_on = _is_among(callee, (*_ADAPTERS, streams.counted)) or (code is not None and code.co_name == "<genexpr>")
     return passes_on and value in reader.positional and is_read_once(s, reader.result, block, environment)
 
 
+def _transposed(s: Context, rows: Value) -> Value | None:
+    """`zip(*rows)`. Tuples cannot change, so all their columns can be made at once."""
+    if not _is_listed(s, rows) or types.class_of(rows.type) is not list:
+        return None
+    if isinstance(s.apply(operator.getitem, rows, 0).type, Record):
+        return s.inline_rule(pooled.columns_of_tuples, [rows], {})
+    return s.virtual(PENDING, UNKNOWN, [constant(pooled.columns_of_lists), rows])
+
+
 def pending(s: Context, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
     if callee.holds(iter) and len(args) == 1 and not keywords and s.made_by(args[0], PENDING):
         return args[0]
+    if s.is_pooling and callee.holds(language.apply) and args[0].holds(zip) and containers.known_keys(s, args[2]) == []:
+        return _transposed(s, args[1]) or s.virtual(PENDING, UNKNOWN, [callee, *args], keywords)
     return s.virtual(PENDING, UNKNOWN, [callee, *args], keywords)
 
 
@@ -155,6 +170,8 @@ def made(s: Context, value: Value) -> Value:
 
 def call(s: Context, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
     """Any call in the program, some of whose arguments may be pending."""
+    if s.is_pooling and _is_among(callee, _LISTING) and args and s.made_by(args[0], PENDING):
+        args = [call(s, constant(list), args[:1], {}), *args[1:]]
     position = _CONSUMERS[callee.constant] if _is_among(callee, [*_CONSUMERS]) else len(args)
     if position < len(args) and (drained := _drain(s, callee.constant, args, keywords, position)):
         return drained
@@ -186,7 +203,7 @@ def is_packed(s: Context, value: Value) -> bool:
 def is_pooled(s: Context, value: Value) -> bool:
     """Whether a loop over a container should go through its row."""
     cls = types.class_of(value.type)
-    if not s.is_pooling or cls not in (*SEQUENCES, str, dict, collections.defaultdict):
+    if not s.is_pooling or cls not in (*SEQUENCES, str, *DICTS):
         return False
     if cls is str:
         return value in s.witnesses.seen and filling.can_be_pooled(s, value)
@@ -239,7 +256,7 @@ def is_indexable(s: Context, value: Value, is_outermost: bool = True) -> bool:
     callee, *args = found.parts
     if _is_among(callee, _VIEWS):
         cls = types.class_of(args[0].type) if len(args) == 1 and not found.entries else None
-        is_pooled_dict = cls in (dict, collections.defaultdict) and is_pooled(s, args[0])
+        is_pooled_dict = cls in DICTS and is_pooled(s, args[0])
         return is_pooled_dict or (cls is dict and containers.known_keys(s, args[0]) is not None)
     sources = _adapted(s, callee, args, found.entries, is_outermost)
     inner = is_outermost and not callee.holds(zip)
@@ -335,17 +352,26 @@ def _pool(s: Context, value: Value) -> Value:
     """What `itertools` keeps of an iterable that it reads at once."""
     if len(types.shape_of(value.type)) == 1:
         return s.apply(np.copy, value)
+    if _is_listed(s, value):
+        return s.apply(list, value)
     return value if is_counted(value) else s.record(s.items(value) or [])
+
+
+def _is_listed(s: Context, value: Value) -> bool:
+    return s.is_pooling and types.class_of(value.type) is list and (is_pooled(s, value) or is_packed(s, value))
 
 
 def _combinatorial(s: Context, callee: Value, args: list[Value], keywords: Keywords) -> Callable[[], Stream] | None:
     if callee.holds(itertools.product):
         times = s.frozen(s.pin(keywords["repeat"])) if "repeat" in keywords else 1
-        known = all(is_counted(value) or containers.known_keys(s, value) is not None for value in args)
+        known = all(
+            is_counted(value) or _is_listed(s, value) or containers.known_keys(s, value) is not None for value in args
+        )
         if not known or keywords.keys() - {"repeat"} or type(times) is not int or not 0 <= times * len(args) < _DEEPEST:
             return None
         return lambda: (constant(streams.crossed), [s.record([_pool(s, value) for value in args] * times)], {})
-    count = s.frozen(s.pin(args[1])) if len(args) == 2 and not keywords and is_counted(args[0]) else None
+    is_plain = len(args) == 2 and not keywords and (is_counted(args[0]) or _is_listed(s, args[0]))
+    count = s.frozen(s.pin(args[1])) if is_plain else None
     if type(count) is not int or not 0 <= count < _DEEPEST:
         return None
     options = map(constant, (count, 0, int(callee.holds(itertools.combinations))))

@@ -238,6 +238,8 @@ def _setitem(s: Context, container: Value, index: Value, value: Value) -> Value 
 
 @handles(len)
 def length(s: Context, container: Value) -> Value | None:
+    if types.class_of(container.type) is str:
+        return s.emit(len, [container], Effect.PURE, types.INT)
     witness = s.readable(container, by_location=True) if container in s.witnesses.seen else None
     if witness and (tail := s.heap.tails.get(id(witness.value))):
         return s.apply(operator.add, s.witnesses.length(container, s.location), s.apply(len, tail[1]))

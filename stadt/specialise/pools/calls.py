@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import bisect
 import collections
+import dataclasses
+import functools
 import heapq
 import inspect
 import math
@@ -22,7 +24,7 @@ from stadt.ir.types import UNKNOWN, Instance, Record, Scalar
 from stadt.rules import objects, references
 from stadt.rules.standard import pooled
 from stadt.runtime import language, structure
-from stadt.runtime.pools.forms import SEQUENCES, TABLES, Misfit, Part
+from stadt.runtime.pools.forms import DICTS, SEQUENCES, TABLES, Misfit, Part
 from stadt.runtime.transactions import abandon
 from stadt.specialise.builder import Keywords
 from stadt.specialise.calls.intrinsics import expands
@@ -36,7 +38,6 @@ from stadt.specialise.pools.tables import Table
 _Handler = Callable[..., Value | None]
 _HANDLERS: dict[Any, list[tuple[tuple[type, ...], int, _Handler]]] = collections.defaultdict(list)
 _CHANGING = (list, deque)
-_DICTS = (dict, collections.defaultdict)
 # Each of these looks at so many of its arguments, and only keeps the others.
 _KEEPING: dict[Any, int] = {
     **dict.fromkeys([language.make_tuple, language.make_list, language.make_function, language.hand_over], 0),
@@ -56,6 +57,8 @@ _TAKING_NONE = (
     slice,
     language.is_in,
 )
+_REPLACE = collections.namedtuple("Any", "")._replace.__code__  # which every namedtuple shares
+_DEFAULT_CACHE_SIZE = constant(128)
 _STORES = (setattr, object.__setattr__, operator.setitem, list.append)
 
 
@@ -130,7 +133,7 @@ def on_choice(s: Context, callee: Value, args: Sequence[Value], keywords: Keywor
 
 
 def _looked_at(function: Any, args: Sequence[Value]) -> int:
-    if function is operator.setitem and args and types.class_of(args[0].type) in (*_CHANGING, *_DICTS):
+    if function is operator.setitem and args and types.class_of(args[0].type) in (*_CHANGING, *DICTS):
         return 2
     if function in _KEEPING:
         return _KEEPING[function]
@@ -182,7 +185,7 @@ def after(s: Context, function: Any, args: Sequence[Value], keywords: Keywords) 
     if function is operator.not_ and len(args) == 1 and isinstance(args[0].type, Instance):
         truth = s.resolve(constant(bool), args, {})
         return truth and s.apply(operator.not_, truth)
-    maker = _MAKERS.get(function)
+    maker = _replaced_items if getattr(function, "__code__", None) is _REPLACE else _MAKERS.get(function)
     if maker and run_quietly(inspect.signature(maker).bind, [s, *args], keywords) is not FAILED:
         return maker(s, *args, **keywords)
     return _handled(s, function, args, keywords, is_held=False)
@@ -206,7 +209,7 @@ def _new_defaultdict(s: Context, factory: Value = NONE, source: Value | None = N
     made = filling.new_object(s, collections.defaultdict, constant(0))
     pool, row = records.row_of(s, made)
     fields.store(s, pool, Part.FACTORY, row, factory)
-    return _filled(s, made, pooled.update, source) if source is None or types.class_of(source.type) in _DICTS else None
+    return _filled(s, made, pooled.update, source) if source is None or types.class_of(source.type) in DICTS else None
 
 
 def _new_set(s: Context, iterable: Value | None = None, /) -> Value | None:
@@ -220,7 +223,37 @@ def _new_dict(s: Context, *parts: Value) -> Value:
     return made
 
 
+def _new_cache(s: Context, maxsize: Value = _DEFAULT_CACHE_SIZE) -> Value | None:
+    if containers.is_callable(maxsize):
+        return s.inline_rule(pooled.memoised, [_DEFAULT_CACHE_SIZE, maxsize], {})
+    is_size = maxsize.holds(None) or types.class_of(maxsize.type) is int
+    return s.apply(functools.partial, pooled.memoised, maxsize) if is_size else None
+
+
+def _replaced_fields(s: Context, record: Value, /, **changes: Value) -> Value | None:
+    cls: Any = types.class_of(record.type)
+    if cls is None or not dataclasses.is_dataclass(cls):
+        return None
+    fields = cls.__dataclass_fields__.values()
+    if not all(field.init and field in dataclasses.fields(cls) for field in fields):
+        return None
+    kept = {field.name: s.apply(getattr, record, field.name) for field in fields if field.name not in changes}
+    return s.call(constant(cls), [], {**changes, **kept})
+
+
+def _replaced_items(s: Context, record: Value, /, **changes: Value) -> Value | None:
+    names = getattr(types.class_of(record.type), "_fields", ())
+    items = s.items(record) if isinstance(record.type, Record) and changes.keys() <= {*names} else None
+    if items is None:
+        return None
+    return s.record([changes.get(name, item) for name, item in zip(names, items)], types.class_of(record.type) or tuple)
+
+
 _MAKERS: dict[Any, _Handler] = {
+    collections.Counter: lambda s: filling.new_object(s, collections.Counter, constant(0)),
+    functools.lru_cache: _new_cache,
+    functools.cache: lambda s, function: s.inline_rule(pooled.memoised, [NONE, function], {}),
+    dataclasses.replace: _replaced_fields,
     deque: _new_deque,
     collections.defaultdict: _new_defaultdict,
     set: _new_set,
@@ -368,19 +401,19 @@ def _name(s: Context, table: Value, key: Value) -> str | None:
     return key.constant if is_name and not records.row_of(s, table)[0].is_table else None
 
 
-@_handles(_DICTS, operator.getitem)
+@_handles(DICTS, operator.getitem)
 def _look_up(s: Context, table: Value, key: Value) -> Value:
     name = _name(s, table, key)
     return Table(s, table).subscript(key) if name is None else records.get(s, table, name, lambda: None)
 
 
-@_handles(_DICTS, dict.get)
+@_handles(DICTS, dict.get)
 def _get(s: Context, table: Value, key: Value, default: Value = NONE) -> Value:
     name = _name(s, table, key)
     return Table(s, table).get(key, default) if name is None else records.get(s, table, name, lambda: default)
 
 
-@_handles(_DICTS, operator.setitem)
+@_handles(DICTS, operator.setitem)
 def _enter(s: Context, table: Value, key: Value, value: Value) -> Value:
     name = _name(s, table, key)
     return Table(s, table).put(key, value) if name is None else records.put(s, table, name, value)
@@ -392,7 +425,7 @@ def _has_key(s: Context, key: Value, table: Value) -> Value:
     return Table(s, table).has(key) if name is None else records.has(s, table, name)
 
 
-@_handles(_DICTS, dict.pop)
+@_handles(DICTS, dict.pop)
 def _take(s: Context, table: Value, key: Value, default: Value | None = None) -> Value:
     return Table(s, table).pop(key, default)
 
@@ -407,9 +440,9 @@ def _copy_dict(s: Context, table: Value) -> Value | None:
     return s.inline_rule(pooled.copy_of_dict, [table], {})
 
 
-@_handles(_DICTS, dict.update)
+@_handles(DICTS, dict.update)
 def _update(s: Context, table: Value, source: Value) -> Value | None:
-    return s.inline_rule(pooled.update, [table, source], {}) if types.class_of(source.type) in _DICTS else None
+    return s.inline_rule(pooled.update, [table, source], {}) if types.class_of(source.type) in DICTS else None
 
 
 @_handles((CellType,), language.load_cell)
@@ -422,18 +455,19 @@ def _store_cell(s: Context, cell: Value, value: Value) -> Value | None:
     return records.put(s, cell, filling.CONTENTS, value) if cell in s.pools.held else None
 
 
-_by_rule((*SEQUENCES, *_DICTS), None, list, dict.fromkeys, sum, math.prod, min, max)
+_by_rule((*SEQUENCES, *DICTS), None, list, dict.fromkeys, sum, math.prod, min, max)
 _by_rule((list,), rules.composite_for(list), list.copy)
 _by_rule(SEQUENCES, None, bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right)
-_by_rule((*SEQUENCES, *_DICTS), pooled.in_order, sorted)
+_by_rule((*SEQUENCES, *DICTS), pooled.in_order, sorted)
 _by_rule(SEQUENCES, pooled.contains, language.is_in, subject=1)
 _by_rule(SEQUENCES, pooled.position_in, list.index, tuple.index)
 _by_rule(SEQUENCES, pooled.count, list.count, tuple.count)
 _by_rule(_CHANGING, pooled.remove, list.remove, deque.remove)
 _by_rule(_CHANGING, pooled.extend, list.extend, deque.extend)
 _by_rule(_CHANGING, pooled.reverse, list.reverse, deque.reverse)
+_by_rule((deque,), pooled.rotate, deque.rotate)
 _by_rule((list,), pooled.sort, list.sort)
-_by_rule(_DICTS, pooled.setdefault, dict.setdefault)
+_by_rule(DICTS, pooled.setdefault, dict.setdefault)
 for _name_in_heapq in ("heappush", "heappop", "heapreplace", "heappushpop", "heapify"):
     _by_rule((list,), getattr(pooled, _name_in_heapq), getattr(heapq, _name_in_heapq))
 expands(pooled.is_equal_item)(comparisons.is_equal_item)

@@ -19,10 +19,11 @@ from stadt.ir.nodes import UNDEFINED, Value, constant
 from stadt.ir.types import UNKNOWN, Array, Const, Instance, Never, Record, Scalar
 from stadt.runtime import language
 from stadt.runtime.pools.forms import MOST_OPTIONS, Fixed, Form, Misfit, Number, Part, Reference, Row, Text, option_of
+from stadt.runtime.transactions import abandon
 from stadt.specialise.context import Context
 from stadt.specialise.heap.facts import HasType
 from stadt.specialise.pools import columns
-from stadt.specialise.pools.state import Direct, Parts
+from stadt.specialise.pools.state import Direct, Name, Parts, site_of
 
 
 def is_choice(s: Context, value: Value) -> bool:
@@ -67,10 +68,24 @@ def take_apart(s: Context, value: Value, like: Form = ()) -> Parts | None:
         s.witnesses.assume(HasType(witness.path, Const(witness.value)))
         return pools.single(Fixed(witness.value))
     similar = option_of(like, (Reference, cls))
-    return s.pool(value, similar and similar.pool)
+    return s.pool(value, similar and similar.pool) or _named(s, value)
+
+
+def _named(s: Context, value: Value) -> Parts | None:
+    """An object that can have no row, such as a generator of random numbers, if there is only one of it."""
+    call, witness = s.definitions.get(value), s.witnesses.seen.get(value)
+    if not isinstance(value.type, Instance) or not (witness or (call and call in s.scopes[0].operations)):
+        return None
+    place = witness.path if witness else site_of(call and call.location)
+    name = s.pools.findings.names.setdefault((place, value.type.cls), Name())
+    if name not in s.pools.named:
+        s.realised.append(s.scopes[0])  # so that the loops which could not find it are specialised again
+    return s.pools.single(Fixed(name)) if s.pools.named.setdefault(name, value) is value else None
 
 
 def _fixed(s: Context, value: Any) -> Value:
+    if isinstance(value, Name):
+        return s.pools.named.get(value) or s.apply(abandon)
     if not isinstance(value, enum.Enum):
         return constant(value)
     if value.name not in type(value).__members__:

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import operator
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 from stadt.ir import types
-from stadt.ir.nodes import FALSE, TRUE, Value, constant
+from stadt.ir.nodes import FALSE, NONE, TRUE, Value, constant
 from stadt.ir.types import Record, Scalar
+from stadt.rules import objects, questions
 from stadt.runtime.pools.forms import Fixed
+from stadt.runtime.structure import is_plain_class
 from stadt.runtime.transactions import abandon
 from stadt.specialise.context import Context
 from stadt.specialise.pools import choices, columns
 
 _NEGATIONS: dict[Any, Any] = {operator.is_not: operator.is_, operator.ne: operator.eq}
 _ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
+_REFLECTIONS = dict(zip(_ORDERS, (*_ORDERS[2:], *_ORDERS[:2])))
 _METHODS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__hash__")
 COMPARISONS = frozenset({*_NEGATIONS, *_NEGATIONS.values(), *_ORDERS})
 
 
 def has_plain_equality(cls: Any, base: type = object) -> bool:
-    names = _METHODS if base is tuple else _METHODS[: 2 if issubclass(cls, enum.Enum) else None][:2]
+    names = _METHODS if base is tuple else _METHODS[:2]
     is_hashed = base is tuple or issubclass(cls, enum.Enum) or cls.__hash__ is object.__hash__
     return is_hashed and all(getattr(cls, name) is getattr(base, name) for name in names)
 
@@ -51,12 +56,18 @@ def _same_row(s: Context, a: Value, b: Value) -> Value | None:
 
 def is_equal_item(s: Context, a: Value, b: Value) -> Value:
     """As containers compare. Two NaNs are equal there if they are one object, which numbers cannot tell."""
-    equal = s.apply(bool, s.apply(operator.eq, a, b))
+    if choices.is_choice(s, a):
+        return choices.split(s, a, lambda option: is_equal_item(s, option, b))
+    if choices.is_choice(s, b):
+        return choices.split(s, b, lambda option: is_equal_item(s, a, option))
     if all(isinstance(v.type, Scalar) and types.is_inexact(v.type) for v in (a, b)):
         columns.require(s, s.apply(operator.or_, s.apply(operator.eq, a, a), s.apply(operator.eq, b, b)))
-    elif not all(choices.is_choice(s, v) or _family(v) for v in (a, b)):
-        return s.branch(s.apply(operator.is_, a, b), lambda: [TRUE], lambda: [equal])[0]
-    return equal
+    is_same = FALSE if _family(a) and _family(b) else s.apply(operator.is_, a, b)
+    return s.branch(is_same, lambda: [TRUE], lambda: [s.apply(bool, s.apply(operator.eq, a, b))])[0]
+
+
+def _has_order(value: Value) -> bool:
+    return any(getattr(types.class_of(value.type), name) is not getattr(object, name) for name in _METHODS[2:6])
 
 
 def _tuples(s: Context, function: Callable[..., Any], left: Sequence[Value], right: Sequence[Value]) -> Value:
@@ -67,12 +78,21 @@ def _tuples(s: Context, function: Callable[..., Any], left: Sequence[Value], rig
     def decided() -> list[Value]:
         if function is operator.eq:
             return [FALSE]
-        ordered = s.resolve(constant(function), [left[0], right[0]], {})
+        is_plain = _family(left[0]) not in (None, Scalar, str, tuple)  # so Python raises
+        ordered = (
+            None if is_plain and not _has_order(left[0]) else s.resolve(constant(function), [left[0], right[0]], {})
+        )
         is_known = ordered is not None and types.is_numeric(ordered.type)
         return [s.apply(bool, ordered) if is_known else s.apply(abandon)]
 
     are_equal = is_equal_item(s, left[0], right[0])
     return s.branch(are_equal, lambda: [_tuples(s, function, left[1:], right[1:])], decided)[0]
+
+
+def _in_alphabet(s: Context, function: Any, *texts: Value) -> Value | None:
+    parts = [choices.take_apart(s, text) for text in texts]
+    ranks = [s.apply(operator.getitem, s.pools.alphabet, text.row) for text in parts if text]
+    return s.apply(bool, s.apply(function, *ranks)) if len(ranks) == len(texts) else None
 
 
 def _against_fixed(s: Context, a: Value, b: Value) -> Value | None:
@@ -88,7 +108,28 @@ def is_none(s: Context, function: Any, args: Sequence[Value]) -> Value | None:
     return same and (same if function is operator.is_ else s.apply(operator.not_, same))
 
 
+def _by_class(s: Context, function: Any, a: Value, b: Value) -> Value | None:
+    """Two instances of one class, by its method or by the fields that a dataclass compares."""
+    cls = types.class_of(a.type)
+    if cls is None or cls is not types.class_of(b.type) or not is_plain_class(cls):
+        return None
+    own, reflected = (s.class_member(cls, name) for name in questions.COMPARISONS[function][:2])
+    if type(own) is not FunctionType:
+        if function is operator.ne and type(s.class_member(cls, "__eq__")) is FunctionType:
+            equal = _by_class(s, operator.eq, a, b)
+            return equal and s.apply(operator.not_, equal)
+        return _by_class(s, _REFLECTIONS[function], b, a) if type(reflected) is FunctionType else None
+    if own.__code__.co_filename != "<string>":
+        return s.inline_rule(objects.first_implemented, [constant(own), NONE, FALSE, a, b], {})
+    if own not in vars(cls).values() or not dataclasses.is_dataclass(cls):
+        return None
+    names = [field.name for field in dataclasses.fields(cls) if field.compare]
+    return _tuples(s, function, *([s.apply(getattr, value, name) for name in names] for value in (a, b)))
+
+
 def resolve(s: Context, function: Any, a: Value, b: Value) -> Value | None:
+    if function in questions.COMPARISONS and (answer := _by_class(s, function, a, b)):
+        return answer
     if function in _NEGATIONS:
         is_plain = function is operator.is_not or (_family(a) and _family(b))
         same = resolve(s, _NEGATIONS[function], a, b) if is_plain else None
@@ -98,8 +139,7 @@ def resolve(s: Context, function: Any, a: Value, b: Value) -> Value | None:
         left, right = (s.items(v) if isinstance(v.type, Record) or v.is_constant else None for v in (a, b))
         return None if left is None or right is None else _tuples(s, function, left, right)
     if function in _ORDERS:
-        is_text = is_held and families == (str, str)
-        return s.apply(abandon) if is_text or (is_held and families[0] and families[0] not in (str, tuple)) else None
+        return _in_alphabet(s, function, a, b) if is_held and families == (str, str) else None
     if function is operator.eq and all(families) and families[0] is not families[1]:
         return FALSE
     cls = types.class_of(a.type)

@@ -10,6 +10,8 @@ from stadt.ir import traverse
 from stadt.ir.nodes import Call, Effect, Function, Operation, Value, constant
 from stadt.ir.pruning import prune
 from stadt.ir.types import Array, Instance
+from stadt.rules.standard import pooled
+from stadt.runtime import language
 from stadt.runtime.language import MISSING
 from stadt.runtime.pools import loading
 from stadt.runtime.pools.forms import Fixed, Misfit, Opaque, Part, Pool, Reference, Row, option_of, options_in
@@ -21,6 +23,7 @@ from stadt.specialise.heap.facts import FitsPools, Path
 from stadt.specialise.heap.locations import storages_of
 from stadt.specialise.heap.ownership import Flow
 from stadt.specialise.pools import crossing
+from stadt.specialise.pools.state import Name
 from stadt.specialise.speculation import without_cold_paths
 
 _CHEAP_TO_LOAD, _LOADED_FOR_EACH_ITEM = 256, 64
@@ -46,6 +49,8 @@ def _require_exportable(s: Context, pool: Pool) -> None:
     is_made = (pool, Part.OBJECT) in s.pools.plan.room
     options = [option for form in pool.forms.values() for option in options_in(form)]
     if any(isinstance(o, Opaque) or (isinstance(o, Row) and o.function is not None) for o in options):
+        raise Misfit
+    if any(isinstance(option, Fixed) and isinstance(option.value, Name) for option in options):
         raise Misfit
     if pool.cls is CellType or (pool.cls is tuple and is_made) or (pool.cls is set and (is_made or pool.is_written)):
         raise Misfit  # a set's order depends on its history
@@ -154,6 +159,9 @@ def completed(s: Context, function: Function) -> Function:
     if pools.schema.is_stale or not _repays_loading(s, survey):
         raise Misfit
     function = assembled(crossing.epilogue(s, exported))
+    made = (call for call in traverse.calls_in(function.body.operations) if call.function is language.make_function)
+    if any(call.arguments[0].constant.co_filename == pooled.__file__ for call in made):  # it stood for another object
+        raise Misfit
     if traverse.free_in(function.body):  # something needs a real object where there is only a row
         raise Misfit
     s.altered.update(value for value in pools.given if pools.held[value].only.pool.is_written)

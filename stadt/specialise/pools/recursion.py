@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from types import CodeType
+from types import CellType, CodeType
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from stadt.runtime.pools.forms import Misfit, Part, Pool
 from stadt.specialise.builder import Scope
 from stadt.specialise.context import Context, Environment
 from stadt.specialise.control import carrying
+from stadt.specialise.heap.facts import IsSame
 from stadt.specialise.pools import columns, fields
 from stadt.specialise.pools.state import ROW, site_of
 
@@ -53,12 +54,18 @@ def _pop(s: Context, pool: Pool, frame: Value) -> Value:
     return fields.load(s, pool, _RESULT, frame)
 
 
+def _is_same(s: Context, a: Value, b: Value) -> bool:
+    """A closure from outside finds itself, and so its cells, by a longer path."""
+    first, second = s.witnesses.seen.get(a), s.witnesses.seen.get(b)
+    if first and second and a is not b and first.value is second.value and isinstance(first.value, CellType):
+        s.witnesses.assume(IsSame(first.path, second.path))
+        return True
+    return a is b or (a.is_constant and a.type == b.type)
+
+
 def _call_itself(s: Context, recursion: _Recursion, actual: Sequence[Value]) -> Value:
     pairs = enumerate(zip(actual, recursion.actual))
-    if (
-        changed := {k for k, (a, b) in pairs if a is not b and not (a.is_constant and a.type == b.type)}
-        - recursion.varying
-    ):
+    if changed := {k for k, (a, b) in pairs if k not in recursion.varying and not _is_same(s, a, b)}:
         recursion.varying.update(changed)
         s.pools.schema.is_stale = True
     frame = _push(s, recursion.pool, actual, recursion.varying)

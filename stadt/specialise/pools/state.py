@@ -49,6 +49,10 @@ class Parts:
         return self.values[self.only.kind, 0]
 
 
+class Name:
+    """Stands in a field for one value of the function's."""
+
+
 @dataclass
 class Findings:
     """What earlier attempts have learnt."""
@@ -56,6 +60,7 @@ class Findings:
     schema: Schema = field(default_factory=Schema)
     roots: dict[Path, tuple[Pool, Any]] = field(default_factory=dict)
     recursive: dict[CodeType, set[int]] = field(default_factory=dict)  # with the parameters that change
+    names: dict[Hashable, Name] = field(default_factory=dict)
     has_unfit_loop: bool = False  # the last one failed in a loop
     _survey: tuple[Hashable, Survey] | None = None
 
@@ -80,12 +85,14 @@ class Pools:
         self.held: dict[Value, Parts] = {}  # the references, strings and choices, which no operation defines
         self.views: dict[Value, Parts] = {}  # the arrays that lie in a pool
         self.roots: dict[Value, Parts] = {}  # the objects from outside that have been given rows
+        self.named: dict[Name, Value] = {}
         self.given: list[Value] = []  # the containers in differentiated arguments that have been
         self.loading = Value(Instance(Loading), "pools")
         self.prologue: list[Call] = []
         self.columns: dict[Column, Value] = {}
         self.counters = self._fetch(loading.counters, [], Array(INDEX, (types.new_size(),)), "used")
         self.limits = self._fetch(loading.limits, [], Array(INDEX, (types.new_size(),)), "limits")
+        self.alphabet = self._fetch(loading.alphabet, [], Array(INDEX, (types.new_size(),)), "ranks")
         self.recursion_limit = self._fetch(loading.recursion_limit, [], types.INT, "deepest")
         self.known = {path for path, (pool, _) in findings.roots.items() if pool.found.is_written}  # from the start
         self.born: set[Pool] = set()  # those that the code so far makes records in

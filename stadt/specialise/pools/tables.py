@@ -24,6 +24,7 @@ from stadt.specialise.pools import choices, columns, fields
 from stadt.specialise.pools.comparisons import has_plain_equality
 from stadt.specialise.pools.records import row_of
 from stadt.specialise.pools.sequences import Sequence
+from stadt.specialise.pools.state import Name
 
 _ZEROS = {int: 0, float: 0.0}
 
@@ -40,6 +41,8 @@ def _hashed(s: Context, so_far: Value, key: Value) -> Value:
         for k in range(len(option.fields)):
             so_far = _hashed(s, so_far, parts.values[option.kind, k])
         return so_far
+    if isinstance(option, Fixed) and isinstance(option.value, Name):
+        raise Misfit
     if isinstance(option, Fixed) and (
         not isinstance(option.value, enum.Enum) or has_plain_equality(type(option.value))
     ):
@@ -130,7 +133,8 @@ class Table:
     def subscript(self, key: Value) -> Value:
         s, pool = self.s, self.order.pool
         if pool.cls is not collections.defaultdict:
-            return self._either(key, self._value, lambda _: s.apply(abandon))
+            is_counter = pool.cls is collections.Counter
+            return self._either(key, self._value, lambda _: constant(0) if is_counter else s.apply(abandon))
         fields.admit(s, pool, Part.KEY, key)
 
         def made(factory: Value) -> Value:
