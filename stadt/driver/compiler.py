@@ -35,10 +35,10 @@ from stadt.specialise.exits import copy_at_exits
 from stadt.specialise.heap import accesses
 from stadt.specialise.heap.locations import with_checks_before_loops
 from stadt.specialise.heap.ownership import Sites, observable
-from stadt.specialise.pools import crossing, finishing
+from stadt.specialise.pools import choosing, crossing, finishing
 from stadt.specialise.pools.state import Findings
 from stadt.specialise.specialiser import Specialiser
-from stadt.specialise.speculation import Transaction, has_lasting_effect
+from stadt.specialise.speculation import Transaction
 from stadt.specialise.views import settle_views
 
 _Build = Callable[[Specialiser], Function | None]
@@ -73,13 +73,15 @@ def specialise(
     typed = _settled(build, options, private, may_pack, specialiser)
     if not (options.speculates and options.pools and typed.function) or loading.is_for_gpu(typed.function, "auto"):
         return typed
-    s, operations = typed.s, typed.function.body.operations
-    loops = [op for op in walk(operations) if isinstance(op, Loop) and not s.speculation.is_repeatable([op])]
-    findings = Findings(recursive={code: set() for code in s.recursive})
-    is_worth_trying = (loops or s.has_outlined or s.recursive) and not has_lasting_effect(operations)
+    operations, findings = (
+        typed.function.body.operations,
+        Findings(recursive={code: set() for code in typed.s.recursive}),
+    )
+    is_worth_trying = choosing.is_worth_trying(typed.s, operations)
     if is_worth_trying and (pooled := _with_pools(build, replace(options, outline=False), private, findings)):
         return pooled
-    if findings.has_unfit_loop or all(has_lasting_effect([loop]) for loop in loops):
+    loops = choosing.loops_on_objects(operations)
+    if findings.has_unfit_loop or all(choosing.has_lasting_effect([loop]) for loop in loops):
         return typed
     return _settled(build, replace(options, outlines_objects=True), private, may_pack, specialiser)
 

@@ -53,6 +53,7 @@ class Frame:
     must_resolve: bool = False  # this is the call being dispatched, so leaving it would not end
     trap: Value | None = None  # of the `try` that the next call is under
     skips_inference: bool = False
+    receivers: tuple[tuple[python_types.CodeType, type | None], ...] = ()  # each code, and its first argument's class
 
     @property
     def is_in_rule(self) -> bool:
@@ -92,10 +93,15 @@ class Context(Builder, abc.ABC):
         return self.has_pools and not self.trusted
 
     @contextmanager
-    def entering(self, code: python_types.CodeType) -> Iterator[None]:
+    def entering(self, code: python_types.CodeType, receiver: type | None = None) -> Iterator[None]:
         before = self.location, self.frame
         skips_inference = not self.options.infer and not is_ours(code.co_filename)
-        self.frame = Frame((*self.frame.running, code), self.location, skips_inference=skips_inference)
+        self.frame = Frame(
+            (*self.frame.running, code),
+            self.location,
+            skips_inference=skips_inference,
+            receivers=(*self.frame.receivers, (code, receiver)),
+        )
         yield
         self.location, self.frame = before
 

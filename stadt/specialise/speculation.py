@@ -10,20 +10,17 @@ import operator
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from types import FunctionType
 
 from stadt.analysis.aliases import Aliases
-from stadt.analysis.effects import is_self_contained, raises, speaks
+from stadt.analysis.effects import is_self_contained, raises
 from stadt.ir import types
 from stadt.ir.nodes import NONE, UNDEFINED, Block, Call, Effect, Function, If, Loop, Operation, Value, constant
 from stadt.ir.pruning import prune
 from stadt.ir.traverse import blocks_of, calls_in, defined_in, free_values, is_one_of, rewrite, substitute, walk
 from stadt.ir.types import NEVER, Array, Record
-from stadt.rules import has_rule
 from stadt.rules.arrays.standard_draws import GENERATORS, SEEDED
 from stadt.runtime import language, structure
 from stadt.runtime.marks import evaluated
-from stadt.runtime.origins import is_library, is_ours
 from stadt.runtime.patches import require_unpatched
 from stadt.runtime.pools.loading import overflow, source
 from stadt.runtime.transactions import abandon, commit_follows
@@ -66,7 +63,7 @@ class Speculation:
         """On the paths that do not raise."""
         return all(
             self._is_repeatable(call) or (but_for_stores and call.result in self.stores)
-            for call in _calls_on_usual_paths(operations)
+            for call in calls_on_usual_paths(operations)
         )
 
     def _is_repeatable(self, call: Call) -> bool:
@@ -128,17 +125,6 @@ class Speculation:
         return rewrite(function, kept) if dead else function
 
 
-def has_lasting_effect(operations: Sequence[Operation]) -> bool:
-    """Whether a call here would keep a function from being a transaction, however much were known of its objects."""
-
-    def is_installed(function: object) -> bool:
-        is_python = isinstance(function, FunctionType) and not has_rule(function)
-        return is_python and is_library(function.__code__.co_filename) and not is_ours(function.__code__.co_filename)  # type: ignore[attr-defined]
-
-    calls = (call for call in _calls_on_usual_paths(operations) if call.function is not warnings.warn)
-    return any(speaks(call) or (call.effect is Effect.UNKNOWN and is_installed(call.function)) for call in calls)
-
-
 def _draws(call: Call) -> bool:
     return (
         call.effect is Effect.OBSERVE and bool(call.arguments) and types.class_of(call.arguments[0].type) in GENERATORS
@@ -149,12 +135,12 @@ def _only_looks(call: Call) -> bool:
     return is_one_of(call, _LOOKING) and all(types.is_numeric(v.type) or types.is_inert(v.type) for v in call.arguments)
 
 
-def _calls_on_usual_paths(operations: Sequence[Operation]) -> Iterator[Call]:
+def calls_on_usual_paths(operations: Sequence[Operation]) -> Iterator[Call]:
     for operation in operations:
         if isinstance(operation, Call):
             yield operation
         for block in blocks_of(operation):
-            yield from () if raises(block) and isinstance(operation, If) else _calls_on_usual_paths(block.operations)
+            yield from () if raises(block) and isinstance(operation, If) else calls_on_usual_paths(block.operations)
 
 
 def _raising_blocks(operations: Sequence[Operation]) -> Iterator[Block]:

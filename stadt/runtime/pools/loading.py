@@ -49,6 +49,7 @@ class Plan:
     regions: dict[Region, int] = field(default_factory=dict)  # each one's place among the counters
     room: dict[Region, int] = field(default_factory=dict)  # for new rows, going by earlier calls
     active: set[Column] = field(default_factory=set)  # those that may be loaded with differentiated numbers
+    text_functions: list[tuple[Any, tuple[Any, ...]]] = field(default_factory=list)  # each with its other arguments
     checked: threading.local = field(default_factory=threading.local)  # what the guard has just loaded
     _holds_only_code = _is_code = True
 
@@ -72,6 +73,11 @@ class Loading:
             self._describe(pool, members)
         for found in self.survey.found:
             self._encode(*found)
+        self.text_tables = [self._for_each_text(*call) for call in plan.text_functions]
+
+    def _for_each_text(self, function: Any, options: tuple[Any, ...]) -> list[int]:
+        results = [function(text, *options) for text in self.symbols]
+        return [self.symbols.setdefault(r, len(self.symbols)) if type(r) is str else r for r in results]
 
     def _put(self, column: Column, positions: Any, numbers: Any) -> None:
         if column in self.plan.columns:
@@ -226,6 +232,10 @@ def limits(loading: Loading) -> Any:
 def alphabet(loading: Loading) -> Any:
     """Each string's place among them in sorted order."""
     return np.argsort(np.array([loading.symbols[text] for text in sorted(loading.symbols)], INDEX))
+
+
+def text_table(loading: Loading, position: int) -> Any:
+    return np.array(loading.text_tables[position], INDEX)
 
 
 def recursion_limit(_: Loading) -> int:

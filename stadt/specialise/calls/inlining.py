@@ -18,6 +18,7 @@ from stadt.ir.nodes import NONE, Effect, Value, constant
 from stadt.runtime import language
 from stadt.runtime.origins import is_fixed_module, is_generated, is_library, is_ours
 from stadt.runtime.package_state import note_compiled
+from stadt.runtime.structure import is_plain_class
 from stadt.specialise.builder import Keywords
 from stadt.specialise.context import Context
 from stadt.specialise.control import checked, exceptions
@@ -119,11 +120,25 @@ def _is_worth_inlining(s: Context, code: python_types.CodeType, values: Sequence
         return False
     if len(s.frame.running) > _DEEPEST or s.emitted > _MOST_OPERATIONS or code.co_flags & inspect.CO_GENERATOR:
         return False
-    recursive = s.frame.running.count(code) > (3 if is_ours(file) else 0) and not _may_recurse(s, code)
+    recursive = _is_recursive(s, code, values) and not _may_recurse(s, code)
     s.recursive.update([code] if recursive and not is_ours(file) else [])
     stays_virtual = code.co_name == "__init__" and bool(values) and values[0] in s.virtuals
     unknown = (value for value in values if isinstance(value.type, types.Unknown) and value not in s.pools.held)
     return not recursive and (stays_virtual or not any(unknown))
+
+
+def _receiver(values: Sequence[Value]) -> type | None:
+    cls = types.class_of(values[0].type) if values else None
+    return cls if cls and is_plain_class(cls) else None
+
+
+def _is_recursive(s: Context, code: python_types.CodeType, values: Sequence[Value]) -> bool:
+    """A method that a container shares with its parts, such as a model's with its layers, is not."""
+    depth, cls = s.frame.running.count(code), _receiver(values)
+    if is_ours(code.co_filename):
+        return depth > 3
+    others = [other for running, other in s.frame.receivers if running is code and other and other is not cls]
+    return depth > (1 if cls and others else 0)
 
 
 def _may_recurse(s: Context, code: python_types.CodeType) -> bool:
@@ -218,8 +233,10 @@ def inline(
     actual = [constant(namespace_of(callee.variables)), trap or NONE, *callee.cells(), *values]
 
     def run(values: Sequence[Value]) -> Value:
-        with s.entering(code):
+        with s.entering(code, _receiver(inputs)):
             return s.run(body, dict(zip(body.parameters, values)))[0]
 
     is_nested = code.co_name.startswith("<") and code.co_name != "<lambda>"  # a comprehension
-    return recursion.call(s, code, actual, run) if _may_recurse(s, code) and not is_nested else run(actual)
+    if not _may_recurse(s, code) or is_nested:
+        return run(actual)
+    return recursion.call(s, code, actual, run, _is_recursive(s, code, inputs))

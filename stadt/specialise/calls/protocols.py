@@ -305,6 +305,8 @@ def _hasattr(s: Context, holder: Value, name: Value) -> Value | None:
 def _truth(s: Context, value: Value = FALSE) -> Value | None:
     if value.type == types.BOOL:
         return s.pin(value)
+    if types.class_of(value.type) in (python_types.FunctionType, python_types.MethodType):
+        return TRUE
     if value.is_constant and is_code(value.constant):
         return constant(bool(value.constant))
     cls = value.type.cls if isinstance(value.type, Instance) and structure.is_plain_class(value.type.cls) else None

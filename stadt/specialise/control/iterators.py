@@ -152,6 +152,22 @@ def pending(s: Context, callee: Value, args: Sequence[Value], keywords: Keywords
     return s.virtual(PENDING, UNKNOWN, [callee, *args], keywords)
 
 
+def choice_in(s: Context, value: Value) -> Value | None:
+    """The first choice that a loop over `value` would read."""
+    found = s.made_by(value, PENDING)
+    if found is None or not _is_among(found.parts[0], _SOURCES):
+        return value if choices.is_choice(s, value) else None
+    return next(filter(None, (choice_in(s, part) for part in found.parts[1:])), None)
+
+
+def with_option(s: Context, value: Value, choice: Value, option: Value) -> Value:
+    if found := s.made_by(value, PENDING):
+        return s.virtual(
+            PENDING, UNKNOWN, [with_option(s, part, choice, option) for part in found.parts], found.entries
+        )
+    return option if value is choice else value
+
+
 def made(s: Context, value: Value) -> Value:
     """`value`, which if it was pending is now a real iterator."""
     found = s.made_by(value, PENDING)
@@ -206,7 +222,7 @@ def is_pooled(s: Context, value: Value) -> bool:
     if not s.is_pooling or cls not in (*SEQUENCES, str, *DICTS):
         return False
     if cls is str:
-        return value in s.witnesses.seen and filling.can_be_pooled(s, value)
+        return filling.has_letters(s, value)
     if choices.is_held(s, value) or not filling.can_be_pooled(s, value):
         return choices.is_held(s, value)
     if (filling.origin_of(s, value), cls) in s.pools.schema.sites:

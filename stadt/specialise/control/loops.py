@@ -10,19 +10,20 @@ import operator
 from collections.abc import Sequence
 
 from stadt.ir import traverse, types
-from stadt.ir.nodes import FALSE, NONE, TRUE, Block, Call, Effect, If, Loop, Operation, Value, constant
+from stadt.ir.nodes import FALSE, NONE, TRUE, UNDEFINED, Block, Call, Effect, If, Loop, Operation, Value, constant
 from stadt.ir.types import Instance, Record, Unknown
 from stadt.rules.standard import pooled
 from stadt.runtime import language, traps
 from stadt.runtime.marks import checkpoint_this_loop, checkpointed
 from stadt.runtime.origins import is_ours
+from stadt.runtime.transactions import abandon
 from stadt.specialise.builder import PENDING, Scope
 from stadt.specialise.context import Context, Environment, look_up
 from stadt.specialise.control import carrying, counting, exceptions, fusing, iterators, outlining, unrolling
 from stadt.specialise.control.carrying import Body
 from stadt.specialise.control.counting import Rejects
 from stadt.specialise.heap.containers import handles
-from stadt.specialise.speculation import has_lasting_effect
+from stadt.specialise.pools import choices, choosing
 
 _MOST_DYNAMIC = 6
 
@@ -62,6 +63,21 @@ def _extended(s: Context, loop: Loop, carried: list[Value]) -> list[Value]:
 
 
 def run_loop(s: Context, loop: Loop, environment: Environment) -> list[Value]:
+    source = environment.get(loop.iterable) if loop.iterable and s.is_pooling else None
+    if source is None or (choice := iterators.choice_in(s, source)) is None:
+        return _run_loop(s, loop, environment)
+
+    def over(option: Value) -> Value:
+        if option.holds(None):
+            return s.apply(abandon)
+        chosen = {loop.iterable or source: iterators.with_option(s, source, choice, option)}
+        return s.record(run_loop(s, loop, environment | chosen))
+
+    results = s.items(choices.split(s, choice, over))
+    return [UNDEFINED] * len(loop.results) if results is None else results
+
+
+def _run_loop(s: Context, loop: Loop, environment: Environment) -> list[Value]:
     carried, body = look_up(loop.initial, environment), _body_of(s, loop, environment)
     free = traverse.free_values((loop,))
     used = look_up(free, environment)
@@ -189,7 +205,7 @@ def _could_be_transaction(s: Context, operations: Sequence[Operation]) -> bool:
 
 def _could_use_pools(s: Context, operations: Sequence[Operation]) -> bool:
     is_plain = outlining.is_in_users_code(s) and s.is_unstaged and not s.consumers
-    return is_plain and not s.speculation.is_repeatable(operations) and not has_lasting_effect(operations)
+    return is_plain and choosing.works_on_objects(operations) and not choosing.has_lasting_effect(operations)
 
 
 def _outline(s: Context, loop: Loop, used: Environment) -> list[Value]:

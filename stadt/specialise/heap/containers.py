@@ -238,7 +238,7 @@ def _setitem(s: Context, container: Value, index: Value, value: Value) -> Value 
 
 @handles(len)
 def length(s: Context, container: Value) -> Value | None:
-    if types.class_of(container.type) is str:
+    if types.class_of(container.type) is str and container not in s.pools.held:
         return s.emit(len, [container], Effect.PURE, types.INT)
     witness = s.readable(container, by_location=True) if container in s.witnesses.seen else None
     if witness and (tail := s.heap.tails.get(id(witness.value))):

@@ -13,7 +13,7 @@ from stadt.ir import types
 from stadt.ir.nodes import FALSE, NONE, TRUE, Effect, Value, constant
 from stadt.ir.types import Record
 from stadt.rules import joining
-from stadt.rules.kinds import Constant
+from stadt.rules.kinds import Constant, Static
 from stadt.runtime import language
 from stadt.runtime.language import make_list
 from stadt.runtime.packing import CODED, require_at_least
@@ -48,7 +48,7 @@ def resolve(s: Context, function: Any, args: Sequence[Value], keywords: Keywords
         s.realise(arrays)
         return None
     if (
-        isinstance(rules.primitive_for(function), Constant)
+        isinstance(rules.primitive_for(function), (Constant, Static))
         and package_of(function) == "numpy"
         and has_typed_array(s, args[0])
     ):

@@ -19,17 +19,19 @@ import numpy as np
 
 from stadt import rules
 from stadt.ir import types
-from stadt.ir.nodes import NONE, Value, constant
+from stadt.ir.nodes import FALSE, NONE, Value, constant
 from stadt.ir.types import UNKNOWN, Instance, Record, Scalar
 from stadt.rules import objects, references
 from stadt.rules.standard import pooled
 from stadt.runtime import language, structure
-from stadt.runtime.pools.forms import DICTS, SEQUENCES, TABLES, Misfit, Part
+from stadt.runtime.pools.forms import DICTS, SEQUENCES, TABLES, Misfit, Part, Text
 from stadt.runtime.transactions import abandon
 from stadt.specialise.builder import Keywords
 from stadt.specialise.calls.intrinsics import expands
+from stadt.specialise.calls.operands import package_of
 from stadt.specialise.context import Context
-from stadt.specialise.heap import containers
+from stadt.specialise.control import carrying
+from stadt.specialise.heap import containers, layouts, packed_lists
 from stadt.specialise.inference import FAILED, run_quietly
 from stadt.specialise.pools import choices, columns, comparisons, fields, filling, records, sequences
 from stadt.specialise.pools.sequences import Sequence as Items
@@ -118,10 +120,9 @@ def on_choice(s: Context, callee: Value, args: Sequence[Value], keywords: Keywor
         if is_absent and not _may_take_none(callee, own.index(option) if option in own else len(own)):
             return s.apply(abandon)
         result = s.resolve(own[0], own[1:], {name: option if v is choice else v for name, v in keywords.items()})
-        is_unknown = result is None or (result.type == UNKNOWN and result not in s.pools.held)
-        if result is None or (
-            is_absent and (is_unknown or not s.speculation.is_repeatable(s.scope.operations[start:]))
-        ):
+        is_unknown = result is not None and result.type == UNKNOWN and result not in s.pools.held
+        is_dynamic = is_unknown or (is_absent and not s.speculation.is_repeatable(s.scope.operations[start:]))
+        if result is None or (is_dynamic and callee.is_constant):
             return s.apply(abandon)
         is_typed = True
         return result
@@ -146,6 +147,9 @@ def _looked_at(function: Any, args: Sequence[Value]) -> int:
 
 def _for_numpy(s: Context, value: Value, are_arrays: bool) -> Value:
     """A list in a pool as a packed one, which is how NumPy's functions read lists."""
+    if packed_lists.is_packed(s, value) and not packed_lists.has_typed_array(s, value) and not s.scope.raised:
+        columns.require(s, value)  # NumPy would make a vector of floats of an empty one
+        s.hold(value, layouts.as_filled(s.virtuals[value].contents))
     if not choices.is_held(s, value) or types.class_of(value.type) not in SEQUENCES:
         return value
     rule = rules.composite_for(list) if are_arrays else pooled.as_arrays
@@ -167,7 +171,7 @@ def before(s: Context, function: Any, args: Sequence[Value], keywords: Keywords)
         _take_over(s, parts.only.pool)
     if result := _handled(s, function, args, keywords, is_held=True):
         return result
-    is_numpy = str(getattr(function, "__module__", "numpy")).startswith(("numpy", "scipy")) and rules.has_rule(function)
+    is_numpy = rules.has_rule(function) and package_of(function) in ("numpy", "scipy")
     if is_numpy and (packed := [as_packed(s, value) for value in args]) != list(args):
         return s.call(constant(function), packed, keywords)
     return None
@@ -297,10 +301,48 @@ def _getitem(s: Context, items: Value, index: Value) -> Value | None:
 
 @_handles((str,), operator.getitem)
 def _letter(s: Context, text: Value, index: Value) -> Value | None:
-    if text not in s.witnesses.seen or not _is_position(index):
+    if not filling.has_letters(s, text):
         return None
-    letters = Items.of(s, text)
-    return letters.get(letters.position(index))
+    if types.class_of(index.type) is slice:
+        letters = s.inline_rule(pooled.sliced, [text, index], {})
+        return letters and _filled(s, filling.new_object(s, str, constant(0)), pooled.extend_tuple, letters)
+    found = Items.of(s, text) if _is_position(index) else None
+    return None if found is None else found.get(found.position(index))
+
+
+def _on_text(function: Any, type_: type) -> None:
+    """A function of a string and of constants is worked out for every string, as they are loaded."""
+
+    @_handles((str,), function)
+    def handler(s: Context, text: Value, /, *options: Value) -> Value | None:
+        if filling.has_letters(s, text) and function is len:
+            return Items.of(s, text).length() if text in s.pools.held else None
+        parts, frozen = s.pools.held.get(text), tuple(s.frozen(s.pin(option)) for option in options)
+        if parts is None or not isinstance(parts.only, Text) or run_quietly(function, ["", *frozen], {}) is FAILED:
+            return None
+        number = s.apply(operator.getitem, s.pools.for_each_text(function, frozen), parts.row)
+        return choices.put_together(s, s.pools.single(Text(), number)) if type_ is str else s.apply(type_, number)
+
+
+for _method in (str.lower, str.upper, str.casefold, str.strip, str.lstrip, str.rstrip, str.replace):
+    _on_text(_method, str)
+for _method in (str.startswith, str.endswith, str.isdigit, str.isalpha, str.isupper, str.islower):
+    _on_text(_method, bool)
+_on_text(len, int)
+
+
+@_handles((set,), sorted)
+def _sorted_members(s: Context, members: Value, /, *, reverse: Value = FALSE) -> Value | None:
+    """No two are equal, so the order that they are read in does not matter."""
+    table = Table(s, members)
+    listed = s.new_list([])
+
+    def step(position: Value, _: list[Value]) -> list[Value]:
+        s.apply(list.append, listed, table.key_at(position))
+        return [FALSE]
+
+    carrying.repeat(s, s.apply(range, table.order.length()), [], step)
+    return s.inline_rule(pooled.in_order, [listed], {"reverse": reverse})
 
 
 @_handles(_CHANGING, operator.setitem)
@@ -458,7 +500,7 @@ def _store_cell(s: Context, cell: Value, value: Value) -> Value | None:
 _by_rule((*SEQUENCES, *DICTS), None, list, dict.fromkeys, sum, math.prod, min, max)
 _by_rule((list,), rules.composite_for(list), list.copy)
 _by_rule(SEQUENCES, None, bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right)
-_by_rule((*SEQUENCES, *DICTS), pooled.in_order, sorted)
+_by_rule((*SEQUENCES, *DICTS, str), pooled.in_order, sorted)
 _by_rule(SEQUENCES, pooled.contains, language.is_in, subject=1)
 _by_rule(SEQUENCES, pooled.position_in, list.index, tuple.index)
 _by_rule(SEQUENCES, pooled.count, list.count, tuple.count)

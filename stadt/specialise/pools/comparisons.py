@@ -13,7 +13,7 @@ from stadt.ir import types
 from stadt.ir.nodes import FALSE, NONE, TRUE, Value, constant
 from stadt.ir.types import Record, Scalar
 from stadt.rules import objects, questions
-from stadt.runtime.pools.forms import Fixed
+from stadt.runtime.pools.forms import Fixed, Reference, Text
 from stadt.runtime.structure import is_plain_class
 from stadt.runtime.transactions import abandon
 from stadt.specialise.context import Context
@@ -48,7 +48,7 @@ def _same_row(s: Context, a: Value, b: Value) -> Value | None:
     a, b = (a, b) if a in s.pools.held else (b, a)
     first = choices.take_apart(s, a)
     second = first and choices.take_apart(s, b, choices.references_in(first.options))
-    if not first or not second or first.only.kind != second.only.kind:
+    if not first or not second or first.only.kind != second.only.kind or first.only.kind == (Reference, str):
         return None
     choices.joined_options(s, first.options, second.options)
     return s.apply(bool, s.apply(operator.eq, first.row, second.row))
@@ -91,7 +91,9 @@ def _tuples(s: Context, function: Callable[..., Any], left: Sequence[Value], rig
 
 def _in_alphabet(s: Context, function: Any, *texts: Value) -> Value | None:
     parts = [choices.take_apart(s, text) for text in texts]
-    ranks = [s.apply(operator.getitem, s.pools.alphabet, text.row) for text in parts if text]
+    ranks = [
+        s.apply(operator.getitem, s.pools.alphabet, text.row) for text in parts if text and isinstance(text.only, Text)
+    ]
     return s.apply(bool, s.apply(function, *ranks)) if len(ranks) == len(texts) else None
 
 

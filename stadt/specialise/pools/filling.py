@@ -11,7 +11,7 @@ from stadt.ir import types
 from stadt.ir.nodes import FALSE, Value, constant
 from stadt.ir.types import Instance
 from stadt.runtime import language
-from stadt.runtime.pools.forms import Misfit, Part, Pool
+from stadt.runtime.pools.forms import Misfit, Part, Pool, Reference
 from stadt.runtime.pools.survey import can_pool
 from stadt.specialise.builder import PACKED, Contents, Scope
 from stadt.specialise.context import Context
@@ -41,6 +41,12 @@ def can_be_pooled(s: Context, value: Value) -> bool:
         return found.is_mutable and (len(found.parts) < 2 if cls is CellType else can_pool(cls or object))
     is_given = value in s.witnesses.seen and isinstance(value.type, Instance) and can_pool(value.type.cls)
     return value in s.pools.held or (is_given and not s.heap.has_forgotten_all)
+
+
+def has_letters(s: Context, text: Value) -> bool:
+    """Whether a string can be read as a sequence: it is from outside, or a slice of one that is."""
+    parts = s.pools.held.get(text)
+    return isinstance(parts.only, Reference) if parts else text in s.witnesses.seen and can_be_pooled(s, text)
 
 
 @contextmanager

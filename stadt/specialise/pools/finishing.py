@@ -52,7 +52,11 @@ def _require_exportable(s: Context, pool: Pool) -> None:
         raise Misfit
     if any(isinstance(option, Fixed) and isinstance(option.value, Name) for option in options):
         raise Misfit
-    if pool.cls is CellType or (pool.cls is tuple and is_made) or (pool.cls is set and (is_made or pool.is_written)):
+    if (
+        pool.cls is CellType
+        or (pool.cls in (tuple, str) and is_made)
+        or (pool.cls is set and (is_made or pool.is_written))
+    ):
         raise Misfit  # a set's order depends on its history
     if pool.cls is dict and not pool.is_table:
         added = [key for key in pool.written_keys if option_of(pool.forms.get(key, ()), Fixed(MISSING).kind)]

@@ -76,13 +76,15 @@ def _call_itself(s: Context, recursion: _Recursion, actual: Sequence[Value]) -> 
     return _pop(s, recursion.pool, frame)
 
 
-def call(s: Context, code: CodeType, actual: Sequence[Value], body: Callable[[Sequence[Value]], Value]) -> Value:
+def call(
+    s: Context, code: CodeType, actual: Sequence[Value], body: Callable[[Sequence[Value]], Value], is_again: bool
+) -> Value:
     """What `body` gives for these arguments, if it may come to call `code` again."""
     pools = s.pools
     if code in pools.recursions:
         return _call_itself(s, pools.recursions[code], actual)
     if code not in pools.findings.recursive:
-        if code not in s.frame.running:
+        if not is_again:
             return body(actual)
         pools.findings.recursive[code], pools.schema.is_stale = set(), True
         raise Misfit

@@ -120,6 +120,12 @@ class Pools:
             self.columns[name] = self._fetch(loading.column, [position], type_, _title(name))
         return self.columns[name]
 
+    def for_each_text(self, function: Any, options: tuple[Any, ...]) -> Value:
+        self.plan.text_functions.append((function, options))
+        return self._fetch(
+            loading.text_table, [len(self.plan.text_functions) - 1], Array(INDEX, (types.new_size(),)), None
+        )
+
     def counter(self, region: Region) -> int:
         return self.plan.regions.setdefault(region, len(self.plan.regions))
 
