@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stadt import rules
+from stadt.analysis.kinks import Passing
 from stadt.autodiff.saving import save_values
 from stadt.autodiff.spectral import through_ties
 from stadt.backends.gpu import loading
@@ -22,6 +23,8 @@ from stadt.ir.verifier import verify
 from stadt.passes.curvature import with_curvature
 from stadt.passes.finite_checks import with_notes
 from stadt.passes.idioms import with_idioms
+from stadt.passes.passed_kinks import with_ledger_for_kinks
+from stadt.passes.passed_roots import with_root_notes
 from stadt.passes.pipelines import IDIOMS, optimise
 from stadt.passes.recomputing import with_checkpoints
 from stadt.passes.surrogates import without_surrogates
@@ -79,7 +82,8 @@ def specialise(
     )
     is_worth_trying = choosing.is_worth_trying(typed.s, operations)
     if is_worth_trying and (pooled := _with_pools(build, replace(options, outline=False), private, findings)):
-        return pooled
+        is_no_shorter = pooled.s.unrolled >= typed.s.unrolled and not choosing.works_on_objects(operations)
+        return typed if is_no_shorter else pooled
     loops = choosing.loops_on_objects(operations)
     if findings.has_unfit_loop or all(choosing.has_lasting_effect([loop]) for loop in loops):
         return typed
@@ -154,11 +158,16 @@ def finish_specialising(
 
 
 def differentiate(
-    function: Function, transform: Callable[[Function], Function], settings: Settings, outlives: bool
+    function: Function,
+    transform: Callable[[Function], Function],
+    settings: Settings,
+    outlives: bool,
+    has_kinks: bool = False,
 ) -> Stages:
     primal = optimise(through_ties(function, settings.is_nested), settings.passes)
-    primal = with_curvature(primal) if settings.is_nested else primal
-    adjoint = with_checkpoints(transform, primal, settings.passes, outlives)
+    passing = Passing(outlives, has_kinks)
+    primal = (with_curvature if settings.is_nested else with_root_notes)(primal, passing)
+    adjoint = with_ledger_for_kinks(with_checkpoints(transform, primal, settings.passes, outlives))
     final = optimise(adjoint, settings.passes)
     final = without_surrogates(final) if settings.for_specialiser(True).callees_speculate else final
     saved = verify(save_values(final, outlives, settings.recomputing_price))

@@ -37,6 +37,7 @@ from stadt.runtime.clean import holds_active
 from stadt.runtime.contexts import leave_contexts_of
 from stadt.runtime.files import flush_files
 from stadt.runtime.introspection import has_name, is_instance
+from stadt.runtime.kinks import has_kinks
 from stadt.runtime.language import apply
 from stadt.runtime.ledger import Admits, Ledger, Target, is_inexact, no_pullback, run_target
 from stadt.runtime.origins import is_fixed, is_ours
@@ -256,7 +257,8 @@ class Dispatcher:
         function = values[0]
         is_access = function is getattr or function is setattr or function is object.__getattribute__
         trims = any_trimmed(values) if TRIMMED else False
-        call = _key(function), trapped, is_careful, names, is_access and values[2], ledger.on_device, trims
+        kinks = has_kinks(ledger)
+        call = _key(function), trapped, is_careful, names, is_access and values[2], ledger.on_device, trims, kinks
         key: Hashable = (*call, type(function) is types.MethodType and type(function.__self__), *map(type, values[1:]))
         variant = self.variants.find(key, values, ledger)
         is_general = not _has_room_for(ledger, call, key, variant) and _has_general_form(function)
@@ -304,7 +306,7 @@ class Dispatcher:
         uses = uses_of(typed.function, s.heap)
         function = without_mark(typed.function) if typed.transaction else typed.function
         function = comparing_after_writes(function) if is_careful and uses.rewritten else function
-        stages = compiler.differentiate(function, derivative, self.settings, outlives=True)
+        stages = compiler.differentiate(function, derivative, self.settings, True, has_kinks(ledger))
         if not self.settings.is_nested:
             stages = replace(stages, optimised=announcing_stores(stages.optimised))
         target = self.load(stages, active)

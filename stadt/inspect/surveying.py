@@ -29,7 +29,7 @@ from stadt.runtime.shadows import require_real_scalar
 from stadt.specialise.control.outlining import Outlined
 from stadt.specialise.inference import run_quietly, samples_of
 
-_EACH_CALL = "its types are found at run time, at tens of microseconds a call"
+_EACH_CALL = "its types are found at run time, at a few microseconds a call"
 _OUTLINED = {
     "loop": "the loop as a whole, once, for the types that it starts with",
     "step": "the body of the loop, once for each item",

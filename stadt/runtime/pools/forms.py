@@ -51,7 +51,7 @@ _REGIONS: dict[Hashable, Part] = {
 }
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)  # pools refer to each other, and a repr would follow every path
 class Pool:
     """Objects of one class that can meet in one place. A dict is a record until it is used as a table."""
 

@@ -134,7 +134,8 @@ def outline(
     s: Context, block: Block, used: Environment, name: str, location: Location | None, splits: int = 0
 ) -> list[Value]:
     """What `block` yields. `used` has its free values and its parameters."""
-    outlined, s.has_outlined = _outlined(s, block, used, name, location, splits), True
+    outlined = _outlined(s, block, used, name, location, splits)
+    s.has_outlined |= name != "rest" or not s.splits  # one step of a loop would not repay filling pools
     returned = s.generic(constant(outlined), outlined.transfer.inputs, {})
     for position, value in enumerate(outlined.transfer.moved, len(block.yields)):
         s.receive(value, operator.getitem, [returned, constant(position)])

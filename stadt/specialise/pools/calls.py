@@ -145,19 +145,17 @@ def _looked_at(function: Any, args: Sequence[Value]) -> int:
     return 0 if (is_made or is_inlined) and not rules.has_rule(function) else len(args)
 
 
-def _for_numpy(s: Context, value: Value, are_arrays: bool) -> Value:
+def _for_numpy(s: Context, value: Value) -> Value:
     """A list in a pool as a packed one, which is how NumPy's functions read lists."""
     if packed_lists.is_packed(s, value) and not packed_lists.has_typed_array(s, value) and not s.scope.raised:
         columns.require(s, value)  # NumPy would make a vector of floats of an empty one
         s.hold(value, layouts.as_filled(s.virtuals[value].contents))
     if not choices.is_held(s, value) or types.class_of(value.type) not in SEQUENCES:
         return value
-    rule = rules.composite_for(list) if are_arrays else pooled.as_arrays
-    return Items.of(s, value).as_packed() or s.inline_rule(rule, [value], {}) or value
-
-
-def as_packed(s: Context, value: Value) -> Value:
-    return _for_numpy(s, value, are_arrays=False) if s.is_pooling else value
+    recursions, s.pools.recursions = s.pools.recursions, {}  # no call of one can come between the list's uses
+    packed = Items.of(s, value).as_packed() or s.inline_rule(pooled.as_arrays, [value], {}) or value
+    s.pools.recursions = recursions
+    return packed
 
 
 def before(s: Context, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
@@ -172,7 +170,7 @@ def before(s: Context, function: Any, args: Sequence[Value], keywords: Keywords)
     if result := _handled(s, function, args, keywords, is_held=True):
         return result
     is_numpy = rules.has_rule(function) and package_of(function) in ("numpy", "scipy")
-    if is_numpy and (packed := [as_packed(s, value) for value in args]) != list(args):
+    if is_numpy and (packed := [_for_numpy(s, value) for value in args]) != list(args):
         return s.call(constant(function), packed, keywords)
     return None
 

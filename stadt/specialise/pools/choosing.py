@@ -16,6 +16,7 @@ from stadt.runtime.origins import is_generated, is_library, is_ours
 from stadt.specialise.context import Context
 from stadt.specialise.speculation import calls_on_usual_paths
 
+_MOST_UNROLLED = 100  # iterations; more take seconds to compile
 _ON_OBJECTS = (Effect.BUILD, Effect.MOVE, Effect.LOOKUP, Effect.UNKNOWN)
 
 
@@ -49,5 +50,7 @@ def loops_on_objects(operations: Sequence[Operation]) -> list[Loop]:
 
 def is_worth_trying(s: Context, operations: Sequence[Operation]) -> bool:
     makes_cache = any(is_one_of(c, (functools.lru_cache, functools.cache)) for c in calls_on_usual_paths(operations))
-    repeats = s.has_outlined or s.recursive or makes_cache or loops_on_objects(operations)
+    repeats = (
+        s.unrolled > _MOST_UNROLLED or s.has_outlined or s.recursive or makes_cache or loops_on_objects(operations)
+    )
     return bool(repeats) and not has_lasting_effect(operations)
