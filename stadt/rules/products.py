@@ -113,14 +113,15 @@ def outer(a: Array, b: Array) -> Array:
 
 def _as_matrix(a: Array, summed: Any) -> tuple[Array, tuple[int, ...]]:
     """`a` with the summed axes as its columns, and the shape of the rest."""
-    inner_axes = [axis % a.ndim for axis in ((summed,) if np.ndim(summed) == 0 else summed)]
-    kept = [axis for axis in range(a.ndim) if axis not in inner_axes]
+    inner_axes = (summed,) if np.ndim(summed) == 0 else tuple(summed)
+    count = a.ndim - len(inner_axes)
+    moved = np.moveaxis(a, inner_axes, tuple(range(count, a.ndim)))  # typed even if the axes vary
     rows = columns = 1
-    for axis in kept:
-        rows *= a.shape[axis]
-    for axis in inner_axes:
-        columns *= a.shape[axis]
-    return np.transpose(a, (*kept, *inner_axes)).reshape(rows, columns), tuple([a.shape[axis] for axis in kept])
+    for length in moved.shape[:count]:
+        rows *= length
+    for length in moved.shape[count:]:
+        columns *= length
+    return moved.reshape(rows, columns), moved.shape[:count]
 
 
 @composite(np.tensordot, samples=[sample((2, 3, 4), (3, 4, 2)), sample((2, 3, 4), (4, 5, 2), axes=([2, 0], [0, 2]))])

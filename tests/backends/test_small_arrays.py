@@ -295,3 +295,17 @@ def test_running_products_to_second_order():
 def test_a_running_product_that_is_not_used_may_be_infinite():
     found = stadt.grad(lambda x: np.cumprod(x)[1], backend="numpy")(np.array([2.0, 3.0, np.inf, np.nan]))
     np.testing.assert_array_equal(found, [3, 2, 0, 0])
+
+
+def turned(x, gate, wires):
+    state = x * np.ones(2 ** len(wires))
+    state = state.reshape(2, 2, 2) + np.arange(2)
+    for wire in wires:
+        state = np.moveaxis(np.tensordot(gate, state, axes=(1, wire)), 0, wire)
+    return np.sum(state**2)
+
+
+def test_axes_that_vary_leave_a_product_typed():
+    args = normal(8), normal(2, 2), np.array([2, 0, 1])
+    assert "0 lines dispatched" in str(stadt.explain(turned, *args))
+    check(turned, *args, wrt=(0, 1), second_order=False)

@@ -99,26 +99,18 @@ def _fold(frame: Frame, call: Call) -> Any:
     initial = ufunc.identity if initial is None and is_reduction else initial
     axis = (call.arguments[3].constant or 0) % len(array.shape)
     kept = [n if k != axis or not is_reduction else ONE for k, n in enumerate(array.shape)]
-    result = place_for(
-        frame, call, tuple(n for k, n in enumerate(kept) if k != axis or rank_of(call.result) == len(kept))
-    )
+    is_whole = rank_of(call.result) == len(kept)
+    result = place_for(frame, call, tuple(n for k, n in enumerate(kept) if k != axis or is_whole))
     rows, totals = array.with_last(axis), result.view(kept, arrays.dense_strides(kept)).with_last(axis)
-    start, step = Num(int(initial is None)), ZERO if is_reduction else totals.strides[-1]
+    start, step, last = Num(int(initial is None)), ZERO if is_reduction else totals.strides[-1], len(kept) - 1
 
     def fold() -> None:
-        arrays.fill(
-            frame,
-            totals.part(len(kept) - 1, ZERO, ONE),
-            rows.part(len(kept) - 1, ZERO, ONE) if initial is None else Num(initial, FLOAT),
-        )
-        with arrays.in_turn(frame, rows.shape[:-1]) as row:
-            first, terms = (
-                totals.at([*row, ZERO]).index,
-                rows.view((), (), rows.at([*row, ZERO]).index + start * rows.strides[-1]),
-            )
-            operands = totals.view((), (), first), terms, totals.view((), (), first + step)
-            with frame.when(rows.shape[-1] > start):
-                run_loop(frame, ufunc, operands, [rows.shape[-1] - start], [step, rows.strides[-1], step])
+        firsts = rows.part(last, ZERO, ONE) if initial is None else Num(initial, FLOAT)
+        arrays.fill(frame, totals.part(last, ZERO, ONE), firsts)
+        with arrays.in_turn(frame, rows.shape[:-1]) as row, frame.when(rows.shape[-1] > start):
+            total, term = totals.at([*row, ZERO]).index, rows.at([*row, start]).index
+            operands = totals.view((), (), total), rows.view((), (), term), totals.view((), (), total + step)
+            run_loop(frame, ufunc, operands, [rows.shape[-1] - start], [step, rows.strides[-1], step])
 
     is_large = product(rows.shape[:-1]) > _FEW_ROWS
     unless_left_to_python(frame, call, result, rows.shape[-1].equals(0) | is_large, fold)

@@ -97,7 +97,8 @@ def _sort(frame: Frame, call: Call) -> Stored:
                     frame.assign(is_tied, is_tied | ~(_comparable(key(k)) < _comparable(key(k + 1))))
         return FALSE if gives_keys or is_stable else is_tied
 
-    unless_left_to_python(frame, call, result, keys.shape[-1] > _SHORT_ROW, sort)
+    is_large = (keys.shape[-1] > _SHORT_ROW) | (product(keys.shape) > _FEW_POINTS)
+    unless_left_to_python(frame, call, result, is_large, sort)
     return result
 
 

@@ -172,6 +172,10 @@ def _makes_other_data(s: Context, function: Any, args: Sequence[Value], keywords
     return is_maker and (is_sequence(dtype) or (s.pin(dtype).is_constant and not _is_numeric_dtype(s, dtype)))
 
 
+def _is_length(type_: Type) -> bool:
+    return isinstance(type_, Scalar) and type_.size is not None
+
+
 def _is_numpy_float(type_: Type) -> bool:
     return isinstance(type_, Scalar) and all(issubclass(cls, np.inexact) for cls in type_.classes)
 
@@ -186,7 +190,7 @@ def _emit(
         return folded
     if types.class_of(type_) is np.ndarray and not isinstance(type_, Array):
         return s.generic(constant(function), args, named)  # objects or strings would hide the numbers
-    if function is operator.pow and type_ == types.INT and not args[1].is_constant:
+    if function is operator.pow and type_ == types.INT and not (args[1].is_constant or _is_length(args[1].type)):
         type_ = types.scalar(int, float)  # a negative exponent makes a float
     if function is operator.pow and not s.trusted:
         _require_real_power(s, *args)
