@@ -118,7 +118,9 @@ def _settled(
 def _with_pools(build: _Build, options: Options, private: int | None, findings: Findings) -> Typed | None:
     """The function as a transaction that keeps objects in columns, if all of it can be one."""
     real = Sites()
-    for _ in range(_MOST_ATTEMPTS):
+    for attempt in range(_MOST_ATTEMPTS):
+        if attempt < _MOST_ATTEMPTS // 3:
+            findings.schema.forget_opaque()
         s = Specialiser(options, findings=findings)
         s.leaf_count, s.copies.refused = private, real
         s.speculation.begin()

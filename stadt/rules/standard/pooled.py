@@ -108,7 +108,7 @@ def repeated(items: Any, times: int) -> list[Any]:
 
 
 def extend(items: Any, more: Iterable[Any]) -> None:
-    for item in more:
+    for _, item in enumerate(more):  # which stops if the two are one list
         items.append(item)
 
 

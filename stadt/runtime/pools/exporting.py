@@ -20,8 +20,8 @@ Rows = Any  # an array of them
 _Change = tuple[Callable[..., Any], Any, Any, Any]  # a function, and its three arguments for each of some objects
 
 
-def _pieces(values: list[Any], lengths: Any) -> Iterator[list[Any]]:
-    return (values[stop - length : stop] for stop, length in zip(lengths.cumsum().tolist(), lengths.tolist()))
+def _pieces(values: list[Any], lengths: Any) -> list[list[Any]]:
+    return [values[stop - length : stop] for stop, length in zip(lengths.cumsum().tolist(), lengths.tolist())]
 
 
 def _refill(container: Any, _: object, items: Any) -> None:
@@ -35,6 +35,11 @@ def _refill(container: Any, _: object, items: Any) -> None:
 def _store(holder: Any, key: Any, value: Any) -> None:
     if value is not MISSING:
         (dict.__setitem__ if type(holder) is dict else store_attribute)(holder, key, value)
+
+
+def _make(changes: list[_Change]) -> None:
+    for function, *arguments in changes:
+        collections.deque(map(function, *arguments), maxlen=0)
 
 
 class Export:
@@ -160,8 +165,12 @@ class Export:
         """Everything is worked out before the first object changes."""
         for pool, objects in self.new.items():
             objects.update({row: self._empty(pool, row) for row, made in objects.items() if made is None})
-        for function, *arguments in [change for wave in self.waves for change in self._changes(*wave)]:
-            collections.deque(map(function, *arguments), maxlen=0)
+        changes = [change for wave in self.waves for change in self._changes(*wave)]
+        try:
+            _make(changes)
+        except BaseException:  # Ctrl-C must not leave a container half filled
+            _make(changes)
+            raise
 
 
 def wanted(export: Export, column: Column) -> Rows:

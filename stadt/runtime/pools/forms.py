@@ -189,6 +189,7 @@ class Schema:
         self.tags: dict[Hashable, int] = {}
         self.used: set[tuple[Pool, Hashable]] = set()  # the fields that code has been emitted for
         self.is_stale = False  # one of those has changed since
+        self.opaque: set[tuple[Pool, Hashable]] = set()
         self.layouts = 0  # counts the changes after which objects from outside must be looked at again
 
     def tag(self, kind: Hashable) -> int:
@@ -226,9 +227,16 @@ class Schema:
         self.is_stale |= joined != before and (pool, key) in self.used
         self.layouts += key not in pool.forms
         pool.forms[key] = joined
+        self.opaque.update([(pool, key)] if Opaque() in joined else [])
         for option in options_in(joined):
             self.tag(option.kind)
         return joined
+
+    def forget_opaque(self) -> None:
+        """While fields are still empty, values are untyped that later are not."""
+        for pool, key in self.opaque:
+            if key in pool.forms:
+                pool.forms[key] = tuple(option for option in pool.forms[key] if not isinstance(option, Opaque))
 
     def widen_lengths(self, pool: Pool, lengths: tuple[tuple[int | None, bool], ...]) -> None:
         pairs = zip(pool.lengths or lengths, lengths)

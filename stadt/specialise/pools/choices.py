@@ -76,7 +76,7 @@ def _named(s: Context, value: Value) -> Parts | None:
     call, witness = s.definitions.get(value), s.witnesses.seen.get(value)
     if not isinstance(value.type, Instance) or not (witness or (call and call in s.scopes[0].operations)):
         return None
-    place = witness.path if witness else site_of(call and call.location)
+    place = witness.path if witness else site_of(call.location if call else None)
     name = s.pools.findings.names.setdefault((place, value.type.cls), Name())
     if name not in s.pools.named:
         s.realised.append(s.scopes[0])  # so that the loops which could not find it are specialised again

@@ -66,7 +66,7 @@ def is_equal_item(s: Context, a: Value, b: Value) -> Value:
     return s.branch(is_same, lambda: [TRUE], lambda: [s.apply(bool, s.apply(operator.eq, a, b))])[0]
 
 
-def _has_order(value: Value) -> bool:
+def has_order(value: Value) -> bool:
     return any(getattr(types.class_of(value.type), name) is not getattr(object, name) for name in _METHODS[2:6])
 
 
@@ -80,10 +80,9 @@ def _tuples(s: Context, function: Callable[..., Any], left: Sequence[Value], rig
             return [FALSE]
         is_plain = _family(left[0]) not in (None, Scalar, str, tuple)  # so Python raises
         ordered = (
-            None if is_plain and not _has_order(left[0]) else s.resolve(constant(function), [left[0], right[0]], {})
+            None if is_plain and not has_order(left[0]) else s.resolve(constant(function), [left[0], right[0]], {})
         )
-        is_known = ordered is not None and types.is_numeric(ordered.type)
-        return [s.apply(bool, ordered) if is_known else s.apply(abandon)]
+        return [ordered if ordered and types.is_numeric(ordered.type) else s.apply(abandon)]
 
     are_equal = is_equal_item(s, left[0], right[0])
     return s.branch(are_equal, lambda: [_tuples(s, function, left[1:], right[1:])], decided)[0]
@@ -142,7 +141,8 @@ def resolve(s: Context, function: Any, a: Value, b: Value) -> Value | None:
         return None if left is None or right is None else _tuples(s, function, left, right)
     if function in _ORDERS:
         return _in_alphabet(s, function, a, b) if is_held and families == (str, str) else None
-    if function is operator.eq and all(families) and families[0] is not families[1]:
+    is_elementwise = Scalar in families and not {*families} <= {Scalar, str, type(None)}  # as NumPy's numbers may be
+    if function is operator.eq and all(families) and families[0] is not families[1] and not is_elementwise:
         return FALSE
     cls = types.class_of(a.type)
     if not is_held or cls is not types.class_of(b.type) or cls is tuple:

@@ -99,16 +99,12 @@ def admit(s: Context, pool: Pool, key: Hashable, value: Value) -> None:
 
 def _write_number(s: Context, column: Column, option: Number, row: Value, number: Value) -> None:
     if option.dtype.kind == "f" and (np.int64 in layouts.classes_of(number) or not layouts.is_small(s, number)):
-        is_float = s.apply(isinstance, number, float)
-        s.branch(is_float, list, lambda: [_require_exact(s, number)][:0])
+        is_exact = s.apply(operator.lt, s.apply(abs, s.apply(float, number)), float(LARGEST_EXACT))
+        [code] = layouts.Numbers(option.classes).codes_of(s, number)
+        columns.require(s, s.apply(operator.or_, is_exact, s.apply(operator.ge, code, CODED.index(float))))
     s.apply(operator.setitem, s.pools.column(column, option.dtype), row, number)
     for code in layouts.Numbers(option.classes).codes_of(s, number):
         columns.write(s, (*column, Part.CODE), row, code)
-
-
-def _require_exact(s: Context, number: Value) -> Value:
-    columns.require(s, s.apply(operator.lt, s.apply(abs, s.apply(float, number)), float(LARGEST_EXACT)))
-    return NONE
 
 
 def _write(s: Context, column: Column, form: Form, row: Value, value: Value) -> Value:

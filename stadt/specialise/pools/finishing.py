@@ -13,6 +13,7 @@ from stadt.ir.types import Array, Instance
 from stadt.rules.standard import pooled
 from stadt.runtime import language
 from stadt.runtime.language import MISSING
+from stadt.runtime.marks import checkpoint_this_loop, checkpointed
 from stadt.runtime.pools import loading
 from stadt.runtime.pools.forms import Fixed, Misfit, Opaque, Part, Pool, Reference, Row, option_of, options_in
 from stadt.runtime.pools.loading import Loading
@@ -141,6 +142,9 @@ def completed(s: Context, function: Function) -> Function:
     own = traverse.rewrite(_with(function, function.body.operations[loads:]), without_cold_paths).body.operations
     end = next(k for k, op in enumerate(own) if isinstance(op, Call) and op.function is commit_follows)
     if not s.speculation.is_repeatable(own[:end]):
+        raise Misfit
+    is_checkpointed = any(traverse.is_one_of(c, (checkpointed, checkpoint_this_loop)) for c in traverse.calls_in(own))
+    if is_checkpointed and pools.plan.room:  # rows are never freed, so each checkpoint would hold all of them
         raise Misfit
     roots = [*pools.roots]
     loaded = Loading(pools.plan, [s.witnesses.seen[value].value for value in roots])
