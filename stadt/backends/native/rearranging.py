@@ -146,23 +146,27 @@ def _diagonal_matrix(frame: Frame, call: Call) -> None:
     arrays.fill(frame, result.view(source.shape, [size + 1], row * size + column), source)
 
 
-def _edits_vector(call: Call, names: str) -> bool:
-    is_plain = has_only(call, names) and axis_of(call, names.count(" ")) is not NotImplemented
-    return _copies(call) and rank_of(call.arguments[0]) == 1 and is_plain and _is_integer(argument_of(call, 1, "obj"))
+def _edits_one_place(call: Call, names: str) -> bool:
+    if not (takes_array(call) and gives_array(call) and has_only(call, names)):
+        return False
+    axis = axis_of(call, names.count(" "))
+    has_axis = type(axis) is int or (axis is None and rank_of(call.arguments[0]) == 1)
+    return has_axis and _is_integer(argument_of(call, 1, "obj"))
 
 
-@lowers(Plainly(np.delete), when=lambda call: _edits_vector(call, "arr obj axis"))
+@lowers(Plainly(np.delete), when=lambda call: _edits_one_place(call, "arr obj axis"), order=orders.fortran_if_first_is)
 def _delete(frame: Frame, call: Call) -> None:
-    source = frame.stored(call.arguments[0])
-    gap = checked_index(frame, _integer(frame, call, 1, "obj"), source.shape[0], 0)
-    result = frame.new_array(call.result, (frame.greatest(source.shape[0] - 1, ZERO),))
+    source, axis = frame.stored(call.arguments[0]), axis_of(call, 2) or 0
+    gap = checked_index(frame, _integer(frame, call, 1, "obj"), source.shape[axis], axis)
+    result = frame.new_array(call.result, source.part(axis, ZERO, frame.greatest(source.shape[axis] - 1, ZERO)).shape)
     with arrays.sweep(frame, result.shape) as point:
-        [k] = point.indices
-        frame.assign(result.at([k]), frame.evaluate(source.at([frame.evaluate(select(k < gap, k, k + 1))])))
+        indices = list(point.indices)
+        indices[axis] = frame.evaluate(select(indices[axis] < gap, indices[axis], indices[axis] + 1))
+        frame.assign(result.at(point.indices), frame.evaluate(source.at(indices)))
 
 
 def _can_insert(call: Call) -> bool:
-    if not (_edits_vector(call, "arr obj values axis") and len(call.positional) > 2):
+    if not (_edits_one_place(call, "arr obj values axis") and rank_of(call.result) == 1 and len(call.positional) > 2):
         return False
     old, _, new = (value.type for value in call.positional[:3])
     return types.is_numeric(new) and len(types.shape_of(new)) < 2 and types.dtype_of(new) == types.dtype_of(old)
