@@ -155,6 +155,8 @@ def _raises_plainly(block: Block) -> bool:
     """Whether a block does nothing else, and its exception can hold no number."""
 
     def is_plain(call: Call) -> bool:
+        if call.function is abandon:
+            return False
         if any(_is_class(value, StopIteration) for value in (call.callee, *call.arguments)):
             return False  # which a generator that is run in place would let out
         if _is_class(call.callee, BaseException):

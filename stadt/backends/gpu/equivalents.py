@@ -24,7 +24,7 @@ from stadt.rules.linalg import einsum
 from stadt.rules.linalg.matrices import half_triangle
 from stadt.rules.linalg.solving import solution
 from stadt.rules.linalg.triangular_factors import lower_inverse
-from stadt.rules.reductions import root_with_flat_zero
+from stadt.rules.reductions import recurrence, root_with_flat_zero
 from stadt.rules.shapes import blank_join
 from stadt.runtime import gpu, shadows, slopes
 from stadt.runtime.memory import fresh
@@ -241,6 +241,7 @@ as_it_is(solution, "a b x;")
 as_it_is(einsum.relabelled, "a; subscripts")
 as_it_is(einsum.fitted, "a; shape")
 as_it_is(einsum.contract, "a b; subscripts")
+as_it_is(recurrence, "factors terms;", waits="for {} to choose its method")
 as_it_is(root_with_flat_zero, "square;")
 as_it_is(slopes.tanh_slope, "x;")
 

@@ -117,7 +117,6 @@ def _squeeze(s: Context, array: Value, axis: Value = NONE) -> Value | None:
 def _take_for_granted(s: Context, condition: Value) -> Value:
     if condition.is_constant or not s.speculation.begin():
         return condition
-    s.speculation.skips_handlers = True  # so that the call is made again
     s.branch(s.apply(bool, condition), lambda: [NONE], lambda: [s.apply(abandon)])
     return constant(True)
 

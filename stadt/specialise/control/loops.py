@@ -146,11 +146,13 @@ def _peel_while(s: Context, loop: Loop, environment: Environment, carried: list[
         return proceed(*body(NONE, carried))
 
     def through(arm: Block) -> list[Value]:
-        environment.update(zip(test.results, s.run(arm, environment)))
-        return proceed(*look_up(loop.body.yields, environment))
+        own = dict(first)
+        own.update(zip(test.results, s.run(arm, own)))
+        return proceed(*look_up(loop.body.yields, own))
 
     environment.update(zip(loop.body.parameters, (NONE, *carried)))
     [condition] = s.run(Block((), operations[:-1], (test.condition,)), environment)
+    first = dict(environment)  # the rest of the loop, in one arm, binds the same values anew
     return s.branch(condition, lambda: through(test.then), lambda: through(test.otherwise))
 
 
