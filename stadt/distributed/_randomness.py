@@ -9,9 +9,12 @@ from __future__ import annotations
 import collections
 import contextlib
 import copy
+import functools
+import importlib
 import pickle
 import random
 import threading
+import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -19,6 +22,7 @@ import numpy as np
 
 Generator = Any
 GENERATORS = (np.random.BitGenerator, np.random.RandomState, random.Random)  # NumPy's Generator holds the first
+_MODULES_THAT_DRAW = ("dask.sizeof", "distributed.comm.core", "distributed.utils_comm")
 _drawing = threading.Lock()  # a worker's threads share its generators
 
 
@@ -26,6 +30,16 @@ def global_generators() -> list[Generator]:
     """Those behind the functions of `np.random` and of `random`."""
     functions: list[Any] = [np.random.normal, random.gauss]
     return [function.__self__ for function in functions]
+
+
+@functools.cache
+def give_dask_its_own_generator() -> None:
+    """Its threads draw from `random` at any moment, such as for each heartbeat, and a seed would not repeat a fit."""
+    own = random.Random()
+    methods = {name: getattr(own, name) for name in random.__all__ if hasattr(own, name)}
+    for module in map(importlib.import_module, _MODULES_THAT_DRAW):
+        if vars(module).get("random") is random:
+            vars(module)["random"] = types.SimpleNamespace(**(vars(random) | methods))
 
 
 def without_state(generator: Generator) -> Any:
@@ -98,6 +112,7 @@ class Loan:
 def borrowed(generators: Sequence[Generator], states: Sequence[bytes]) -> Iterator[list[bytes | None]]:
     """The worker's side. The list is filled at the end, with the state of each generator that was drawn from."""
     endings: list[bytes | None] = []
+    give_dask_its_own_generator()
     with _drawing if generators else contextlib.nullcontext():
         own = list(map(_state, generators))
         for generator, state in zip(generators, states, strict=True):

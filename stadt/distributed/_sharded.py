@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from stadt.api import _require_callable
-from stadt.distributed._randomness import Generator, Loan
+from stadt.distributed._randomness import Generator, Loan, give_dask_its_own_generator
 from stadt.distributed._tasks import Job, gradient_on, gradient_without_writes_on, product_on, run
 from stadt.driver.settings import settings_from
 from stadt.errors import StadtError
@@ -60,6 +60,7 @@ class ShardedSum:
         from stadt.distributed._shipping import packed
 
         packed(f, "the function")  # a refusal should not have to wait for a cluster
+        give_dask_its_own_generator()
         self.__wrapped__, self._options, self._lock = f, options, threading.Lock()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._local = LocalWorkers(min(len(shards), cores)) if client is None else None

@@ -15,7 +15,8 @@ watched: dict[int, weakref.ref[Version]] = {}
 
 def version_of(buffer: int) -> Version:
     """The same object, until a ledger notes a write by taking `buffer` out of `watched`."""
-    if (version := (known := watched.get(buffer)) and known()) is None:
+    version = known() if (known := watched.get(buffer)) else None
+    if version is None:
         version = Version()
         watched[buffer] = weakref.ref(version, lambda _: watched.pop(buffer, None))
     return version

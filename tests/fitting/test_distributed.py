@@ -279,3 +279,15 @@ def test_fit_refuses_a_loss_that_writes_into_the_model(total):
     assert function({"w": 1.0, "mean": 0.0})[0] == 3.0
     with pytest.raises(StadtError, match="writes to 'mean'"):
         optimize.fit(function, {"w": 1.0, "mean": 0.0}, steps=1)
+
+
+def test_the_clusters_own_draws_leave_pythons_generator_alone(total):
+    def after_a_heartbeat(p):
+        before = random.getstate()
+        time.sleep(1.2)
+        return float(random.getstate() == before)
+
+    before = random.getstate()
+    function = distributed.value_and_grad(lambda w, row: w * after_a_heartbeat(w > 0), (0, 1), total.client, **NUMPY)
+    assert function(1.0) == (2.0, 2.0)
+    assert random.getstate() == before
