@@ -286,3 +286,15 @@ def survivors(x):
             cell[0], cell[1] = cell[0] * (0.6 + x[1]), cell[1] + 1
         alive = [cell for cell in alive if cell[1] < 7] + [[cell[0] / 2, 0] for cell in alive[:2] if cell[1] % 3 == 0]
     return sum(size for size, _ in alive)
+
+
+def summary(node, x):
+    if not node["children"]:
+        return np.sin(x[:2] * node["length"])
+    joined = np.concatenate([summary(child, x) for child in node["children"]])
+    return np.tanh(np.array([joined @ joined, joined[0] * x[3]]))
+
+
+@program(lambda: (family(),))
+def recursion_that_joins_its_results(x, root):
+    return summary(root, x).sum()

@@ -81,6 +81,7 @@ class Context(Builder, abc.ABC):
         self.outlined: int | None = None  # the tag of the region that this function is, if it is one
         self.splits = 0  # how many blocks this function is the rest of
         self.consumers: list[Any] = []  # the loops whose generators are being run in place
+        self.ranks: dict[Any, int] = {}  # the sizes and ints that have been pinned as numbers of axes
         self.positions: dict[Value, list[Any]] = {}  # constants that depend on where unrolled loops are
         self.unrolled = 0  # iterations of the user's loops
         self.has_outlined = False

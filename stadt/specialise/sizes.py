@@ -145,6 +145,33 @@ def is_certainly(s: Context, length: Value, wanted: Value) -> bool:
     return True
 
 
+def pin_rank(s: Context, count: Value) -> Value:
+    """A number of axes as a constant, as in `(2,) * n`, if it is small and follows from an argument."""
+    witness = s.witnesses.seen.get(count)
+    facts: list[Fact] = []
+    if witness and type(witness.value) is int:
+        rank, facts = witness.value, [HasType(witness.path, Const(witness.value))]
+    else:
+        size = getattr(count.type, "size", None)
+        rank = _exactly(s, size, facts) if size else None
+    if rank is None or not 0 <= rank <= _LONGEST_PINNED or not s.options.reads_arguments:
+        return count
+    for fact in facts:
+        s.witnesses.assume(fact)
+    s.ranks[_identity(count)] = rank
+    return constant(rank)
+
+
+def _identity(count: Value) -> Size | Value:
+    return getattr(count.type, "size", None) or count
+
+
+def as_pinned(s: Context, value: Value) -> Value:
+    """The constant, if `value` is a rank that has been pinned."""
+    rank = s.ranks.get(_identity(value)) if types.class_of(value.type) is int else None
+    return value if rank is None else constant(rank)
+
+
 def short_length(s: Context, array: Value) -> int | None:
     """The length of an array that is taken apart, as in `f(*row)`, if it is short and follows from an argument's."""
     facts: list[Fact] = []

@@ -105,10 +105,14 @@ class Specialiser(Context):
             return Value(NEVER)
         if self.frame.skips_inference and not _is_syntax(callee):
             return self.generic(callee, args, keywords)
+        if self.ranks:
+            args = [sizes.as_pinned(self, value) for value in args]
         return self.resolve(callee, args, keywords) or self.generic(callee, args, keywords)
 
     def generic(self, callee: Value, args: Sequence[Value], keywords: Keywords, type_: Type = UNKNOWN) -> Value:
         """A call that is left to run time."""
+        if self.has_pools and self.pools.lacks_result:  # the next attempt will know more, if another path returns
+            return self.apply(abandon)
         values = [*args, *keywords.values()]
         self.is_stuck |= self.frame.must_resolve and not any(isinstance(v.type, Unknown) for v in (callee, *values))
         if callables.may_change_heap(self, callee, values):

@@ -223,6 +223,20 @@ def partial_functions_and_known_ranks(a):
     return total
 
 
+@program(normal(2, 3))
+def an_axis_for_each_column(angles):
+    n = angles.shape[1]
+    state = np.arange(2.0**n).reshape((2,) * n)
+    for layer in angles:
+        for axis, angle in enumerate(layer):
+            state = np.moveaxis(np.tensordot(np.array([[1, angle], [0.5, 1]]), state, (1, axis)), 0, axis)
+        for axis in range(n):
+            part = [slice(None)] * n
+            part[(axis + 1) % n] = 1
+            state[tuple(part)] *= layer[axis]
+    return np.sin(0.01 * state).sum()
+
+
 def _is_typed(operations):
     if any(isinstance(op, Call) and op.result.is_undefined for op in operations):
         return True  # it raises
@@ -257,3 +271,9 @@ def test_typed(function):
     found = loops_in(function)
     assert found and all(found)
     check_program(function, configurations=CONFIGURATIONS[:1])
+
+
+def test_a_rank_that_was_pinned_may_change():
+    gradient = stadt.value_and_grad(an_axis_for_each_column, backend="numpy")
+    for n in (3, 2, 4):
+        assert gradient(normal(2, n))[0] == pytest.approx(an_axis_for_each_column(normal(2, n)))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stadt.ir import traverse, types
 from stadt.ir.nodes import FALSE, TRUE, Loop, Operation, Value, constant
@@ -17,6 +17,7 @@ from stadt.ir.types import Record
 from stadt.runtime import language
 from stadt.runtime.origins import is_ours
 from stadt.runtime.pools.forms import Misfit
+from stadt.specialise import sizes
 from stadt.specialise.builder import Contents
 from stadt.specialise.context import Context
 from stadt.specialise.control import counting, iterators, outlining
@@ -68,6 +69,8 @@ def plan(s: Context, iterable: Value, source: Indexed, purpose: Purpose) -> Plan
         return None
     containers = [v for v in source.sources if not iterators.is_counted(v) and not iterators.is_packed(s, v)]
     length = s.apply(len, containers[0]) if containers and not source.length.is_constant else source.length
+    if not (containers or purpose.is_rule) and any(map((axes := sizes.as_pinned(s, length)).holds, s.ranks.values())):
+        return Plan(iterable, replace(source, length=axes), axes.constant, None)  # its positions may choose axes
     if not length.is_constant or (length.constant > _MOST_ITERATIONS and not containers):
         return None
     if purpose.is_rule:

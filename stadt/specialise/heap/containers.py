@@ -15,6 +15,7 @@ from stadt.runtime import language
 from stadt.runtime.language import make_cell, make_dict, make_list
 from stadt.runtime.ledger import is_inexact
 from stadt.runtime.transactions import abandon
+from stadt.specialise import sizes
 from stadt.specialise.builder import PACKED, Keywords
 from stadt.specialise.context import LONGEST as LONGEST
 from stadt.specialise.context import Context
@@ -331,9 +332,19 @@ def _concatenate(s: Context, left: Value, right: Value) -> Value | None:
     return None if first is None or second is None else (s.new_list if cls is list else s.record)(first + second)
 
 
+def _describes_axes(s: Context, sequence: Value) -> bool:
+    """Whether it looks like part of a shape or of an index. Other lists of ints are counts, and would be too long."""
+    is_tuple = isinstance(sequence.type, Record) and sequence.type.cls is tuple
+    parts = items(s, sequence) if is_tuple or s.made_by(sequence, make_list) else None
+    kinds = {types.class_of(part.type) for part in parts or ()}
+    return kinds == {slice} or (is_tuple and kinds == {int})
+
+
 @handles(operator.mul)
 def _repeat(s: Context, sequence: Value, count: Value) -> Value | None:
     cls = types.class_of(sequence.type)
+    if types.is_integer(count.type) and not count.is_constant and _describes_axes(s, sequence):
+        count = sizes.pin_rank(s, count)
     parts = items(s, sequence) if cls in (list, tuple) and type(s.frozen(count)) is int else None
     if parts is None or len(parts) * count.constant > LONGEST:
         return None

@@ -73,6 +73,7 @@ def _call_itself(s: Context, recursion: _Recursion, actual: Sequence[Value]) -> 
     columns.require(s, s.apply(operator.lt, s.apply(operator.add, frames, _SPARE_FRAMES), s.pools.recursion_limit))
     if not s.scope.raised:
         s.emit(recur, [frame, constant(recursion.pool)], Effect.OBSERVE, NONE.type)
+    s.pools.lacks_result |= not fields.form_of(s, recursion.pool, _RESULT)
     return _pop(s, recursion.pool, frame)
 
 
@@ -101,6 +102,8 @@ def call(
         if not any(owner in s.scopes for owner in s.realised[realised:]):
             break
     del pools.recursions[code]
+    if pools.lacks_result and not pools.schema.is_stale:
+        raise Misfit
     if not pools.schema.is_stale:
         _Steps(s, pool, frame, scope.operations).run(base)
     return _pop(s, pool, base)

@@ -103,6 +103,7 @@ class Pools:
         self.arrivals: set[Value] = set()  # likewise for those from outside
         self.recursions: dict[CodeType, Any] = {}  # those whose bodies are being specialised
         self.has_recursed = self.is_filling = False
+        self.lacks_result = False  # a function has called itself, and nothing is known yet of what it returns
         self.exporting: Value | None = None  # once the transaction is ending
         self.exported: list[tuple[Pool, Value]] = []
         self.defined: set[Value] = set()  # the held values that have been exported
