@@ -11,6 +11,7 @@ from typing import Any
 
 from stadt.analysis.activity import Activity, operands
 from stadt.analysis.flow import pushed_for
+from stadt.analysis.poles import PolePaths
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Value, constant
 from stadt.ir.traverse import calls_in, is_one_of, merges, walk
@@ -233,11 +234,16 @@ class Singularities:
         return [call.result for call in self._root_calls if not self._sign(call.arguments[0])]
 
     @functools.cached_property
+    def _arriving(self) -> set[Value]:
+        """The values that another function's root or pole may have given."""
+        is_told = any(call.function is expect_roots for call in calls_in(self._function.body.operations[:1]))
+        return set(self._aliases.fetched if is_told else ())
+
+    @functools.cached_property
     def _root_holders(self) -> set[tuple[Value, bool]]:
         """Each value that may hold a root, scaled or shifted, and whether it was merged, selected or stored."""
         order, steps = self._aliases.order, {(root, False): 0 for root in self._roots}
-        if any(call.function is expect_roots for call in calls_in(self._function.body.operations[:1])):
-            steps |= {(value, True): 0 for value in self._aliases.fetched}
+        steps |= {(value, True): 0 for value in self._arriving}
         for source, has_crossed in (pending := list(steps)):
             for value in self._users.get(source, ()):
                 crosses, keeps = self._crosses(source, value), self._keeps_a_root(source, value)
@@ -268,6 +274,10 @@ class Singularities:
         operands_ = (value for call in self.level_in_some_roots for value in call.arguments)
         ends = [*operands_, *(self._leaving & self.holding_roots)] if self._roots else []
         return _reached(self._sources, ends).intersection(self._roots)
+
+    @functools.cached_property
+    def pole_paths(self) -> PolePaths:
+        return PolePaths(self._activity, self._sources, self._users, self._traits, self._arriving, self._leaving)
 
     @functools.cached_property
     def from_outside(self) -> set[Value]:

@@ -7,6 +7,7 @@
 
 The reverse order, a level function of a root or a pole such as `sqrt(x)**2`, can have any slope. Where a
 store or a merge lies between the two, the level function marks its zero, or it would pass for a discarded element's.
+A saturation marks its zero in the same way for a pole. That mark is handed back only to operands that are infinite.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from stadt.analysis.poles import only_moves
 from stadt.analysis.singularities import is_level_in, is_monomial, is_square, last_constant
 from stadt.autodiff.sweep import Sweep
 from stadt.autodiff.terms import Term, masked
@@ -111,6 +113,29 @@ def passed_back(sweep: Sweep, call: Call, read: Call, position: int, term: Term,
     return with_new_zeros(sweep, product, operand) if Singularity.SATURATES in traits else product
 
 
+def without_marks(sweep: Sweep, call: Call, read: Call, term: Term) -> Term:
+    """What a call multiplies its slopes by. Those may be infinite where its result is."""
+    if call.result not in sweep.singularities.pole_paths.marked or only_moves(call):
+        return term
+    return term.settled_as(sweep.rule(singular.unless_faint, [masked(sweep.s, term).value, read.result]))
+
+
+def with_marks(sweep: Sweep, call: Call, read: Call, position: int, given: Term | None, part: Term) -> Term:
+    """An operand's cotangent. `given` is the result's with its marks, if the call is elementwise."""
+    s, paths, traits = sweep.s, sweep.singularities.pole_paths, sweep.singularities.traits(call, position)
+    is_pole = given is not None and Singularity.POLE in traits and call.result in paths.marked
+    if not is_pole and not paths.marks(call, position):
+        return part
+    part, operand = masked(s, part), read.arguments[position]
+    value, cotangent = part.value, masked(s, given).value if given else constant(1.0)
+    if paths.marks(call, position):
+        value = sweep.rule(singular.faint_if_infinite, [value, operand, cotangent])
+    if is_pole:
+        at_pole = [value, cotangent, read.result, operand, _is_off_zero(traits)]
+        value = sweep.rule(singular.unknown_if_saturated, at_pole)
+    return replace(part, value=value)
+
+
 def with_new_zeros(sweep: Sweep, term: Term, operand: Value) -> Term:
     """`term`, whose zeros may belong to elements of `operand` that are not finite."""
     if operand in sweep.singularities.after_singularity:
@@ -200,11 +225,15 @@ def summed_forward(sweep: Sweep, call: Call, tangent: Value) -> Value:
 def saturated(sweep: Sweep, call: Call, active: Sequence[int], tangent: Value) -> Value:
     """`tangent`, with 0 for each NaN that came of an infinite operand which cannot move."""
     found = sweep.singularities
+    follows_either = all(Singularity.SATURATES in found.traits(call, k) for k in active)  # as `logaddexp` does
     for position in active:
         operand, traits = call.arguments[position], found.traits(call, position)
         divides = bool(call.op.singularity_in(position, last_constant(call)))  # inf / inf, as `log` does
         may_cancel = call.result in found.feeding_saturation and (len(active) > 1 or divides)
         if Singularity.SATURATES in traits or may_cancel:
             is_unsaturated = sweep.rule(singular.is_unsaturated, [operand, sweep.shadow_of(operand)])
+            for other in (call.arguments[k] for k in active if follows_either and k != position):
+                is_at_pole = sweep.rule(singular.is_at_pole, [other, sweep.shadow_of(other)])
+                is_unsaturated = sweep.s.apply(operator.or_, is_unsaturated, is_at_pole)
             tangent = sweep.s.apply(if_used, tangent, is_unsaturated)
     return tangent

@@ -16,7 +16,7 @@ import numpy as np
 
 from stadt.analysis.activity import operands
 from stadt.analysis.flow import is_running_total
-from stadt.autodiff.limits import off_bounds, passed_back, with_new_zeros, zeros_prevailing
+from stadt.autodiff.limits import off_bounds, passed_back, with_marks, with_new_zeros, without_marks, zeros_prevailing
 from stadt.autodiff.primal import Primal
 from stadt.autodiff.rewinding import worth_rewinding
 from stadt.autodiff.sweep import derivative_type, is_complex, named_after
@@ -180,6 +180,7 @@ class _Reverse(Primal):
         if isinstance(rule, Elementwise):
             self._undo_elementwise(call, rule, term, active)
             return
+        term = without_marks(self, call, read, term)
         g, may_be_unused = masked(s, term).value, term.has_holes or term.may_saturate or bool(term.masks)
         if isinstance(rule, Linear):
             with zeros_prevailing(self, call, g, may_be_unused) if rule.mixes else nullcontext():
@@ -196,10 +197,12 @@ class _Reverse(Primal):
         for position, value in active:
             part = Term(s.apply(operator.getitem, parts, position), has_holes, (), term.may_saturate)
             has_new_zeros = (may_be_unused and not has_holes) or (isinstance(rule, General) and rule.saturates)
-            self.contribute(value, with_new_zeros(self, part, value) if has_new_zeros else part)
+            part = with_new_zeros(self, part, value) if has_new_zeros else part
+            self.contribute(value, with_marks(self, call, read, position, None, part))
 
     def _undo_elementwise(self, call: Call, rule: Elementwise, term: Term, active: list[tuple[int, Value]]) -> None:
-        s, read = self.s, self.as_read[call]
+        s, read, given = self.s, self.as_read[call], term
+        term = without_marks(self, call, read, term)
         if rule.selects or (len({value for _, value in active}) > 1 and not self._feeds_from_chain(active)):
             term = masked(s, term)
         conjugates = any(map(is_complex, (call.result, *call.arguments)))
@@ -216,6 +219,7 @@ class _Reverse(Primal):
                 part = passed_back(self, call, read, position, term, part)
             if rule.selects:
                 part = masked(s, replace(off_bounds(self, call, read, part), has_holes=True))
+            part = with_marks(self, call, read, position, given, part)
             self.contribute(value, summed_to(s, part, value, call.result.type))
 
     def _feeds_from_chain(self, active: list[tuple[int, Value]]) -> bool:

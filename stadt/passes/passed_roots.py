@@ -1,4 +1,7 @@
-"""Tells the ledger when a root leaves a function at 0. Functions compiled after that take any input for such a root."""
+"""Tells the ledger when a root leaves a function at 0, or a pole's infinity does.
+
+Functions compiled after that take any input for such a value.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ from dataclasses import replace
 from stadt.analysis.activity import Activity
 from stadt.analysis.aliases import Aliases
 from stadt.analysis.kinks import Passing
+from stadt.analysis.poles import has_pole
 from stadt.analysis.singularities import Singularities, has_root
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Call, Effect, Function, Operation, Value, constant
@@ -14,32 +18,33 @@ from stadt.ir.traverse import calls_in, rewrite
 from stadt.runtime.kinks import expect_roots, note_root
 
 
-def _note(value: Value, operation: Operation) -> Call:
-    return Call((Value(NONE.type),), constant(note_root), (NONE, value), (), Effect.OBSERVE, operation.location)
-
-
 def with_root_notes(function: Function, passing: Passing) -> Function:
     calls = list(calls_in(function.body.operations))
     if passing.looks and calls:
         mark = Call((Value(NONE.type),), constant(expect_roots), (NONE,), (), Effect.OBSERVE, function.location)
         return replace(function, body=replace(function.body, operations=(mark, *function.body.operations)))
-    if not any(map(has_root, calls)):
+    if not any(has_root(call) or has_pole(call) for call in calls):
         return function
     aliases = Aliases(function)
     if not (passing.outlives or aliases.unknown_calls):
         return function
-    held = Singularities(function, Activity(function, aliases, aliases.given, True), True).holding_roots
-    held = {value for value in held if types.is_numeric(value.type)}
+    found = Singularities(function, Activity(function, aliases, aliases.given, True), True)
+    held = {value for value in found.holding_roots | found.pole_paths.followed if types.is_numeric(value.type)}
     leaving = aliases.escaping | (aliases.returned if passing.outlives else set())
     written = [v for v in aliases.order.home if v in held and aliases.is_written(v) and not aliases.view_of(v)]
     written = [v for v in written if aliases.outlives(v) and aliases.order.home[v] == function.body.tag]
+
+    def note(value: Value, operation: Operation) -> Call:
+        kinds = constant(value in found.holding_roots), constant(value in found.pole_paths.followed)
+        arguments = NONE, value, *kinds
+        return Call((Value(NONE.type),), constant(note_root), arguments, (), Effect.OBSERVE, operation.location)
 
     def noting(operation: Operation) -> list[Operation]:
         given = operation.arguments if isinstance(operation, Call) and operation.effect is Effect.UNKNOWN else ()
         before = [value for value in written if value in given]
         after = [v for v in operation.results if v in held and v in leaving]
-        return [*(_note(v, operation) for v in before), operation, *(_note(v, operation) for v in after)]
+        return [*(note(v, operation) for v in before), operation, *(note(v, operation) for v in after)]
 
     body = rewrite(function, noting).body
-    at_exit = [_note(value, function.body.operations[-1]) for value in written if passing.outlives]
+    at_exit = [note(value, function.body.operations[-1]) for value in written if passing.outlives]
     return replace(function, body=replace(body, operations=(*body.operations, *at_exit)))

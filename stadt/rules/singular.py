@@ -60,5 +60,27 @@ def unknown_if_faint(product: Array, root: Array, cotangent: Array) -> Array:
     return product * ((root != 0) | (cotangent == 0) | (abs(cotangent) > 2.0**30 * _faintest(product)))
 
 
+def faint_if_infinite(product: Array, x: Array, cotangent: Array) -> Array:
+    """A pole then tells the zero of a saturation from that of a discarded element."""
+    return product + _faintest(product) * ((abs(x) == math.inf) & (cotangent != 0))
+
+
+def _is_no_mark(cotangent: Array, out: Array) -> Array:
+    return (abs(out) != math.inf) | (abs(cotangent) > 2.0**30 * _faintest(cotangent))
+
+
+def unless_faint(cotangent: Array, out: Array) -> Array:
+    return cotangent * _is_no_mark(cotangent, out)
+
+
+def unknown_if_saturated(product: Array, cotangent: Array, out: Array, x: Array, is_off_zero: bool) -> Array:
+    is_known = _is_no_mark(cotangent, out) | (cotangent == 0)
+    return np.where(may_be_singular(x, is_off_zero) > is_known, np.nan, product)
+
+
 def is_unsaturated(x: Array, tangent: Array) -> Array:
     return np.isfinite(x) | (tangent != tangent)
+
+
+def is_at_pole(x: Array, tangent: Array) -> Array:
+    return np.isinf(x) & (tangent != tangent)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from typing import Any, NamedTuple
 
@@ -22,14 +23,17 @@ _tables: weakref.WeakKeyDictionary[Any, dict[int, _Kink]] = weakref.WeakKeyDicti
 
 
 def has_kinks(ledger: Any) -> bool:
-    """Or roots at 0, of which nothing more is kept."""
+    """Or roots at 0 or poles, of which nothing more is kept."""
     return ledger in _tables
 
 
-def note_root(ledger: Any, value: Array) -> None:
+def note_root(ledger: Any, value: Array, may_be_root: bool, may_be_pole: bool) -> None:
     """Forward mode needs no help, since a tangent goes wherever its value does."""
-    is_zero = not value.all() if type(value) is np.ndarray else type(value) in _FLOATS and value == 0
-    if is_zero and ledger.idle is not None and ledger.is_active(value) and ledger not in _tables:
+    if type(value) is np.ndarray:
+        is_singular = (may_be_root and not value.all()) or (may_be_pole and np.isinf(value).any())
+    else:
+        is_singular = type(value) in _FLOATS and ((may_be_root and value == 0) or (may_be_pole and math.isinf(value)))
+    if is_singular and ledger.idle is not None and ledger.is_active(value) and ledger not in _tables:
         _tables[ledger] = {}
         if ledger.routes:
             ledger.routes.clear()

@@ -237,6 +237,49 @@ def test_a_zero_beside_a_stored_root_has_its_slope():
         assert np.isnan(stadt.grad(f, **NUMPY)(np.array([0, 2, 0], dtype))).tolist() == [True, False, False]
 
 
+def stored_logarithms(w):
+    terms = np.empty(len(w))
+    for k in range(len(w)):
+        terms[k] = np.log(w[k]) + 0 * np.sin(w[k])
+    return 2 * scipy.special.logsumexp(terms)
+
+
+def summed_in_log_space(w):
+    total = -np.inf
+    for weight in w:
+        total = np.logaddexp(total, np.log(weight))
+    return 2 * total
+
+
+def listed_reciprocals(r):
+    return 1 / np.sum([3 / value for value in r]) * 3
+
+
+def dropped_pole_beside_an_overflow(x):
+    terms = np.log(x)
+    terms[x == 0] = 0.0
+    scores = np.zeros((3, 3))
+    scores[0] = terms - np.exp(800 * x)
+    scores[1] = terms + np.array([0.0, -np.inf, 0.0])
+    scores[2] = np.log(x * np.array([0.0, 0.0, 1.0]))
+    return np.sum(np.exp(scores))
+
+
+@pytest.mark.parametrize("options", [*CONFIGURATIONS[:2], NATIVE])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_only_a_pole_that_counts_is_unknown(options, dtype):
+    found = stadt.grad(dropped_pole_beside_an_overflow, **options)(np.array([0, 1, 2], dtype))
+    np.testing.assert_allclose(found, [-800 / math.e, 0, 2], rtol=1e-6, atol=1e-30)
+
+
+@pytest.mark.parametrize("options", [CONFIGURATIONS[2], NATIVE])
+@pytest.mark.parametrize("function", [stored_logarithms, summed_in_log_space, listed_reciprocals])
+def test_a_pole_is_followed_in_kernels_and_across_calls(function, options):
+    found = stadt.grad(function, **options)(np.array([0.0, 2.0]))
+    assert np.isnan(found[0])
+    assert found[1] == pytest.approx(0.0 if function is listed_reciprocals else 1.0)
+
+
 # Each has the slope 1 in its first element, at 0.
 UNKNOWABLE = [
     lambda x: np.sum(np.sqrt(x) ** 2),
@@ -262,6 +305,10 @@ UNKNOWABLE = [
     scaled_and_stored,
     stored_among_others,
     from_the_last_step,
+    stored_logarithms,
+    summed_in_log_space,
+    listed_reciprocals,
+    lambda x: np.sum(np.exp(np.log(x)[::-1])),
 ]
 
 
