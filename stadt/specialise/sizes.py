@@ -147,8 +147,8 @@ def is_certainly(s: Context, length: Value, wanted: Value) -> bool:
 
 def pin_rank(s: Context, count: Value) -> Value:
     """A number of axes as a constant, as in `(2,) * n`, if it is small and follows from an argument."""
-    witness = s.witnesses.seen.get(count)
-    facts: list[Fact] = []
+    witness, facts = s.witnesses.seen.get(count), list[Fact]()
+    rank: int | None
     if witness and type(witness.value) is int:
         rank, facts = witness.value, [HasType(witness.path, Const(witness.value))]
     else:
