@@ -10,9 +10,12 @@ import tracemalloc
 import numpy as np
 
 import stadt
+from stadt.driver import compiler
 from stadt.runtime.structure import flatten, unflatten
 
 # Every program is also run with no optimisation, and with every call dispatched at run time.
+compiler._OWN_FAULTS = ()  # which would otherwise show only as slow code
+
 CONFIGURATIONS = ({"backend": "numpy"}, {"backend": "numpy", "pipeline": "O0"}, {"backend": "numpy", "_infer": False})
 NATIVE = {"backend": "native"}
 

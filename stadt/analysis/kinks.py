@@ -7,15 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from stadt.analysis.aliases import Aliases
 from stadt.analysis.flow import is_running_total
 from stadt.analysis.singularities import has_root, is_square, last_constant
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Loop, Value
 from stadt.ir.traverse import calls_in, merges, walk
-from stadt.ops.record import op_for
 from stadt.ops.traits import Singularity, Trait
 from stadt.rules.conversions import pack
 from stadt.rules.kinds import Elementwise, Write
@@ -23,7 +20,6 @@ from stadt.rules.kinds import Elementwise, Write
 LONGEST_CHAIN = 24  # of operations, which keeps an unrolled recurrence linear in its length
 _POLES_AT_ZERO = (Singularity.POLE, Singularity.POLE | Singularity.SATURATES)
 _LINEAR = Trait.ADDS | Trait.SUBTRACTS | Trait.KEEPS_ELEMENTS | Trait.CONVERTS
-_REARRANGING = (np.roll, np.take, np.take_along_axis, np.tile, np.repeat, np.resize, np.rot90, np.triu, np.tril)
 _Edges = Mapping[Value, list[tuple[Value, int]]]
 
 
@@ -41,7 +37,7 @@ def has_pole_at_zero(call: Call, position: int) -> bool:
 
 def moves(call: Call) -> bool:
     """Whether each element of its result is one of its first argument, or 0."""
-    return call.has(Trait.MOVES | Trait.MOVES_AXES) or any(call.op is op_for(f) for f in _REARRANGING)
+    return call.has(Trait.MOVES | Trait.MOVES_AXES | Trait.REARRANGES)
 
 
 def _within_reach(edges: _Edges, starts: list[Value]) -> set[Value]:

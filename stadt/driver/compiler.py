@@ -46,6 +46,8 @@ from stadt.specialise.views import settle_views
 
 _Build = Callable[[Specialiser], Function | None]
 _MOST_ATTEMPTS = 16
+# Pools only make a function quicker, so a fault in finding them is no reason to give it no derivative.
+_OWN_FAULTS: tuple[type[Exception], ...] = (AssertionError, AttributeError, LookupError, RecursionError, TypeError)
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,8 @@ def _with_pools(build: _Build, options: Options, private: int | None, findings: 
             function = build(s)
         except Misfit:
             function = None
+        except _OWN_FAULTS:
+            return None
         lists = frozenset(s.copies.failed) if function is None else _observable(s, function)
         if not lists and not findings.schema.is_stale:
             operations = s.scopes[0].operations[s.pools.checked :]

@@ -88,19 +88,17 @@ def inputs_of(function: Any, trees: Trees, leaves: Sequence[Any], values: Sequen
     return [*leaves, *trees.fixed, function, *values]
 
 
-def _rebuild(
-    s: Specialiser, skeleton: Skeleton, name: str, leaves: Iterator[Value], fixed: Iterator[Value], made: list[Value]
-) -> Value:
-    """Each container is added to `made`, before those that it holds."""
+def _rebuild(s: Specialiser, skeleton: Skeleton, name: str, leaves: Iterator[Value], fixed: Iterator[Value]) -> Value:
+    """Each container is added to `s.rebuilt`, before those that it holds."""
     if not isinstance(skeleton, Node):
         value = next(leaves if isinstance(skeleton, Leaf) else fixed)
         value.name = name
         return value
     keys = (*skeleton.keys, *skeleton.attributes)
-    position = len(made)
-    parts = [_rebuild(s, child, f"{name}_{key}", leaves, fixed, made) for key, child in zip(keys, skeleton.children)]
-    made.insert(position, _container(s, skeleton, keys, parts))
-    return made[position]
+    position = len(s.rebuilt)
+    parts = [_rebuild(s, child, f"{name}_{key}", leaves, fixed) for key, child in zip(keys, skeleton.children)]
+    s.rebuilt.insert(position, _container(s, skeleton, keys, parts))
+    return s.rebuilt[position]
 
 
 def _container(s: Specialiser, skeleton: Node, keys: Sequence[Any], parts: list[Value]) -> Value:
@@ -120,13 +118,7 @@ def argument_names(function: Any, count: int, keywords: Sequence[str]) -> list[s
 
 
 def _specialise(
-    function: Any,
-    trees: Trees,
-    values: Sequence[Any],
-    keywords: Sequence[str],
-    has_aux: bool,
-    made: list[Value],
-    s: Specialiser,
+    function: Any, trees: Trees, values: Sequence[Any], keywords: Sequence[str], has_aux: bool, s: Specialiser
 ) -> Function:
     count, leaf_count = len(values) - len(keywords), len(trees.leaves)
     inputs, names = (inputs_of(function, trees, trees.leaves, values), argument_names(function, count, keywords))
@@ -140,12 +132,11 @@ def _specialise(
     parameters[first_value - 1].name = "function"
     for parameter, name in zip(parameters[first_value:], names):
         parameter.name = name
-    made.clear()
     leaves, fixed = iter(seen[:leaf_count]), iter(seen[leaf_count:])
     for position, skeleton in zip(trees.positions, trees.skeletons):
         if isinstance(skeleton, Node):
             s.differentiated[Argument(first_value + position)] = values[position]
-        args[position] = _rebuild(s, skeleton, names[position], leaves, fixed, made)
+        args[position] = _rebuild(s, skeleton, names[position], leaves, fixed)
     where = s.location = location_of(function)
     named = dict(zip(keywords, args[count:]))
     is_python = (
@@ -178,12 +169,11 @@ def compile_gradient(
 ) -> Gradient:
     """One that `is_careful` is no transaction, and compares its arguments with their originals as it writes."""
     require_unseen_finalisers((function, *values))
-    made: list[Value] = []
-    build = functools.partial(_specialise, function, trees, values, keywords, has_aux, made)
+    build = functools.partial(_specialise, function, trees, values, keywords, has_aux)
     found = compiler.specialise(build, settings.for_specialiser(reads_arguments, not is_careful), len(trees.leaves))
     assert found.function is not None
     s, typed, parameters = found.s, found.function, found.function.body.parameters
-    wrt = parameters[: len(trees.leaves)]
+    wrt, made = parameters[: len(trees.leaves)], s.rebuilt
     uses = uses_of(typed, s.heap, len(trees.leaves) + len(trees.fixed))
     altered = tuple(position for position, container in enumerate(made) if container in s.altered)
     asks = any(

@@ -50,6 +50,7 @@ class Trait(enum.Flag):
     KEEPS_ELEMENTS = enum.auto()  # each stays in its place, and at most changes sign or loses its imaginary part
     MOVES = enum.auto()  # to places that the other arguments decide
     MOVES_AXES = enum.auto()  # along whole axes
+    REARRANGES = enum.auto()  # in any other way, perhaps repeated or replaced by 0
     RESHAPES = enum.auto()  # to a view in C order, if the argument is in C order
     SELECTS_FEW = enum.auto()  # perhaps to a view of a small part
 

@@ -234,7 +234,7 @@ def broadcast_to(g: Array, array: Array, shape: Any) -> Products:
     np.roll,
     samples=[sample(MATRIX, rest=(4,)), sample(MATRIX, rest=((1, -1), (0, 1)))],
     shape=Shape.AXES,
-    traits=Trait.EXACT,
+    traits=Trait.EXACT | Trait.REARRANGES,
 )
 def roll(g: Array, a: Array, shift: Any, axis: Any = None) -> Products:
     if isinstance(shift, tuple) and len(shift) < 4 and np.ndim(shift) == 1:
@@ -296,7 +296,7 @@ def gathered_back(g: Array, a: Array, sources: Array) -> Products:
     return (totals[1:].reshape(np.shape(a)),)
 
 
-@linear(np.tile, samples=sample(MATRIX, rest=((2, 1, 2),)))
+@linear(np.tile, samples=sample(MATRIX, rest=((2, 1, 2),)), traits=Trait.REARRANGES)
 def tile(g: Array, A: Array, reps: Any) -> Products:
     return gathered_back(g, A, np.tile(numbered(A), reps))
 
@@ -305,6 +305,7 @@ def tile(g: Array, A: Array, reps: Any) -> Products:
     op(*with_method(np.repeat)),
     samples=[sample(MATRIX, rest=(2,)), sample(MATRIX, rest=([2, 0, 3], 1))],
     batching=picking,
+    traits=Trait.REARRANGES,
 )
 def repeat(g: Array, a: Array, repeats: Any, axis: int | None = None) -> Products:
     return gathered_back(g, a, np.repeat(numbered(a), repeats, axis))
@@ -314,12 +315,13 @@ def repeat(g: Array, a: Array, repeats: Any, axis: int | None = None) -> Product
     op(np.take, np.ndarray.take),
     samples=[sample(MATRIX, rest=([0, 7, 0],), mode="wrap"), sample(MATRIX, rest=(np.array([2, -3, 2]), 1))],
     batching=picking,
+    traits=Trait.REARRANGES,
 )
 def take(g: Array, a: Array, indices: Any, axis: int | None = None, *, mode: Any = "raise") -> Products:
     return gathered_back(g, a, np.take(numbered(a), indices, axis, mode=mode))
 
 
-@linear(np.take_along_axis, samples=sample(MATRIX, rest=(np.array([[2, 2], [0, 1]]), 1)))
+@linear(np.take_along_axis, samples=sample(MATRIX, rest=(np.array([[2, 2], [0, 1]]), 1)), traits=Trait.REARRANGES)
 def take_along_axis(g: Array, arr: Array, indices: Array, axis: int | None = -1) -> Products:
     return gathered_back(g, arr, np.take_along_axis(numbered(arr), indices, axis))
 
@@ -357,12 +359,12 @@ def _diagonal_batch(function: Any, a: Array, offset: int = 0, axis1: int = 0, ax
     return function(a, offset, shifted(axis1, a), shifted(axis2, a))
 
 
-@linear(np.triu, samples=sample(MATRIX, rest=(1,)))
+@linear(np.triu, samples=sample(MATRIX, rest=(1,)), traits=Trait.REARRANGES)
 def triu(g: Array, m: Array, k: int = 0) -> Products:
     return (unbroadcast(np.triu(g, k), np.shape(m)),)
 
 
-@linear(np.tril, samples=sample((3,)))
+@linear(np.tril, samples=sample((3,)), traits=Trait.REARRANGES)
 def tril(g: Array, m: Array, k: int = 0) -> Products:
     return (unbroadcast(np.tril(g, k), np.shape(m)),)
 

@@ -269,6 +269,13 @@ class PackageState:
         self._snapshot = snapshot if self.is_partial or snapshot.size <= 2 * self._room + _MOST_WHEN_LARGE else None
         return snapshot
 
+    def _essential_definitions(self) -> Iterator[Any]:
+        """Many packages import a shell or a test runner inside some function, and those lead to everything."""
+        names = [self._name]
+        for name in names:
+            names += sorted(self.packages[name].imports.intersection(self._whole).difference(names))
+            yield from self.packages[name].definitions.values()
+
     def stored_to(self, ledger: Ledger, listed: Snapshot) -> list[Any]:
         """What this call has stored to under the unlisted variables, and the user's code there."""
         stores = ledger.stores
@@ -277,8 +284,7 @@ class PackageState:
         log, (start, found) = stores.read(ledger.is_active), stores.looked_up.setdefault(self._name, (0, {}))
         if start < len(log):
             if (census := self._census) is None or census.is_outgrown:
-                definitions = (item for package in self.packages.values() for item in package.definitions.values())
-                census = self._census = Census(definitions, self.packages)
+                census = self._census = Census(self._essential_definitions(), self.packages)
             wanted = {key for key in log[start:] if key is not None}
             for item in census.look_up(wanted | ledger.active if None in log[start:] else wanted):
                 if id(item) not in self.scopes or id(item) not in _assigned:  # which are listed by name

@@ -6,6 +6,7 @@ import dis
 import functools
 import itertools
 import types
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
@@ -32,8 +33,17 @@ class Summary:
         return self.globals | self.attributes
 
 
-@functools.lru_cache(maxsize=8192)
+_summaries: dict[int, tuple[Summary, object]] = {}  # a walk may meet any number of functions, and is repeated
+
+
 def summary_of(code: types.CodeType) -> Summary:
+    if (known := _summaries.get(id(code))) is None:
+        forget = weakref.ref(code, functools.partial(_summaries.pop, id(code)))
+        known = _summaries[id(code)] = _whole_summary(code), forget
+    return known[0]
+
+
+def _whole_summary(code: types.CodeType) -> Summary:
     parts = [_own_summary(code), *(summary_of(c) for c in code.co_consts if isinstance(c, types.CodeType))]
     columns = ([getattr(part, field.name) for part in parts] for field in fields(Summary))
     return Summary(*(functools.reduce(lambda a, b: a | b, column) for column in columns))

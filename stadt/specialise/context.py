@@ -77,6 +77,7 @@ class Context(Builder, abc.ABC):
         self.speculation = Speculation(self, self.witnesses, options.speculates)
         self.frame = Frame()
         self.has_pools, self.pools = findings is not None, Pools(findings or Findings())
+        self.rebuilt: list[Value] = []  # in an entry point, the containers in its copies of arguments
         self.differentiated: dict[Path, Any] = {}  # in an entry point, the arguments that it works on copies of
         self.outlined: int | None = None  # the tag of the region that this function is, if it is one
         self.splits = 0  # how many blocks this function is the rest of

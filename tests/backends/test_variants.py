@@ -59,7 +59,11 @@ def test_a_repeated_call_sees_each_change_of_its_arguments():
 
 def calls_python(x):
     for _ in range(20):
-        x = np.sin(x) + 0.1 * np.sort(x) + 0.1 * np.linalg.solve(np.eye(3) + 0.1 * np.outer(x, x), scipy.special.erf(x))
+        x = (
+            np.sin(x)
+            + 0.1 * np.fft.fft(x).real
+            + 0.1 * np.linalg.solve(np.eye(3) + 0.1 * np.outer(x, x), scipy.special.erf(x))
+        )
     return np.sum(x * x)
 
 

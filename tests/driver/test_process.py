@@ -133,6 +133,7 @@ def test_deep_recursion_on_a_small_stack(run):
             return 1.0 if months == 0 else (1.0 + rate) * balance(rate, months - 1)
 
         def wide(rate, months, *rest):
+            print(end="")  # so that it is not compiled as a loop
             return 1.0 if months == 0 else (1.0 + rate) * wide(rate, months - 1, *rest)
 
         def check():

@@ -29,7 +29,7 @@ def fliplr(m: Array) -> Array:
     return _with_rank(2, m, "Input must be >= 2-d.")[:, ::-1]
 
 
-@linear(np.rot90, samples=[sample(MATRIX), sample(CUBE, rest=(3, (2, 0)))], memory=Memory.VIEW)
+@linear(np.rot90, samples=[sample(MATRIX), sample(CUBE, rest=(3, (2, 0)))], memory=Memory.VIEW, traits=Trait.REARRANGES)
 def rot90(g: Array, m: Array, k: int = 1, axes: Any = (0, 1)) -> Products:
     return (np.rot90(g, -k, axes),)
 
@@ -146,7 +146,7 @@ def sliding_windows(x: Array, window_shape: Any, axis: Any = None) -> Array:
     return windows(array, _as_variable(lengths, array), axis)
 
 
-@linear(np.resize, samples=sample(MATRIX, rest=((4, 2),)))
+@linear(np.resize, samples=sample(MATRIX, rest=((4, 2),)), traits=Trait.REARRANGES)
 def resize(g: Array, a: Array, new_shape: Any) -> Products:
     return gathered_back(g, a, np.resize(numbered(a), new_shape))
 

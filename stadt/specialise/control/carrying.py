@@ -217,7 +217,10 @@ class _State:
         for slot, value in zip(self.variables, outputs):
             slot.absorb(self.s, value, round_)
         for value, end in ends.items():
-            self._absorb_object(value, end, round_)
+            if value in self.objects or value in self.s.virtuals:
+                self._absorb_object(value, end, round_)
+            else:  # a variable has just given it a row
+                round_.changed = True
 
     def _absorb_object(self, value: Value, end: Contents, round_: _Round) -> None:
         s = self.s

@@ -48,6 +48,7 @@ _TAKING_NONE = (
     slice,
     language.is_in,
 )
+_MOST_AXES = 4
 _STORES = (setattr, object.__setattr__, operator.setitem, list.append)
 
 
@@ -118,6 +119,8 @@ def _for_numpy(s: Context, value: Value) -> Value:
         s.hold(value, layouts.as_filled(s.virtuals[value].contents))
     if not choices.is_held(s, value) or types.class_of(value.type) not in SEQUENCES:
         return value
+    if s.frame.running.count(pooled.as_arrays.__code__) > _MOST_AXES:  # a pool's lists may hold lists of that pool
+        raise Misfit
     recursions, s.pools.recursions = s.pools.recursions, {}  # no call of one can come between the list's uses
     packed = Items.of(s, value).as_packed() or s.inline_rule(pooled.as_arrays, [value], {}) or value
     s.pools.recursions = recursions
