@@ -1,5 +1,6 @@
 """A Python int in a kernel grows as it does in Python."""
 
+import gc
 import math
 import sys
 
@@ -93,6 +94,7 @@ def test_no_reference_to_a_big_int_is_lost_or_left():
 
     big = 10**30
     stadt.vjp(f, 0.7, big, wrt=0)
+    gc.collect()  # what compiling left behind
     before = sys.getrefcount(big)
     stadt.vjp(f, 0.7, big, wrt=0)[1](1.0)
     assert sys.getrefcount(big) == before

@@ -180,3 +180,16 @@ def test_a_change_to_a_differentiated_list_is_not_seen_by_the_caller():
     check(shuffled, rows, configurations=[NUMPY], second_order=False)
     stadt.grad(shuffled)(rows)
     assert rows == [[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]]
+
+
+def test_pooled_objects_as_auxiliary_results():
+    def simulate(x):
+        rows, last = [], None
+        for k in range(30):
+            last = {"step": k, "level": x[k % 7] * (rows[-1]["level"] + 1 if rows else 1.0)}
+            rows.append(last)
+        return sum(row["level"] for row in rows), (rows, last)
+
+    (value, (rows, last)), gradient = stadt.value_and_grad(simulate, has_aux=True, **NUMPY)(X)
+    assert (value, (rows, last)) == simulate(X) and last is rows[-1]
+    assert gradient @ DIRECTION == pytest.approx(slope(lambda t: simulate(X + t * DIRECTION)[0]))

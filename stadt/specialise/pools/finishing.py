@@ -143,6 +143,8 @@ def completed(s: Context, function: Function) -> Function:
     end = next(k for k, op in enumerate(own) if isinstance(op, Call) and op.function is commit_follows)
     if not s.speculation.is_repeatable(own[:end]):
         raise Misfit
+    if s.ledger is None and not traverse.defined_in(own[end:]).isdisjoint(function.body.yields):
+        raise Misfit  # an entry point needs its results before the commit
     is_checkpointed = any(traverse.is_one_of(c, (checkpointed, checkpoint_this_loop)) for c in traverse.calls_in(own))
     if is_checkpointed and pools.plan.room:  # rows are never freed, so each checkpoint would hold all of them
         raise Misfit
