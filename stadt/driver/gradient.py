@@ -206,7 +206,8 @@ def compile_gradient(
     inputs = tuple(parameters.index(parameter) for parameter in taken[uses_ledger:])
     could_tell = asks or altered or (uses.written and (uses.loaded or len(wrt) > 1 or trees.fixed))
     if uses_ledger and not settings.is_nested:
-        stages = replace(stages, optimised=announcing_stores(stages.optimised, is_outermost=True))
+        announced = announcing_stores(stages.optimised, is_outermost=True, new=[wrt[k] for k in copied])
+        stages = replace(stages, optimised=announced)
     stages = replace(stages, optimised=with_gradients_beside(stages.optimised, wrt))
     if stores is not None:  # nothing reads what they store, so they come after the reverse pass and have no adjoint
         stages = replace(stages, optimised=verify(with_commit(stages.optimised, stores, 1 + has_aux)))

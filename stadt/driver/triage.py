@@ -7,6 +7,7 @@ import functools
 import inspect
 import operator
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,7 @@ _CONTEXT_FACTORY = contextlib.contextmanager(iter).__code__
 _OPERATORS = ("add", "sub", "mul", "truediv", "pow", "matmul")
 _ARITHMETIC = frozenset(id(getattr(operator, prefix + name)) for name in _OPERATORS for prefix in ("", "i"))
 _NUMBERS = frozenset({int, float, np.float64, np.ndarray})
+_ALLOCATING = frozenset(map(id, (np.zeros, np.empty, np.ones, np.full, np.zeros_like, np.empty_like, np.ones_like)))
 _LONGEST_WALK = 300  # past this many objects it is cheaper to compile the user's function than to look further
 
 
@@ -70,6 +72,8 @@ def triage(
     callee, operands = (unbound, (function.__self__, *args)) if unbound else (function, args)
     if ledger.on_device and places and needs_placing(callee, operands):
         return through_class(names) if unbound else None
+    if id(function) in _ALLOCATING and not call_reaches_active(ledger, (function, *args, *keywords.values())):
+        return noting_the_result(Ledger.note_new, names, reverse)
     if can_have_rule(callee) and (direct := _without_rule(ledger, callee, operands, keywords, reverse)):
         if direct is not untouched(names, reverse):
             return through_class(names) if unbound else direct
@@ -84,7 +88,7 @@ def triage(
         budget = _LONGEST_WALK if is_cheap_to_compile(function) else float("inf")
         if not call_reaches_active(ledger, values := (function, *args, *keywords.values()), budget):
             if opens_a_file(function):
-                return noting_the_file(names, reverse)
+                return noting_the_result(note_file, names, reverse)
             if ledger.routes is not None and function is not setattr:
                 admits = admitting_scalars(function, values[1:]) or _admitting_constants(function, operands, budget)
                 _add_route(ledger, values, names, admits, untouched(names, reverse))
@@ -168,10 +172,10 @@ observes(note_file)
 
 
 @functools.cache
-def noting_the_file(names: tuple[str, ...], with_pullback: bool) -> Target:
+def noting_the_result(note: Callable[[Ledger, Any], None], names: tuple[str, ...], with_pullback: bool) -> Target:
     def run(ledger: Ledger, trap: Any, function: Any, *args: Any) -> Any:
         result = call(ledger, trap, function, *args)
-        note_file(ledger, result[0] if with_pullback else result)
+        note(ledger, result[0] if with_pullback else result)
         return result
 
     call = untouched(names, with_pullback)

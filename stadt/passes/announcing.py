@@ -6,8 +6,9 @@ unannounced, and a loop that dispatches nothing announces its stores before it s
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, Loop, Operation, Pullback, Value, constant
@@ -19,6 +20,7 @@ from stadt.runtime.structure import new_instance
 
 _Store = tuple[Value, ...]  # the arguments of `Ledger.note_store`
 _ANYWHERE: _Store = (NONE,)
+_HANDING = (Effect.UNKNOWN, Effect.MOVE, Effect.BUILD)
 
 
 def _dispatches(operation: Operation) -> bool:
@@ -72,8 +74,19 @@ def _noting(note: object, ledger: Value, arguments: _Store, operation: Operation
     return Call((Value(NONE.type),), constant(note), (ledger, *arguments), (), Effect.MOVE, operation.location)
 
 
-def _announcing(block: Block, ledger: Value, new: frozenset[Value]) -> Block:
+def _handed_on(function: Function) -> set[Value]:
+    """The arrays that may be given a derivative elsewhere."""
+    calls = calls_in(function.body.operations)
+    given = (value for call in calls if call.effect in _HANDING for value in call.arguments)
+    return {value for value in (*given, *function.body.yields) if isinstance(value.type, types.Array)}
+
+
+def _announcing(
+    block: Block, ledger: Value, new: frozenset[Value], handed_on: set[Value], is_all: bool = False
+) -> Block:
+    """`is_all` if the block is a whole function, whose caller may dispatch next."""
     operations: list[Operation] = []
+    constants: list[Call] = []  # the arrays made since the last dispatch that have no derivative yet
     for operation in block.operations:
         stores: list[_Store] = []
         dispatches = _dispatches(operation)
@@ -85,21 +98,31 @@ def _announcing(block: Block, ledger: Value, new: frozenset[Value]) -> Block:
             stores = _stores_in_loop(operation)
         elif dispatches or not isinstance(operation, Pullback):
             known = frozenset() if dispatches else new
-            operation = with_blocks(operation, lambda inner, known=known: _announcing(inner, ledger, known))  # type: ignore[misc]
+            operation = with_blocks(operation, partial(_announcing, ledger=ledger, new=known, handed_on=handed_on))
+        if dispatches:
+            operations += [_noting(Ledger.note_new, ledger, call.results, call) for call in constants]
         for store in dict.fromkeys(store for store in stores if store[0] not in new):
             operations.append(_noting(Ledger.note_store, ledger, store, operation))
         operations.append(operation)
         if dispatches:
-            new = frozenset()
+            new, constants = frozenset(), []
         elif isinstance(operation, Call) and _makes(operation):
             new |= {operation.result}
+            constants += [operation] if operation.result in handed_on else []
+        elif isinstance(operation, Call) and operation.function is Ledger.activate:
+            constants = [call for call in constants if call.result is not operation.arguments[1]]
+    operations += [_noting(Ledger.note_new, ledger, call.results, call) for call in constants if is_all]
     return replace(block, operations=tuple(operations))
 
 
-def announcing_stores(function: Function, is_outermost: bool = False) -> Function:
-    """`function` takes a ledger first. If it `is_outermost`, nothing asks that after its last dispatched call."""
+def announcing_stores(function: Function, is_outermost: bool = False, new: Iterable[Value] = ()) -> Function:
+    """`function` takes a ledger first. If it `is_outermost`, nothing asks that after its last dispatched call.
+
+    No other code has seen the parameters in `new`.
+    """
     body, operations = function.body, function.body.operations
     ends = (k for k, operation in enumerate(operations, 1) if not is_outermost or _dispatches(operation))
     end = max(ends, default=0)
-    announced = _announcing(replace(body, operations=operations[:end]), body.parameters[0], frozenset())
+    first, ledger = replace(body, operations=operations[:end]), body.parameters[0]
+    announced = _announcing(first, ledger, frozenset(new), _handed_on(function), not is_outermost)
     return replace(function, body=replace(body, operations=(*announced.operations, *operations[end:])))

@@ -106,6 +106,7 @@ NEVER_RETURN = frozenset({language.throw, language.unbound, language.refuse})
 # These observe their arguments and return something that may hold active numbers.
 LOOKUPS = {
     Ledger.shadow, Ledger.activate, Ledger.target, Ledger.every_shadow, Ledger.results_of, Ledger.note_store,
+    Ledger.note_new,
     memory.distinct_elements, language.load_global, language.load_cell, language.import_module, traps.caught,
     sys.exception, language.while_handling, generators.to_be_closed, generators.expect_cleanup,
     generators.last_missed_cleanup,

@@ -140,6 +140,9 @@ class Ledger:
         if self.clean is not None and self.clean.objects:
             self.clean.note_store(holder, values, self.is_active)
 
+    def note_new(self, array: Array) -> None:
+        self.stores.note_new(array)
+
     def count_call(self) -> None:
         self.calls += 1
         if not self.calls % _CALLS_BETWEEN_CHECKS:

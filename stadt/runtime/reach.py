@@ -37,6 +37,7 @@ _MOST_OBJECTS, _MOST_ITEMS = 2000, 200
 _NEAREST = 3
 _BUILTINS = vars(builtins)
 _STANDARD_BUILTINS = frozenset(name for name, value in _BUILTINS.items() if isinstance(value, (type, type(len))))
+_IN_C = (types.BuiltinFunctionType, np.ufunc, type(np.sum))
 _NARROW = 40  # objects: code that leads to no more is quicker to follow than its package's state is to check
 # The standard library's own state that may hold the user's objects, by the name that leads to it.
 _AMBIENT: dict[str, Callable[[], Any]] = {
@@ -68,6 +69,8 @@ def _walk(ledger: Ledger, given: Sequence[Any], budget: float, clean: CleanSet |
     if _reaches(ledger, met, budget, seen, packages, clean.objects if clean else {}):
         return True
     ledger.stores.hand_over(seen)
+    if ledger.stores.unseen:
+        ledger.stores.show(met[len(given) :] if _keeps_no_pointer(given[0]) else met)
     meets_original = _may_have_original(ledger, met)
     if clean and (meets_original or could_follow_pointers(seen)):  # these turn active with no store
         had_members = bool(clean.objects)
@@ -77,6 +80,10 @@ def _walk(ledger: Ledger, given: Sequence[Any], budget: float, clean: CleanSet |
     elif clean:
         clean.add(seen, met, was_costly=bool(packages))
     return bool(meets_original and ledger.copies and ledger.copies.meets_parted(met))
+
+
+def _keeps_no_pointer(function: Any) -> bool:
+    return type(function) in _IN_C and getattr(function, "__module__", None) in ("_operator", "numpy")
 
 
 def _may_have_original(ledger: Ledger, met: list[Any]) -> bool:

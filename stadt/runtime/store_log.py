@@ -9,7 +9,7 @@ import contextvars
 import gc
 import types
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,7 @@ class StoreLog:
     def __init__(self) -> None:
         self.looked_up: dict[str, tuple[int, dict[int, Any]]] = {}  # by package: how much of the log, and what is there
         self._arrays: list[Any] = []  # memory that held constants when a write to it was announced
+        self.unseen: MutableMapping[int, Any] = {}  # arrays made during this call, which only compiled code has had
         self._log: list[int | None] = []  # identities, and None for a store that may have been anywhere
         self._recent: dict[int, Any] = {}
         self._logged: dict[int, Any] = {}  # and not given to other code since
@@ -85,7 +86,8 @@ class StoreLog:
             if is_active(target):
                 return
             target = holder(target)
-            self._arrays.append(target)
+            if id(target) not in self.unseen:
+                self._arrays.append(target)
             if len(self._arrays) > 2 * _MOST_ARRAYS:  # the latest may not have been written to yet
                 self._settle(self._arrays[:_MOST_ARRAYS], is_active)
                 del self._arrays[:_MOST_ARRAYS]
@@ -95,6 +97,16 @@ class StoreLog:
             self._has_any_target, self._recent, self._logged = True, {}, {}
         else:
             self._recent[id(target)] = target
+
+    def note_new(self, array: Any) -> None:
+        if type(array) is np.ndarray and array.base is None:
+            self.unseen = self.unseen or weakref.WeakValueDictionary()
+            self.unseen[id(array)] = array
+
+    def show(self, values: Iterable[Any]) -> None:
+        """Other code is about to get these, and may keep a pointer to any array among them."""
+        for array in (holder(value) for value in values if issubclass(type(value), np.ndarray)):
+            self.unseen.pop(id(array), None)
 
     def has_overwritten(self, is_active: IsActive) -> bool:
         """Whether memory that other code may have seen as constant now holds active numbers."""

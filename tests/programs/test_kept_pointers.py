@@ -123,3 +123,17 @@ def test_the_c_library_keeps_no_pointer():
         return libm.cbrt(8.0) * WORKSPACE[0]
 
     assert stadt.grad(f, backend="numpy")(1.5) == 2.0
+
+
+@pytest.mark.parametrize("options", [{}, {"_infer": False}])
+@pytest.mark.parametrize("transform", [stadt.grad, stadt.jacfwd])
+def test_arrays_that_it_cannot_have_seen_may_be_written(total, transform, options):
+    def f(x):
+        results = np.zeros(len(x))
+        results[0] = total()
+        for k in range(1, len(x)):
+            results[k] = x[k] * total() + results[k - 1]
+        return np.sum(results * x)
+
+    WORKSPACE[:] = 1.0
+    assert transform(f, backend="numpy", **options)(np.array([1.0, 2.0, 3.0])).tolist() == [2.0, 16.0, 18.0]
