@@ -252,7 +252,7 @@ def test_side_effects_are_refused(effect):
 
 def test_dispatched_code_is_saved_as_usual_with_a_warning():
     def ordered(u):
-        return np.array(sorted(u.tolist())) ** 2
+        return np.array(sorted(u.tolist(), key=repr)) ** 2
 
     def looping(u):
         for _ in checkpointed(range(2)):

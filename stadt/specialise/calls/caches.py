@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
@@ -52,6 +53,10 @@ def _are_exact(values: Sequence[Value]) -> bool:
     return all(types.is_inert(v.type) and types.class_of(v.type) not in (FunctionType, Namespace) for v in values)
 
 
+def _is_label(value: Value) -> bool:
+    return issubclass(types.class_of(value.type) or object, enum.Enum)
+
+
 def _is_data(s: Context, value: Value, depth: int = 6) -> bool:
     if _are_exact([value]):
         return True
@@ -85,7 +90,7 @@ def _is_put_off(s: Context, site: Value, values: Sequence[Value]) -> bool:
     if evident is not None and not (evident is Verdict.UP_TO_CALLERS and s.ledger is None):
         return False
     is_typed = all(types.is_numeric(key.type) for key in values) and not s.heap.has_forgotten_all
-    is_unknown = any(isinstance(key.type, types.Unknown) for key in values)
+    is_unknown = any(isinstance(key.type, types.Unknown) and key not in s.pools.held for key in values)
     return is_unknown or (not is_typed and bool(lines) and is_library(lines[0].file))
 
 
@@ -155,7 +160,7 @@ def _compared(
     sides, sources = values[:2], values[2:]
     if test in s.virtuals or (test.is_constant and not (test.holds(None) or keys.is_equality(test.constant))):
         return outcome
-    if outcome.is_constant or any(side.holds(None) for side in sides):
+    if outcome.is_constant or any(side.holds(None) or _is_label(side) for side in sides):
         return outcome
     if _are_exact(values) and (_has_met_none(s) or not _has_floats(values)):
         return outcome
@@ -235,6 +240,8 @@ def _looking_up(s: Context, site: Value, holder: Value, key: Value, *sources: Va
 @expands(marks.indexing)
 def _indexing(s: Context, site: Value, holder: Value, *values: Value) -> Value | None:
     if (_are_exact(values) and not _has_floats(values)) or types.is_numeric(holder.type):
+        return NONE
+    if holder in s.pools.held:  # no table there has a `__missing__` of the user's
         return NONE
     if (cls := types.class_of(holder.type)) is None:
         return s.generic(constant(marks.indexing), [site, holder, *values], {}, NONE.type)
