@@ -199,6 +199,27 @@ def elements_of_two_classes(x, parts):
     return sum(part.energy(x) for part in parts)
 
 
+class Force:
+    def __init__(self, strength):
+        self.strength = strength
+
+    def energy(self, x):
+        return math.sin(self.strength * x) + 1.5
+
+
+FORCES = [type(f"Force{k}", (Force,), {}) for k in range(40)]
+
+
+@case(lambda rng: (0.3, [FORCES[k](rng.random()) for k in rng.integers(0, len(FORCES), 3000)]))
+def more_classes_than_a_pool_holds(x, forces):
+    """The floor: each step is dispatched."""
+    total = 0.0
+    for force in forces:
+        x = 0.5 * x + 0.01 * force.energy(x)
+        total += x * x
+    return total
+
+
 @case(lambda rng: (rng.normal(size=60), rng.normal(size=50)))
 def table_as_lists_of_lists(a, b):
     cost = [[0.0] * (len(b) + 1) for _ in range(len(a) + 1)]
