@@ -50,7 +50,7 @@ _CONTEXT_FACTORY = contextlib.contextmanager(iter).__code__
 _OPERATORS = ("add", "sub", "mul", "truediv", "pow", "matmul")
 _ARITHMETIC = frozenset(id(getattr(operator, prefix + name)) for name in _OPERATORS for prefix in ("", "i"))
 _NUMBERS = frozenset({int, float, np.float64, np.ndarray})
-_ALLOCATING = frozenset(map(id, (np.zeros, np.empty, np.ones, np.full, np.zeros_like, np.empty_like, np.ones_like)))
+_ALLOCATING = {id(f) for f in (np.zeros, np.empty, np.ones, np.full, np.zeros_like, np.empty_like, np.ones_like)}
 _LONGEST_WALK = 300  # past this many objects it is cheaper to compile the user's function than to look further
 
 
