@@ -88,7 +88,12 @@ def assign_to_array(array: Any, name: str, value: Any) -> None:
         array.imag[...] = value
     elif name == "flat":
         array.flat[:] = value
-    elif name in ("shape", "strides", "dtype", "data"):
+    elif name == "shape":
+        refuse(
+            "the shape of an array is assigned, and other code may have that array with its old shape",
+            "Write a = a.reshape(...), or assign the shape right after the array is computed.",
+        )
+    elif name in ("strides", "dtype", "data"):
         refuse("an attribute of an array is assigned", "Use reshape, astype or a slice assignment.")
     else:
         _fail_to_assign(name)

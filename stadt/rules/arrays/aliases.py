@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from stadt.rules.kinds import Array, composite, sample
-from stadt.rules.references import MOVERS
+from stadt.rules.references import MOVERS, OBSERVERS
 from stadt.rules.samples import COMPLEX, MATRIX
 from stadt.rules.standard.deferred import when_active
 from stadt.runtime.language import refuse
@@ -30,7 +30,13 @@ def restrided(x: Array, shape: Any, strides: Any, writeable: bool) -> Array:
     return view
 
 
+def require_shape_in_place(a: Array, shape: Any) -> None:
+    """Raise what NumPy does for a shape that only a copy could have."""
+    a.view().shape = shape
+
+
 MOVERS.update((viewed_as, restrided))
+OBSERVERS[require_shape_in_place] = type(None)
 
 
 def _have_same_parts(a: Array, dtype: Any) -> bool:

@@ -34,6 +34,23 @@ def as_plain_array(a: Array, dtype: Any = None, *, copy: Any = None) -> Array:
     return np.asarray(a, dtype, copy=copy)
 
 
+def _namespace(api_version: Any) -> Any:
+    return np.empty(0).__array_namespace__(api_version=api_version)
+
+
+static(_namespace)
+
+
+@composite(np.ndarray.__array_namespace__, np.generic.__array_namespace__)
+def array_namespace(a: Array, /, *, api_version: Any = None) -> Any:
+    return np if api_version is None else _namespace(api_version)
+
+
+@composite(np.ndarray.to_device, np.generic.to_device)
+def to_device(a: Array, device: Any, /, *, stream: None = None) -> Any:
+    return a if device == "cpu" and stream is None else NotImplemented
+
+
 def _has_own_dispatch(value: Any) -> bool:
     if isinstance(value, (list, tuple)):
         return any(map(_has_own_dispatch, value))

@@ -26,7 +26,7 @@ from stadt.runtime.package_state import note_assigned
 from stadt.runtime.packages import DEFINITIONS
 from stadt.runtime.pools.forms import TABLES, Misfit
 from stadt.specialise.builder import Keywords
-from stadt.specialise.calls import caches
+from stadt.specialise.calls import caches, reshaping
 from stadt.specialise.calls.identity import classes_of
 from stadt.specialise.calls.variables import module_variable
 from stadt.specialise.context import Context
@@ -214,7 +214,8 @@ def _super(s: Context, start: Value, subject: Value) -> Value | None:
 def _setattr(s: Context, instance: Value, name: Value, value: Value) -> Value | None:
     cls = types.class_of(instance.type)
     if cls is np.ndarray:
-        return s.inline_rule(objects.assign_to_array, [instance, s.pin(name), value], {})
+        reshaped = reshaping.assign_shape(s, instance, value) if s.frozen(s.pin(name)) == "shape" else None
+        return reshaped or s.inline_rule(objects.assign_to_array, [instance, s.pin(name), value], {})
     if cls is not None and issubclass(cls, (type, python_types.ModuleType)) and s.pin(name).is_constant:
         s.heap.rebound.add(s.pin(name).constant)
     if cls is not None and issubclass(cls, DEFINITIONS) and s.pin(name).is_constant:
