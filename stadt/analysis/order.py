@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
 
-from stadt.ir.nodes import Block, Function, Loop, Operation, Value
-from stadt.ir.traverse import blocks_of
+from stadt.ir.nodes import Block, Call, Function, Loop, Operation, Value
+from stadt.ir.traverse import blocks_of, operands_of, walk
 
 
 @dataclass(frozen=True)
@@ -33,3 +34,15 @@ def order_of(function: Function) -> Order:
 
     visit(function.body, None)
     return order
+
+
+def gathered_in(function: Function, order: Order) -> set[Value]:
+    """The values whose cotangent is summed in place, since each use adds to a part or lies in another block."""
+    found = set[Value]()
+    for operation in walk(function.body.operations):
+        uses = [(value, order.block_of[operation]) for value in operands_of(operation)]
+        uses += [(value, block.tag) for block in blocks_of(operation) for value in block.yields]
+        found.update(value for value, tag in uses if order.home.get(value, tag) != tag)
+        if isinstance(operation, Call) and operation.function is operator.getitem:
+            found.add(operation.arguments[0])
+    return found

@@ -6,24 +6,24 @@ import enum
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from stadt.analysis.activity import Activity, operands
 from stadt.analysis.flow import pushed_for
-from stadt.analysis.poles import PolePaths
+from stadt.analysis.order import gathered_in
+from stadt.analysis.poles import Edges, PolePaths, closure, may_give_infinity
 from stadt.ir import types
 from stadt.ir.nodes import Call, Effect, Function, Value, constant
 from stadt.ir.traverse import calls_in, is_one_of, merges, walk
 from stadt.ops.traits import Singularity, Trait
 from stadt.rules.conversions import pack
 from stadt.rules.kinds import Elementwise, General
-from stadt.runtime.kinks import expect_roots
+from stadt.runtime.kinks import expect_singularities
 
 _FEW, _LONGEST_SHIFT = 3, 4
 # The identity, before a root whose square `passes/curvature.py` follows. That root has a limit, and needs no NaN.
 FOLLOWED = constant(operator.pos)
-Edges = Mapping[Value, list[Value]]
 
 
 class _Sign(enum.IntEnum):
@@ -69,17 +69,18 @@ def has_root(call: Call) -> bool:
     return is_elementwise and call.op.singularity_in(0, last_constant(call)) & ~Singularity.STEEP == Singularity.ROOT
 
 
+def has_pole(call: Call) -> bool:
+    if not isinstance(call.op.rule, Elementwise) or not may_give_infinity(call):
+        return False
+    return any(Singularity.POLE in call.op.singularity_in(k, last_constant(call)) for k in range(len(call.arguments)))
+
+
 def _target(call: Call) -> Value:
     return call.arguments[0] if call.effect is Effect.WRITE else call.results[0]
 
 
 def _reached(edges: Edges, starts: Iterable[Value]) -> set[Value]:
-    found, pending = set[Value](), list(starts)
-    while pending:
-        if (value := pending.pop()) not in found:
-            found.add(value)
-            pending += edges.get(value, ())
-    return found
+    return closure(starts, lambda value: edges.get(value, ()))
 
 
 class Singularities:
@@ -236,7 +237,7 @@ class Singularities:
     @functools.cached_property
     def _arriving(self) -> set[Value]:
         """The values that another function's root or pole may have given."""
-        is_told = any(call.function is expect_roots for call in calls_in(self._function.body.operations[:1]))
+        is_told = any(call.function is expect_singularities for call in calls_in(self._function.body.operations[:1]))
         return set(self._aliases.fetched if is_told else ())
 
     @functools.cached_property
@@ -277,7 +278,9 @@ class Singularities:
 
     @functools.cached_property
     def pole_paths(self) -> PolePaths:
-        return PolePaths(self._activity, self._sources, self._users, self._traits, self._arriving, self._leaving)
+        gathered = gathered_in(self._function, self._aliases.order) | set(filter(self._activity.is_memory, self._users))
+        edges = self._sources, self._users
+        return PolePaths(self._activity, edges, self._traits, self._arriving, self._leaving, gathered)
 
     @functools.cached_property
     def from_outside(self) -> set[Value]:

@@ -7,7 +7,7 @@
 
 The reverse order, a level function of a root or a pole such as `sqrt(x)**2`, can have any slope. Where a
 store or a merge lies between the two, the level function marks its zero, or it would pass for a discarded element's.
-A saturation marks its zero in the same way for a pole. That mark is handed back only to operands that are infinite.
+`poles.py` does the same for a saturation after a pole.
 """
 
 from __future__ import annotations
@@ -17,7 +17,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from stadt.analysis.poles import only_moves
 from stadt.analysis.singularities import is_level_in, is_monomial, is_square, last_constant
 from stadt.autodiff.sweep import Sweep
 from stadt.autodiff.terms import Term, masked
@@ -91,7 +90,7 @@ def passed_back(sweep: Sweep, call: Call, read: Call, position: int, term: Term,
     if term.may_saturate:
         is_used = term.value
         if traits & (Singularity.ROOT | Singularity.POLE):
-            at_risk = sweep.rule(singular.may_be_singular, [read.arguments[position], _is_off_zero(traits)])
+            at_risk = sweep.rule(singular.may_be_singular, [read.arguments[position], is_off_zero(traits)])
             is_used = s.apply(operator.or_, s.apply(operator.ne, term.value, 0), at_risk)
         value = s.apply(if_used, value, is_used)
     if _squares_a_moved_root(sweep, call, position):  # or its zero would be taken for a discarded element's
@@ -113,29 +112,6 @@ def passed_back(sweep: Sweep, call: Call, read: Call, position: int, term: Term,
     return with_new_zeros(sweep, product, operand) if Singularity.SATURATES in traits else product
 
 
-def without_marks(sweep: Sweep, call: Call, read: Call, term: Term) -> Term:
-    """What a call multiplies its slopes by. Those may be infinite where its result is."""
-    if call.result not in sweep.singularities.pole_paths.marked or only_moves(call):
-        return term
-    return term.settled_as(sweep.rule(singular.unless_faint, [masked(sweep.s, term).value, read.result]))
-
-
-def with_marks(sweep: Sweep, call: Call, read: Call, position: int, given: Term | None, part: Term) -> Term:
-    """An operand's cotangent. `given` is the result's with its marks, if the call is elementwise."""
-    s, paths, traits = sweep.s, sweep.singularities.pole_paths, sweep.singularities.traits(call, position)
-    is_pole = given is not None and Singularity.POLE in traits and call.result in paths.marked
-    if not is_pole and not paths.marks(call, position):
-        return part
-    part, operand = masked(s, part), read.arguments[position]
-    value, cotangent = part.value, masked(s, given).value if given else constant(1.0)
-    if paths.marks(call, position):
-        value = sweep.rule(singular.faint_if_infinite, [value, operand, cotangent])
-    if is_pole:
-        at_pole = [value, cotangent, read.result, operand, _is_off_zero(traits)]
-        value = sweep.rule(singular.unknown_if_saturated, at_pole)
-    return replace(part, value=value)
-
-
 def with_new_zeros(sweep: Sweep, term: Term, operand: Value) -> Term:
     """`term`, whose zeros may belong to elements of `operand` that are not finite."""
     if operand in sweep.singularities.after_singularity:
@@ -143,7 +119,7 @@ def with_new_zeros(sweep: Sweep, term: Term, operand: Value) -> Term:
     return Term(masked(sweep.s, term).value, has_holes=True)  # every zero is then as good as a discarded element
 
 
-def _is_off_zero(traits: Singularity) -> Value:
+def is_off_zero(traits: Singularity) -> Value:
     return constant(Singularity.OFF_ZERO in traits)
 
 
@@ -189,7 +165,7 @@ def passed_forward(sweep: Sweep, call: Call, position: int, product: Value) -> V
     s, found, operand = sweep.s, sweep.singularities, call.arguments[position]
     traits, other = found.traits(call, position), _constant_factor(sweep, call, position)
     if Singularity.POLE in traits and call.result in found.before_saturation:
-        product = sweep.rule(singular.unknown_at_pole, [product, call.result, operand, _is_off_zero(traits)])
+        product = sweep.rule(singular.unknown_at_pole, [product, call.result, operand, is_off_zero(traits)])
     clamp = s.definitions.get(operand) if Singularity.ROOT in traits else None
     while clamp and (bounds := _bounds(sweep, clamp)) and not any(map(sweep.activity.is_memory, clamp.arguments)):
         product = sweep.rule(singular.unless_clamped, [product, operand, bounds[0]])

@@ -16,7 +16,9 @@ import numpy as np
 
 from stadt.analysis.activity import operands
 from stadt.analysis.flow import is_running_total
-from stadt.autodiff.limits import off_bounds, passed_back, with_marks, with_new_zeros, without_marks, zeros_prevailing
+from stadt.analysis.order import gathered_in
+from stadt.autodiff.limits import off_bounds, passed_back, with_new_zeros, zeros_prevailing
+from stadt.autodiff.poles import PoleMarks
 from stadt.autodiff.primal import Primal
 from stadt.autodiff.rewinding import worth_rewinding
 from stadt.autodiff.sweep import derivative_type, is_complex, named_after
@@ -24,7 +26,7 @@ from stadt.autodiff.terms import Term, added, masked, may_make_nan, summed_to
 from stadt.ir import types
 from stadt.ir.nodes import FALSE, NONE, Block, Call, Effect, Function, If, Loop, Operation, Pullback, Value, constant
 from stadt.ir.pruning import prune
-from stadt.ir.traverse import blocks_of, free_values, operands_of, walk
+from stadt.ir.traverse import blocks_of, free_values
 from stadt.ir.types import INT, Array, Instance, Scalar
 from stadt.rules.indexing import add_at
 from stadt.rules.kinds import Elementwise, General, Linear, Shape, Write
@@ -47,20 +49,11 @@ class _Reverse(Primal):
         self.pasts: dict[Value, Value] = {}  # for each rewound array, the copy in which writes are undone
         self.terms: defaultdict[Value, list[Term]] = defaultdict(list)
         self.mirror_of: dict[int, Scope] = {}
-        self.buffered = self._buffered(function)
+        gathered = gathered_in(function, self.aliases.order)
+        self.buffered = {self.aliases.root(value) for value in gathered if isinstance(value.type, Array)}
+        self.poles = PoleMarks(self, self.terms)
         self.introduce(function.body.parameters)
         self.copy_operations(function.body.operations)
-
-    def _buffered(self, function: Function) -> set[Value]:
-        """Arrays whose cotangent is summed in place, since each use adds to a part or happens many times."""
-        found, order = set[Value](), self.aliases.order
-        for operation in walk(function.body.operations):
-            uses = [(value, order.block_of[operation]) for value in operands_of(operation)]
-            uses += [(value, block.tag) for block in blocks_of(operation) for value in block.yields]
-            found.update(value for value, tag in uses if isinstance(value.type, Array) and order.home[value] != tag)
-            if isinstance(operation, Call) and operation.function is operator.getitem:
-                found.add(operation.arguments[0])
-        return {self.aliases.root(value) for value in found if isinstance(value.type, Array)}
 
     def has_shadow(self, value: Value) -> bool:
         root = self.aliases.root(value)
@@ -180,7 +173,7 @@ class _Reverse(Primal):
         if isinstance(rule, Elementwise):
             self._undo_elementwise(call, rule, term, active)
             return
-        term = without_marks(self, call, read, term)
+        given, term = term, self.poles.without_marks(call, read, term)
         g, may_be_unused = masked(s, term).value, term.has_holes or term.may_saturate or bool(term.masks)
         if isinstance(rule, Linear):
             with zeros_prevailing(self, call, g, may_be_unused) if rule.mixes else nullcontext():
@@ -198,11 +191,11 @@ class _Reverse(Primal):
             part = Term(s.apply(operator.getitem, parts, position), has_holes, (), term.may_saturate)
             has_new_zeros = (may_be_unused and not has_holes) or (isinstance(rule, General) and rule.saturates)
             part = with_new_zeros(self, part, value) if has_new_zeros else part
-            self.contribute(value, with_marks(self, call, read, position, None, part))
+            self.contribute(value, self.poles.with_marks(call, read, position, given, part))
 
     def _undo_elementwise(self, call: Call, rule: Elementwise, term: Term, active: list[tuple[int, Value]]) -> None:
         s, read, given = self.s, self.as_read[call], term
-        term = without_marks(self, call, read, term)
+        term = self.poles.without_marks(call, read, term)
         if rule.selects or (len({value for _, value in active}) > 1 and not self._feeds_from_chain(active)):
             term = masked(s, term)
         conjugates = any(map(is_complex, (call.result, *call.arguments)))
@@ -219,7 +212,7 @@ class _Reverse(Primal):
                 part = passed_back(self, call, read, position, term, part)
             if rule.selects:
                 part = masked(s, replace(off_bounds(self, call, read, part), has_holes=True))
-            part = with_marks(self, call, read, position, given, part)
+            part = self.poles.with_marks(call, read, position, given, part)
             self.contribute(value, summed_to(s, part, value, call.result.type))
 
     def _feeds_from_chain(self, active: list[tuple[int, Value]]) -> bool:
@@ -234,6 +227,9 @@ class _Reverse(Primal):
             and not self.activity.is_memory(merged)
         )
 
+    def _has_terms(self, value: Value) -> bool:
+        return value is self.poles.count or self.activity.is_ever_active(value)
+
     def _outer_scalars(self, region: Operation) -> dict[Value, Term | None]:
         """The scalars from outside that `region` may add to, each with its cotangent so far."""
         inner = [
@@ -242,11 +238,8 @@ class _Reverse(Primal):
             for value in free_values(block.operations, block.yields)
             if value not in block.parameters
         ]
-        outer = (
-            value
-            for value in dict.fromkeys(inner)
-            if isinstance(value.type, Scalar) and self.activity.is_ever_active(value)
-        )
+        outer = [value for value in dict.fromkeys(inner) if isinstance(value.type, Scalar) and self._has_terms(value)]
+        outer += [self.poles.count] if self.poles.counts_in(region) else []
         return {value: added(self.s, terms) if (terms := self.terms.pop(value, None)) else None for value in outer}
 
     def _undo_block(
@@ -256,7 +249,7 @@ class _Reverse(Primal):
         with self.s.inside(Scope()) as scope:
             self.mirror_of[block.tag] = scope
             for value, term in arriving:
-                if term is not None and self.activity.is_ever_active(value):
+                if term is not None and self._has_terms(value):
                     self.contribute(value, term)
             self.undo(block.operations)
             found = [self.collect(v) if v in block.parameters else self._pending(v) for v in leaving]
@@ -305,7 +298,7 @@ class _Reverse(Primal):
         block = Block((item, *parameters), tuple(scope.operations), (FALSE, *yields), mirrors=body.tag)
         s.append(Loop(tuple(results), steps, tuple(initial), block, loop.location))
         for value, result in zip([*(loop.initial[k] for k in slots), *outer], results):
-            if self.activity.is_ever_active(value):
+            if self._has_terms(value):
                 self.contribute(value, Term(result, True))
 
     def gradient_for(self, parameter: Value, returned: set[Value]) -> Value:

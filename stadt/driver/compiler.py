@@ -24,7 +24,7 @@ from stadt.passes.curvature import with_curvature
 from stadt.passes.finite_checks import with_notes
 from stadt.passes.idioms import with_idioms
 from stadt.passes.passed_kinks import with_ledger_for_kinks
-from stadt.passes.passed_roots import with_root_notes
+from stadt.passes.passed_singularities import with_singularity_notes
 from stadt.passes.pipelines import IDIOMS, optimise
 from stadt.passes.recomputing import with_checkpoints
 from stadt.passes.surrogates import without_surrogates
@@ -165,15 +165,17 @@ def finish_specialising(
 
 def differentiate(
     function: Function,
-    transform: Callable[[Function], Function],
+    transform: Callable[[Function, Sequence[Value]], Function],
+    active: Sequence[Value],
     settings: Settings,
     outlives: bool,
     has_kinks: bool = False,
 ) -> Stages:
     primal = optimise(through_ties(function, settings.is_nested), settings.passes)
     passing = Passing(outlives, has_kinks)
-    primal = (with_curvature if settings.is_nested else with_root_notes)(primal, passing)
-    adjoint = with_ledger_for_kinks(with_checkpoints(transform, primal, settings.passes, outlives))
+    primal = with_curvature(primal, passing) if settings.is_nested else with_singularity_notes(primal, passing, active)
+    adjoint = with_checkpoints(lambda found: transform(found, active), primal, settings.passes, outlives)
+    adjoint = with_ledger_for_kinks(adjoint)
     final = optimise(adjoint, settings.passes)
     final = without_surrogates(final) if settings.for_specialiser(True).callees_speculate else final
     saved = verify(save_values(final, outlives, settings.recomputing_price))

@@ -302,11 +302,10 @@ class Dispatcher:
             if ir_types.is_inexact(value.type) and not value.is_constant:
                 s.witnesses.assume(IsActive(witness.path, ledger.is_active(witness.value)))
                 active += [value] if ledger.is_active(witness.value) else []
-        derivative = functools.partial(self.derivative, active=active)
         uses = uses_of(typed.function, s.heap)
         function = without_mark(typed.function) if typed.transaction else typed.function
         function = comparing_after_writes(function) if is_careful and uses.rewritten else function
-        stages = compiler.differentiate(function, derivative, self.settings, True, has_kinks(ledger))
+        stages = compiler.differentiate(function, self.derivative, active, self.settings, True, has_kinks(ledger))
         if not self.settings.is_nested:
             stages = replace(stages, optimised=announcing_stores(stages.optimised))
         target = self.load(stages, active)

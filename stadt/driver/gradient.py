@@ -187,9 +187,8 @@ def compile_gradient(
     typed = comparing_after_writes(typed) if is_careful and uses.rewritten else typed
     typed, stores = split_at_commit(typed) if found.transaction else (typed, None)
     typed = with_inputs_apart(typed, wrt, s.witnesses)
-    stages = compiler.differentiate(
-        typed, lambda optimised: gradient_mode(optimised, wrt, settings.rewinds), settings, outlives=False
-    )
+    reverse = functools.partial(gradient_mode, rewinds=settings.rewinds)
+    stages = compiler.differentiate(typed, reverse, wrt, settings, outlives=False)
     stages = replace(stages, optimised=quieted(stages.optimised, defined_in(typed.body.operations)))
     if settings.check_finite:
         stages = replace(stages, optimised=with_verdict(stages.optimised, has_aux))

@@ -52,7 +52,7 @@ def _generic(function: Any, settings: Settings) -> Stages:
     name = getattr(function, "__name__", type(function).__name__)
     results = [inlined or s.call(callee, args, keywords)]
     typed = compiler.finish_specialising(s, name, parameters, results, location_of(function))
-    return compiler.differentiate(typed, lambda f: pullback_mode(f, ()), settings, outlives=True)
+    return compiler.differentiate(typed, pullback_mode, (), settings, outlives=True)
 
 
 def _values_on_entry(function: Function, arguments: Sequence[Any]) -> dict[Value, Any]:

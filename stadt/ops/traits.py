@@ -28,6 +28,7 @@ class Trait(enum.Flag):
     # What follows for its result.
     EXPONENTIAL = enum.auto()  # positive, until it underflows
     NOT_NEGATIVE = enum.auto()
+    BOUNDED = enum.auto()
     KEEPS_SIGN = enum.auto()  # positive if its operands are
     LEVEL_AT_ZERO = enum.auto()
     KEEPS_DIAGONAL = enum.auto()  # of a diagonal matrix, it gives another

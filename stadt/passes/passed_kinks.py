@@ -17,13 +17,20 @@ from stadt.ir.nodes import NONE, Block, Call, Effect, Function, If, Operation, V
 from stadt.ir.traverse import calls_in, is_one_of, rewrite
 from stadt.passes.carried_kinks import Carrier, Dependence, Dependences, companion_type
 from stadt.rules.references import moves, observes
-from stadt.runtime.kinks import expect_roots, is_as_noted, note_kink, note_root, noted_slope, noted_square
+from stadt.runtime.kinks import (
+    expect_singularities,
+    is_as_noted,
+    note_kink,
+    note_singularity,
+    noted_slope,
+    noted_square,
+)
 from stadt.runtime.ledger import Ledger
 from stadt.specialise.builder import Scope
 
 OUTSIDE = object()  # the one name of all kinks that were noted
 _QUESTIONS = tuple(map(observes, (is_as_noted, noted_slope, noted_square)))
-_ASKING = (*_QUESTIONS, moves(note_kink), observes(note_root), expect_roots)
+_ASKING = (*_QUESTIONS, moves(note_kink), observes(note_singularity), expect_singularities)
 _STEPS_TAKEN = 12  # most values from outside are at no kink, so they are not followed far
 
 
@@ -68,7 +75,7 @@ def with_ledger_for_kinks(derivative: Function) -> Function:
     def given_ledger(call: Operation) -> list[Operation]:
         if not isinstance(call, Call) or not (is_one_of(call, _ASKING) and call.arguments[0].holds(None)):
             return [call]
-        if call.function is expect_roots or (ledger is None and not is_one_of(call, _QUESTIONS)):
+        if call.function is expect_singularities or (ledger is None and not is_one_of(call, _QUESTIONS)):
             return []
         return [replace(call, arguments=(ledger or NONE, *call.arguments[1:]))]
 

@@ -62,15 +62,28 @@ def unknown_if_faint(product: Array, root: Array, cotangent: Array) -> Array:
 
 def faint_if_infinite(product: Array, x: Array, cotangent: Array) -> Array:
     """A pole then tells the zero of a saturation from that of a discarded element."""
-    return product + _faintest(product) * ((abs(x) == math.inf) & (cotangent != 0))
+    return product + _faintest(x) * ((abs(x) == math.inf) & (cotangent != 0))
 
 
 def _is_no_mark(cotangent: Array, out: Array) -> Array:
-    return (abs(out) != math.inf) | (abs(cotangent) > 2.0**30 * _faintest(cotangent))
+    return (abs(out) != math.inf) | (abs(cotangent) > 2.0**30 * _faintest(out))
 
 
 def unless_faint(cotangent: Array, out: Array) -> Array:
     return cotangent * _is_no_mark(cotangent, out)
+
+
+def count_infinite(x: Array, cotangent: Array) -> Array:
+    """Of the elements that are not discarded."""
+    counts = (abs(x) == math.inf) & (cotangent != 0)
+    return float(counts) if np.ndim(counts) == 0 else np.sum(1.0 * counts)
+
+
+def unknown_if_counted(product: Array, count: Array, out: Array, x: Array, is_off_zero: bool) -> Array:
+    is_unknown = (count != 0) & may_be_singular(x, is_off_zero) & (abs(out) == math.inf)
+    if np.ndim(product) == 0:
+        return product * math.nan if is_unknown else product
+    return np.where(is_unknown, np.nan, product)
 
 
 def unknown_if_saturated(product: Array, cotangent: Array, out: Array, x: Array, is_off_zero: bool) -> Array:

@@ -14,7 +14,9 @@ from stadt.runtime.shadows import if_used
 from stadt.runtime.slopes import tanh_slope
 
 
-@elementwise(np.sin, op(math.sin, array_form=np.sin), cmath.sin, at=(0.3,), singularity=Singularity.TAME)
+@elementwise(
+    np.sin, op(math.sin, array_form=np.sin), cmath.sin, at=(0.3,), traits=Trait.BOUNDED, singularity=Singularity.TAME
+)
 def sin(d: Array, out: Array, x: Array) -> Products:
     return (d * np.cos(x),)
 
@@ -24,7 +26,7 @@ def sin(d: Array, out: Array, x: Array) -> Products:
     op(math.cos, array_form=np.cos),
     cmath.cos,
     at=(0.3,),
-    traits=Trait.LEVEL_AT_ZERO,
+    traits=Trait.LEVEL_AT_ZERO | Trait.BOUNDED,
     singularity=Singularity.TAME,
 )
 def cos(d: Array, out: Array, x: Array) -> Products:
@@ -47,7 +49,7 @@ def arccos(d: Array, out: Array, x: Array) -> Products:
     return (-d / (np.sin(out) if np.iscomplexobj(x) else np.sqrt((1 - x) * (1 + x))),)
 
 
-@elementwise(np.arctan, math.atan, cmath.atan, at=(0.3,), singularity=Singularity.SATURATES)
+@elementwise(np.arctan, math.atan, cmath.atan, at=(0.3,), traits=Trait.BOUNDED, singularity=Singularity.SATURATES)
 def arctan(d: Array, out: Array, x: Array) -> Products:
     return (np.divide(d, 1 + x * x),)
 
@@ -74,7 +76,14 @@ def cosh(d: Array, out: Array, x: Array) -> Products:
     return (d * np.sinh(x),)
 
 
-@elementwise(np.tanh, op(math.tanh, array_form=np.tanh), cmath.tanh, at=(0.3,), singularity=Singularity.SATURATES)
+@elementwise(
+    np.tanh,
+    op(math.tanh, array_form=np.tanh),
+    cmath.tanh,
+    at=(0.3,),
+    traits=Trait.BOUNDED,
+    singularity=Singularity.SATURATES,
+)
 def tanh(d: Array, out: Array, x: Array) -> Products:
     """`1 - out**2` would round to 0 in the tails."""
     if np.iscomplexobj(x):

@@ -27,7 +27,7 @@ def has_kinks(ledger: Any) -> bool:
     return ledger in _tables
 
 
-def note_root(ledger: Any, value: Array, may_be_root: bool, may_be_pole: bool) -> None:
+def note_singularity(ledger: Any, value: Array, may_be_root: bool, may_be_pole: bool) -> None:
     """Forward mode needs no help, since a tangent goes wherever its value does."""
     if type(value) is np.ndarray:
         is_singular = (may_be_root and not value.all()) or (may_be_pole and np.isinf(value).any())
@@ -39,8 +39,8 @@ def note_root(ledger: Any, value: Array, may_be_root: bool, may_be_pole: bool) -
             ledger.routes.clear()
 
 
-def expect_roots(ledger: Any) -> None:
-    """Marks a function that is compiled after `note_root` has found one."""
+def expect_singularities(ledger: Any) -> None:
+    """Marks a function that is compiled after `note_singularity` has found one."""
 
 
 def note_kink(ledger: Any, value: Array, slope: Array, square: Array) -> None:

@@ -255,6 +255,53 @@ def listed_reciprocals(r):
     return 1 / np.sum([3 / value for value in r]) * 3
 
 
+def stored_quotients(x):
+    ratios = np.empty(len(x))
+    for k in range(len(x)):
+        ratios[k] = x[1] / x[k]
+    return 2 * np.sum(1 / (1 + ratios))
+
+
+def listed_powers(x):
+    return np.sum(1 / np.sqrt(np.array([value ** -x[1] for value in x]) + 4))
+
+
+def continued_fraction(x):
+    tail = x[0]
+    for _ in range(len(x)):
+        tail = x[1] / tail
+    return tail
+
+
+def conductances(r):
+    return np.sum(np.linalg.solve(np.diag(1 / r), np.ones(2)))
+
+
+def widened(w):
+    return np.sum(np.exp(np.log(w.astype(np.float32)).astype(float)))
+
+
+def pulled_by_the_others(x):
+    for _ in range(len(x)):
+        pulls = x[1] / (x[:, None] - x)
+        np.fill_diagonal(pulls, 0)
+        x = x + np.tanh(pulls @ x)
+    return np.sum(x * x)
+
+
+def binned(x):
+    scores = (np.array([-np.inf, 1.0, np.inf]) - x[0]) / x[1]
+    return np.sum((scipy.special.ndtr(scores[1:]) - scipy.special.ndtr(scores[:-1])) ** 2)
+
+
+@pytest.mark.parametrize("options", [*CONFIGURATIONS[:3], NATIVE])
+@pytest.mark.parametrize("function", [pulled_by_the_others, binned])
+def test_an_infinity_that_cannot_move_is_not_counted(function, options):
+    x = np.array([0.5, 2.0])
+    expected = [(function(x + step) - function(x - step)) / 2e-6 for step in 1e-6 * np.eye(2)]
+    np.testing.assert_allclose(stadt.grad(function, **options)(x), expected, 1e-6)
+
+
 def dropped_pole_beside_an_overflow(x):
     terms = np.log(x)
     terms[x == 0] = 0.0
@@ -278,6 +325,15 @@ def test_a_pole_is_followed_in_kernels_and_across_calls(function, options):
     found = stadt.grad(function, **options)(np.array([0.0, 2.0]))
     assert np.isnan(found[0])
     assert found[1] == pytest.approx(0.0 if function is listed_reciprocals else 1.0)
+
+
+QUOTIENTS = [stored_quotients, listed_powers, continued_fraction, conductances]
+
+
+@pytest.mark.parametrize("options", [CONFIGURATIONS[2], NATIVE])
+@pytest.mark.parametrize("function", QUOTIENTS)
+def test_any_pole_that_saturates_is_unknown(function, options):
+    assert np.isnan(stadt.grad(function, **options)(np.array([0.0, 2.0]))[0])
 
 
 # Each has the slope 1 in its first element, at 0.
@@ -309,6 +365,10 @@ UNKNOWABLE = [
     summed_in_log_space,
     listed_reciprocals,
     lambda x: np.sum(np.exp(np.log(x)[::-1])),
+    *QUOTIENTS,
+    lambda x: np.sum(1 / np.cumsum(x[1] / x)),
+    lambda x: np.sum(np.linalg.inv(np.diag(1 / x))),
+    widened,
 ]
 
 
