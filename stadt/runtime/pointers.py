@@ -19,7 +19,7 @@ from stadt.errors import StadtError
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import address
 from stadt.runtime.origins import is_fixed_module
-from stadt.runtime.packages import is_compiled_function, is_extension, package_named
+from stadt.runtime.packages import is_compiled_function, is_extension
 
 C_DATA: type = ctypes.Array.__mro__[1]  # what all of ctypes' objects inherit, which has no public name
 _WORD = ctypes.sizeof(ctypes.c_void_p)
@@ -30,6 +30,7 @@ _SYSTEM_LIBRARY = re.compile(
     r"lib(m|c|dl|pthread|System|system_[mc])[-.]|ld-musl|msvcrt|ucrt"
     r"|(lib)?python|lib((scipy_)?openblas|blis|mkl_|[gi]?omp)"
 )
+SHOWING_THEIR_ARRAYS = ("pandas", "pyarrow")  # which are known, like NumPy and SciPy, to keep no hidden pointer
 _COLLECTED = 1 << 14  # the flag of a class whose instances show what they refer to
 _PLAIN = frozenset({list, tuple, dict, type, types.FunctionType, types.CellType, types.ModuleType})
 _FUNCTIONS = (types.BuiltinFunctionType, types.MethodDescriptorType)
@@ -114,8 +115,13 @@ def _extension_of(item: Any) -> dict[str, Any] | None:
     return variables if is_extension(variables) and not is_fixed_module(variables) else None
 
 
+def _is_arrows_view(item: Any) -> bool:
+    """Arrow's columns of floats share the memory of the arrays that they were made from."""
+    is_data = hasattr(type(item), "__arrow_c_array__") or hasattr(type(item), "__arrow_c_stream__")
+    return is_data and any(word in str(getattr(item, "schema", None) or item.type) for word in ("float", "double"))
+
+
 def _may_use_kept_pointer(item: Any, is_any_borrowed: bool) -> bool:
-    """What a large package has in C are helpers to its Python, and are taken to hide no array of NumPy's."""
     cls: type = type(item)
     if is_foreign(cls):
         return may_keep_pointers(item)
@@ -123,11 +129,9 @@ def _may_use_kept_pointer(item: Any, is_any_borrowed: bool) -> bool:
         return False
     if is_any_borrowed:
         return True
-    is_function = cls in _FUNCTIONS or is_compiled_function(cls)
-    if not is_function and cls.__flags__ & _COLLECTED:
-        return False
-    package = str(extension.get("__package__") or "").partition(".")[0]
-    return not (package and package_named(package).has_many_functions)
+    if str(extension.get("__package__")).partition(".")[0] in SHOWING_THEIR_ARRAYS:
+        return _is_arrows_view(item)
+    return cls in _FUNCTIONS or is_compiled_function(cls) or not cls.__flags__ & _COLLECTED
 
 
 def may_have_kept_pointer(ledger: Ledger, items: Iterable[Any]) -> bool:

@@ -80,6 +80,23 @@ def test_a_call_after_the_write_is_refused(total, write, transform):
         transform(f, backend="numpy")(1.5)
 
 
+def test_the_size_of_its_package_changes_nothing(path, library, tmp_path, monkeypatch):
+    package = tmp_path / "site-packages" / "large_keeper"
+    package.mkdir(parents=True)
+    (package / "keeper.so").symlink_to(path)
+    functions = "".join(f"def unused_{k}(): pass\n" for k in range(1000))
+    (package / "__init__.py").write_text(f"from . import keeper\ndef total(): return keeper.total()\n{functions}")
+    monkeypatch.syspath_prepend(package.parent)
+    module = importlib.import_module(package.name)
+
+    def f(x):
+        at_once(x)
+        return x * module.total()
+
+    with pytest.raises(stadt.StadtError, match="may have kept a pointer"):
+        stadt.grad(f, backend="numpy")(1.5)
+
+
 def test_a_pointer_that_was_handed_over_in_the_same_call(library):
     def f(x):
         values = np.zeros(2)
