@@ -555,3 +555,65 @@ class Root:
 @pytest.mark.parametrize("name", ["by_flag", "by_recursion"])
 def test_an_iteration_still_ends(name):
     check(getattr(Root(), name), np.array([4.0]), [0.25])
+
+
+def behind(is_same):
+    kept = Keeping()
+
+    def f(x):
+        if not is_same(x, kept.point):
+            kept.keep(x)
+        return kept.result
+
+    return f
+
+
+def by_assertion(a, b):
+    try:
+        np.testing.assert_array_equal(a, b)
+    except AssertionError:
+        return False
+    return True
+
+
+def by_an_inner_check(a, b):
+    def require():
+        if np.any(a != b):
+            raise ValueError
+
+    try:
+        require()
+    except ValueError:
+        return False
+    return True
+
+
+BYPASSED = {
+    "both orders": lambda a, b: np.all((a <= b) & (a >= b)),
+    "band": lambda a, b: all(q - 1e-12 <= p <= q + 1e-12 for p, q in zip(a, b)),
+    "range": lambda a, b: np.ptp([a, b], axis=0).max() == 0,
+    "ratio": lambda a, b: np.all(a / b == 1),
+    "logarithm": lambda a, b: np.abs(np.log(a / b)).max() < 1e-12,
+    "rounded": lambda a, b: not np.round(a - b, 12).any(),
+    "inner check": by_an_inner_check,
+}
+REFUSED = {
+    "assertion": by_assertion,
+    "subset": lambda a, b: set(a) <= set(b),
+    "members": lambda a, b: np.isin(a, b).all(),
+    "likeness": lambda a, b: a @ b / np.linalg.norm(a) / np.linalg.norm(b) > 1 - 1e-14,
+}
+
+
+@pytest.mark.parametrize("name", [*BYPASSED, *REFUSED])
+def test_sameness_however_it_is_spelled(name):
+    f, x = behind((BYPASSED | REFUSED)[name]), np.abs(X)
+    check(f, x, np.cos(x))
+    with pytest.raises(stadt.StadtError, match="stored earlier") if name in REFUSED else contextlib.nullcontext():
+        check(f, x, np.cos(x))
+
+
+def test_a_wide_band_holds_its_result():
+    f = behind(lambda a, b: np.all((b - 0.1 < a) & (a < b + 0.1)))
+    f(X)
+    check(f, X, np.zeros(3))

@@ -14,13 +14,14 @@ from types import CodeType
 from typing import Any
 
 from stadt.errors import Location
-from stadt.frontend.caches.comparisons import Comparison, comparisons, is_coarse
+from stadt.frontend.caches.comparisons import Comparison, comparisons, is_coarse, is_tight
 from stadt.frontend.caches.digests import digests, hidden_sources, is_digest
 from stadt.frontend.caches.flow import Flow, Step
 from stadt.frontend.caches.guards import Guard
 from stadt.frontend.caches.lookups import Asking, Passing
 from stadt.frontend.caches.loops import first_key
 from stadt.frontend.caches.stores import Lowering, Module, can_hold_caches
+from stadt.frontend.caches.suspects import Suspicion, suspects
 from stadt.frontend.caches.tables import Access, Memo, if_derived, memos, other_lookups, passed_digests, tabulations
 from stadt.ir.nodes import NONE, Call, Function, Operation, Value, constant
 from stadt.ir.traverse import blocks_of, with_blocks
@@ -110,6 +111,11 @@ class _Marker:
                 mark = _call(store.step, marks.refreshed, site, guard.key.root, inputs.result, *sources)
                 self.after[call] += [inputs, mark]
 
+    def mark_suspect(self, comparison: Comparison) -> None:
+        site, step = Suspicion(self.module, self.flow, comparison, _callers), comparison.step
+        if site.verdict(()) is not Verdict.NO_CACHE:
+            self.before[step.call].append(_call(step, marks.suspected, constant(site), *comparison.sides))
+
     def _seen_at(self, user: Call, values: tuple[Value, ...]) -> tuple[Value, ...]:
         return tuple(value for value in values if self.flow.is_visible(value, user))
 
@@ -178,8 +184,12 @@ def with_marks(function: Function, code: CodeType, variables: dict[str, Any], lo
 
     _readers[code.co_filename, code.co_name].setdefault(id(code), functools.cache(read))
     marker = _Marker(*read())
-    for comparison in comparisons(marker.module, marker.flow):
-        marker.mark_guard(comparison)
+    tests = list(comparisons(marker.module, marker.flow))
+    for comparison in tests:
+        if is_tight(marker.flow, comparison):
+            marker.mark_guard(comparison)
+    for comparison in suspects(marker.flow, tests):
+        marker.mark_suspect(comparison)
     tables = memos(marker.module, marker.flow)
     for memo in tables:
         marker.mark_memo(memo)

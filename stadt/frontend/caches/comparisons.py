@@ -26,6 +26,8 @@ _MAGNITUDES = frozenset(
 _SCALINGS = frozenset(
     {"max", "amax", "sum", "mean", "sqrt", "float", "truediv", "ravel", "item", "min", "amin", "getitem"}
 )
+_SUMMING = {"add": (1, 1), "sub": (1, -1), "neg": (-1,)}
+_TRUTHS = ("any", "bool", "not_")
 _KEEPING_SIGN = frozenset({
     "bool", "all", "any", "and_", "or_", "ior", "iand", "len", "sum", "count_nonzero", "flatnonzero", "list", "add",
     "iadd", "load_cell", "logical_and", "logical_or",
@@ -54,11 +56,11 @@ def _terms(flow: Flow, value: Value) -> list[Value]:
     return [term for term in step.args if flow.plain(term) in flow.steps] if step and is_sum else []
 
 
-def _difference(flow: Flow, value: Value, is_signed: bool = True) -> tuple[Value, Value] | None:
+def difference(flow: Flow, value: Value, is_signed: bool = True) -> tuple[Value, Value] | None:
     """The two values whose distance `value` is."""
     step = flow.steps.get(value := flow.plain(value))
     if terms := _terms(flow, value):
-        return next(filter(None, (_difference(flow, term, is_signed) for term in terms)), None)
+        return next(filter(None, (difference(flow, term, is_signed) for term in terms)), None)
     if step is None or not step.operands:
         return None
     first, last = step.operands[0], step.operands[-1]
@@ -67,9 +69,18 @@ def _difference(flow: Flow, value: Value, is_signed: bool = True) -> tuple[Value
         return (ratio.operands[0], ratio.operands[1]) if last.constant == 1 else (first, last)
     if step.name in ("dist", "cdist") or (step.name in ("sub", "subtract") and not is_signed):
         return first, last
+    if step.name == "log" and not is_signed and ratio and ratio.name == "truediv":
+        return ratio.operands[0], ratio.operands[1]
+    is_spread = step.name in ("ptp", "std", "var") or (step.name == "diff" and not is_signed)
+    if is_spread and ratio and ratio.name in ("make_list", "make_tuple") and len(ratio.args) == 2:
+        return ratio.args[0], ratio.args[1]
+    if (step.name in ("round", "around") and len(step.inputs) > 1) or (step.name == "sign" and not is_signed):
+        return difference(flow, first, is_signed)
+    if step.name == "einsum":
+        return difference(flow, last, False)
     if step.name in _MAGNITUDES or (step.name == "mul" and flow.number(first) == flow.number(last)):
-        return _difference(flow, first, False)
-    return _difference(flow, first, is_signed) if step.name in _SCALINGS else None
+        return difference(flow, first, False)
+    return difference(flow, first, is_signed) if step.name in _SCALINGS else None
 
 
 def _by_callee(module: Module, flow: Flow, step: Step, sign: int, size: Value, bound: Value) -> Comparison | None:
@@ -77,7 +88,7 @@ def _by_callee(module: Module, flow: Flow, step: Step, sign: int, size: Value, b
     if call is None or len(call.operands) < 2 or not (bound.is_constant or flow.place(bound)):
         return None
     for callee in module.callees(flow, call):
-        if sides := _difference(callee, callee.function.body.yields[0]):
+        if sides := difference(callee, callee.function.body.yields[0]):
             return Comparison(step, sign, (call.operands[-1], call.operands[-2]), bound, (callee, sides))
     return None
 
@@ -90,16 +101,18 @@ def _comparison(module: Module, flow: Flow, step: Step) -> Comparison | None:
             if is_equality and not (bound.is_constant and bound.constant == 0):
                 continue
             sign = _ORDERS[step.name] * (1 if is_equality else flip)
-            if sides := _difference(flow, size, not is_equality):
+            if sides := difference(flow, size, not is_equality):
                 return Comparison(step, sign, sides, bound)
             if found := _by_callee(module, flow, step, sign, size, bound):
                 return found
     if step.name in _EQUALITIES and len(operands) > 1:
         tolerance = step.named.get("atol") or step.named.get("abs_tol") or NONE
-        near_zero = operands[1].is_constant and _difference(flow, operands[0], False)
-        return Comparison(step, _EQUALITIES[step.name], near_zero or (operands[0], operands[1]), tolerance)
+        ratio, is_one = flow.steps.get(flow.plain(operands[0])), operands[1].is_constant and operands[1].constant == 1
+        first, second = ratio.operands if is_one and ratio and ratio.name == "truediv" else operands[:2]
+        near_zero = operands[1].is_constant and difference(flow, operands[0], False)
+        return Comparison(step, _EQUALITIES[step.name], near_zero or (first, second), tolerance)
     maker = flow.steps.get(flow.plain(operands[-1])) if operands else None
-    if step.name in ("any", "bool", "not_") and len(operands) == 1 and (sides := _difference(flow, operands[0], False)):
+    if step.name in _TRUTHS and len(operands) == 1 and (sides := difference(flow, operands[0], False)):
         return Comparison(step, -1 if step.name == "not_" else 1, sides)
     if step.name in ("any", "all") and maker and maker.name == "map" and len(maker.args) == 3:
         fetch = flow.steps.get(maker.args[0])
@@ -112,16 +125,37 @@ def _comparison(module: Module, flow: Flow, step: Step) -> Comparison | None:
     return None
 
 
+def _signed_terms(flow: Flow, value: Value, sign: int) -> Iterator[tuple[Value, int]]:
+    step = flow.steps.get(flow.plain(value))
+    if step and step.is_syntax and step.name in _SUMMING:
+        for part, own in zip(step.args, _SUMMING[step.name]):
+            yield from _signed_terms(flow, part, sign * own)
+    elif not (value.is_constant and value.constant == 0):
+        yield value, sign
+
+
+def _margin(flow: Flow, step: Step) -> dict[int, tuple[Value, int]]:
+    """The terms of the sum that a test of order finds positive, by their numbers."""
+    if not (step.is_syntax and step.name in ("lt", "le", "gt", "ge")):
+        return {}
+    signs = (-1, 1) if step.name in ("lt", "le") else (1, -1)
+    terms = (term for side, sign in zip(step.args, signs) for term in _signed_terms(flow, side, sign))
+    return {flow.number(value): (value, sign) for value, sign in terms}
+
+
 def _either_order(flow: Flow, step: Step) -> Comparison | None:
-    """The first test of `a < b or a > b`."""
-    if step.name not in ("lt", "gt") or not step.is_syntax:
-        return None
-    sides = [*map(flow.number, step.args)]
-    for other in flow.steps.values():
-        is_later = other.is_syntax and other.name in ("lt", "gt") and flow.order[other.call] > flow.order[step.call]
-        if is_later and [*map(flow.number, other.args)] == (sides[::-1] if other.name == step.name else sides):
-            first, second = (consequences(flow, test.call.result, 1).if_different for test in (step, other))
-            return Comparison(step, 1, (step.args[0], step.args[1])) if {*first} & {*second} else None
+    """The first test of `a < b or a > b`, or of `b - tolerance < a < b + tolerance`."""
+    own = _margin(flow, step)
+    for other in flow.steps.values() if len(own) in (2, 3) else ():
+        if flow.order[other.call] <= flow.order[step.call] or (theirs := _margin(flow, other)).keys() != own.keys():
+            continue
+        sides = [term for number, term in own.items() if term[1] != theirs[number][1]]
+        if len(sides) == 2 and sides[0][1] != sides[1][1]:
+            tolerance, slack = next((term for term in own.values() if term not in sides), (NONE, 0))
+            sign = -slack or (1 if step.name in ("lt", "gt") else -1)
+            first, second = (consequences(flow, test.call.result, sign) for test in (step, other))
+            is_one_test = {*first.if_different} & {*second.if_different} or first.signs.keys() & second.signs.keys()
+            return Comparison(step, sign, (sides[0][0], sides[1][0]), tolerance) if is_one_test else None
     return None
 
 
@@ -155,11 +189,16 @@ def is_coarse(flow: Flow, side: Value) -> bool:
 def comparisons(module: Module, flow: Flow) -> Iterator[Comparison]:
     for step in flow.steps.values():
         found = _comparison(module, flow, step) or _either_order(flow, step)
-        if found is None or any(flow.is_discrete(side) or is_coarse(flow, side) for side in found.sides):
-            continue
-        bound = found.tolerance.constant if found.tolerance.is_constant else None
-        if not (isinstance(bound, (int, float)) and bound > LOOSEST):
+        if found and not any(map(flow.is_discrete, found.sides)):
             yield found
+
+
+def is_tight(flow: Flow, comparison: Comparison) -> bool:
+    """Otherwise it is a dead band, within which the result is meant to stand still."""
+    bound = comparison.tolerance.constant if comparison.tolerance.is_constant else None
+    is_loose = isinstance(bound, (int, float)) and bound > LOOSEST
+    rounded = (*comparison.sides, *comparison.step.operands)
+    return not is_loose and not any(is_coarse(flow, value) for value in rounded)
 
 
 @dataclass

@@ -141,7 +141,7 @@ class Flow:
         if step and step.callee.holds(language.import_module):
             return True
         if step and step.callee.holds(getattr):
-            is_inner = step.args[1].is_constant and step.args[1].constant in ("linalg", "random")
+            is_inner = step.args[1].is_constant and step.args[1].constant in ("linalg", "random", "testing")
             return is_inner and self._names_module(step.args[0])
         return step is not None and step.callee.holds(language.load_global) and self._is_module(step.args[1].constant)
 

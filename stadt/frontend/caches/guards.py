@@ -212,8 +212,13 @@ class Guard(Test):
         self._own, self._callers, self._lower = _verdict(self._evidence, module), callers, module.lower
         self._verdicts: dict[tuple[Location, ...], Verdict | None] = {}
         step = comparison.step
-        self._spread = Spread(flow, [step.trap if step.name == "getitem" and step.trap else step.call.result])
-        self._has_a_place = any(map(flow.places_in, comparison.sides))
+        tells_by_raising = step.name == "getitem" or step.name.startswith("assert_")
+        self._spread = Spread(flow, [step.trap if tells_by_raising and step.trap else step.call.result])
+        places = [place for side in comparison.sides for place in flow.places_in(side)]
+        are_cells = all(len(place.path) == 1 and (place.root.name or "").endswith("_cell") for place in places)
+        is_read_only = are_cells and not module.stores(flow, flow.function.body.operations)
+        self._captured = {place.name for place in places if is_read_only}  # they stand for parameters
+        self._has_a_place = bool(places)
         self.kept = _kept_keys(self._evidence, module)
         self.key = _key(flow, comparison, self.kept)
         self.same = comparison.sign < 0
@@ -300,7 +305,7 @@ class Guard(Test):
     def _by_influence(self, lines: Sequence[Location]) -> Verdict | None:
         keys, is_lookup = self._evidence.keys, self._evidence.is_lookup
         levels = self._levels(lines)
-        if is_passed_in := all(name.startswith(PARAMETER) for name in keys):
+        if is_passed_in := all(name.startswith(PARAMETER) or name in self._captured for name in keys):
             levels = iter(known := list(levels))
             keys = keys | next((names for names, _ in known if names), {})
         if not keys:

@@ -15,8 +15,9 @@ SEEN = Marker("caches")  # the ledger keeps a table for it, as for an `lru_cache
 
 MOVERS.update([marks.digest, provenance.numbers_in, keys.doubts, tables.doubts, tables.entries])
 MOVERS.update([keys.note_miss, keys.note_refreshed, tables.note_asked, tables.evict, tables.require_same_entries])
+MOVERS.add(keys.require_no_cache)
 OBSERVERS.update(dict.fromkeys([keys.must_miss, keys.is_tie, tables.is_point, keys.is_first_use], bool))
-OBSERVERS.update(dict.fromkeys([provenance.agree, tables.may_hold_floats], bool))
+OBSERVERS.update(dict.fromkeys([provenance.agree, keys.is_among, tables.may_hold_floats], bool))
 
 
 def compared(
@@ -51,6 +52,11 @@ def _is_in_doubt(doubts: list[list[Any]]) -> bool:
         if not (numbers and is_active(numbers)):
             return False
     return True
+
+
+def suspected(site: Any, a: Any, b: Any) -> None:
+    if keys.is_among(a, b):
+        keys.require_no_cache(cached_results(SEEN), site, is_active(a) + is_active(b))
 
 
 def recurring(outcome: Any, same: bool, first: Any, a: Any, b: Any) -> Any:

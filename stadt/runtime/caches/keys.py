@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from stadt.errors import StadtError
-from stadt.runtime.caches.marks import EMPTY_IT, GO_AROUND_IT, LOOSEST, Seen, Test, Verdict, count_repeat
+from stadt.runtime.caches.marks import EMPTY_IT, GO_AROUND_IT, LOOSEST, Seen, Site, Test, Verdict, count_repeat
 from stadt.runtime.caches.provenance import DEEPEST, Provenance, agree, names_a_point, numbers_in
 from stadt.runtime.structure import contents_of
 
@@ -101,8 +101,12 @@ def _is_tight(tolerance: Any, value: Any) -> bool:
     return any(np.all(tolerance <= LOOSEST * np.max(abs(number))) for number in numbers_in(value) if np.size(number))
 
 
+def _flat(side: Any) -> Any:
+    return np.concatenate([[], *map(np.ravel, numbers_in(side, True))])
+
+
 def _are_apart(a: Any, b: Any) -> bool:
-    first, second = (np.concatenate([[], *map(np.ravel, numbers_in(side, True))]) for side in (a, b))
+    first, second = _flat(a), _flat(b)
     return first.shape == second.shape and not agree(first, second, _ROUNDING)
 
 
@@ -112,6 +116,26 @@ def _has_moved_on(seen: Seen, site: Test, owner: Any, inputs: tuple[Any, ...]) -
         return False
     now = _inputs(site, owner, inputs)
     return len(now) == len(miss.inputs) and not all(map(np.array_equal, now, miss.inputs))
+
+
+def _stored_result(is_own: bool) -> StadtError:
+    whose = "for an equal value, whose derivative may differ" if is_own else "earlier, which has no derivative"
+    advice = f"{GO_AROUND_IT if is_own else EMPTY_IT} {_NO_CACHE}"
+    return StadtError(f"this test chooses a result that was stored {whose}", advice)
+
+
+def is_among(a: Any, b: Any) -> bool:
+    """Whether each number of the smaller is in the other, where it is another object."""
+    few, many = sorted((_flat(a), _flat(b)), key=len)
+    are_one = {*Provenance(a).identities} & {*Provenance(b).identities}
+    if are_one or not len(few):
+        return False
+    return agree(few, many, _ROUNDING) if len(few) == len(many) else bool(np.isin(few, many).all())
+
+
+def require_no_cache(seen: Seen, site: Site, active_sides: int) -> None:
+    if active_sides and site.verdict_now(seen) is Verdict.UNSURE:
+        raise _stored_result(active_sides == 2)
 
 
 def must_miss(
@@ -132,10 +156,7 @@ def must_miss(
         )
     is_repeat = is_own and verdict in (Verdict.BYPASS_ONCE, Verdict.REFUSE) and np.all(outcome == site.same)
     if verdict is Verdict.UNSURE or is_repeat:
-        whose = "for an equal value, whose derivative may differ" if is_own else "earlier, which has no derivative"
-        raise StadtError(
-            f"this test chooses a result that was stored {whose}", f"{GO_AROUND_IT if is_own else EMPTY_IT} {_NO_CACHE}"
-        )
+        raise _stored_result(is_own)
     if verdict is Verdict.BYPASS and is_own:
         count_repeat(seen, site)
     return verdict in (Verdict.BYPASS, Verdict.BYPASS_ONCE)

@@ -90,6 +90,10 @@ def compared(
     return outcome
 
 
+def suspected(site: Site, a: Any, b: Any) -> None:
+    """Marks a step that may find out whether `a` and `b` are the same, or one is among the other's items."""
+
+
 def recurring(outcome: Any, same: bool, first: Any, a: Any, b: Any) -> Any:
     """The same, for a key that a loop keeps in a variable. The result that goes with the `first` is a placeholder."""
     return outcome

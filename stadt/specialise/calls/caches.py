@@ -181,6 +181,15 @@ def _compared(
     return s.inline_rule(rules.compared, args, {}) or outcome
 
 
+@expands(marks.suspected)
+def _suspected(s: Context, site: Value, a: Value, b: Value) -> Value | None:
+    if any(_are_exact([side]) for side in (a, b)) or (_has_met_none(s) and _are_constant(s, [a, b])):
+        return NONE
+    if not _is_put_off(s, site, [a, b]) and _verdict(s, site) is Verdict.NO_CACHE:
+        return NONE
+    return s.inline_rule(rules.suspected, [site, a, b], {})
+
+
 @expands(marks.recurring)
 def _recurring(s: Context, outcome: Value, same: Value, first: Value, a: Value, b: Value) -> Value | None:
     if _are_exact([a, b]) or isinstance(outcome.type, types.Array):
