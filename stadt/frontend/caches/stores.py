@@ -62,10 +62,10 @@ class Store:
 
 
 def can_hold_caches(code: types.CodeType, variables: dict[str, Any]) -> bool:
-    """What the standard library, NumPy and pandas cache either has a rule, or holds no float."""
+    """What the standard library, NumPy, pandas and xarray cache either has a rule, or holds no float."""
     package = str(variables.get("__name__")).partition(".")[0]
     is_standard = package in sys.stdlib_module_names and code.co_filename.startswith((sys.base_prefix, "<frozen "))
-    return not (is_ours(code.co_filename) or is_standard or package in ("numpy", "pandas"))
+    return not (is_ours(code.co_filename) or is_standard or package in ("numpy", "pandas", "xarray"))
 
 
 def can_recompute(function: Any) -> bool:
