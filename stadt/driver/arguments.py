@@ -19,6 +19,7 @@ from stadt.rules.references import moves
 from stadt.runtime.devices import is_array, is_plain_array
 from stadt.runtime.introspection import is_instance, signature_of, stored_attribute
 from stadt.runtime.structure import FIXED, LEAF, Skeleton, flatten, leaf_count, unflatten
+from stadt.runtime.tables import arrays_of, kind_of
 
 Wrt = int | str | tuple[int | str, ...]
 _FLOATS = frozenset({float, np.float64, np.float32, complex})
@@ -86,6 +87,8 @@ def _as_typed(value: Any) -> Any:
         return float(value) if is_instance(value, int) else np.float64(value)
     if is_plain_array(value) and value.dtype.kind in "iu":
         return value.astype(np.float64)
+    if kind_of(value) and all(is_plain_array(array) and array.dtype.kind in "iu" for array in arrays_of(value)):
+        return value.astype(np.float64)
     if type(value) in (list, tuple) and all(
         _is_integer(item) or is_instance(item, (float, complex, np.inexact)) for item in value
     ):
@@ -114,7 +117,7 @@ def take_apart(values: Sequence[Any], positions: tuple[int, ...], chosen: bool =
             skeletons.append(LEAF)
             leaves.append(value)
             continue
-        skeleton, more_leaves, more_fixed = flatten(_as_typed(value) if reads_ints else value)
+        skeleton, more_leaves, more_fixed = flatten(_as_typed(value) if reads_ints else value, chosen)
         if chosen and skeleton == FIXED:
             kind = f"an array of {value.dtype}" if is_array(value) else f"a {type(value).__name__}"
             raise StadtError(

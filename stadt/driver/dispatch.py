@@ -33,6 +33,7 @@ from stadt.rules.arrays.trimming import TRIMMED, any_trimmed
 from stadt.rules.kinds import composite
 from stadt.rules.references import observes, unbound_method
 from stadt.rules.routes import SCALARS, may_be_among
+from stadt.rules.tables.following import follow, is_followed
 from stadt.runtime.clean import holds_active
 from stadt.runtime.contexts import leave_contexts_of
 from stadt.runtime.files import flush_files
@@ -245,6 +246,8 @@ class Dispatcher:
                     (getattr(function, "__self__", None), *args) if unbound_method(function) else args
                 )
             return target
+        if is_followed(function):
+            return follow(function, tuple(keywords), self.reverse)
         compiled = self._compiled(ledger, (function, *args, *keywords.values()), tuple(keywords), trapped)
         if isinstance(compiled, _Refusal):
             return untouched_or_refused(ledger, function, args, keywords, self.reverse, compiled.obstacle)

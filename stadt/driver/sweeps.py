@@ -128,7 +128,7 @@ def forward_sweep(
     shadows = [None if tangent is None else ledger.activate(leaf) for leaf, tangent in zip(leaves, given)]
     add_to(shadows, given, "tangent")
     value = _call(ledger, function, trees, leaves, values, keywords)
-    skeleton, results, fixed = flatten(value)
+    skeleton, results, fixed = flatten(value, True)
     if fixed:
         require_unasked(opaque_parts(ledger, value))
     found = [ledger.shadow(result) for result in results]
@@ -153,7 +153,7 @@ def sweep_with(
     leaves = [fresh(leaf) for leaf in trees.leaves]
     shadows = [ledger.activate(leaf) for leaf in leaves]
     value, pull = _call(ledger, function, trees, leaves, values, keywords)
-    skeleton, results, fixed = flatten(value)
+    skeleton, results, fixed = flatten(value, True)
     hidden = opaque_parts(ledger, value) if fixed else None
     result_shadows = [ledger.shadow(result) for result in results]
     checks_finite = _checks_finite(ledger)

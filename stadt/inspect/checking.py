@@ -12,7 +12,7 @@ from stadt.driver.arguments import location_of, put_together
 from stadt.driver.gradient import argument_names
 from stadt.errors import StadtError
 from stadt.runtime.devices import beside, is_array, to_host
-from stadt.runtime.structure import Leaf, Node, Skeleton, flatten
+from stadt.runtime.structure import Leaf, Node, Skeleton, matching_leaves
 from stadt.transforms.derivative import Derivative, new_derivative, prepare
 
 Vector = np.ndarray[Any, np.dtype[np.float64]]
@@ -108,7 +108,9 @@ class _Comparison:
         self.count = len(self.values) - len(self.keywords)
         gradients = alone(*copy.deepcopy(self.values[: self.count]), **self._named(copy.deepcopy(self.values)))[1]
         by_position = dict(zip(placement.positions, gradients))
-        self.gradient = _as_vector([leaf for k in self.trees.positions for leaf in flatten(by_position[k])[1]])
+        trees = zip(self.trees.positions, self.trees.skeletons)
+        parts = (matching_leaves(skeleton, by_position[k], "gradient") for k, skeleton in trees)
+        self.gradient = _as_vector([leaf for part in parts for leaf in part])
         self.point = _as_vector(self.trees.leaves)
         is_coarse = any(np.finfo(np.result_type(leaf)).bits < 64 for leaf in self.trees.leaves)
         self.rtol = (2e-3 if is_coarse else 1e-5) if rtol is None else rtol

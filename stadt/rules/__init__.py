@@ -48,11 +48,7 @@ _WAITING: dict[str, str] = {
     for module in pkgutil.iter_modules(scipy.__path__)
     if not module.name.startswith("_")
 }
-_WAITING |= {
-    f"{__name__}.standard.series": "pandas",
-    f"{__name__}.standard.assertions": "numpy.testing",
-    f"{__name__}.arrays.series": "numpy.polynomial",
-}
+_WAITING |= {f"{__name__}.standard.assertions": "numpy.testing", f"{__name__}.arrays.series": "numpy.polynomial"}
 
 
 def add_solvers(package: ModuleType, modules: Mapping[str, Sequence[str]]) -> None:

@@ -1,4 +1,4 @@
-"""Results that hold differentiated numbers where a tree cannot reach them, as a Series or a sparse matrix does."""
+"""Results that hold differentiated numbers where a tree cannot reach them, as a sparse matrix does."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from stadt.runtime.ledger import Ledger
 from stadt.runtime.reach import reaches_active
 from stadt.runtime.structure import FIXED, LEAF, Fixed, Node, Skeleton, flatten, matching_leaves
 
-_NUMERIC_PACKAGES = ("numpy", "pandas", "scipy")
+_NUMERIC_PACKAGES = ("numpy", "pandas", "xarray", "scipy")
 
 
 def _is_opaque(ledger: Ledger, part: Any) -> bool:
@@ -26,7 +26,7 @@ def _marked(skeleton: Skeleton, are_opaque: Iterator[bool]) -> Skeleton:
 
 def opaque_parts(ledger: Ledger, result: Any) -> Skeleton | None:
     """The result's skeleton, with leaves for such parts alone."""
-    skeleton, _, fixed = flatten(result)
+    skeleton, _, fixed = flatten(result, True)
     are_opaque = [_is_opaque(ledger, part) for part in fixed]
     return _marked(skeleton, iter(are_opaque)) if any(are_opaque) else None
 

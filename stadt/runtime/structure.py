@@ -19,11 +19,12 @@ from stadt.errors import StadtError
 from stadt.runtime.devices import is_plain_array
 from stadt.runtime.introspection import instance_dict, is_instance, stored_attribute
 from stadt.runtime.ledger import is_inexact
+from stadt.runtime.tables import Labelled, arrays_of, kind_of
 
 _HEAP_TYPE = 1 << 9
 _EMPTY = object()
 _MOST_VISITS, _DEEPEST = 10_000, 150
-_OPAQUE_PACKAGES = frozenset({"numpy", "cupy", "scipy", "pandas", "logging", "pathlib", "threading", "stadt"})
+_OPAQUE_PACKAGES = frozenset({"numpy", "cupy", "scipy", "pandas", "xarray", "logging", "pathlib", "threading", "stadt"})
 
 
 @dataclass(frozen=True)
@@ -148,14 +149,19 @@ def left_out(cls: type, items: Iterable[Any], attributes: Iterable[str]) -> list
     return [cls in CHOSEN_FIELDS and name is not None and name not in CHOSEN_FIELDS[cls] for name in names]
 
 
-def flatten(tree: Any) -> tuple[Skeleton, list[Any], list[Any]]:
-    """The skeleton, the leaves and the fixed parts."""
+def flatten(tree: Any, tables: bool = False) -> tuple[Skeleton, list[Any], list[Any]]:
+    """The skeleton, the leaves and the fixed parts.
+
+    With `tables`, the float columns of a table are leaves too, unless it is in an object: there it is a model's data.
+    """
     leaves: list[Any] = []
     fixed: list[Any] = []
-    return _flatten(tree, leaves, fixed, [], {}), leaves, fixed
+    return _flatten(tree, leaves, fixed, [], {}, tables), leaves, fixed
 
 
-def _flatten(value: Any, leaves: list[Any], fixed: list[Any], path: list[int], seen: dict[int, list[int]]) -> Skeleton:
+def _flatten(
+    value: Any, leaves: list[Any], fixed: list[Any], path: list[int], seen: dict[int, list[int]], tables: bool = False
+) -> Skeleton:
     if is_inexact(value):
         is_plain = type(value) in (float, complex) or is_plain_array(value)
         if not is_plain and type(value) is not np.asarray(value).dtype.type:
@@ -168,6 +174,9 @@ def _flatten(value: Any, leaves: list[Any], fixed: list[Any], path: list[int], s
     is_mutable = not is_instance(value, tuple)
     if is_mutable and id(value) in path:  # a tuple does not exist until its items do, so it cannot close a cycle
         return Ancestor(len(path) - path.index(id(value)))
+    if tables and kind_of(value) and any(map(is_inexact, arrays := arrays_of(value))):
+        columns = tuple([_flatten(array, leaves, fixed, path, seen) for array in arrays])
+        return Node(type(value), tuple(range(len(arrays))), (), columns, Labelled(value))
     if (contents := contents_of(value)) is None:
         fixed.append(value)
         return FIXED
@@ -188,7 +197,7 @@ def _flatten(value: Any, leaves: list[Any], fixed: list[Any], path: list[int], s
             for part, is_left_out in zip(parts, left_out(cls, items, attributes))
         ]
     else:
-        children = [_flatten(part, leaves, fixed, path, seen) for part in parts]
+        children = [_flatten(part, leaves, fixed, path, seen, tables and not attributes) for part in parts]
     path.pop()
     return Node(cls, tuple(items), tuple(attributes), tuple(children), _factory_of(value), visits > 1, serial)
 
@@ -216,6 +225,8 @@ def _unflatten(
             return next(fixed, None)
         case Ancestor(height):
             return path[-height]
+    if type(skeleton.factory) is Labelled:
+        return skeleton.factory.around([_unflatten(child, leaves, fixed, path, built) for child in skeleton.children])
     cls: Any = skeleton.cls
     tree = None if issubclass(cls, tuple) else _empty(cls, skeleton.factory)
     first = tree if built is None or tree is None else built.setdefault(skeleton.serial, tree)
@@ -287,6 +298,8 @@ def matching_leaves(skeleton: Skeleton, tree: Any, what: str) -> list[Any]:
 
 def matching_children(node: Node, tree: Any) -> list[Any] | None:
     """The parts of `tree` that stand where `node` has children, or None if it has other keys, lengths or attributes."""
+    if type(node.factory) is Labelled:
+        return node.factory.parts_of(tree)
     if issubclass(node.cls, dict):
         fits = is_instance(tree, dict) and tree.keys() == set(node.keys)
     elif not node.keys:

@@ -22,7 +22,7 @@ from stadt.ir.nodes import Value
 from stadt.rules.references import moves, observes
 from stadt.rules.standard.deferred import plainly
 from stadt.runtime.opaque_results import opaque_parts, require_unasked
-from stadt.runtime.structure import FIXED, LEAF, Node, Skeleton, leaf_count, matching_leaves, unflatten
+from stadt.runtime.structure import FIXED, LEAF, Node, Skeleton, flatten, leaf_count, matching_leaves, unflatten
 from stadt.specialise.builder import Keywords as NamedValues
 from stadt.specialise.specialiser import Specialiser
 from stadt.transforms.repeating import IsRepeatable
@@ -50,7 +50,7 @@ def split_aux(result: Any, has_aux: bool) -> Any:
 @moves
 def _outputs(value: Any) -> tuple[Skeleton, list[Any]]:
     """An int where a float might have been, as from `return 0`, has zeros for its rows."""
-    if take_apart([value], (0,), chosen=False).skeletons[0] == FIXED:
+    if take_apart([value], (0,), chosen=False).skeletons[0] == FIXED and not flatten(value, True)[1]:
         raise StadtError(
             f"the function returned a {type(value).__name__}, which has no derivative",
             "Return floats, arrays or containers of them.",

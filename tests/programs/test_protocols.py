@@ -222,5 +222,3 @@ def test_arithmetic_with_the_columns_of_a_table():
         )
 
     check(misfit, X, **QUICK)
-    with pytest.raises(stadt.StadtError, match="align"):
-        stadt.grad(lambda p: (p * table.t - table.t.sort_index()).sum())(1.0)

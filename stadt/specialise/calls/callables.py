@@ -14,6 +14,8 @@ from stadt.ir import types
 from stadt.ir.nodes import Value, constant
 from stadt.ir.types import Const, Instance, Type
 from stadt.rules import objects, references
+from stadt.rules.array_likes import by_source
+from stadt.rules.tables.following import is_followed
 from stadt.runtime import language
 from stadt.runtime.origins import is_fixed, is_library, is_ours
 from stadt.specialise.builder import Keywords
@@ -25,6 +27,8 @@ from stadt.specialise.heap.witnesses import python_function
 
 def resolve(s: Context, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value | None:
     cls = types.class_of(callee.type)
+    if callee.is_constant and is_followed(callee.constant):  # an operator or an attribute may have led to it
+        return s.inline_rule(by_source, [callee, *args], keywords) if s.frame.must_resolve else None
     if cls is python_types.FunctionType:
         has_rule = callee.is_constant and rules.has_rule(callee.constant)
         return None if has_rule or callee.holds(language.apply) else inlining.inline(s, callee, args, keywords)

@@ -14,10 +14,12 @@ from stadt.ir.types import Array, Instance
 from stadt.rules import array_likes
 from stadt.rules.array_likes import UFUNCS, has_hook
 from stadt.rules.objects import AUGMENTED, BINARY_METHODS
+from stadt.runtime.tables import Kind, kind_of_class
 from stadt.specialise.builder import Keywords
 from stadt.specialise.context import Context
 
 _SUBSCRIPTS = (operator.getitem, operator.setitem)
+_WRAPPING = frozenset({"_array_converter", "_makearray", "_wrapfunc", "_wrapit", "get_array_wrap"})
 
 
 def package_of(function: Any) -> str:
@@ -45,6 +47,13 @@ def _overridden(
     return None
 
 
+def _reader(function: Any, cls: Any, is_numpy: bool) -> Any:
+    """An array of xarray's asks to be made again from a result, but few of NumPy's functions do that."""
+    names = getattr(getattr(getattr(function, "_implementation", None), "__code__", None), "co_names", ())
+    is_read = is_numpy and kind_of_class(cls) in (Kind.ARRAY, Kind.VARIABLE) and _WRAPPING.isdisjoint(names)
+    return cls.__array__ if is_read else array_likes.reader(cls, is_numpy)
+
+
 def resolve(s: Context, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
     objects = {value: value.type.cls for value in args if isinstance(value.type, Instance)}
     if not objects:
@@ -63,7 +72,7 @@ def resolve(s: Context, function: Any, args: Sequence[Value], keywords: Keywords
     for subject, cls in objects.items():
         if found := _overridden(s, function, args, keywords, subject, cls):
             return found
-    readers = [array_likes.reader(objects[v], "math" not in package) if v in objects else None for v in args]
+    readers = [_reader(function, objects[v], "math" not in package) if v in objects else None for v in args]
     if function in _SUBSCRIPTS and args[1] in objects:
         readers[1] = array_likes.index_reader(objects[args[1]])
     if not any(readers):
