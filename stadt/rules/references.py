@@ -101,6 +101,7 @@ OBSERVERS: dict[Any, type | None] = {
     traps.new_trap: traps.Trap,
     range: range,
 }
+COMPUTED_ATTRIBUTES: set[int] = set()  # the identities of descriptors in C that give numbers made from an object's own
 NEVER_RETURN = frozenset({language.throw, language.unbound, language.refuse})
 
 # These observe their arguments and return something that may hold active numbers.
@@ -382,6 +383,8 @@ def is_plain_attribute(cls: type, name: str, storing: bool, after: type | None =
             or issubclass(cls, types.ModuleType)
             or class_attribute(cls, "__getattr__") is language.MISSING
         )
+    if id(found) in COMPUTED_ATTRIBUTES:
+        return False
     access = class_attribute(type(found), "__set__" if storing else "__get__")
     return not is_instance(found, property) and not isinstance(access, types.FunctionType)
 
