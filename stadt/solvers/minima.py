@@ -14,7 +14,7 @@ from stadt.runtime.memory import fresh
 from stadt.solvers import order_of, undefined
 from stadt.solvers.derivatives import gradient_at
 from stadt.solvers.implicit import stepped
-from stadt.solvers.optimality import Kind, optimum_near
+from stadt.solvers.optimality import Kind, Optimum, optimum_near
 
 Function = Callable[[Array], Any]
 Constraint = tuple[Function, Any, Any]  # a function, and its least and greatest values
@@ -128,16 +128,22 @@ class Problem:
         order = order_of(value, slacks, low, high, self.start)
         if not order:
             return x, value, False
-        optimum = plainly(optimum_near, self.slope, self.slacks, is_equality, low, high, x)
-        sources = value, slacks, low, high, self.start
+        branches = plainly(optimum_near, self.slope, self.slacks, is_equality, low, high, x)
+        optimum, sources = branches[0], (value, slacks, low, high, self.start)
         if optimum.kind is Kind.NOT_A_MINIMUM:
             return (undefined(x, _NOT_A_MINIMUM, sources), undefined(value, _NOT_A_MINIMUM, sources), False)
-        sides, rows, unknowns = optimum.sides, optimum.rows, optimum.unknowns
-        point = optimum.point.copy()
-        point[: len(x)] = np.where(sides < 0, low, np.where(sides > 0, high, point[: len(x)]))
         if optimum.kind is Kind.SINGULAR:
-            least = self.lagrangian(point, rows) if order == 1 else undefined(value, _SINGULAR, sources)
+            point = _on_bounds(optimum, low, high)
+            least = self.lagrangian(point, optimum.rows) if order == 1 else undefined(value, _SINGULAR, sources)
             return undefined(x, _SINGULAR, sources), least, False
+        place, least = np.zeros(len(x)), 0.0
+        for branch in branches:  # they share equally, as at a tie in `np.maximum`
+            exact = self._exact(branch, _on_bounds(branch, low, high), order)[: len(x)]
+            place, least = place + exact / len(branches), least + self.value(exact) / len(branches)
+        return place, least, True
+
+    def _exact(self, optimum: Optimum, point: Array, order: int) -> Array:
+        rows, unknowns = optimum.rows, optimum.unknowns
 
         def placed(values: Array) -> Array:
             moved = point.copy()
@@ -147,8 +153,13 @@ class Problem:
         def conditions(values: Array) -> Array:
             return self.slope(placed(values), rows)[unknowns]
 
-        exact = placed(stepped(conditions, optimum.point[unknowns], optimum.inverse, order))[: len(x)]
-        return exact, self.value(exact), True
+        return placed(stepped(conditions, optimum.point[unknowns], optimum.inverse, order))
+
+
+def _on_bounds(optimum: Optimum, low: Array, high: Array) -> Array:
+    point = optimum.point.copy()
+    point[: len(low)] = np.where(optimum.sides < 0, low, np.where(optimum.sides > 0, high, point[: len(low)]))
+    return point
 
 
 def _inside(start: Any, limits: tuple[Any, Any]) -> Array:

@@ -25,8 +25,9 @@ from stadt.solvers.inverses import DenseInverse, Operator, inverse_if_regular, i
 _FARTHEST = 2e-2  # from the minimum, that a result still counts as it
 _TOUCHING, _NEAR = 1e-8, 1e-2  # a bound or a constraint. Interior-point methods never touch.
 _CONVERGED, _NOISE = 1e-9, 1e-5  # the last step, and one that no longer shrinks
-_MOST_STEPS, _MOST_UNSTEADY = 40, 4
-_PRECISION = 1e-14  # of second derivatives
+_MOST_STEPS, _MOST_UNSTEADY, _MOST_PRODUCTS = 40, 4, 2000
+_PRECISION = 1e-14  # of second derivatives, and of a tie
+_DOWNWARD = 1e-4  # the least negative curvature of a balanced Hessian that makes a saddle
 
 
 class Kind(enum.IntEnum):
@@ -120,6 +121,7 @@ class Conditions:
         """The whole gradient of the Lagrangian, and its Hessian in the unknowns."""
         slope, rows, unknowns, length = self.slope, at.rows, at.unknowns, len(at.point)
         gradient, pullback = value_and_pullback(lambda point: slope(point, rows), at.point)
+        self._latest = gradient, pullback
 
         def product(vector: Array) -> Array:
             direction = np.zeros(length)
@@ -187,10 +189,33 @@ class Conditions:
                     continue
                 kind = Kind.REGULAR
             if not self._drop_pulling(at, gradient):
-                at.kind = kind if _curves_upwards(hessian.matrix, len(at.rows)) else Kind.NOT_A_MINIMUM
+                at.kind = kind if _curves_upwards(hessian, len(at.rows)) else Kind.NOT_A_MINIMUM
                 break
             last_step, last_matrix, unsteady = np.inf, None, 0
         return at
+
+    def branches(self, at: Optimum) -> list[Optimum]:
+        """`at`, just settled. If a limit touches it without pushing, the same with all such let go and all held."""
+        n, (gradient, pullback) = len(self.found), self._latest
+        x, multipliers, is_open = at.point[:n], at.point[n:], self.low < self.high
+        below, above = x - self.low <= _PRECISION * self.sizes, self.high - x <= _PRECISION * self.sizes
+        slacks = np.zeros(0) if self.is_equality.all() else self.slacks(x.copy())
+        near = np.flatnonzero(~self.is_equality & (slacks <= _PRECISION * self.reach)) if len(slacks) else at.rows[:0]
+        if not (np.any((below | above) & is_open) or len(near)):
+            return [at]
+        least = _PRECISION * np.abs(pullback(np.append(self.sizes * probes(1, n)[0], 0 * multipliers))[:n])
+        is_tied = (below | above) & is_open & ((at.sides == 0) | (np.abs(gradient[:n]) <= least))
+        pushes = np.abs(multipliers[:, None] * self.normals[at.rows]) > least
+        stays = self.is_equality[at.rows] | pushes.any(1)
+        tied_rows = np.setdiff1d(near, at.rows[stays])
+        if not (is_tied.any() or len(tied_rows)):
+            return [at]
+        loose = Optimum(np.append(x, multipliers[stays]), np.where(is_tied, 0, at.sides), at.rows[stays], at.kind)
+        sides, rows = np.where(is_tied, np.where(below, -1, 1), at.sides), np.append(loose.rows, tied_rows)
+        tight = Optimum(np.append(loose.point, 0.0 * tied_rows), sides, rows, at.kind)
+        for branch in (loose, tight):
+            branch.inverse = _inverse(self._hessian(branch)[1])
+        return [at] if loose.inverse is None or tight.inverse is None else [loose, tight]
 
     @property
     def _farthest(self) -> Array:
@@ -209,22 +234,46 @@ def _is_steady(inverse: DenseInverse, last_matrix: Array) -> bool:
     return bool(abs(np.sum(change * change.T)) <= 1e-3)
 
 
-def _curves_upwards(matrix: Array, constraints: int) -> bool:
+def _curves_upwards(hessian: Operator, constraints: int) -> bool:
     """Each constraint accounts for one negative eigenvalue."""
-    if matrix is None or not matrix.size:
-        return True
-    return bool(np.count_nonzero(np.linalg.eigvalsh(balanced(matrix)[0]) < -1e-4) <= constraints)
+    if (matrix := hessian.matrix) is None:
+        return not _finds_way_down(hessian, constraints)
+    return not matrix.size or np.count_nonzero(np.linalg.eigvalsh(balanced(matrix)[0]) < -_DOWNWARD) <= constraints
+
+
+def _finds_way_down(hessian: Operator, constraints: int) -> bool:
+    """Along the constraints. Conjugate gradients cannot converge without meeting any negative curvature there is."""
+    n = hessian.shape[0] - constraints
+    scales = 1 / np.sqrt(np.where(hessian.row_sizes[:n] > 0, hessian.row_sizes[:n], 1))
+    normals = [hessian.product(unit)[:n] * scales for unit in np.eye(constraints, n + constraints, n)]
+    basis = _independent(np.reshape(normals, (constraints, n)))[1]
+
+    def along(vector: Array) -> Array:
+        return vector - basis @ (basis.T @ vector)
+
+    left = direction = along(probes(1, n)[0])
+    for _ in range(_MOST_PRODUCTS):
+        if (size := left @ left) < 1e-10:
+            break
+        image = along(
+            scales * hessian.product(np.pad(scales * direction, (0, constraints)))[:n] + _DOWNWARD * direction
+        )
+        if (curvature := direction @ image) < 0:
+            return True
+        left = left - size / curvature * image
+        direction = left + (left @ left) / size * direction
+    return False
 
 
 def optimum_near(
     slope: Callable[..., Array], slacks: Any, is_equality: Array, low: Array, high: Array, found: Array
-) -> Optimum:
-    """`slope(point, rows)` is the gradient of the Lagrangian with those constraints."""
+) -> list[Optimum]:
+    """Its `branches`. `slope(point, rows)` is the gradient of the Lagrangian with those constraints."""
     if not np.all(np.isfinite(found)):
-        return Optimum(found, np.zeros(len(found), int), np.zeros(0, int))
+        return [Optimum(found, np.zeros(len(found), int), np.zeros(0, int))]
     with np.errstate(all="ignore"):
         conditions = Conditions(slope, slacks, is_equality, low, high, found)
         best = conditions.settled(conditions.first_guess(_TOUCHING))
         if best.kind is not Kind.REGULAR and (len(is_equality) or np.isfinite([low, high]).any()):
             best = max(best, conditions.settled(conditions.first_guess(_NEAR)), key=lambda optimum: optimum.kind)
-    return best
+        return conditions.branches(best) if best.kind is Kind.REGULAR else [best]

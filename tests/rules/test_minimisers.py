@@ -176,3 +176,31 @@ def test_an_iterate_that_an_equation_kept_is_refused():
 
     with pytest.raises(stadt.StadtError, match="kept while a solver searched"):
         stadt.grad(fifth_iterate, backend="numpy")(2.0)
+
+
+@pytest.mark.parametrize("limits", [{"bounds": [(0, None)] * 2}, {"constraints": {"type": "ineq", "fun": lambda x: x}}])
+def test_limits_that_touch_without_pushing_share_equally(limits):
+    def parts(p):
+        """The positive and the negative part of `p`."""
+        return optimize.minimize(lambda x: (x[0] - p) ** 2 + (x[1] + p) ** 2, [1.0, 1.0], **limits).x
+
+    slopes = stadt.grad(lambda p, weights: parts(p) @ weights, backend="numpy")
+    assert slopes(0.0, np.array([1.0, -1.0])) == pytest.approx(1.0)
+    assert [slopes(p, np.array([1.0, 0.0])) for p in (-1e-9, 0.0, 1e-9)] == pytest.approx([0.0, 0.5, 1.0])
+
+
+def test_a_large_saddle_is_refused_unless_a_constraint_closes_its_way_down():
+    curvatures = np.append(-0.1, np.linspace(1, 5, 1100))
+
+    def last(p, constraints):
+        def landscape(x):
+            return np.sum(curvatures * (x - p) ** 2 + (x - p) ** 4)
+
+        def stay(fun, start, **options):
+            return optimize.OptimizeResult(x=start, fun=fun(start), success=True)
+
+        return optimize.minimize(landscape, np.zeros(len(curvatures)), method=stay, constraints=constraints).x[-1]
+
+    with pytest.raises(stadt.StadtError, match="not at a minimum"):
+        stadt.grad(last, backend="numpy")(0.0, ())
+    assert stadt.grad(last, backend="numpy")(0.0, {"type": "eq", "fun": lambda x: x[0]}) == pytest.approx(1.0)
