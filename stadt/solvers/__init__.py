@@ -4,10 +4,10 @@ The names here are what those rules ask of the derivatives being taken. They are
 custom rules, which a module that is loaded during a compilation must not do.
 """
 
-from stadt.transforms.probing import enclosing_ledgers, probe_ledger
+from stadt.transforms.probing import enclosing_ledgers, keeping_stopped, probe_ledger
 from stadt.transforms.solutions import order_of, undefine, undefined
 
-__all__ = ["MODULES", "enclosing_ledgers", "order_of", "probe_ledger", "undefine", "undefined"]
+__all__ = ["MODULES", "enclosing_ledgers", "keeping_stopped", "order_of", "probe_ledger", "undefine", "undefined"]
 
 # For each part of SciPy, the modules that are loaded once the user has imported it.
 MODULES = {

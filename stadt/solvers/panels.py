@@ -16,6 +16,7 @@ from stadt.ops.record import op_for
 from stadt.rules.kinds import Array
 from stadt.rules.levels import first
 from stadt.rules.switches import switches
+from stadt.solvers.hidden_jumps import Bracket, bracketed, least_jump, where_defined
 from stadt.solvers.probes import Probe
 from stadt.solvers.samples import SLIGHT, Sample, Watch, discontinuity, keyed
 
@@ -24,6 +25,9 @@ _MANY_PANELS, _MOST_PANELS, _PATIENCE, _FEW_JUMPS = 300, 2000, 16, 8
 _GRADED_BELOW = 0.03  # an end that needs panels this narrow is taken to be singular
 _DIVERGENT = 1e-7  # and one whose error does not fall at this width, not to be integrable
 _NOISE, _ROUNDING, _ACCEPTABLE = 1e-7, 1e-9, 1e-5
+# Each edge of a panel and a place just inside it, where no node would see a jump, and the weights that predict them.
+_RIMS, _NARROWEST_RIM = np.array([-1, -1 + 2e-4, 1 - 2e-4, 1]), 1e-6
+_AT_RIMS = np.polynomial.legendre.legvander(_RIMS, 9) @ np.linalg.inv(np.polynomial.legendre.legvander(_NODES, 9))
 
 
 def next_node(mark: float) -> None:
@@ -42,6 +46,11 @@ def _from_nearer_end(place: float) -> float:
     return place - 1 if place > 0.5 else place + 1 if place <= -0.5 else place
 
 
+def _by_place(jets: Array) -> Array:
+    """The rows in which a jump matters, as one for each place."""
+    return np.moveaxis(jets[:, :-1], 2, 0).reshape(jets.shape[2], -1)
+
+
 @dataclass(frozen=True)
 class Panel:
     """A `graded` panel is uniform in the root of the place, in which a square root at an end is smooth."""
@@ -53,9 +62,9 @@ class Panel:
     def _root(self, place: float) -> float:
         return float(np.sign(place) * np.sqrt(abs(place))) if self.graded else place
 
-    def rule(self) -> tuple[Array, Array]:
+    def rule(self, nodes: Array = _NODES, weights: Array = _WEIGHTS) -> tuple[Array, Array]:
         low, half = self._root(self.low), (self._root(self.high) - self._root(self.low)) / 2
-        nodes, weights = low + half * (_NODES + 1), half * _WEIGHTS
+        nodes, weights = low + half * (nodes + 1), half * weights
         return (nodes * np.abs(nodes), 2 * weights * np.abs(nodes)) if self.graded else (nodes, weights)
 
     def cut(self, *places: float) -> list[Panel]:
@@ -87,6 +96,7 @@ class Survey:
         self._diverging: set[bool] = set()  # ends, with True for the upper one
         self._damped: set[bool] = set()
         self.moving: list[tuple[float, float, float, bool]] = []  # below, at and above each, and whether it is slight
+        self.standing: list[tuple[float, float, bool]] = []  # around each other jump, and whether a switch is noted
         self.ends_with_switches: set[bool] = set()
         self._start()
 
@@ -95,7 +105,8 @@ class Survey:
         self._measures: dict[Panel, tuple[Array, Array]] = {}
         self._searched: set[tuple[float, ...]] = set()
         self._settled: set[Panel] = set()
-        self._breaks = 0
+        self._rims: dict[Panel, Array] = {}
+        self._breaks, self._cuts = 0, {0.0}
         self._samples: dict[float, Sample] = {}
         self._noise: Array = None
         # Nodes far toward infinity make ordinary integrands overflow, so they are used only where they are needed.
@@ -137,6 +148,8 @@ class Survey:
         if parts := [part for panel in panels for part in (panel, *panel.halves()) if part not in self._sums]:
             places, weights = np.swapaxes([part.rule() for part in parts], 0, 1)
             jets = self._jets(places.ravel())
+            values = np.nan_to_num(_by_place(jets), posinf=0, neginf=0)
+            self._rims.update(zip(parts, _AT_RIMS @ values.reshape(*places.shape, -1)))
             jets = jets * self._damping(places.ravel()) if self._damped else jets
             jets = np.where(np.isfinite(jets), jets, 0).reshape(*jets.shape[:2], *weights.shape, -1)
             sums = (np.einsum("drpnc,pn->pdrc", terms, weights) for terms in (jets, np.abs(jets)))
@@ -221,6 +234,7 @@ class Survey:
             self.moving.append((low.at, place, high.at, bool(jumps[:-1].max() <= SLIGHT)))
         else:
             self._cut_at(_from_nearer_end(place))
+            self.standing += [(low.at, high.at, True)] * bool(jumps[:-1].max() > least_jump(self._probe))
         (self._watch.trust if jumps.max() >= SLIGHT else self._watch.blame)(sites)
         for sample in (low, high):
             sample.at = _from_nearer_end(sample.at)
@@ -233,8 +247,66 @@ class Survey:
         for position, panel in enumerate(self.panels):
             inside = place + (place < 0 < panel.high) - (panel.low < 0 < place)
             if panel.low < inside < panel.high:
-                self.panels[position : position + 1] = panel.cut(inside)
+                self.panels[position : position + 1] = parts = panel.cut(inside)
+                self._cuts.add(parts[1].low)
                 return
+        self._cuts.add(place)
+
+    def _doubtful(self, sizes: Array) -> list[tuple[float, float]]:
+        """Where the values fit no polynomial: across panels that do not meet, or out to a rim that surprises."""
+        halves, least = [half for panel in self.panels for half in panel.halves()], least_jump(self._probe)
+
+        def differ(a: Array, b: Array) -> bool:
+            return bool(np.any(np.abs(a - b) > least / 10 * np.maximum(sizes, np.abs(a))))
+
+        found, rims = [], []
+        for left, right in zip([None, *halves], [*halves, None]):
+            regular = [half for half in (left, right) if half and not (half.graded and half.is_at_end)]
+            if left and right and len(regular) == 2 and right.low not in self._cuts:
+                if differ(self._rims[left][-1], self._rims[right][0]):
+                    found.append((left.rule()[0][0], right.rule()[0][-1] + (right.low < 0 <= left.low)))
+            elif (left and right) or np.isfinite(self._grain(-0.0 if left else 0.0)):
+                rims += [(half, 1 + (half is left)) for half in regular if half.high - half.low > _NARROWEST_RIM]
+        places = np.array([half.rule(_RIMS, _RIMS)[0][rim] for half, rim in rims])
+        values = where_defined(lambda places: _by_place(self._probed(places)[0]), places) if rims else None
+        for (half, rim), place, value in zip(rims, places, () if values is None else values):
+            if differ(value, self._rims[half][rim]):
+                found.append((place, half.rule()[0][-1]) if rim == 1 else (half.rule()[0][0], place))
+        return found
+
+    def _cut_at_hidden(self, sizes: Array) -> bool:
+        """Whether it has found something that no switch had shown."""
+        flat, before = _by_place(sizes[:, :, None])[0], (self._breaks, len(self.moving))
+
+        def values(places: Array) -> Array:
+            return _by_place(self._probed(places)[0]) / flat
+
+        reached = -np.inf
+        for low, high in self._doubtful(flat):
+            if (low, high) not in self._searched and low + (low < 0) > reached and self._breaks < _MOST_PANELS:
+                self._searched.add((low, high))
+                grain = max(self._grain(low), self._grain(high))
+                ends = (min(low, _NARROWEST_RIM), 1.0) if low > 0 else (-1.0, max(high, -_NARROWEST_RIM))
+                if bracket := bracketed(values, (low, high), ends, least_jump(self._probe), grain):
+                    self._examine_hidden(bracket, sizes)
+                    reached = bracket.high + (bracket.high < 0)
+        return (self._breaks, len(self.moving)) != before
+
+    def _examine_hidden(self, bracket: Bracket, sizes: Array) -> None:
+        start, end, is_sharp = bracket
+        if not is_sharp:
+            self._cut_at(_from_nearer_end(start))
+            self._cut_at(_from_nearer_end(end))
+            return
+        _, low, high, _ = around = [self._sample(start + steps * (end - start)) for steps in (-1, 0, 1, 2)]
+        if discontinuity(around, sizes)[:-1].max() <= least_jump(self._probe):
+            return
+        if flips := low.flips(high):  # a switch that was let go
+            self._watch.trust(low.site(position) for position, _ in flips)
+            self._search(low, high, sizes)
+        else:
+            self._cut_at(_from_nearer_end((start + end) / 2))
+            self.standing.append((start, end, False))
 
     def _is_finest(self, panel: Panel) -> bool:
         width, grain = panel.high - panel.low, self._grain((panel.low + panel.high) / 2)
@@ -298,6 +370,8 @@ class Survey:
                 if panel not in self._settled and np.any(error > allowed + noise * (panel.high - panel.low))
             }
             if not coarse or count > _MOST_PANELS:
+                if self._cut_at_hidden(sizes):
+                    continue
                 return bool(np.all(errors.sum(0) <= _ACCEPTABLE * sizes + _ROUNDING * sizes[:, :1] + noise))
             parts = (self._refined(panel, sizes) if panel in coarse else [panel] for panel in self.panels)
             self.panels = list(itertools.chain.from_iterable(parts))

@@ -19,6 +19,7 @@ from stadt.rules.references import LOOKUPS, MOVERS
 from stadt.rules.standard.deferred import is_active, pinned, plainly
 from stadt.runtime.language import refuse
 from stadt.solvers import enclosing_ledgers
+from stadt.solvers.hidden_jumps import HIDDEN, jump_moves
 from stadt.solvers.moving_switches import APART, MEETING, Switch, place_of, switch_between
 from stadt.solvers.panels import Survey, next_node, shares_at
 from stadt.solvers.probes import Field, Probe
@@ -103,6 +104,13 @@ def _refuse_jump(place: float, why: str) -> None:
     )
 
 
+def _moves(integrand: Field, enclosing: Any, below: float, above: float, is_noted: bool) -> bool:
+    """Whether a jump that no noted switch carries along moves all the same."""
+    probe = Probe(integrand, enclosing)
+    jets = probe.first_jets(_NO_STATE)
+    return jump_moves(probe, lambda side, share: probe((below, above)[side], jets), is_noted)
+
+
 def _samples_at(integrand: Field, enclosing: Any, places: list[float]) -> list[Sample]:
     probe = Probe(integrand, enclosing)
     jets = probe.first_jets(_NO_STATE)
@@ -126,9 +134,12 @@ def _switch_at_limit(integrand: Field, enclosing: Any, limit: float, inward: flo
 
 @dataclass(frozen=True)
 class _Plan:
-    """The `switches` that move, each with its place. Without any, the nodes, and the jumps at either end."""
+    """The `switches` that move, each with its place. Without any, the nodes, and the jumps at either end.
 
-    switches: list[tuple[Switch, float]]
+    None stands for a jump that stays where it is while an end moves.
+    """
+
+    switches: list[tuple[Switch | None, float]]
     shares: Array = None
     weights: Array = None
     at_limits: tuple[Switch | None, ...] = ()
@@ -141,15 +152,23 @@ def _plan(integrand: Field, piece: Field, enclosing: Any, ends: Any, limits: Any
         min(effort.panels, 2) if probe.is_nested else effort.panels * (effort.if_dormant if probe.has_dormant else 1)
     )
     survey = Survey(probe, functools.partial(_grain, *ends), int(np.ceil(count)), effort.tolerance)
-    switches: list[tuple[Switch, float]] = []
+    switches: list[tuple[Switch | None, float]] = []
+    is_stretched = any(ledger.is_active(end) for ledger, _ in enclosing for end in ends)
     with np.errstate(all="ignore"):
         while not switches:
-            if not survey.run():
+            has_ended = survey.run()
+            while survey.standing:
+                *places, is_noted = survey.standing.pop()
+                below, above = (_point(low, high, place)[0] for place in places)
+                if _moves(integrand, enclosing, below, above, is_noted):
+                    _refuse_jump(below, HIDDEN)
+                switches += [(None, (below + above) / 2)] * is_stretched
+            if not (has_ended or switches):
                 refuse(
                     "this integral is too rough for its derivative to be found by quadrature",
                     "Split it where the integrand is singular or sharply peaked, or change the variable.",
                 )
-            if not survey.moving:
+            if not (survey.moving or switches):
                 effort.magnitudes.append(float(survey.sizes()[0, 0].max(initial=0)))
                 width = _point(low, high, 0.5)[1]
                 at_limits = (
@@ -172,6 +191,10 @@ def _plan(integrand: Field, piece: Field, enclosing: Any, ends: Any, limits: Any
 
 def _stateless(place: Any) -> Array:
     return _NO_STATE
+
+
+def _knot(switch: Switch | None, integrand: Field, place: Any) -> Any:
+    return place if switch is None else pinned(place_of(switch, integrand, _stateless), place)
 
 
 def _sliver(integrand: Field, switch: Switch, limit: Any) -> Array:
@@ -200,7 +223,7 @@ def _piece(integrand: Field, low: Any, high: Any, limits: Any, effort: Effort, d
     if plan.switches:
         if depth == _DEEPEST:
             refuse("the jumps of this integrand never come to an end", "Integrate over a finite range without them.")
-        inner = [pinned(place_of(switch, integrand, _stateless), x) for switch, x in plan.switches]
+        inner = [_knot(switch, integrand, x) for switch, x in plan.switches]
         return _between(integrand, [low, *inner, high], limits, effort, depth + 1)
     total = plan.weights @ piece((plan.shares, None), _NO_STATE)
     at_low, at_high = plan.at_limits
@@ -215,7 +238,11 @@ def _switch_at_point(integrand: Field, enclosing: Any, point: float, moves: bool
         around = _samples_at(integrand, enclosing, places.tolist())
         _, low, high, _ = around
         varies = any(low.varies(position) for position, _ in low.flips(high))
-        if not (varies or moves) or not discontinuity(around, 0.0)[:-1].any():
+        if not discontinuity(around, 0.0)[:-1].any():
+            return None
+        if not (varies or moves):
+            if _moves(integrand, enclosing, low.at, high.at, bool(low.flips(high))):
+                _refuse_jump(point, HIDDEN)
             return None
         found = _switch_at(integrand, enclosing, low.at, high.at, span)
     if isinstance(found, str) and varies and (not moves or found is MEETING):
@@ -244,7 +271,7 @@ def integral(integrand: Field, a: Any, b: Any, points: Any, effort: Effort) -> A
         point, span = float(given[position]), high - low if np.isfinite(high - low) else 1.0
         enclosing = enclosing_ledgers(integrand, point)
         switch = plainly(_switch_at_point, integrand, enclosing, point, is_active(point), span)
-        knots.append(point if switch is None else pinned(place_of(switch, integrand, _stateless), point))
+        knots.append(_knot(switch, integrand, point))
     total = _between(integrand, [*knots, high], (low, high), effort, 0)
     return -total if is_reversed else total
 

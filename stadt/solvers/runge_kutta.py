@@ -23,6 +23,7 @@ _MOST_ITERATIONS = 12
 # A trial adds a stage at the end of the step. Its checks are two errors, and how the last two stages differ.
 TRIAL, TRIAL_OFFSETS = np.pad(np.vstack([_COUPLINGS, _WEIGHTS]), ((0, 0), (0, 1))), np.append(_OFFSETS, 1)
 CHECKS = _EXPLICIT.E5, _EXPLICIT.E3, np.diff(np.eye(len(TRIAL))[-2:], axis=0)[0], TRIAL[-1] - TRIAL[-2]
+SHOWN = 0.013  # the least share of a jump among the stages that the first check shows
 
 # Radau IIA with three stages is collocation at these points. Its error is estimated as by Hairer and Wanner.
 _NODES = np.array([(4 - math.sqrt(6)) / 10, (4 + math.sqrt(6)) / 10, 1])
@@ -69,6 +70,11 @@ def judged(stages: Array, jets: Array, width: float, norm: Norm) -> tuple[Array,
     end = jets + width * (TRIAL[-1] @ stages)
     fifth, third, change, gap = (norm(width * (row @ stages), end) for row in CHECKS)
     return end, fifth * (fifth / math.hypot(fifth, 0.1 * third)) if fifth else 0.0, change / (gap or np.inf)
+
+
+def is_uneven(stages: Array, sizes: Array, least: float) -> bool:
+    """Whether the slopes at the stages may hold a jump of `least` times their size, or times `sizes`."""
+    return bool(np.any(np.abs(CHECKS[0] @ stages) > SHOWN * least * np.maximum(np.abs(stages).max(-2), sizes)))
 
 
 def _inverse(jacobians: Array, width: float) -> Array:

@@ -13,9 +13,10 @@ import numpy as np
 
 from stadt.rules.kinds import Array
 from stadt.runtime.language import refuse
+from stadt.solvers.hidden_jumps import HIDDEN, bracketed, jump_moves, least_jump
 from stadt.solvers.moving_switches import APART, MEETING, Switch, switch_between
 from stadt.solvers.probes import Field, Probe
-from stadt.solvers.runge_kutta import all_stages, jacobian_of, judged, stage_by_stage, try_implicit
+from stadt.solvers.runge_kutta import all_stages, is_uneven, jacobian_of, judged, stage_by_stage, try_implicit
 from stadt.solvers.samples import SLIGHT, Sample, Watch, discontinuity, keyed
 
 MOST_STEPS = 5000
@@ -25,6 +26,7 @@ EXPLICIT_TOLERANCE, _IMPLICIT_TOLERANCE = 1e-9, 1e-7
 _BRIDGE, _EPSILON = 1e-6, float(np.finfo(float).eps)
 _LONG = "It is rough or long. Split the interval, or write the time step in Python."
 _SPLIT = "End the integration there, by its interval or with a terminal event, and start another."
+_COMPARE = "Choose between the two sides with a comparison, such as `if t > start:`, outside any rule of your own."
 _SLIDING = "Smooth the jump, or end with a terminal event and go on with the equation that holds along it."
 
 
@@ -74,10 +76,11 @@ Leg = list[Step | Crossing]  # the way from one output to the next
 
 class _Planner:
     def __init__(
-        self, probe: Probe, start: Array, times: list[float], limits: Scaling, scales: Array, depth: Array
+        self, probe: Probe, start: Array, times: list[float], limits: Scaling, scales: Array, moves: bool
     ) -> None:
-        """Each element of the jets is followed down to `depth` times its scale, or its largest size so far."""
-        self._probe, self._times, self._scales, self._depth = probe, times, scales, depth
+        """Each element of the jets is followed down to its depth times its scale, or its largest size so far."""
+        self._probe, self._times, self._scales, self._depth = probe, times, scales, limits.depth
+        self._times_move, self._is_doubtful, self._rejected_to = moves, False, times[0]
         self._span, self._sign = max(abs(times[-1] - times[0]), limits.span), 1.0 if times[-1] >= times[0] else -1.0
         self._longest = min(limits.longest, self._span / (FEWEST_IF_DORMANT if probe.has_dormant else FEWEST_STEPS))
         self._watch, self._width, self._jacobian = Watch(_PATIENCE), self._longest, None
@@ -122,7 +125,11 @@ class _Planner:
         if not self._is_stiff:
             stages = self._without_switches(width, seen)
             stages = stage_by_stage(rate, self._jets, self._here.jets, width) if stages is None else stages
-            return None if stages is None else judged(stages, self._jets, width, self._norm)
+            if stages is None:
+                return None
+            self._is_doubtful = is_uneven(stages[:, :-1], self._slope_sizes()[:, :-1], least_jump(self._probe))
+            return judged(stages, self._jets, width, self._norm)
+        self._is_doubtful = self._sign * (self._rejected_to - self._t) > 0
         if self._jacobian is None:
             self._jacobian = np.nan_to_num(
                 jacobian_of(self._probe.field, self._t, self._jets[0, 0]), posinf=0, neginf=0
@@ -149,11 +156,13 @@ class _Planner:
                 return dip
         factor = 0.9 * error ** (-1 / (4 if self._is_stiff else 8)) if error else np.inf
         if not error <= 1:
-            self._width = size * (max(factor, 0.2) if factor > 0 else 0.3)
+            self._width, self._rejected_to = size * (max(factor, 0.2) if factor > 0 else 0.3), self._t + width
             if size < 1e-2 * self._last_size:  # a switch that was let go may matter after all
                 sites = (self._here.site(k) for sample in seen for k, _ in self._here.flips(sample))
                 self._watch.remind(s for s in sites if self._probe.order > 1 or not s.switching.is_continuous)
             return None
+        if self._is_doubtful:
+            self._look_for_hidden(width, end)
         self._width = min(max(size * min(factor, 6), self._width if size < self._width else 0), self._longest)
         self._jacobian, self._bounces = None, 0 if size > 1e-7 * self._span else self._bounces
         self._arrive(Step(self._t, width, end[0, 0], extra if self._is_stiff else None), self._t + width, end, seen[-1])
@@ -161,6 +170,42 @@ class _Planner:
         if not self._is_stiff:
             self._consider_stiffness(extra, size)
         return None
+
+    def _slope_sizes(self) -> Array:
+        return np.maximum(self._scales, self.largest) / self._span
+
+    def _look_for_hidden(self, width: float, end: Array) -> None:
+        """Search the chord of a step for a jump that no switch has shown."""
+        t, jets, sizes = self._t, self._jets, self._slope_sizes()
+
+        def point(place: float) -> tuple[float, Array]:
+            share = place * self._span / abs(width)
+            return t + share * width, jets + share * (end - jets)
+
+        def values(places: Array) -> Array:
+            return np.array([(self._probe(*point(place)) / sizes)[:, :-1].ravel() for place in places.tolist()])
+
+        chord, grain = (0.0, abs(width) / self._span), _EPSILON * (1 + abs(t) / self._span)
+        whole = -abs(t - self._times[0]) / self._span, abs(self._times[-1] - t) / self._span
+        if bracket := bracketed(values, chord, whole, least_jump(self._probe), grain):
+            ends = point(bracket.low), point(bracket.high)
+            low, high = (self._sample(*there) for there in ends)
+            if any(low.varies(position) for position, _ in low.flips(high)):  # a switch that was let go
+                self._watch.trust(low.site(position) for position, _ in low.flips(high))
+            else:
+                self._require_standing(ends, False)
+
+    def _require_standing(self, ends: tuple[tuple[float, Array], ...], is_noted: bool) -> None:
+        """Refuse a jump between two close points, which no noted switch carries along, if it moves all the same."""
+        motion = np.nan_to_num(self._jets[:, 1].sum(0) + self._times_move * self._span * self._here.jets[0, 0])
+
+        def jets_at(side: int, share: float) -> Array:
+            t, jets = ends[side][0], ends[side][1].copy()
+            jets[:, 0] += share * motion
+            return self._probe(t, jets)
+
+        if jump_moves(self._probe, jets_at, is_noted):
+            refuse(f"the right-hand side jumps at t = {ends[0][0]:.6g}, {HIDDEN}", _COMPARE)
 
     def _consider_stiffness(self, strain: float, size: float) -> None:
         """The explicit method is at the edge of its stability when a step times the fastest rate is about 6."""
@@ -200,10 +245,7 @@ class _Planner:
 
     def _cross(self, around: list[Sample], jets: Array) -> None:
         _, low, high, _ = around
-        flips, jumps = (
-            low.flips(high),
-            discontinuity(around, 1e-2 * np.maximum(self._scales, self.largest) / self._span),
-        )
+        flips, jumps = low.flips(high), discontinuity(around, 1e-2 * self._slope_sizes())
         sites, move = [low.site(position) for position, _ in flips], None
         if jumps[:-1].max() > (SLIGHT / 2 if self._jumps > 8 else 0) and any(low.varies(k) for k, _ in flips):
             ends = (low.at, self._jets[0, 0]), (high.at, jets[0, 0])
@@ -215,6 +257,8 @@ class _Planner:
                 high = self._sample(high.at, jets)
             elif jumps[:-1].max() > SLIGHT and not is_first:
                 refuse(f"the right-hand side jumps at t = {low.at:.6g}, {found}", APART if found is MEETING else _SPLIT)
+        elif jumps[:-1].max() > least_jump(self._probe):
+            self._require_standing(((low.at, self._jets), (high.at, jets)), True)
         if jumps[0] > SLIGHT:
             self._bounces += 1
             if self._bounces > _MOST_BOUNCES:
@@ -281,16 +325,16 @@ def wanted_scales(largest: Array, scales: Array, sizes: Array) -> Array:
     return np.where(largest > 1e-280, np.maximum(largest, least), scales)
 
 
-def plan(slope: Field, enclosing: Any, start: Array, times: Array, scaling: Scaling) -> list[Leg]:
-    """A leg for each of the `times` after the first.
+def plan(slope: Field, enclosing: Any, start: Array, times: Array, scaling: Scaling, moves: bool) -> list[Leg]:
+    """A leg for each of the `times` after the first. `moves` says that one of them is active.
 
     The size of each sensitivity is first guessed to be that of its state. The steps are chosen again if it is far less.
     """
-    probe, sizes, depth = Probe(slope, enclosing, start, 2), scaling.sizes, scaling.depth
+    probe, sizes = Probe(slope, enclosing, start, 2), scaling.sizes
     scales, legs = np.broadcast_to(sizes, probe.first_jets(start).shape), list[Leg]()
     with np.errstate(all="ignore"):  # a step that is too long may overflow before it is rejected
         for _ in range(4):
-            planner = _Planner(probe, start, times.tolist(), scaling, scales, depth)
+            planner = _Planner(probe, start, times.tolist(), scaling, scales, moves)
             if (found := planner.legs(bool(np.any(scales < 1e-10 * sizes)))) is None:
                 break
             legs, wanted = found, wanted_scales(planner.largest, scales, sizes)

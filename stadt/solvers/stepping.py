@@ -70,7 +70,7 @@ def _planned_path(
     slope: Field, start: Array, times: Array, states: Array, scaling: Scaling, varies: bool, moves: bool
 ) -> Array:
     y, enclosing = start, enclosing_ledgers(slope, start, times)
-    legs = plainly(plan, slope, enclosing, y, held(times), scaling)
+    legs = plainly(plan, slope, enclosing, y, held(times), scaling, moves)
     if moves:
         y = shifted(slope, times[0], y, pinned(-times[0], 0.0), len(enclosing))
     path = np.zeros(states.shape, y.dtype)

@@ -16,12 +16,14 @@ from stadt.rules.kinds import Array
 from stadt.rules.standard.deferred import pinned
 from stadt.runtime.transactions import abandon
 from stadt.solvers.callbacks import are_numbers, hoisted, number
+from stadt.solvers.hidden_jumps import NOTICEABLE
 from stadt.solvers.implicit import as_tuple
 from stadt.solvers.smooth import Smooth, directions_in, has_dormant, smooth
 
 _EPSILON = float(np.finfo(float).eps)
 _PANELS, _IF_DORMANT, _MOST_PANELS, _TOLERANCE = 6, 32, 120, 1e-10
 _NARROWEST, _SINGULAR = 1e-11, 1 / 40  # SciPy's value of an integral that needs narrower panels is extrapolated
+_RIM, _CLOSEST, _CLOSEST_TO_INFINITY = 1e-4, 1e-6, 1e-3  # a share of a panel, and distances from an end
 
 
 def _kronrod(count: int) -> Array:
@@ -38,7 +40,16 @@ def _kronrod(count: int) -> Array:
     return np.array([(nodes + 1) / 2, weights, gauss / 2])
 
 
+def _with_rims(rule: Array) -> Array:
+    """More nodes, of no weight, on either side of each edge, and for each a row that forecasts it from the others."""
+    count, rims = rule.shape[1], np.array([-_RIM, _RIM, 1 - _RIM, 1 + _RIM])
+    known, wanted = (legendre.legvander(2 * places - 1, count - 1) for places in (rule[0], rims))
+    forecasts = np.pad(wanted @ np.linalg.inv(known), ((0, 0), (0, len(rims))))
+    return np.vstack([np.hstack([rule, [rims, 0 * rims, 0 * rims]]), forecasts])
+
+
 _FINITE, _INFINITE = _kronrod(10), _kronrod(7)
+_WATCHFUL = _with_rims(_FINITE)  # arithmetic alone can jump, as `arctan(1 / x)` does, and unseen if beside an edge
 
 
 def _on_unit_interval(f: Any, low: float, high: float) -> Any:
@@ -58,26 +69,41 @@ def _on_unit_interval(f: Any, low: float, high: float) -> Any:
     return term
 
 
-def _measure(f: Smooth, direction: Array, is_value: bool, rule: Array, panel: Array, terms: Array) -> bool:
-    """Fill in the integral, error and magnitude of a panel, after its start and width. False if it is unresolved."""
-    total, gauss, size, spread = 0.0, 0.0, 0.0, 0.0
+def _measure(
+    f: Smooth, direction: Array, is_value: bool, rule: Array, closest: float, panel: Array, terms: Array
+) -> bool:
+    """Fill in a panel's integral, error, magnitude and worst forecast, after its start and width.
+
+    False if it is unresolved.
+    """
+    total, gauss, size, spread, surprise = 0.0, 0.0, 0.0, 0.0, 0.0
+    count = rule.shape[1] + 3 - len(rule)
     for k in range(rule.shape[1]):
-        value, tangent = f.along(direction, panel[0] + panel[1] * rule[0, k], 0.0)
+        place = panel[0] + panel[1] * rule[0, k]
+        if k >= count and not closest < place < 1 - _CLOSEST:
+            continue
+        value, tangent = f.along(direction, place, 0.0)
         terms[k] = term = float(value) if is_value else float(tangent)
+        if k >= count:
+            for j in range(count):
+                term -= float(rule[3 + k - count, j] * terms[j])
+            surprise = max(surprise, abs(term))
+            continue
         weight = float(rule[1, k])
         total, gauss, size = total + weight * term, gauss + float(rule[2, k]) * term, size + weight * abs(term)
-    for k in range(rule.shape[1]):
+    for k in range(count):
         spread += float(rule[1, k] * abs(terms[k] - total))
     share = 200 * abs(total - gauss) / spread if spread > 0 else 0.0
     error = max(spread * min(share * math.sqrt(share), 1.0), 50 * _EPSILON * size)
     panel[2], panel[3], panel[4] = panel[1] * total, panel[1] * error, panel[1] * size
+    panel[5] = surprise - NOTICEABLE * size
     if not math.isfinite(size):
         abandon()
     return share < 1
 
 
 def _refined(
-    f: Smooth, direction: Array, is_value: bool, rule: Array, panels: Array, count: int, tolerances: Any
+    f: Smooth, direction: Array, is_value: bool, rule: Array, closest: float, panels: Array, count: int, tolerances: Any
 ) -> tuple[float, float, float, int]:
     """Halve the worst of `count` panels until all are fine enough: the integral, its error and magnitude, the count.
 
@@ -85,7 +111,7 @@ def _refined(
     """
     terms, following, total, error, size = np.zeros(rule.shape[1]), 0, 0.0, 0.0, 0.0
     while True:
-        is_resolved = _measure(f, direction, is_value, rule, panels[following], terms)
+        is_resolved = _measure(f, direction, is_value, rule, closest, panels[following], terms)
         following += 1
         if following < count:
             continue
@@ -114,18 +140,21 @@ def _survey(
     One loop makes all the passes, so that the integrand is compiled once: SciPy's, the value's and each direction's.
     """
     directions, value, estimate, count, is_singular = directions_in(f.numbers), 0.0, 0.0, 0, False
+    closest = _CLOSEST if rule.shape == _FINITE.shape else _CLOSEST_TO_INFINITY
     for turn in range(2 + len(directions)):
         if turn < 2:
             count = 1 if turn == 0 else _IF_DORMANT if has_dormant(f.numbers) else _PANELS
             for k in range(count):
                 panels[k, 0], panels[k, 1] = k / count, 1 / count
         tolerances = (epsabs, epsrel, 0.0) if turn == 0 else (0.0, 0.0, _TOLERANCE)
-        direction, chosen = directions[max(turn - 2, 0)], rule if turn == 0 else _FINITE
-        total, error, size, count = _refined(f, direction, turn < 2, chosen, panels, count, tolerances)
+        direction, chosen = directions[max(turn - 2, 0)], rule if turn == 0 else _WATCHFUL if turn == 1 else _FINITE
+        total, error, size, count = _refined(f, direction, turn < 2, chosen, closest, panels, count, tolerances)
         if turn == 0:
             value, estimate, is_singular = total, error, bool(np.min(panels[:count, 1]) < _SINGULAR)
         if (turn == 0 and count >= limit) or (turn == 1 and abs(total - value) > 10 * estimate + 1e-9 * size):
             abandon()  # SciPy would warn, or one of the two has missed a narrow feature
+        if turn == 1 and np.max(panels[:count, 5]) > NOTICEABLE * size:
+            abandon()
         value = total if turn == 1 and is_singular else value
     return value, estimate, count
 
@@ -140,7 +169,7 @@ def quad(
         return NotImplemented
     if not (low < high or low > high) or not (epsabs > 0 or epsrel > 50 * _EPSILON):
         abandon()
-    panels, rule = np.empty((_MOST_PANELS, 5)), _FINITE if math.isfinite(high - low) else _INFINITE
+    panels, rule = np.empty((_MOST_PANELS, 6)), _FINITE if math.isfinite(high - low) else _INFINITE
     value, error, count = _survey(f, rule, panels, number(epsabs), number(epsrel), limit)
     total, nodes = 0.0, _FINITE.shape[1]
     for k in range(count * nodes):

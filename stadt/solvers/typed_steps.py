@@ -17,6 +17,7 @@ from stadt.rules.standard.deferred import pinned
 from stadt.rules.stopping import detached
 from stadt.runtime.transactions import abandon
 from stadt.solvers.callbacks import are_numbers, number, typed_like
+from stadt.solvers.hidden_jumps import NOTICEABLE
 from stadt.solvers.probes import Field
 from stadt.solvers.runge_kutta import CHECKS, TRIAL, TRIAL_OFFSETS
 from stadt.solvers.smooth import Smooth, directions_in, has_dormant, smooth
@@ -36,6 +37,7 @@ _OFFSETS, _ERRORS, _DENSE = np.append(_FIFTH.C, 1.0), _FIFTH.E, _FIFTH.P
 _CHECKS = np.array(CHECKS)
 _INSIDE = 1 - 4 * _EPSILON  # keeps the last stage from rounding past an output, where the slope may end
 _FIRST, _LARGEST, _SCALE, _DEPTH = range(4)  # the rows of a table, with a column for each of the jets
+_BRIEF = 2e-3  # a step across a jump is shorter than this share of the longest
 _MOST_STRAINED = 10  # steps at the edge of stability, where rounding comes to decide which ones SciPy takes
 
 
@@ -141,11 +143,22 @@ def _norms(norms: Array, stages: Array, moved: Array, width: float, table: Array
             norms[row] = np.maximum(norms[row], abs(width * total) / (EXPLICIT_TOLERANCE * scale))
 
 
+def _may_jump(stages: Array, count: int, table: Array, span: float) -> bool:
+    """Whether the slopes of the first `count` jets are uneven. Arithmetic alone can jump, as `arctan(1 / x)` does."""
+    found = False
+    for j in range(count):
+        total, size = 0.0, float(np.maximum(table[_SCALE, j], table[_LARGEST, j])) / span
+        for k in range(len(stages)):
+            total, size = total + float(_CHECKS[0, k] * stages[k, j]), max(size, abs(float(stages[k, j])))
+        found = found or abs(total) > NOTICEABLE * size
+    return found
+
+
 def _planned(f: Smooth, directions: Array, table: Array, times: Array, longest: float, plan: Array) -> None:
     """Fill in the start, the width and the output of each step, and the largest size of each of the jets."""
     t, sign, size, count, strained = float(times[0]), math.copysign(1.0, times[-1] - times[0]), longest, 0, 0
     jets, moved, norms = table[_FIRST].copy(), np.zeros(table.shape[1]), np.zeros(len(_CHECKS))
-    stages, output = np.zeros((len(TRIAL_OFFSETS), len(jets))), 1
+    stages, output, states = np.zeros((len(TRIAL_OFFSETS), len(jets))), 1, len(jets) // (1 + len(directions))
     while output < len(times):
         room = sign * (float(times[output]) - t)
         if not room > 0:
@@ -161,6 +174,8 @@ def _planned(f: Smooth, directions: Array, table: Array, times: Array, longest: 
         if not error <= 1:
             size = abs(width) * max(factor, 0.2)
             continue
+        if size < _BRIEF * longest and count > 0 and _may_jump(stages, states, table, FEWEST_STEPS * longest):
+            abandon()
         plan[count, 0], plan[count, 1], plan[count, 2] = t, width, output
         t, count = float(times[output]) if room <= size else t + width, count + 1
         for j in range(len(jets)):

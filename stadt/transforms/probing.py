@@ -7,13 +7,17 @@ keep their derivatives.
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from stadt import rules
 from stadt.autodiff.forward import forward_mode
 from stadt.autodiff.sweep import is_complex
 from stadt.driver.dispatch import Dispatcher, RuleDispatcher, dispatcher_for, rule_dispatcher_of
@@ -24,13 +28,15 @@ from stadt.ir.nodes import NONE, Call, Effect, Function, Operation, Value, const
 from stadt.ir.traverse import rewrite, substitute
 from stadt.ops.record import op_for
 from stadt.ops.traits import Switching, Trait
-from stadt.rules import elementwise
+from stadt.rules import elementwise, kinds
 from stadt.rules.kinds import Linear
 from stadt.rules.levels import TRUNCATION, WITHOUT_LEVELS
 from stadt.rules.references import moves, observes, unbound_method
 from stadt.rules.standard import deferred
+from stadt.rules.stopping import detached
 from stadt.rules.switches import BRANCH_CUT
 from stadt.runtime.ledger import Ledger, Target, no_pullback
+from stadt.runtime.memory import fresh
 from stadt.runtime.origins import users_lines
 from stadt.runtime.shadows import snapshot
 from stadt.specialise.calls.custom_rules import Rule, set_rule
@@ -59,11 +65,36 @@ class NotingLedger(Ledger):
     def __init__(self, dispatcher: Any) -> None:
         super().__init__(dispatcher, None)
         self.notes: list[tuple[Site, tuple[Any, ...]]] = []
+        self.has_solved = False  # whether it has run a solver's rule
 
 
 @moves
 def note(ledger: NotingLedger, site: Site, *operands: Any) -> None:
     ledger.notes.append((site, operands))
+
+
+_kept: ContextVar[tuple[dict[Any, Any], collections.Counter[str]] | None] = ContextVar("kept", default=None)
+
+
+@contextlib.contextmanager
+def keeping_stopped(values: dict[Any, Any]) -> Iterator[None]:
+    """In the probes that run meanwhile, each `stop_gradient` gives what it first gave under these `values`."""
+    token = _kept.set((values, collections.Counter()))
+    try:
+        yield
+    finally:
+        _kept.reset(token)
+
+
+def _stopped(value: Any, place: str) -> Any:
+    if (kept := _kept.get()) is None:
+        return fresh(value)
+    values, passed = kept
+    passed[place] += 1
+    return fresh(values.setdefault((place, passed[place], type(value), np.shape(value)), fresh(value)))
+
+
+kinds.constant(_stopped)
 
 
 def _switching(function: Any, keywords: Sequence[str] = ()) -> Switching | None:
@@ -91,6 +122,9 @@ def _with_notes(function: Function, ledger: Value) -> Function:
     def noted(operation: Operation) -> list[Operation]:
         if not isinstance(operation, Call) or operation.result.is_undefined:
             return [operation]
+        if operation.function is detached:
+            arguments = (*operation.arguments, constant(str(operation.location)))
+            return [replace(operation, callee=constant(_stopped), arguments=arguments)]
         switching, operands = switch_in(operation)
         may_vary = (not v.is_constant and (types.is_inexact(v.type) or not types.is_numeric(v.type)) for v in operands)
         if switching is None or not any(may_vary):
@@ -129,6 +163,8 @@ class _NotingDispatcher(Dispatcher):
         self, ledger: Ledger, function: Any, args: tuple[Any, ...], keywords: dict[str, Any], trapped: bool
     ) -> Target:
         target, names = super().__call__(ledger, function, args, keywords, trapped), tuple(keywords)
+        if type(function) is deferred.Deferred and rules.is_solver_file(function.rule.__code__.co_filename):
+            cast(NotingLedger, ledger).has_solved = True
         if target is not untouched(names, False):
             return target
         skipped, unbound = int(any(function is plainly for plainly in _PLAINLY)), unbound_method(function)
