@@ -93,6 +93,7 @@ class Conditions:
             self.values, pullback = value_and_pullback(slacks, self.found)
             self.normals = np.array([pullback(row) for row in np.eye(len(is_equality))])
         self.reach = np.abs(self.normals) @ self.sizes
+        self._latest: tuple[Array, Callable[[Array], Array]]  # the last gradient of the Lagrangian, and its pullback
 
     def first_guess(self, nearness: float) -> Optimum:
         x, gradient, is_fixed = self.found, self.gradient, self.low == self.high
@@ -255,9 +256,8 @@ def _finds_way_down(hessian: Operator, constraints: int) -> bool:
     for _ in range(_MOST_PRODUCTS):
         if (size := left @ left) < 1e-10:
             break
-        image = along(
-            scales * hessian.product(np.pad(scales * direction, (0, constraints)))[:n] + _DOWNWARD * direction
-        )
+        bent = hessian.product(np.pad(scales * direction, (0, constraints)))[:n]
+        image = along(scales * bent + _DOWNWARD * direction)
         if (curvature := direction @ image) < 0:
             return True
         left = left - size / curvature * image

@@ -7,6 +7,7 @@ import pytest
 from scipy import integrate
 
 import stadt
+from stadt.solvers.hidden_jumps import bracketed
 
 MOVES = "at a place that moves"
 
@@ -115,8 +116,9 @@ def test_a_stiff_equation_with_a_jump():
         slope(program, 0.37)
 
 
-def test_rounding_errors_are_no_jumps():
-    def program(rate):
-        return integrate.quad(lambda x: (1 - math.cos(rate * x)) / x**2, 0, 0.01, points=[0.005])[0]
+def test_a_staircase_of_rounding_errors_is_no_jump():
+    def found(function):
+        return bracketed(lambda x: function(x)[:, None], (1e-6, 3e-6), (1e-6, 1.0), 1e-5, 1e-20)
 
-    assert slope(program, 1.0) == pytest.approx(0.01, rel=1e-5)
+    assert found(lambda x: (1 - np.cos(x / 200)) / (x / 200) ** 2) is None
+    assert found(lambda x: 1.0 * (x > 2e-6))[:2] == pytest.approx((2e-6, 2e-6), rel=1e-10, abs=0)
