@@ -66,14 +66,15 @@ def _best_step(values: Values, low: float, high: float) -> tuple[float, float, f
         return None
     fits = np.abs(_STEPS @ (found / np.maximum(np.abs(found).max(0), 1))).max(1) / _STEP_SIZES
     gap = int(np.argmax(fits))
-    return float(fits[gap] / _STEP_SIZES[gap]), *places[np.clip([gap - 1, gap + 2], 0, len(places) - 1)].tolist()
+    start, end = places[np.clip([gap - 1, gap + 2], 0, len(places) - 1)].tolist()
+    return float(fits[gap] / _STEP_SIZES[gap]), start, end
 
 
 def _is_alone(values: Values, bracket: Bracket, height: float, ends: Stretch) -> bool:
     """Terms that cancel leave a staircase of rounding errors, in which each step has several others close by."""
     edges = np.clip([bracket.low - _FLANKS, bracket.high + _FLANKS], *ends).tolist()
     flanks = (_best_step(values, a, b) for side in edges for a, b in itertools.pairwise(side) if a != b)
-    rough = (found for found in flanks if found and found[0] > height / 20)
+    rough = (found for found in flanks if found and found[0] > height / 100)
     return len(list(itertools.islice(rough, 2))) < 2
 
 

@@ -239,7 +239,7 @@ def _curves_upwards(hessian: Operator, constraints: int) -> bool:
     """Each constraint accounts for one negative eigenvalue."""
     if (matrix := hessian.matrix) is None:
         return not _finds_way_down(hessian, constraints)
-    return not matrix.size or np.count_nonzero(np.linalg.eigvalsh(balanced(matrix)[0]) < -_DOWNWARD) <= constraints
+    return not matrix.size or int(np.sum(np.linalg.eigvalsh(balanced(matrix)[0]) < -_DOWNWARD)) <= constraints
 
 
 def _finds_way_down(hessian: Operator, constraints: int) -> bool:
