@@ -52,6 +52,7 @@ _IDENTITIES = {operator.is_: True, operator.eq: True, operator.is_not: False, op
 _FOLDABLE = _COMPARISONS | {
     operator.add, operator.mul, operator.not_, operator.getitem, operator.or_, language.is_in, language.join_text,
     len, bool, str, format, min, max, issubclass, callable, contexts.is_passive,
+    str.startswith, str.endswith, str.lower, str.upper, str.strip, str.lstrip, str.rstrip, str.replace, str.isdigit,
 }  # fmt: skip
 
 
