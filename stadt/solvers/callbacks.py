@@ -1,7 +1,7 @@
 """Compiles a solver together with the function that it is given, so that both run in the caller's kernel.
 
-A typed solver covers the usual case only: one derivative, of a function that is typed and has no effects. It runs in a
-transaction, and gives that up on meeting anything unusual. The call is then made again through SciPy, so every error,
+A typed solver covers the usual case only: one derivative, of a function that is typed and keeps no history. It runs in
+a transaction, and gives that up on meeting anything unusual. The call is then made again through SciPy, so every error,
 warning and refusal has one source.
 """
 
@@ -24,7 +24,8 @@ from stadt.rules.standard.deferred import when_active
 from stadt.rules.stopping import detached
 from stadt.runtime import structure
 from stadt.runtime.structure import LEAF
-from stadt.specialise.builder import PACKED, PENDING, Keywords
+from stadt.solvers.overwriting import only_overwrites
+from stadt.specialise.builder import PACKED, PENDING, Keywords, Scope
 from stadt.specialise.calls import inlining
 from stadt.specialise.calls.custom_rules import is_differentiated_once, set_typed_solver
 from stadt.specialise.calls.intrinsics import expands
@@ -39,11 +40,12 @@ _DOUBLE = types.scalar(float, np.float64)
 
 
 class Callback(NamedTuple):
-    """Three forms of a function from floats or arrays to one. Each call of them is a copy of its code."""
+    """Forms of a function from floats or arrays to one. Each call of them is a copy of its code."""
 
     plain: Any  # what the function captures has no derivative
     tangent: Any  # the same, also taking a tangent of the last argument, and giving a pair
     active: Any  # None if nothing that it captures can have a derivative
+    storing: Any  # the function itself if it stores anything, which the other forms do not; otherwise None
 
 
 def are_numbers(*values: Any) -> bool:
@@ -117,12 +119,15 @@ def _is_constant(s: Specialiser, value: Value) -> bool:
     return is_constant_data(s, value) and (comes_first or not isinstance(value.type, Array))
 
 
-def staged_on(s: Specialiser, function: Value, examples: Sequence[Value]) -> tuple[Staged, list[Value]] | None:
+def staged_on(
+    s: Specialiser, function: Value, examples: Sequence[Value], scope: Scope | None = None
+) -> tuple[Staged, list[Value]] | None:
     """A function that gives doubles, and those of its captured values that may have a derivative."""
     inputs = [Value(types.widen(example.type)) for example in examples]
     if not all(types.kinds_of(value.type) == {"f"} and types.class_of(value.type) for value in inputs):
         return None
-    staged = stage(s, function, inputs, (), {k: Tree(LEAF, [value]) for k, value in enumerate(inputs)}, inputs)
+    trees = {k: Tree(LEAF, [value]) for k, value in enumerate(inputs)}
+    staged = stage(s, function, inputs, (), trees, inputs, scope=scope)
     is_double = staged and staged.result.skeleton == LEAF and types.dtype_of(staged.outputs[0].type) == np.float64
     return _hoisted(s, staged) if staged and is_double else None
 
@@ -133,24 +138,30 @@ def frozen_captures(s: Specialiser, staged: Staged) -> dict[Value, Value]:
 
 
 def compiled(function: Any, *examples: Any) -> Any:
-    """A `Callback` for arguments like these, or None if `function` is not typed or has an effect."""
+    """A `Callback` for arguments like these, or None if `function` is not typed or has an effect.
+
+    It may store to lists, dicts and attributes, if no call depends on what an earlier one stored.
+    """
     return None
 
 
 @expands(compiled)
 def _compile(s: Specialiser, function: Value, *examples: Value) -> Value:
-    if (found := staged_on(s, function, examples)) is None:
+    found = staged_on(s, function, examples, scope := Scope(rehearses=True))
+    changes = s.undo_changes(scope)
+    if found is None or (changes and not only_overwrites(s, function, found[0].inputs, changes)):
         return NONE
     staged, varies = found[0], any(types.is_inexact(value.type) for value in found[1])
     seed, frozen = Value(seed_type(staged.inputs[-1].type)), frozen_captures(s, staged)
     if (forward := forward_of(s, staged, {staged.inputs[-1]: seed}, 1)) is None:
         return NONE
     plain, active = (spliced(staged.function, staged.inputs, captured) for captured in (frozen, {}))
-    return s.record([plain, spliced(forward, [*staged.inputs, seed], frozen, 2), active if varies else NONE], Callback)
+    tangent = spliced(forward, [*staged.inputs, seed], frozen, 2)
+    return s.record([plain, tangent, active if varies else NONE, function if changes else NONE], Callback)
 
 
 def hoisted(function: Any, *examples: Any) -> Any:
-    """`function`, having computed what does not depend on its arguments, or None as for `compiled`."""
+    """`function`, having computed what its arguments do not affect, or None if it is not typed or has an effect."""
     return None
 
 
@@ -226,7 +237,7 @@ def _try_typed(
         result = inlining.inline(s, constant(solver), args, keywords, is_rule=True)
         if result is None or result.holds(NotImplemented) or s.scope.raised or any(obstacles(s.scope.operations)):
             return None
-        typed.append(result)
+        typed.extend([] if s.scope.saved else [result])  # stores could not be made on the copies below
         return result
 
     if not is_differentiated_once(s):
@@ -235,7 +246,7 @@ def _try_typed(
     lends_types = in_caller and s.is_unstaged and not is_dispatched
     is_known = not any(isinstance(value.type, Unknown) for value in (*args, *keywords.values()))
     is_worth_trying = is_known and (lends_types or (s.speculation.is_allowed and (in_caller or is_dispatched)))
-    if is_worth_trying and (result := tentatively(s, expand, lambda _: _begins_transaction(s))):
+    if is_worth_trying and (result := tentatively(s, expand, lambda _: _begins_transaction(s), may_store=True)):
         s.speculation.ignores_try |= s.frame.trap is not None
         return result
     if is_dispatched:

@@ -22,7 +22,7 @@ from stadt.solvers.implicit import EXACT, FARTHEST, MOST_POLISHING, NOISE, as_tu
 
 _RTOL = 4 * searches.EPSILON
 _MOST_UNKNOWNS = 40  # each step solves afresh, where SciPy updates its factors
-_WORST_CONDITION = 1e8
+_WORST_CONDITION, _BESIDE = 1e8, 1e-6
 
 
 def _scalar_function(f: Any, args: tuple[Any, ...], example: Any) -> Any:
@@ -51,8 +51,27 @@ def _linked(f: Callback, root: Any) -> Any:
     return pinned(f.active(x) / -slope, root)
 
 
-def _result(f: Callback, found: searches.Found, method: str, full_output: bool) -> Any:
-    root = _linked(f, found[0])
+def _remembering(f: Callback, latest: list[Any]) -> Any:
+    """The plain form of `f`. If `f` stores anything, this keeps its `latest` argument."""
+
+    def remembered(x: Any) -> Any:
+        latest[0] = type(latest[0])(x) if isinstance(x, float) else x.copy()
+        return f.plain(x)
+
+    return f.plain if f.storing is None else remembered
+
+
+def _stored(f: Callback, root: Any, latest: Any) -> Any:
+    """`root`, once `f` has stored what the search's last call did. That moves with the root, which it was beside."""
+    if f.storing is not None:
+        if not np.all(np.abs(latest - detached(root)) <= _BESIDE * (1 + np.abs(latest))):
+            abandon()
+        f.storing(pinned(root, latest))
+    return root
+
+
+def _result(f: Callback, found: searches.Found, latest: Any, method: str, full_output: bool) -> Any:
+    root = _stored(f, _linked(f, found[0]), latest)
     if not full_output:
         return root
     counts = {"iterations": found[1], "function_calls": found[2]}
@@ -75,8 +94,9 @@ def _bracketing(search: Any, method: str) -> Callable[..., Any]:
             return NotImplemented
         if (equation := _scalar_function(f, as_tuple(args), 0.0)) is None:
             return NotImplemented
-        found = search(equation.plain, number(a), number(b), number(xtol), number(rtol), maxiter)
-        return _result(equation, found, method, full_output)
+        latest = [0.0]
+        found = search(_remembering(equation, latest), number(a), number(b), number(xtol), number(rtol), maxiter)
+        return _result(equation, found, latest[0], method, full_output)
 
     return solver
 
@@ -105,17 +125,20 @@ def newton(
     example, start, limits = np.float64(0), number(x0), (number(tol), number(rtol), maxiter)
     if (equation := _scalar_function(func, tuple(args), example)) is None:
         return NotImplemented
+    latest = [example]
+    plain = _remembering(equation, latest)
     if fprime is None:
         beside = start * (1 + 1e-4)
         second = beside + (1e-4 if beside >= 0 else -1e-4) if x1 is None else number(x1)
-        return _result(equation, searches.secant(equation.plain, start, second, *limits), "secant", full_output)
+        found = searches.secant(plain, start, second, *limits)
+        return _result(equation, found, latest[0], "secant", full_output)
     given = [] if isinstance(fprime, str) else [fprime] if fprime2 is None else [fprime, fprime2]
     derivatives = [_scalar_function(function, tuple(args), example) for function in given]
-    if any([function is None for function in derivatives]):
-        return NotImplemented
+    if any([f is None or f.storing is not None or equation.storing is not None for f in derivatives]):
+        return NotImplemented  # one may read what another has stored
     slope, curvature = [*[function.plain for function in derivatives], None, None][:2]
-    found = searches.newton(equation.plain, slope, curvature, start, *limits)
-    return _result(equation, found, "newton" if curvature is None else "halley", full_output)
+    found = searches.newton(plain, slope, curvature, start, *limits)
+    return _result(equation, found, latest[0], "newton" if curvature is None else "halley", full_output)
 
 
 def root_scalar(
@@ -194,4 +217,6 @@ def fsolve(func: Any, x0: Any, args: Any = (), *, xtol: float = 1.49012e-8) -> A
         return NotImplemented
     if not (0 < len(start) <= _MOST_UNKNOWNS and xtol >= 0):
         abandon()
-    return _linked_system(equations, searches.hybrid(equations.plain, start, number(xtol)))
+    latest = [start]
+    root = searches.hybrid(_remembering(equations, latest), start, number(xtol))
+    return _stored(equations, _linked_system(equations, root), latest[0])

@@ -55,11 +55,15 @@ class Contents:
 
 @dataclass(eq=False)
 class Scope:
-    """A block under construction. Only one that `merges` may change outer objects without making them real."""
+    """A block under construction. One that `merges` may change outer objects without making them real.
+
+    So may one that `rehearses`. Whoever opened it then undoes those changes, or hands them on to the enclosing block.
+    """
 
     operations: list[Operation] = field(default_factory=list)
     raised: bool = False
     merges: bool = False
+    rehearses: bool = False
     repeats: bool = False
     steps: Value | None = None  # the range that it repeats over
     saved: dict[Value, Contents] = field(default_factory=dict)  # what outer objects held before it changed them
@@ -121,6 +125,10 @@ class Builder:
     def is_unstaged(self) -> bool:
         """Whether this is outside any block that a transform has opened."""
         return all(scope.merges or scope is self.scopes[0] for scope in self.scopes)
+
+    def may_change(self, owner: Scope) -> bool:
+        """Whether an object of that block can be changed here, and stay virtual."""
+        return all(scope.merges or scope.rehearses for scope in self.scopes_within(owner))
 
     @contextmanager
     def inside(self, scope: Scope) -> Iterator[Scope]:
@@ -199,7 +207,7 @@ class Builder:
     ) -> Virtual | None:
         """The virtual object, if it may take `incoming` here without becoming real."""
         found = self.made_by(value, maker)
-        if found is None or not all(scope.merges for scope in self.scopes_within(found.owner)):
+        if found is None or not self.may_change(found.owner):
             return None
         if maker in (language.make_list, language.make_dict) and any(self._holds(item, value) for item in incoming):
             return None

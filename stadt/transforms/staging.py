@@ -98,13 +98,15 @@ def stage(
     trees: Mapping[int, Tree],
     inputs: Sequence[Value],
     may_copy: bool = True,
+    scope: Scope | None = None,
 ) -> Staged | None:
     """Call `function` with the `trees`, whose parts include the new `inputs`, in place of some `values`.
 
-    With `may_copy` the function may write to an input, since that stands for a copy.
+    With `may_copy` the function may write to an input, since that stands for a copy. The call is made in
+    `scope`, if that is given.
     """
     count = len(values) - len(names)
-    with s.inside(Scope()) as scope:
+    with s.inside(scope := scope or Scope()):
         built = {k: rebuild(s, tree.skeleton, tree.leaves, tree.fixed) for k, tree in trees.items()}
         args = [built.get(k, value) for k, value in enumerate(values)]
         returned = call_inline(s, function, args[:count], dict(zip(names, args[count:])))
@@ -188,14 +190,21 @@ def claim(s: Specialiser, value: Value, taken: set[Value]) -> bool:
     return is_new
 
 
-def tentatively(s: Specialiser, expand: Callable[[], Value | None], accept: Callable[[Scope], bool]) -> Value | None:
-    """What `expand` gives, with the operations that it emits; or else None, and nothing has been emitted."""
-    before = s.heap.forgotten, s.is_stuck, s.obstacle
-    with s.entering(tentatively.__code__), s.inside(Scope()) as scope:
+def tentatively(
+    s: Specialiser, expand: Callable[[], Value | None], accept: Callable[[Scope], bool], may_store: bool = False
+) -> Value | None:
+    """What `expand` gives, with what it emits and stores; or else None, and nothing has been emitted or stored."""
+    heap = s.heap
+    before = heap.forgotten, {k: dict(v) for k, v in heap.fields.items()}, dict(heap.tails), s.is_stuck, s.obstacle
+    with s.entering(tentatively.__code__), s.inside(Scope(rehearses=may_store)) as scope:
         result = expand()
-    if result is None or not accept(scope):
-        s.heap.forgotten, s.is_stuck, s.obstacle = before
+    is_kept = result is not None and accept(scope)
+    changes = s.undo_changes(scope)
+    if not is_kept:
+        heap.forgotten, heap.fields, heap.tails, s.is_stuck, s.obstacle = before
         return None
+    for value, (_, after) in changes.items():
+        s.hold(value, after)
     s.scope.operations += scope.operations
     s.scope.raised |= scope.raised
     for made in s.virtuals.values():

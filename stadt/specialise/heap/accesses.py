@@ -37,7 +37,7 @@ def read(s: Context, field: Field | None, on_entry: Callable[[], Value]) -> Valu
 
 
 def _openable(s: Context, holder: Value) -> Witness | None:
-    return s.readable(holder, by_location=True) if s.is_unstaged and not s.trusted else None
+    return s.readable(holder, by_location=True) if s.may_change(s.scopes[0]) and not s.trusted else None
 
 
 def _in_parts(s: Context, loaded: Value | None) -> Value | None:
@@ -63,7 +63,7 @@ def _store(
     if field is None and s.witnesses.by_path.get(path) is value:  # as after `self.array += ...`
         return NONE
     field = field or s.heap.open(witness, key, is_attribute, _in_parts(s, s.witnesses.by_path.get(path)), store)
-    if not s.speculation.begin():
+    if s.is_unstaged and not s.speculation.begin():  # a rehearsal is kept only in a transaction
         store(value)
     s.heap.assign(field, value)
     return NONE

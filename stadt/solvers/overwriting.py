@@ -1,0 +1,47 @@
+"""Tells a function that uses lists, dicts or attributes as scratch space from one that keeps a history in them.
+
+The first kind can be searched without its stores, since its last call leaves all that there is to see of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from stadt.ir.nodes import Value
+from stadt.ir.traverse import free_values
+from stadt.specialise.builder import PACKED, Contents, Scope
+from stadt.specialise.specialiser import Specialiser
+from stadt.transforms.staging import call_inline
+
+
+def _held_by(s: Specialiser, values: Iterable[Value]) -> Iterator[Value]:
+    """These values, and all that is inside the virtual ones."""
+    pending = list(dict.fromkeys(values))
+    seen = set(pending)
+    for value in pending:
+        yield value
+        parts = [part for part in s.virtuals[value].contents.values if part not in seen] if value in s.virtuals else []
+        seen.update(parts)
+        pending += parts
+
+
+def only_overwrites(
+    s: Specialiser, function: Value, args: Sequence[Value], changes: Mapping[Value, tuple[Contents, Contents]]
+) -> bool:
+    """Whether a call, which makes these `changes`, replaces the same items every time without looking at them.
+
+    It is specialised once more, with values in those places of which nothing is known.
+    """
+    if not all(before.has_form_of(after) and before.maker is not PACKED for before, after in changes.values()):
+        return False
+    stale, was = set[Value](), (s.heap.forgotten, s.is_stuck, s.obstacle)
+    with s.inside(Scope(rehearses=True)) as scope:
+        for holder, (before, after) in changes.items():
+            items = [old if old is new else Value() for old, new in zip(before.values, after.values)]
+            stale.update(set(items).difference(before.values))
+            s.hold(holder, before.with_values(items))
+        result = call_inline(s, function, args, {})
+        used = {*free_values(tuple(scope.operations)), *_held_by(s, [result, *scope.saved])}
+    again = s.undo_changes(scope)
+    s.heap.forgotten, s.is_stuck, s.obstacle = was
+    return stale.isdisjoint(used) and again.keys() == changes.keys()
