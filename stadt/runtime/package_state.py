@@ -37,7 +37,7 @@ from stadt.runtime.packages import (
     package_named,
     scope_of,
 )
-from stadt.runtime.pointers import SHOWING_THEIR_ARRAYS, is_foreign, may_keep_pointers
+from stadt.runtime.pointers import is_foreign, may_keep_pointers
 from stadt.runtime.summaries import summary_of
 
 _ENDS = frozenset({int, bool, str, bytes, type(None), range, types.CodeType, types.FrameType, np.ufunc})
@@ -296,8 +296,8 @@ class PackageState:
         if not ledger.stores.has_overwritten(ledger.is_active):
             return False
         extended = [package for name in self._whole if (package := self.packages[name]).has_extensions]
-        is_any_unknown = any(package.name not in SHOWING_THEIR_ARRAYS for package in extended)
-        return listed.may_keep_pointers or is_any_unknown or (bool(extended) and ledger.stores.has_overwritten_borrowed)
+        is_any_small = not all(package.has_many_functions for package in extended)
+        return listed.may_keep_pointers or is_any_small or (bool(extended) and ledger.stores.has_overwritten_borrowed)
 
     def is_outdated(self, afresh: bool) -> bool:
         if not afresh and self._modules_loaded == len(sys.modules):

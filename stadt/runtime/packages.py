@@ -69,9 +69,10 @@ class Package:
                 else:
                     self.imports.add(home)
         self.functions = [item for item in self.definitions.values() if type(item) is types.FunctionType]
+        self.has_many_functions = len(self.functions) > _MOST_FUNCTIONS
         self.has_extensions = any(is_extension(globals_of(module)) for module in self.modules)
         # A project's own source is followed in full, however much there is of it.
-        self.is_large = len(self.functions) > _MOST_FUNCTIONS and is_library(self.functions[0].__code__.co_filename)
+        self.is_large = self.has_many_functions and is_library(self.functions[0].__code__.co_filename)
         self._scopes = [scope_of(item) for item in (self.modules if self.is_large else self.definitions.values())]
         self._values = self._current_values()
 

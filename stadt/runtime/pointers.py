@@ -19,7 +19,7 @@ from stadt.errors import StadtError
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import address
 from stadt.runtime.origins import is_fixed_module
-from stadt.runtime.packages import is_compiled_function, is_extension
+from stadt.runtime.packages import is_compiled_function, is_extension, package_named
 
 C_DATA: type = ctypes.Array.__mro__[1]  # what all of ctypes' objects inherit, which has no public name
 _WORD = ctypes.sizeof(ctypes.c_void_p)
@@ -30,8 +30,6 @@ _SYSTEM_LIBRARY = re.compile(
     r"lib(m|c|dl|pthread|System|system_[mc])[-.]|ld-musl|msvcrt|ucrt"
     r"|(lib)?python|lib((scipy_)?openblas|blis|mkl_|[gi]?omp)"
 )
-SHOWING_THEIR_ARRAYS = ("pandas", "pyarrow")  # which are known, like NumPy and SciPy, to keep no hidden pointer
-_COLLECTED = 1 << 14  # the flag of a class whose instances show what they refer to
 _PLAIN = frozenset({list, tuple, dict, type, types.FunctionType, types.CellType, types.ModuleType})
 _FUNCTIONS = (types.BuiltinFunctionType, types.MethodDescriptorType)
 
@@ -102,17 +100,20 @@ def may_keep_pointers(item: Any) -> bool:
     return ffi.typeof(item).kind == "function" and not _is_in_system_library(int(ffi.cast("uintptr_t", item)))
 
 
-def _extension_of(item: Any) -> dict[str, Any] | None:
-    """The globals of the extension module that defines this function or this object's class, unless that is fixed."""
+def _extension_named(name: object) -> dict[str, Any] | None:
+    """The globals of an extension module, unless it is fixed."""
+    variables = getattr(sys.modules.get(name), "__dict__", {}) if type(name) is str else {}
+    return variables if is_extension(variables) and not is_fixed_module(variables) else None
+
+
+def _extension_of(item: Any, is_function: bool) -> dict[str, Any] | None:
+    """That of a function, or of the first of an object's classes to have one."""
     cls: Any = type(item)
     if cls.__name__ == "fortran":  # f2py's routines do not say
         return {}
-    if cls is types.BuiltinFunctionType or is_compiled_function(cls):
-        name = item.__module__
-    else:
-        name = item.__objclass__.__module__ if cls is types.MethodDescriptorType else cls.__module__
-    variables = getattr(sys.modules.get(name), "__dict__", {}) if type(name) is str else {}
-    return variables if is_extension(variables) and not is_fixed_module(variables) else None
+    if is_function:
+        return _extension_named((item.__objclass__ if cls is types.MethodDescriptorType else item).__module__)
+    return next(filter(None, (_extension_named(base.__module__) for base in cls.__mro__)), None)
 
 
 def _is_arrows_view(item: Any) -> bool:
@@ -122,16 +123,19 @@ def _is_arrows_view(item: Any) -> bool:
 
 
 def _may_use_kept_pointer(item: Any, is_any_borrowed: bool) -> bool:
+    """A large package keeps arrays in its objects. Its functions in C are helpers to its Python, as NumPy's are."""
     cls: type = type(item)
     if is_foreign(cls):
         return may_keep_pointers(item)
-    if (extension := _extension_of(item)) is None:
+    is_function = cls in _FUNCTIONS or is_compiled_function(cls)
+    if (extension := _extension_of(item, is_function)) is None:
         return False
-    if is_any_borrowed:
+    package = str(extension.get("__package__") or "").partition(".")[0]
+    if is_any_borrowed or not package:
         return True
-    if str(extension.get("__package__")).partition(".")[0] in SHOWING_THEIR_ARRAYS:
-        return _is_arrows_view(item)
-    return cls in _FUNCTIONS or is_compiled_function(cls) or not cls.__flags__ & _COLLECTED
+    if is_function:
+        return not package_named(package).has_many_functions
+    return package != "pandas" and (package != "pyarrow" or _is_arrows_view(item))
 
 
 def may_have_kept_pointer(ledger: Ledger, items: Iterable[Any]) -> bool:

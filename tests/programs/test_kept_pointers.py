@@ -21,8 +21,16 @@ void keep(double *values) { kept = values; }
 double total(void) { return kept[0] + kept[1]; }
 static PyObject *total_object(PyObject *module, PyObject *none) { return PyFloat_FromDouble(total()); }
 static PyMethodDef methods[] = {{"total", total_object, METH_NOARGS}, {0}};
+static PyObject *total_of(PyObject *self, PyObject *none) { return PyFloat_FromDouble(total()); }
+static PyMethodDef own_methods[] = {{"total", total_of, METH_NOARGS}, {0}};
+static PyType_Slot slots[] = {{Py_tp_methods, own_methods}, {0}};
+static PyType_Spec spec = {"large_keeper.keeper.Handle", sizeof(PyObject), 0, Py_TPFLAGS_BASETYPE, slots};
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, "keeper", 0, -1, methods};
-PyMODINIT_FUNC PyInit_keeper(void) { return PyModule_Create(&module); }
+PyMODINIT_FUNC PyInit_keeper(void) {
+    PyObject *made = PyModule_Create(&module);
+    PyModule_AddObject(made, "Handle", PyType_FromSpec(&spec));
+    return made;
+}
 """
 WORKSPACE = np.ones(2)
 
@@ -80,18 +88,19 @@ def test_a_call_after_the_write_is_refused(total, write, transform):
         transform(f, backend="numpy")(1.5)
 
 
-def test_the_size_of_its_package_changes_nothing(path, library, tmp_path, monkeypatch):
+def test_an_object_of_a_large_package(path, library, tmp_path, monkeypatch):
     package = tmp_path / "site-packages" / "large_keeper"
     package.mkdir(parents=True)
     (package / "keeper.so").symlink_to(path)
     functions = "".join(f"def unused_{k}(): pass\n" for k in range(1000))
-    (package / "__init__.py").write_text(f"from . import keeper\ndef total(): return keeper.total()\n{functions}")
+    solver = "class Solver(keeper.Handle):\n    def solve(self): return self.total()"
+    (package / "__init__.py").write_text(f"from . import keeper\n{solver}\n{functions}")
     monkeypatch.syspath_prepend(package.parent)
-    module = importlib.import_module(package.name)
+    solver = importlib.import_module(package.name).Solver()
 
     def f(x):
         at_once(x)
-        return x * module.total()
+        return x * solver.solve()
 
     with pytest.raises(stadt.StadtError, match="may have kept a pointer"):
         stadt.grad(f, backend="numpy")(1.5)
