@@ -41,7 +41,7 @@ _require_constant = Deferred(_allow, _forbid)
 
 def stop_gradient(x: Any) -> Any:
     """The value of `x`, which may be a tree, with no derivative of any order."""
-    skeleton, leaves, fixed = flatten(x)
+    skeleton, leaves, fixed = flatten(x, True)
     _require_constant(fixed)
     return unflatten(skeleton, [detached(leaf) for leaf in leaves], fixed)
 
