@@ -29,6 +29,7 @@ from stadt.specialise.calls import (
     custom_rules,
     devices,
     draws,
+    elements,
     enumerations,
     inlining,
     methods,
@@ -36,6 +37,7 @@ from stadt.specialise.calls import (
     numeric,
     operands,
     protocols,
+    subclasses,
 )
 from stadt.specialise.calls.intrinsics import expansion_of
 from stadt.specialise.context import Action, Context, Environment
@@ -169,6 +171,9 @@ class Specialiser(Context):
             return self.emit(function, args, Effect.OBSERVE, NEVER)
         if self.is_pooling and (result := pooled_calls.before(self, function, args, keywords)):
             return result
+        for resolve in (subclasses.resolve, elements.resolve) if self.frame.must_resolve else ():
+            if result := resolve(self, function, args, keywords):
+                return result
         rule = DISPATCHED.get(function)
         if rule and self._may_be_trimmed() and (result := self.inline_rule(rule, args, keywords)):
             return result
