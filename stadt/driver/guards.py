@@ -14,6 +14,7 @@ from stadt.runtime.devices import cp
 from stadt.runtime.memory import are_apart
 from stadt.runtime.packing import uniform_items
 from stadt.runtime.pools.loading import fits
+from stadt.runtime.subclasses import holds_subclass
 from stadt.specialise.heap.facts import (
     AreApart,
     AreDistinct,
@@ -27,6 +28,7 @@ from stadt.specialise.heap.facts import (
     HasKeys,
     HasLength,
     HasType,
+    HoldsSubclass,
     IsActive,
     IsSame,
     IsWithin,
@@ -137,6 +139,8 @@ class GuardWriter:
             case HasItems(path, classes):
                 found = _call(self.held(uniform_items), self.path(path), ast.Name("ledger", ast.Load()))
                 yield _compare(found, ast.Eq(), self.held(classes))
+            case HoldsSubclass(path, holds):
+                yield _compare(_call(self.held(holds_subclass), self.path(path)), ast.Is(), ast.Constant(holds))
             case HasKeys(path, keys):
                 yield _compare(_call(self.held(tuple), self.path(path)), ast.Eq(), self.held(keys))
             case Lacks(path, key):

@@ -15,7 +15,10 @@ import numpy as np
 from stadt import rules
 from stadt.backends.gpu.loading import OnGpu
 from stadt.errors import StadtError
+from stadt.ops.record import op_for
+from stadt.ops.traits import Trait
 from stadt.rules import questions, references
+from stadt.rules.arrays.rehearsal import only_passes_attributes_on
 from stadt.rules.asking import ASKING, call_watching, may_keep, watching
 from stadt.rules.catalogue import missing_attribute, missing_rule
 from stadt.rules.iteration import LAZY
@@ -35,6 +38,7 @@ from stadt.runtime.package_state import note_assigned
 from stadt.runtime.packages import DEFINITIONS, is_in_large_package, is_in_package
 from stadt.runtime.pointers import kept_pointer, may_have_kept_pointer
 from stadt.runtime.reach import call_reaches_active, reaches_active
+from stadt.runtime.subclasses import is_array_subclass
 from stadt.specialise.control.outlining import Outlined
 
 _REPORTING = (
@@ -251,6 +255,7 @@ def needs_no_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
             "out" not in keywords
             and not (is_instance(function, np.ufunc) and len(args) > function.nin)
             and all(map(_is_data, args))
+            and not _runs_hooks(function, args)
         )
     if references.fills_plainly(function, args):
         return True
@@ -270,6 +275,15 @@ def _is_data(value: Any) -> bool:
     return isinstance(
         value, (int, float, complex, np.ndarray, np.generic, list, tuple, str, type, np.dtype, type(None))
     )
+
+
+def _runs_hooks(function: Any, args: tuple[Any, ...]) -> bool:
+    """Whether a function with no derivative may run a subclass's hooks, and those may compute. NumPy's own do not."""
+    classes = [type(value) for value in args if is_array_subclass(type(value))]
+    if not classes or op_for(function).has(Trait.MEASURES) or isinstance(rules.primitive_for(function), Static):
+        return False
+    is_numpys = is_instance(function, (np.ufunc, type(np.sum), types.MethodDescriptorType))
+    return is_numpys and not all(is_fixed(cls) or only_passes_attributes_on(cls) for cls in classes)
 
 
 def is_cheap_to_compile(function: Any) -> bool:

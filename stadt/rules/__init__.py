@@ -36,6 +36,7 @@ from stadt.rules.kinds import COMPOSITES, Primitive, can_have_rule
 from stadt.rules.kinds import has_rule as has_rule
 from stadt.rules.originals import unpatched
 from stadt.runtime.process import uninterrupted
+from stadt.runtime.subclasses import is_array_subclass
 
 _FOR_ANY_OBJECT = tuple(f"{__name__}.{name}" for name in ("iteration", "objects", "questions", "standard"))
 
@@ -87,6 +88,7 @@ def composite_for(function: Any) -> Callable[..., Any] | None:
 
 def drops_array_class(function: Any, cls: type | None) -> bool:
     """Whether the composite for `function` would treat a matrix or a masked array as a plain array."""
-    is_subclass = cls is not None and issubclass(cls, np.ndarray) and cls not in (np.ndarray, np.memmap)
-    is_numeric = not COMPOSITES[function].__module__.startswith(_FOR_ANY_OBJECT)
-    return is_subclass and is_numeric and function not in (np.array, np.asarray, np.asanyarray, np.ndarray.__array__)
+    rule = COMPOSITES[function]
+    if not is_array_subclass(cls) or function in (np.array, np.asarray, np.asanyarray, np.ndarray.__array__):
+        return False
+    return is_rule_file(rule.__code__.co_filename) and not rule.__module__.startswith(_FOR_ANY_OBJECT)

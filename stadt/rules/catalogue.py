@@ -16,6 +16,7 @@ from stadt import rules
 from stadt.errors import StadtError
 from stadt.rules.kinds import COMPOSITES, SAMPLES, Constant, Static, can_have_rule
 from stadt.rules.references import OBSERVERS
+from stadt.runtime.subclasses import holds_subclass
 
 # Modules, and after a colon classes, whose public members are listed.
 NAMESPACES = """
@@ -134,8 +135,8 @@ def _remedy(function: Any, name: str | None, args: Sequence[Any]) -> str:
     homes = [str(getattr(function, "__module__", "")), *(type(value).__module__ for value in args)]
     if any(home.startswith("pandas") for home in homes):
         return "Take the numbers out of the table first, with .to_numpy()."
-    if any(isinstance(value, (np.matrix, np.ma.MaskedArray)) for value in args):
-        return "Convert the matrix or the masked array first, with np.asarray or .filled."
+    if holds_subclass(args):
+        return "Convert the subclass of ndarray first, with np.asarray, or .filled for a masked array."
     opening = "Its rule does not take these arguments. Change them" if rules.has_rule(function) else "Avoid it"
     is_public = name is not None and "._" not in name
     return (

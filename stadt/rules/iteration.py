@@ -78,7 +78,7 @@ def _until_sentinel(function: Callable[[], Any], sentinel: Any) -> Iterator[Any]
 def iterate(iterable: Any, sentinel: Any = MISSING) -> Any:
     if sentinel is not MISSING:
         return _until_sentinel(iterable, sentinel)
-    if isinstance(iterable, np.ndarray):
+    if isinstance(iterable, np.ndarray) and not has_own_iter(type(iterable)):
         return _Items(iterable, range(len(iterable)))
     if hasattr(type(iterable), "__next__") and not has_own_iter(type(iterable)):
         return iterable

@@ -28,7 +28,18 @@ from typing import Any, TypeVar
 import numpy as np
 
 from stadt.rules.kinds import can_have_rule
-from stadt.runtime import contexts, generators, language, memory, packing, patterns, shadows, structure, traps
+from stadt.runtime import (
+    contexts,
+    generators,
+    language,
+    memory,
+    packing,
+    patterns,
+    shadows,
+    structure,
+    subclasses,
+    traps,
+)
 from stadt.runtime.devices import is_array_class
 from stadt.runtime.introspection import is_instance
 from stadt.runtime.ledger import Ledger, is_inexact
@@ -51,6 +62,7 @@ _ARRAY_FACTS = (
     "coords",
     "index",
     "device",
+    "__array_priority__",
 )
 _CsvWriter: Any = type(csv.writer(io.StringIO()))
 _LEVELS = ("debug", "info", "warning", "error", "exception", "critical", "log")
@@ -152,7 +164,7 @@ MOVERS = {
     language.unpack_starred, language.make_class, language.make_type, language.iterate_from,
     shadows.push, shadows.pop, shadows.new_stack,
     structure.flatten, structure.unflatten, structure.matching_leaves, structure.new_instance,
-    structure.store_attribute, structure.attributes_of,
+    structure.store_attribute, structure.attributes_of, subclasses.bare, subclasses.blank_view,
 }  # fmt: skip
 
 _MAPPINGS: tuple[dict[Any, Any], ...] = ({}, collections.OrderedDict())
@@ -222,9 +234,8 @@ def _iterates_plainly(cls: type) -> bool:
 
 
 def _is_iterable(cls: type) -> bool:
-    return not issubclass(cls, type) and (
-        hasattr(cls, "__iter__") or (hasattr(cls, "__getitem__") and not issubclass(cls, np.generic))
-    )
+    is_scalar = issubclass(cls, np.generic) and not issubclass(cls, np.void)
+    return not issubclass(cls, type) and (hasattr(cls, "__iter__") or (hasattr(cls, "__getitem__") and not is_scalar))
 
 
 def is_record_class(cls: Any) -> bool:
@@ -365,8 +376,9 @@ def class_of_moved(function: Any, classes: Sequence[type | None]) -> type | None
 
 def is_plain_attribute(cls: type, name: str, storing: bool, after: type | None = None, hooked: bool = True) -> bool:
     """Whether reading or setting this attribute of an instance runs no code and computes nothing."""
-    if is_array_class(cls) or issubclass(cls, (np.generic, float, complex, np.flatiter)):
-        is_absent = not hasattr(cls, name) and not hasattr(cls, "__getattr__")
+    is_numeric = is_array_class(cls) or issubclass(cls, (np.generic, float, complex, np.flatiter))
+    if is_numeric and not _is_added_to_array(cls, name, storing, after, hooked):
+        is_absent = class_attribute(cls, name) is language.MISSING and not hasattr(cls, "__getattr__")
         return not storing and (is_absent or name in _ARRAY_FACTS or callable(getattr(cls, name, None)))
     if issubclass(cls, C_DATA) and hasattr(class_attribute(cls, name), "__set__"):  # it may lie in an active array
         return False
@@ -387,6 +399,17 @@ def is_plain_attribute(cls: type, name: str, storing: bool, after: type | None =
         return False
     access = class_attribute(type(found), "__set__" if storing else "__get__")
     return not is_instance(found, property) and not isinstance(access, types.FunctionType)
+
+
+def _is_added_to_array(cls: type, name: str, storing: bool, after: type | None, hooked: bool) -> bool:
+    """Whether the attribute is a subclass's own affair, as on any other object."""
+    is_hooked = hooked and _is_written_in_python(cls, "__setattr__" if storing else "__getattribute__")
+    return is_hooked or (subclasses.is_array_subclass(cls) and not is_arrays_own(cls, name, after))
+
+
+def is_arrays_own(cls: type, name: str, after: type | None = None) -> bool:
+    """Whether `cls` has this member from `ndarray`."""
+    return class_attribute(cls, name, after) is vars(np.ndarray).get(name, ...)
 
 
 def deletes_in_python(cls: type) -> bool:

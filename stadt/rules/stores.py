@@ -15,7 +15,7 @@ from typing import Any
 from stadt.rules import primitive_for, references
 from stadt.rules.iteration import next_index, next_position
 from stadt.rules.kinds import Constant, Static, can_have_rule
-from stadt.runtime import copies, generators, language, patches, shadows, structure, traps
+from stadt.runtime import copies, generators, language, patches, shadows, structure, subclasses, traps
 from stadt.runtime.ledger import Ledger
 
 
@@ -42,6 +42,7 @@ _NOWHERE = {
     heapq.heappop, heapq.heapify, bisect.bisect_left, bisect.bisect_right, next_index, next_position,
     structure.new_instance, traps.caught, patches.require_unpatched, generators.last_missed_cleanup,
     copies.note_copy, copies.compare_originals, copies.compare_held, *references.BUILDERS,
+    subclasses.bare, subclasses.blank_view,
 }  # fmt: skip
 _IN_FIRST = {
     *_methods(_CONTAINERS, "append appendleft extend extendleft insert add update setdefault __setitem__"),

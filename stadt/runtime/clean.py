@@ -115,7 +115,7 @@ def holds_active(roots: Iterable[Any], is_active: IsActive) -> bool:
     pending = list(roots)
     for item in pending:
         cls: type = type(item)
-        if cls in FLOATS or cls is np.ndarray:
+        if cls in FLOATS or issubclass(cls, np.ndarray):
             if is_active(item):
                 return True
         elif cls in ATOMS or len(pending) > _MOST_LOOKED_AT:

@@ -38,6 +38,7 @@ Route = tuple[tuple[Admits, Target | None], ...]  # the first that admits a call
 _TRAPPED, _MOST_ROUTES = (None,), 1 << 14
 _INEXACT = (float, complex, np.inexact)
 _ARRAY, _DOUBLE, _new_zero = np.ndarray, np.float64, np.zeros(()).copy
+_VIEWS = (np.ndarray, np.void)  # one record views the memory of its array
 _CALLS_BETWEEN_CHECKS, _CALLS_BETWEEN_RAISES = 8, 512  # of the C stack, and of the recursion limit
 
 
@@ -89,9 +90,9 @@ class Ledger:
         return shadow
 
     def is_active(self, value: Any) -> bool:
-        if issubclass(type(value), _ARRAY) and value.base is not None:
-            value = holder(value)
-        elif self.on_device and is_on_gpu(value):
+        if issubclass(type(value), _VIEWS) and value.base is not None:
+            return id(root := holder(value)) in self.active and not _is_constant_field(value, root)
+        if self.on_device and is_on_gpu(value):
             value = value.data.mem
         return id(value) in self.active
 
@@ -256,6 +257,11 @@ class Ledger:
         except BaseException as error:
             spring(trap, error)
             return self.idle
+
+
+def _is_constant_field(view: Array, root: Any) -> bool:
+    """Records may have text or integers beside their floats."""
+    return view.dtype.kind not in "fcV" and issubclass(type(root), _ARRAY) and root.dtype.names is not None
 
 
 def run_target(target: Target, ledger: Ledger, trap: Trap | None, function: Any, values: tuple[Any, ...]) -> Any:

@@ -197,7 +197,8 @@ def _contents(item: Any) -> Iterable[Any]:
     if issubclass(cls, Ledger):
         return [*item.every_shadow()]
     if issubclass(cls, np.ndarray):
-        return [*(item.flat if item.dtype == object else ()), instance_dict(item)]
+        plain = np.asarray(item)
+        return [*(plain.flat if plain.dtype == object else ()), *gc.get_referents(item)]
     if issubclass(cls, contextvars.ContextVar):
         return [item.get(None)]
     if issubclass(cls, weakref.ref):

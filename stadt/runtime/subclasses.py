@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,14 @@ def bare(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(bare, value))
     return np.ndarray.view(value, np.ndarray) if is_array_subclass(type(value)) else value
+
+
+def holds_subclass(items: Sequence[Any]) -> bool:
+    """Whether `bare` would replace anything. Guards ask this of long lists, so it goes by their few classes."""
+    classes = set(map(type, items))
+    if not classes.isdisjoint((list, tuple)) and any(holds_subclass(v) for v in items if type(v) in (list, tuple)):
+        return True
+    return any(map(is_array_subclass, classes))
 
 
 def operands_in(values: Iterable[Any]) -> Iterator[Any]:

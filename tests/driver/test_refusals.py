@@ -25,7 +25,7 @@ def through_eval(x):
 
 
 def through_objects(x):
-    return x.astype(object).sum()
+    return np.cumsum(x, dtype=object)[-1]
 
 
 def through_a_view(x):

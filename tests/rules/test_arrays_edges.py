@@ -167,13 +167,10 @@ def test_draw_from_the_global_generator():
     "function",
     [
         lambda x: np.random.default_rng(0).gamma(x[0]),
-        lambda x: np.array([x[0], x[1]], dtype=object).sum(),
-        lambda x: np.asarray(x, object).sum(),
         lambda x: np.prod(x, dtype=object),
         lambda x: np.cumsum(x, dtype=object)[-1],
         lambda x: np.cumprod(x, dtype=object)[-1],
         lambda x: np.sum(x.view(np.float32)),
-        lambda x: np.sum(np.rec.fromarrays([x, x]).f0),
     ],
 )
 def test_refused(function):

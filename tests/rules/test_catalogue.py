@@ -69,9 +69,7 @@ def test_a_missing_rule_names_the_function_and_the_line_and_shows_a_rule(tmp_pat
         (lambda x: sum(np.nditer(x)), "np.ndindex"),
         (lambda x: np.frombuffer(x.tobytes())[0], "stop_gradient"),
         (lambda x: special.erf(x, order="F")[0], "does not take these arguments"),
-        (lambda x: np.average(x, weights=np.ma.array([1.0, 2.0], mask=[0, 1])), "filled"),
-        (lambda x: np.dot(np.eye(2).view(np.matrix), x)[0, 0], "np.asarray"),
-        (lambda x: np.concatenate([np.ma.array([1.0], mask=[1]), x]).sum(), "no derivative rule"),
+        (lambda x: np.vectorize(float)(np.ma.array(x, mask=[0, 1]))[0], "filled"),
     ],
 )
 def test_a_refusal_has_advice_of_its_own(function, advice):

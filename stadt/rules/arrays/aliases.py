@@ -47,13 +47,17 @@ def _have_same_parts(a: Array, dtype: Any) -> bool:
 @composite(np.ndarray.view, samples=[sample(MATRIX), sample((2, 2), rest=(complex,)), sample(COMPLEX, rest=(float,))])
 def view(a: Array, dtype: Any = None) -> Any:
     """Bytes may be read as another dtype only to split complex numbers, or to pair real ones."""
-    if type(a) is not np.ndarray:
+    if type(a) is not np.ndarray or isinstance(dtype, (list, tuple, dict)):
         return NotImplemented
-    if dtype is np.matrix:
-        return viewed_as(a, dtype)
     if dtype is None or dtype is np.ndarray or a.dtype == dtype:
         return a[...]
     return viewed_as(a, dtype) if _have_same_parts(a, dtype) else NotImplemented
+
+
+@composite(np.generic.view)
+def view_of_scalar(x: Array, dtype: Any) -> Any:
+    """NumPy turns the instance back into a scalar."""
+    return x if isinstance(dtype, type) and issubclass(dtype, np.ndarray) else NotImplemented
 
 
 @when_active(as_strided, samples=sample((5,), rest=((3, 2), (0, 16))))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.rules.arrays.hooks import like
 from stadt.rules.elementwise import plainly, with_value
 from stadt.rules.indexing import places_in
 from stadt.rules.kinds import Array, composite, constant, sample
@@ -129,19 +130,19 @@ OBSERVERS[look_at] = type(None)
 @composite(np.flatiter.__getitem__)
 def flat_item(flat: Any, index: Any) -> Array:
     look_at(flat, index)
-    a = np.atleast_1d(flat.base)
+    a = np.atleast_1d(np.asarray(flat.base))
     if isinstance(index, (int, np.integer)):
         return a[np.unravel_index(index + a.size if index < 0 else index, a.shape)]
-    return np.ravel(a)[np.arange(a.size)[index]]
+    return like(np.ravel(a)[np.arange(a.size)[index]], flat.base)
 
 
 @composite(np.flatiter.__setitem__)
 def store_flat_item(flat: Any, index: Any, value: Array) -> None:
     look_at(flat, index)
     places = np.ravel(np.arange(flat.base.size)[index])
-    _store(flat.base, places, value, np.arange(places.size))
+    _store(np.asarray(flat.base), places, value, np.arange(places.size))
 
 
 @composite(np.flatiter.copy)
 def flat_copy(flat: Any) -> Array:
-    return flat.base.flatten()
+    return np.ndarray.flatten(flat.base)

@@ -19,7 +19,9 @@ from stadt.rules.standard.deferred import is_active
 from stadt.runtime.language import refuse
 from stadt.runtime.subclasses import bare, blank_view, is_array_subclass, operands_in
 
+NO_VALUE = type(np._NoValue)  # type: ignore[attr-defined]
 _FUNCTION = "__array_function__"
+_BASIC = (int, np.integer, slice, type(...))
 _LOOKING = "lt le gt ge eq ne bool len contains int index str repr format array_finalize"
 OBSERVERS.update({getattr(np.ndarray, f"__{name}__"): None for name in _LOOKING.split()})
 
@@ -96,32 +98,35 @@ def new_array(cls: Any, /, *args: Any, **keywords: Any) -> Array:
 
 
 def subscript(a: Array, index: Any, /) -> Any:
-    plain = bare(a)
-    part = plain[bare(index)]
-    return like(part, a) if _is_view_or_copy(part, plain, index) else part
+    part = bare(a)[bare(index)]
+    return part if selected_rank(a, index) is None else like(part, a)
 
 
 @observes
-def _is_view_or_copy(part: Any, plain: Array, index: Any) -> bool:
-    """An element of an array of objects may itself be an array."""
-    if plain.dtype != object or not isinstance(part, np.ndarray):
-        return isinstance(part, np.ndarray)
-    return isinstance(np.broadcast_to(0, plain.shape)[index], np.ndarray)
+def selected_rank(a: Array, index: Any) -> int | None:
+    """None if `index` names one element, which in an array of objects may itself be an array."""
+    selected = bare(a)[index] if bare(a).dtype != object else np.broadcast_to(0, a.shape)[index]
+    return selected.ndim if isinstance(selected, np.ndarray) else None
+
+
+@observes
+def _assigns_through_view(a: Array, index: Any) -> bool:
+    """NumPy asks a subclass for the part that a basic index names, and a matrix gives that two axes."""
+    parts = index if type(index) is tuple else (index,)
+    is_basic = all(part is None or isinstance(part, _BASIC) for part in parts) and bool not in map(type, parts)
+    return is_array_subclass(type(a)) and is_basic and index is not ... and selected_rank(a, index) is not None
 
 
 def assign(a: Array, index: Any, value: Any, /) -> None:
-    plain = bare(a)
-    if plain.dtype == object:
-        plain[bare(index)] = value
-    elif is_own(type(value), "__float__") and _is_one_element(plain, index, value):
-        plain[bare(index)] = float(value)
+    plain, key = (bare(a[index]), ...) if _assigns_through_view(a, index) else (bare(a), bare(index))
+    if plain.dtype.kind not in "fc":
+        plain[key] = value if plain.dtype == object else bare(value)
+    elif isinstance(value, (list, tuple)):
+        plain[key] = np.array(value)
+    elif is_own(type(value), "__float__") and is_array_subclass(type(value)) and selected_rank(plain, key) is None:
+        plain[key] = float(value)
     else:
-        plain[bare(index)] = bare(value)
-
-
-@observes
-def _is_one_element(plain: Array, index: Any, value: Any) -> bool:
-    return plain.dtype.kind == "f" and np.ndim(value) == 0 and not isinstance(plain[index], np.ndarray)
+        plain[key] = bare(value)
 
 
 def attribute(a: Array, name: str, /) -> Array:
@@ -133,7 +138,7 @@ def attribute(a: Array, name: str, /) -> Array:
 
 @moves
 def _set_layout(a: Array, name: str, value: Any) -> None:
-    """Compiled code knows only plain views of `a`, and those stay as they are."""
+    """Compiled code knows only plain numeric views of `a`, and those stay as they are."""
     if name == "dtype" and np.dtype(value) != bare(a).dtype:
         refuse("the dtype of an array is assigned", "Use astype, or view for the parts of complex numbers.")
     vars(np.ndarray)[name].__set__(a, value)
@@ -160,7 +165,8 @@ def on_numbers(function: Any, /, *args: Any) -> Any:
 
 
 def on_plain_views(function: Any, /, *args: Any, **keywords: Any) -> Any:
-    return function(*[bare(value) for value in args], **{name: bare(value) for name, value in keywords.items()})
+    named = {name: bare(value) for name, value in keywords.items() if type(value) is not NO_VALUE}
+    return function(*[bare(value) for value in args], **named)
 
 
 # Ufuncs
@@ -199,7 +205,9 @@ OBSERVERS.update({is_declined: bool, _has_override: bool, declined: None})
 
 
 def inherited_ufunc(self: Array, ufunc: Any, method: str, /, *inputs: Any, **keywords: Any) -> Any:
-    return declined() if _has_override(inputs, keywords) else getattr(ufunc, method)(*inputs, **keywords)
+    if _has_override(inputs, keywords):
+        return declined()
+    return (ufunc if method == "__call__" else getattr(ufunc, method))(*inputs, **keywords)
 
 
 def _output(result: Array, given: Any, wrapper: Any, context: Any) -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from stadt.rules.arrays.hooks import selected_rank
 from stadt.rules.kinds import Array, composite
 from stadt.rules.references import OBSERVERS, moves, observes
 from stadt.runtime.introspection import name_of
@@ -175,13 +176,6 @@ def deep_copy(a: Array, memo: Any, /) -> Array:
     return _holding([copy.deepcopy(item, memo) for item in _items(a)], a.shape)
 
 
-@observes
-def _selected_rank(a: Array, index: Any) -> int | None:
-    """None for one element, which takes any object as it is."""
-    selected = np.broadcast_to(0, a.shape)[index]
-    return selected.ndim if isinstance(selected, np.ndarray) else None
-
-
 @moves
 def _store(a: Array, index: Any, value: Any, is_one: bool) -> None:
     if owner(a).dtype != object:
@@ -192,7 +186,7 @@ def _store(a: Array, index: Any, value: Any, is_one: bool) -> None:
 
 
 def assign(a: Array, index: Any, value: Any) -> None:
-    rank = _selected_rank(a, index)
+    rank = selected_rank(a, index)
     if rank is None:
         _store(a, index, value, True)
     else:

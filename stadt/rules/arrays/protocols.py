@@ -41,12 +41,17 @@ def _namespace(api_version: Any) -> Any:
 static(_namespace)
 
 
-@composite(np.ndarray.__array_namespace__, np.generic.__array_namespace__)
+def _methods(name: str) -> list[Any]:
+    """Scalars have these from NumPy 2.1."""
+    return [getattr(cls, name) for cls in (np.ndarray, np.generic) if hasattr(cls, name)]
+
+
+@composite(*_methods("__array_namespace__"))
 def array_namespace(a: Array, /, *, api_version: Any = None) -> Any:
     return np if api_version is None else _namespace(api_version)
 
 
-@composite(np.ndarray.to_device, np.generic.to_device)
+@composite(*_methods("to_device"))
 def to_device(a: Array, device: Any, /, *, stream: None = None) -> Any:
     return a if device == "cpu" and stream is None else NotImplemented
 

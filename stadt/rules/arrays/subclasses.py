@@ -14,7 +14,7 @@ from numpy._core import _methods  # type: ignore[attr-defined]
 
 from stadt.ops.record import op_for
 from stadt.rules.arrays import hooks
-from stadt.rules.arrays.hooks import declined, function_overrides, is_declined, on_plain_views
+from stadt.rules.arrays.hooks import NO_VALUE, declined, function_overrides, is_declined, on_plain_views
 from stadt.rules.arrays.rehearsal import Plan, as_it_is, rehearse
 from stadt.rules.kinds import Array, has_rule
 from stadt.rules.references import observes
@@ -22,7 +22,6 @@ from stadt.runtime.introspection import name_of
 from stadt.runtime.language import refuse
 from stadt.runtime.subclasses import is_array_subclass, operands_in
 
-NO_VALUE = type(np._NoValue)  # type: ignore[attr-defined]
 _OPTIONS = (str, type, np.dtype, slice, range, type(None), type(...), NO_VALUE)
 DATA = (np.ndarray, np.generic, int, float, complex, *_OPTIONS)
 

@@ -146,13 +146,21 @@ def reduceat(ufunc: Any, /, array: Array, indices: Any, axis: int = 0, dtype: An
     return with_value(result, value)
 
 
+@composite(np._core.umath.clip)  # type: ignore[attr-defined]
+def clip(a: Array, low: Array, high: Array, /) -> Array:
+    """The ufunc that `np.clip` ends in."""
+    return np.clip(a, low, high)
+
+
 def _with_options(ufunc: np.ufunc) -> Any:
-    def call(*args: Array, dtype: Any = None, casting: str = "same_kind", _ufunc: Any = ufunc) -> Any:
+    def call(
+        *args: Array, dtype: Any = None, casting: str = "same_kind", subok: bool = True, _ufunc: Any = ufunc
+    ) -> Any:
         """The ufunc is a default, which is read while compiling, where a closure's variable is not."""
         if casting != "same_kind" and casting != "unsafe":
             return NotImplemented
         if dtype is None:
-            return _ufunc(*args) if casting == "unsafe" else NotImplemented
+            return _ufunc(*args) if casting == "unsafe" or not subok else NotImplemented
         if np.dtype(dtype).kind not in "fc":
             return NotImplemented
         for operand in args:

@@ -309,6 +309,9 @@ def _with_output(s: Context, function: Any, args: Sequence[Value], keywords: Key
     out = named.pop("out")
     if out.holds(None):
         return s.resolve(constant(function), args, named)
+    if out.holds(...):
+        result = s.resolve(constant(function), args, named)
+        return result and s.apply(np.asarray, result)
     if isinstance(out.type, Record) and len(out.type.items) == 1:
         out = s.apply(operator.getitem, out, 0)
     mask = named.pop("where", None) if is_ufunc else None

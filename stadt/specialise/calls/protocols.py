@@ -18,6 +18,7 @@ from stadt.ir import types
 from stadt.ir.nodes import FALSE, NONE, TRUE, Effect, Value, constant
 from stadt.ir.types import Array, Instance, Record
 from stadt.rules import composite_for, load_library_rules, objects, references
+from stadt.rules.arrays import hooks
 from stadt.runtime import generators, language, structure
 from stadt.runtime.introspection import is_instance
 from stadt.runtime.language import MISSING
@@ -25,8 +26,9 @@ from stadt.runtime.origins import is_fixed_module
 from stadt.runtime.package_state import note_assigned
 from stadt.runtime.packages import DEFINITIONS
 from stadt.runtime.pools.forms import TABLES, Misfit
+from stadt.runtime.subclasses import is_array_subclass
 from stadt.specialise.builder import Keywords
-from stadt.specialise.calls import caches, reshaping
+from stadt.specialise.calls import caches, reshaping, subclasses
 from stadt.specialise.calls.identity import classes_of
 from stadt.specialise.calls.variables import module_variable
 from stadt.specialise.context import Context
@@ -123,6 +125,8 @@ def _instance_attribute(s: Context, instance: Value, cls: type, name: str) -> Va
         return containers.entry(s, instance, cls._fields.index(name))  # type: ignore[attr-defined]
     if name == "__class__":
         return constant(cls)
+    if is_array_subclass(cls) and is_instance(member, python_types.GetSetDescriptorType):
+        return subclasses.attribute(s, instance, name)
     if member is vars(enum.Enum)["value"] and instance in s.witnesses.seen:
         return s.witnesses.attribute(instance, "_value_", s.location)
     is_slot = is_instance(member, python_types.MemberDescriptorType)
@@ -177,6 +181,8 @@ def _getattr(s: Context, instance: Value, name: Value, default: Value | None = N
         return None
     if types.is_numeric(instance.type) or (s.trusted and cls is None and name.constant in objects.ARRAY_ATTRIBUTES):
         return _numeric_attribute(s, instance, name.constant)
+    if found := subclasses.interface(s, instance, name):
+        return found
     if name.constant in s.heap.rebound:
         return None
     if instance.is_constant and (found := _constant_attribute(s, instance, name.constant)):
@@ -188,8 +194,8 @@ def _getattr(s: Context, instance: Value, name: Value, default: Value | None = N
         return _bound(s, s.class_member(actual, name.constant, after=start.constant), subject, actual)
     if cls is None or issubclass(cls, (type, python_types.ModuleType, super)):
         return None
-    if issubclass(cls, np.ndarray) and not isinstance(references.class_attribute(cls, name.constant), property):
-        return None
+    if issubclass(cls, np.ndarray) and not is_array_subclass(cls):
+        return s.apply(np.transpose, instance) if name.constant == "T" and cls is np.ndarray else None
     hook = references.class_attribute(cls, "__getattribute__")
     if isinstance(hook, python_types.FunctionType):
         return s.call(constant(hook), [instance, name], {})
@@ -213,6 +219,8 @@ def _super(s: Context, start: Value, subject: Value) -> Value | None:
 @handles(setattr)
 def _setattr(s: Context, instance: Value, name: Value, value: Value) -> Value | None:
     cls = types.class_of(instance.type)
+    if instance.type == Instance(np.ndarray):
+        return s.inline_rule(hooks.set_attribute, [instance, s.pin(name), value], {})
     if cls is np.ndarray:
         reshaped = reshaping.assign_shape(s, instance, value) if s.frozen(s.pin(name)) == "shape" else None
         return reshaped or s.inline_rule(objects.assign_to_array, [instance, s.pin(name), value], {})
@@ -246,6 +254,8 @@ def _plain_setattr(s: Context, instance: Value, name: Value, value: Value) -> Va
     setter = references.class_attribute(type(member), "__set__")
     if isinstance(setter, python_types.FunctionType):
         return s.call(constant(setter), [constant(member), instance, value], {})
+    if is_array_subclass(cls) and setter is not MISSING and references.is_arrays_own(cls, name.constant):
+        return s.inline_rule(hooks.set_attribute, [instance, name, value], {})
     is_slot = name.constant in structure.slot_names(cls)
     is_plain = is_slot or (setter is MISSING and cls.__dictoffset__)
     if is_plain and choices.is_held(s, instance) and cls not in TABLES:

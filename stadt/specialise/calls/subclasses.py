@@ -17,10 +17,11 @@ from stadt.rules.arrays import hooks, subclasses
 from stadt.rules.arrays.subclasses import DATA, METHODS, PROTOCOLS, UFUNCS
 from stadt.rules.kinds import Static
 from stadt.runtime.language import MISSING
-from stadt.runtime.subclasses import is_array_subclass, operands_in
+from stadt.runtime.subclasses import holds_subclass, is_array_subclass
 from stadt.specialise.builder import Keywords
 from stadt.specialise.calls.operands import package_of
 from stadt.specialise.context import Context
+from stadt.specialise.heap.facts import HoldsSubclass
 from stadt.specialise.heap.witnesses import is_fixed_code
 
 # Each operator's method in C, with its ufunc and its prefix, which says whether it is reflected or in place.
@@ -46,15 +47,11 @@ def _class(value: Value) -> Any:
 
 
 def _has_subclass(s: Context, value: Value) -> bool:
-    """A list is looked into, and guarded, only if it has one."""
     witness = s.witnesses.seen.get(value)
-    if witness is None or type(witness.value) not in (list, tuple):
+    if witness is None or type(witness.value) not in (list, tuple) or types.is_inert(value.type):
         return is_array_subclass(_class(value))
-    for position, item in enumerate(witness.value):
-        if type(item) is not float and any(is_array_subclass(type(part)) for part in operands_in([item])):
-            s.witnesses.keys(value)
-            return _has_subclass(s, s.witnesses.item(value, position, operator.getitem, s.location))
-    return False
+    s.witnesses.assume(fact := HoldsSubclass(witness.path, holds_subclass(witness.value)))
+    return fact.holds
 
 
 def _has_own(s: Context, value: Value, name: str) -> bool:
@@ -76,11 +73,16 @@ def _wrapper(s: Context, inputs: Sequence[Value]) -> Value:
     return NONE if _class(best) is np.ndarray else best
 
 
+def _read(s: Context, value: Value) -> Value:
+    """NumPy may ask an instance in a list for its `__float__`, which a plain view would skip."""
+    return s.apply(np.array, value) if _class(value) in (list, tuple) and _has_subclass(s, value) else value
+
+
 def _ufunc(s: Context, ufunc: Value, method: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
     """`method` is None for a call. Hooks are given the inputs by position, and `out` as a tuple."""
     count, names = _UFUNC_METHODS.get(method) or (ufunc.constant.nin, "")
     inputs, named = args[:count], {**dict(zip(names.split(), args[count:])), **keywords}
-    named = {name: value for name, value in named.items() if _class(value) is not subclasses.NO_VALUE}
+    named = {name: value for name, value in named.items() if _class(value) is not hooks.NO_VALUE}
     out = named.pop("out", None)
     if out and out.holds(...):  # which asks for an array even if it has no axes
         result = _ufunc(s, ufunc, method, inputs, named)
@@ -99,6 +101,8 @@ def _ufunc(s: Context, ufunc: Value, method: Any, args: Sequence[Value], keyword
         subjects = s.record(asked[cls] for cls in order)
         name = constant(method.__name__ if method else "__call__")
         return s.inline_rule(hooks.by_overrides, [ufunc, name, subjects, *inputs], named)
+    if method is not np.ufunc.at:
+        inputs = [_read(s, value) for value in inputs]
     if method is np.ufunc.outer:
         has_matrix = any(issubclass(_class(value), np.matrix) for value in inputs)  # which NumPy rejects
         return None if has_matrix else s.inline_rule(hooks.outer, [ufunc, *inputs], named)
@@ -150,15 +154,8 @@ def _binary(s: Context, function: Any, a: Value, b: Value) -> Value | None:
 
 
 def _function(s: Context, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
-    package, rule = package_of(function), rules.primitive_for(function)
-    if package in ("math", "cmath") and rule and not keywords:
-        return s.inline_rule(hooks.on_numbers, [constant(function), *args], {})
-    if package not in ("numpy", "scipy") or isinstance(rule, Static) or function in references.OBSERVERS:
-        return None
-    if function in (np.asarray, np.ndarray.__array__) or (function is np.array and "subok" not in keywords):
-        return None
-    if function is np.asanyarray and len(args) + len(keywords) == 1:
-        return None
+    if package_of(function) in ("math", "cmath"):
+        return s.inline_rule(hooks.on_numbers, [constant(function), *args], keywords)
     if hasattr(function, "_implementation"):
         return s.inline_rule(subclasses.by_overrides, [constant(function), *args], keywords)
     is_data = all(issubclass(_class(value), (*DATA, list, tuple)) for value in (*args, *keywords.values()))
@@ -168,15 +165,32 @@ def _function(s: Context, function: Any, args: Sequence[Value], keywords: Keywor
 
 
 def attribute(s: Context, array: Value, name: str) -> Value | None:
-    """One that `ndarray` computes. NumPy's own code only compares the addresses in an interface."""
-    if name == "__array_interface__" and is_fixed_code(s.frame.running):
-        return s.emit(getattr, [array, constant(name)], Effect.LOOKUP)
+    """One that `ndarray` computes."""
     is_view = name in ("T", "mT", "real", "imag") and s.frame.must_resolve
     return s.inline_rule(hooks.attribute, [array, constant(name)], {}) if is_view else None
 
 
+def interface(s: Context, array: Value, name: Value) -> Value | None:
+    """NumPy's own hook asks where an array lies only to tell a view from a copy. Other code might read there."""
+    is_in_hook = is_fixed_code(s.frame.running) and s.frame.running[-1].co_name == "__array_finalize__"
+    is_asked = is_in_hook and name.is_constant and name.constant == "__array_interface__"
+    return s.emit(getattr, [array, name], Effect.LOOKUP) if is_asked else None
+
+
 def _is_operator(function: Any) -> bool:
     return function in objects.AUGMENTED or function in objects.BINARY_METHODS or function in objects.SPECIAL_METHODS
+
+
+def _may_see_class(function: Any, args: Sequence[Value], keywords: Keywords) -> bool:
+    """Whether the function's own rule, if it has one, would be wrong for a subclass."""
+    package, rule = package_of(function), rules.primitive_for(function)
+    if package in ("math", "cmath"):
+        return rule is not None
+    if function is np.array or function is np.asanyarray:
+        return "subok" in keywords if function is np.array else len(args) + len(keywords) > 1
+    if function in (np.asarray, np.ndarray.__array__) or function in references.OBSERVERS or isinstance(rule, Static):
+        return False
+    return package in ("numpy", "scipy") or function in METHODS
 
 
 def resolve(s: Context, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
@@ -185,12 +199,13 @@ def resolve(s: Context, function: Any, args: Sequence[Value], keywords: Keywords
         return s.inline_rule(PROTOCOLS[function], args, keywords)
     if function is np.ndarray.view and any(v.is_constant and hooks.is_array_class(v.constant) for v in values):
         return s.inline_rule(hooks.view, args, keywords)
+    if function is operator.setitem and args and args[0].type == types.Instance(np.ndarray):
+        return None  # an array of objects keeps the instance
     if _is_operator(function):
-        if not any(issubclass(_class(value), np.ndarray) for value in args):
-            return None
-    elif package_of(function) not in ("numpy", "scipy", "math", "cmath") and function not in METHODS:
-        return None
-    if not any(_has_subclass(s, value) for value in values):
+        is_ours = any(is_array_subclass(_class(value)) for value in args)
+    else:
+        is_ours = _may_see_class(function, args, keywords) and any(_has_subclass(s, value) for value in values)
+    if not is_ours:
         return None
     if function in objects.BINARY_METHODS:
         return _binary(s, function, *args) if len(args) == 2 else None

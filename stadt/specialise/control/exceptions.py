@@ -16,6 +16,7 @@ from stadt.ir.nodes import FALSE, NONE, TRUE, Block, Call, If, Loop, Operation, 
 from stadt.ir.traverse import blocks_of, calls_in, is_one_of, rewrite_block, walk
 from stadt.runtime import language, traps
 from stadt.specialise.builder import Keywords
+from stadt.specialise.calls import subclasses
 from stadt.specialise.context import Context
 from stadt.specialise.control import carrying, checked
 from stadt.specialise.heap import containers
@@ -110,6 +111,8 @@ def attempt(s: Context, args: Sequence[Value], keywords: Keywords) -> Value:
     trap, callee, *rest = args
     if checked.is_checked(s, trap):
         return checked.attempt(s, trap, callee, rest, keywords)
+    if callee.holds(getattr) and len(rest) == 2 and (found := subclasses.interface(s, *rest)):
+        return found
     is_name = callee.holds(language.load_global) or (
         callee.holds(getattr) and rest[0].is_constant and isinstance(rest[0].constant, ModuleType)
     )

@@ -75,6 +75,14 @@ class HasItems:
 
 
 @dataclass(frozen=True)
+class HoldsSubclass:
+    """Whether a list or tuple, or one inside it, has an instance of a subclass of `ndarray`."""
+
+    path: Path
+    holds: bool
+
+
+@dataclass(frozen=True)
 class HasKeys:
     path: Path
     keys: tuple[Any, ...]
@@ -138,6 +146,7 @@ Fact = (
         | HasLength
         | AtLeast
         | HasItems
+        | HoldsSubclass
         | HasKeys
         | Lacks
         | Contains
