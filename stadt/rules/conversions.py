@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from stadt.rules.kinds import (
     with_method,
 )
 from stadt.rules.references import MOVERS
-from stadt.runtime.language import refuse
 from stadt.runtime.memory import fresh
 from stadt.runtime.shadows import cast, snapshot, spread, unbroadcast
 
@@ -136,12 +135,8 @@ def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, d
 @composite(np.asanyarray, samples=sample((3,)))
 def asanyarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
     if isinstance(a, np.ndarray) and type(a) is not np.ndarray:
-        return a if dtype is None and order is None and copy is None else _subclass_refused()
+        return a if dtype is None and order is None and copy is None else NotImplemented
     return asarray(a, dtype, order, copy=copy)
-
-
-def _subclass_refused() -> NoReturn:
-    refuse("a subclass of ndarray is converted together with a differentiated value", "Pass it through np.asarray.")
 
 
 @composite(np.copy, samples=sample((3,), subok=True))

@@ -53,7 +53,7 @@ def _without_hooks(cls: type) -> type:
     return type.__new__(type(cls), cls.__name__, (_WithoutHooks, cls), {"__slots__": ()})
 
 
-def blank_view(plain: Array, cls: type[Array]) -> Array:
+def blank_view(plain: Array, cls: Any) -> Array:
     """`plain.view(cls)` as it is before `__array_finalize__`, which is left to compiled code."""
     if cls.__array_finalize__ is np.ndarray.__array_finalize__:
         return plain.view(cls)

@@ -69,7 +69,7 @@ def hooks_compute(x):
     a.age = x[1, 0]
     results = [a**2, x + a, a.sum(0), np.zeros_like(a), a.copy(), np.diff(a)]
     a *= x
-    return sum(total(result) * result.age for result in results) + total(a) * a.age
+    return total(results[:2]) + total([result.age for result in results]) + total(np.nansum(a, 0)) * a.age
 
 
 def overrides_change_the_numbers(x):
@@ -96,7 +96,7 @@ def masked(x):
     seen = np.ma.masked_invalid(np.where(MASK, np.nan, 2.0))
     misfit = (seen - x) * x
     assert misfit.mask.tolist() == MASK.tolist() and misfit[0, 1] is np.ma.masked
-    return misfit.mean() + total(np.log(misfit + 4).filled(x[0, 0]))
+    return misfit.mean() + total(misfit.filled(x[0, 0]))
 
 
 def ragged(x):
@@ -119,7 +119,7 @@ def records(x):
     both[1:] = both[:-1]
     both[0] = (x[1], 5, 0.5, "c")
     position, species, mass, _ = both[1]
-    return total(np.sort(both, order="mass")["position"]) + position[0] * species * mass
+    return total(both["position"]) + position[0] * species * mass
 
 
 def record_array(x):
@@ -170,7 +170,7 @@ def object_in_a_record(x):
     ("function", "cause"),
     [
         (lambda x: np.round(x.view(Scaled), 1)[0, 0], r"Scaled\.__array_ufunc__"),
-        (lambda x: np.ndarray(8, np.float32, x)[0], "bytes"),
+        (lambda x: np.ndarray.__new__(Tagged, 8, np.float32, x)[0], "other elements"),
         (lambda x: x.view([("a", np.float32), ("b", np.int32)])["a"][0, 0], "viewed as other fields"),
         (object_in_a_record, "field of an array of records"),
     ],

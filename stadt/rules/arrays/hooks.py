@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
+from inspect import CO_VARARGS
 from types import FunctionType
 from typing import Any
 
@@ -14,12 +15,13 @@ import numpy as np
 
 from stadt.rules.kinds import Array, static
 from stadt.rules.objects import assign_to_array
-from stadt.rules.references import LOOKUPS, OBSERVERS, moves, observes
+from stadt.rules.references import OBSERVERS, moves, observes
 from stadt.rules.standard.deferred import is_active
 from stadt.runtime.language import refuse
+from stadt.runtime.memory import address
 from stadt.runtime.subclasses import bare, blank_view, is_array_subclass, operands_in
 
-NO_VALUE = type(np._NoValue)  # type: ignore[attr-defined]
+NO_VALUE = type(np._NoValue)
 _FUNCTION = "__array_function__"
 _BASIC = (int, np.integer, slice, type(...))
 _LOOKING = "lt le gt ge eq ne bool len contains int index str repr format array_finalize"
@@ -39,7 +41,8 @@ def is_array_class(kind: Any) -> bool:
 def _wrap_takes(cls: Any) -> int:
     """How many arguments. NumPy still calls one that lacks the later ones."""
     hook = cls.__array_wrap__
-    return hook.__code__.co_argcount - 1 if type(hook) is FunctionType and not hook.__code__.co_flags & 4 else 3
+    takes_all = type(hook) is not FunctionType or hook.__code__.co_flags & CO_VARARGS
+    return 3 if takes_all else int(hook.__code__.co_argcount) - 1
 
 
 static(is_own, is_array_subclass, is_array_class, _wrap_takes)
@@ -84,7 +87,7 @@ def _over_buffer(shape: Any, dtype: Any = float, buffer: Any = None, *layout: An
     array = np.ndarray(shape, dtype, buffer, *layout, **named)
     if buffer is not None:
         source = np.asarray(buffer)
-        steps = (array.ctypes.data - source.ctypes.data, *array.strides)
+        steps = (address(array) - address(source), *array.strides)
         if array.dtype != source.dtype or any(step % array.itemsize for step in steps):
             refuse(
                 "an array is made from the bytes of a differentiated one, with other elements",
@@ -165,8 +168,7 @@ def on_numbers(function: Any, /, *args: Any) -> Any:
 
 
 def on_plain_views(function: Any, /, *args: Any, **keywords: Any) -> Any:
-    named = {name: bare(value) for name, value in keywords.items() if type(value) is not NO_VALUE}
-    return function(*[bare(value) for value in args], **named)
+    return function(*[bare(value) for value in args], **{name: bare(value) for name, value in keywords.items()})
 
 
 # Ufuncs
@@ -254,11 +256,9 @@ class _NamingTheUfunc(np.ndarray):
         return ufunc
 
 
+@observes
 def _ufunc_for_power(a: Array, exponent: Any) -> Any:
     return operator.pow(np.empty(0, bare(a).dtype).view(_NamingTheUfunc), exponent)
-
-
-LOOKUPS.add(_ufunc_for_power)
 
 
 def power(a: Array, exponent: float, /, **output: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.arrays.hooks import selected_rank
+from stadt.rules.arrays.hooks import NO_VALUE, selected_rank
 from stadt.rules.kinds import Array, composite
 from stadt.rules.references import OBSERVERS, moves, observes
 from stadt.runtime.introspection import name_of
@@ -247,12 +247,12 @@ def _folded(function: Any, items: list[Any], ufunc: Any) -> Any:
 
 def reduced(
     function: Any, ufunc: Any, a: Array, /, axis: Any = 0, dtype: Any = None, out: Any = None, keepdims: bool = False,
-    initial: Any = np._NoValue, where: Any = True,  # type: ignore[attr-defined]
+    initial: Any = None, where: Any = True,
 ) -> Any:  # fmt: skip
     if where is not True or not (dtype is None or np.dtype(dtype) == object):
         refuse("an array of objects is reduced with a mask or in another dtype", "Convert it first, with astype.")
     rows, shape = _rows(_as_objects(a), axis, keepdims)
-    start = [] if initial is None or initial is np._NoValue else [initial]  # type: ignore[attr-defined]
+    start = [] if initial is None or type(initial) is NO_VALUE else [initial]
     return _result([_folded(function, start + row, ufunc) for row in rows], shape, out)
 
 

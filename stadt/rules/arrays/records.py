@@ -68,7 +68,7 @@ def _write_again(field: Array, values: Array, function: Any) -> None:
 
 
 @observes
-def _aligned(values: Array, value: Any, records: Any, field: Array) -> tuple[int, ...]:
+def _aligned(values: Array, value: Any, records: Any, field: Array) -> Any:
     """A shape for one field's `values`. They broadcast apart along the axes of the records, and of the field."""
     rank = np.asarray(value, records.dtype).ndim
     return values.shape[:rank] + (1,) * (field.ndim - records.ndim - values.ndim + rank) + values.shape[rank:]
@@ -151,7 +151,8 @@ def _as_array(records: Any) -> Array:
 
 def _key(records: Any, index: Any) -> Any:
     """A single record's fields have positions as well as names."""
-    return records.dtype.names[index] if isinstance(records, np.void) and not _names_fields(index) else index
+    is_position = isinstance(records, np.void) and not _names_fields(index)
+    return records.dtype.names[index] if is_position else index
 
 
 def subscript(records: Any, index: Any, /) -> Any:

@@ -64,10 +64,12 @@ class Rehearsal:
             return type(value)(self.stand_in(item, copies) for item in value)
         if not issubclass(type(value), np.ndarray):
             return value
-        array = fresh(bare(value)) if copies else bare(value).view()
+        cls: Any = type(value)
+        plain = bare(value)
+        array = (plain.copy("K") if plain.dtype.hasobject else fresh(plain)) if copies else plain.view()
         array.flags.writeable = copies
-        if is_array_subclass(type(value)):
-            del self._made[id(array := array.view(_stand_in_class(type(value))))]
+        if is_array_subclass(cls):
+            del self._made[id(array := array.view(_stand_in_class(cls)))]
         self._originals[id(array)] = array, value
         return array
 

@@ -10,7 +10,7 @@ from types import FunctionType, GetSetDescriptorType
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy._core import _methods  # type: ignore[attr-defined]
+from numpy._core import _methods
 
 from stadt.ops.record import op_for
 from stadt.rules.arrays import hooks
@@ -18,6 +18,7 @@ from stadt.rules.arrays.hooks import NO_VALUE, declined, function_overrides, is_
 from stadt.rules.arrays.rehearsal import Plan, as_it_is, rehearse
 from stadt.rules.kinds import Array, has_rule
 from stadt.rules.references import observes
+from stadt.rules.spelling import shortened
 from stadt.runtime.introspection import name_of
 from stadt.runtime.language import refuse
 from stadt.runtime.subclasses import is_array_subclass, operands_in
@@ -48,11 +49,12 @@ def _conjugate(a: Array) -> Array:
     return np.conjugate(a)
 
 
+_IN_PYTHON = "sum prod mean var std clip any all"
 # Methods in C that call ufuncs.
 _SOURCES: dict[Any, Any] = {
-    **{getattr(np.ndarray, n): getattr(_methods, f"_{n}") for n in "sum prod mean var std clip any all".split()},  # noqa: SIM905
-    np.ndarray.max: _methods._amax, np.ndarray.min: _methods._amin, np.ndarray.trace: _trace,
-    np.ndarray.cumsum: _cumsum, np.ndarray.cumprod: _cumprod,
+    **{getattr(np.ndarray, name): getattr(_methods, f"_{name}") for name in _IN_PYTHON.split()},
+    **{getattr(np.ndarray, name): getattr(_methods, f"_a{name}") for name in ("max", "min")},
+    np.ndarray.trace: _trace, np.ndarray.cumsum: _cumsum, np.ndarray.cumprod: _cumprod,
     np.ndarray.conj: _conjugate, np.ndarray.conjugate: _conjugate,
 }  # fmt: skip
 
@@ -64,7 +66,7 @@ def source_of(function: Any) -> FunctionType | None:
 
 
 def _unforeseen(result: Any, name: str) -> NoReturn:
-    _refuse(name, "takes a plain array but not its subclass")
+    _refuse(name, "fails on that class")
 
 
 def _refuse(name: str, cause: str) -> NoReturn:
@@ -87,13 +89,23 @@ def _source_or_plan(function: Any, args: tuple[Any, ...], keywords: dict[str, An
         if not has_source and not rehearsal.obstacle:
             return None, Plan(_unforeseen, (name_of(function),))
         if not has_source:
-            _refuse(name_of(function), f"its rule does not go through {rehearsal.obstacle} as it does")
+            _refuse(name_of(function), f"uses {rehearsal.obstacle}, which its rule would skip")
     elif not has_source:
         _refuse(name_of(function), "has a rule only for plain arrays")
     return source, Plan(as_it_is)
 
 
+@observes
+def _without_defaults(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """NumPy's source and others' hooks pass on its mark for an argument that was left out, which no rule takes."""
+    is_marked = NO_VALUE in map(type, (*args, *keywords.values()))
+    return shortened(function, args, keywords, lambda value: value, False) if is_marked else None
+
+
 def past_overrides(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    shorter = _without_defaults(function, args, keywords)
+    if shorter is not None:
+        return past_overrides(function, *shorter[0], **shorter[1])
     source, plan = _source_or_plan(function, args, keywords)
     if source is not None:
         return source(*args, **keywords)
