@@ -11,10 +11,11 @@ from dataclasses import replace
 from functools import partial
 
 from stadt.ir import types
-from stadt.ir.nodes import NONE, Block, Call, Effect, Function, Loop, Operation, Pullback, Value, constant
-from stadt.ir.traverse import calls_in, defined_in, is_one_of, with_blocks
+from stadt.ir.nodes import NONE, Block, Call, Effect, Function, If, Loop, Operation, Pullback, Value, constant
+from stadt.ir.traverse import calls_in, defined_in, is_one_of, uses_in, with_blocks
 from stadt.rules import references
 from stadt.rules.stores import HANDING_ON, Stores, note_log, stores_of
+from stadt.runtime import language
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.structure import new_instance
 
@@ -81,10 +82,21 @@ def _handed_on(function: Function) -> set[Value]:
     return {value for value in (*given, *function.body.yields) if isinstance(value.type, types.Array)}
 
 
+def _shared_by(operation: Operation) -> set[Value]:
+    if isinstance(operation, Call) and is_one_of(operation, (language.store_cell, language.load_cell)):
+        return set(operation.arguments[1:])
+    return set(uses_in([operation]))
+
+
 def _announcing(
-    block: Block, ledger: Value, new: frozenset[Value], handed_on: set[Value], is_all: bool = False
+    block: Block,
+    ledger: Value,
+    new: frozenset[Value],
+    handed_on: set[Value],
+    is_all: bool = False,
+    private: frozenset[Value] = frozenset(),
 ) -> Block:
-    """`is_all` if the block is a whole function, whose caller may dispatch next."""
+    """`is_all` if the block is a whole function, whose caller may dispatch next. No closure has a `private` cell."""
     operations: list[Operation] = []
     constants: list[Call] = []  # the arrays made since the last dispatch that have no derivative yet
     for operation in block.operations:
@@ -97,17 +109,21 @@ def _announcing(
         elif isinstance(operation, Loop) and not dispatches:
             stores = _stores_in_loop(operation)
         elif dispatches or not isinstance(operation, Pullback):
-            known = frozenset() if dispatches else new
-            operation = with_blocks(operation, partial(_announcing, ledger=ledger, new=known, handed_on=handed_on))
+            own = private if isinstance(operation, If) else frozenset()
+            known = own if dispatches else new
+            inner = partial(_announcing, ledger=ledger, new=known, handed_on=handed_on, private=own)
+            operation = with_blocks(operation, inner)
         if dispatches:
             operations += [_noting(Ledger.note_new, ledger, call.results, call) for call in constants]
         for store in dict.fromkeys(store for store in stores if store[0] not in new):
             operations.append(_noting(Ledger.note_store, ledger, store, operation))
         operations.append(operation)
+        private -= _shared_by(operation) if private else set()
         if dispatches:
-            new, constants = frozenset(), []
+            new, constants = private, []
         elif isinstance(operation, Call) and _makes(operation):
             new |= {operation.result}
+            private |= {operation.result} if operation.function is language.make_cell else set()
             constants += [operation] if operation.result in handed_on else []
         elif isinstance(operation, Call) and operation.function is Ledger.activate:
             constants = [call for call in constants if call.result is not operation.arguments[1]]
