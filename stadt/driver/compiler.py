@@ -33,6 +33,7 @@ from stadt.runtime.pools.forms import Misfit
 from stadt.runtime.process import compiled_property
 from stadt.runtime.process import compiling as compiling
 from stadt.runtime.transactions import commit_follows
+from stadt.specialise.calls import installed
 from stadt.specialise.context import Options
 from stadt.specialise.exits import copy_at_exits
 from stadt.specialise.heap import accesses
@@ -78,6 +79,7 @@ def specialise(
     typed = _settled(build, options, private, may_pack, specialiser)
     if not (options.speculates and options.pools and typed.function) or loading.is_for_gpu(typed.function, "auto"):
         return typed
+    options = replace(options, failed_trials=typed.s.options.failed_trials)
     operations, findings = (
         typed.function.body.operations,
         Findings(recursive={code: set() for code in typed.s.recursive}),
@@ -106,6 +108,9 @@ def _settled(
         s.leaf_count = private
         s.copies.refused = real if may_pack else None
         function = build(s)
+        if function and (failed := installed.failed_trials(s, function)):
+            options, real = replace(options, failed_trials=options.failed_trials | failed), frozenset()
+            continue
         finished = s.speculation.finish(function, s.heap.is_opened) if function and s.speculation.has_begun else None
         if s.speculation.has_begun and finished is None:
             options, real = replace(options, speculates=False), frozenset()

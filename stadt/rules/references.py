@@ -66,6 +66,7 @@ _ARRAY_FACTS = (
 )
 _CsvWriter: Any = type(csv.writer(io.StringIO()))
 _LEVELS = ("debug", "info", "warning", "error", "exception", "critical", "log")
+CLOCKS = (time.time, time.monotonic, time.perf_counter, time.process_time)
 
 # Each observer, with the class of its result where that is certain.
 OBSERVERS: dict[Any, type | None] = {
@@ -95,6 +96,7 @@ OBSERVERS: dict[Any, type | None] = {
     **dict.fromkeys([_CsvWriter.writerow, _CsvWriter.writerows, sys.getsizeof], None),
     **dict.fromkeys([np.float64.is_integer, np.float32.is_integer], bool),
     float.hex: str,
+    **dict.fromkeys(CLOCKS, float),
     traps.is_handled: bool,
     traps.is_refusal: bool,
     patterns.is_sequence: bool,

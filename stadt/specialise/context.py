@@ -42,6 +42,7 @@ class Options:
     pools: bool = False  # a transaction may keep objects in columns
     outlines_objects: bool = False  # a loop over Python's objects is outlined, so that it can be one that does
     callees_speculate: bool = False  # so may what it dispatches, which makes outlining worth more
+    failed_trials: frozenset[Location] = frozenset()  # the calls of installed code that are not to be inlined
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class Context(Builder, abc.ABC):
         self.unrolled = 0  # iterations of the user's loops
         self.has_outlined = False
         self.recursive: set[python_types.CodeType] = set()  # the functions whose calls of themselves are dispatched
+        self.trials: dict[Location, int] = {}  # the calls of installed code that are inlined, and `emitted` by then
         self.obstacle: StadtError | None = None
         self.is_stuck = False  # the call being dispatched led only to one that is no better known
 

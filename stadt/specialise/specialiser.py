@@ -53,7 +53,7 @@ _COMPARISONS = frozenset({operator.eq, operator.ne, operator.lt, operator.le, op
 _IDENTITIES = {operator.is_: True, operator.eq: True, operator.is_not: False, operator.ne: False}
 _FOLDABLE = _COMPARISONS | {
     operator.add, operator.mul, operator.not_, operator.getitem, operator.or_, language.is_in, language.join_text,
-    len, bool, str, format, min, max, issubclass, callable, contexts.is_passive,
+    len, bool, str, ord, chr, format, min, max, issubclass, callable, contexts.is_passive,
     str.startswith, str.endswith, str.lower, str.upper, str.strip, str.lstrip, str.rstrip, str.replace, str.isdigit,
 }  # fmt: skip
 
@@ -167,6 +167,7 @@ class Specialiser(Context):
             return exceptions.attempt(self, args, keywords)
         if function is language.refuse and self.options.passes_refusals:
             return self.emit(function, args, Effect.LOOKUP)
+        exceptions.expect_raise(self, function, [*args, *keywords.values()])
         if function in references.NEVER_RETURN or function is abandon:
             return self.emit(function, args, Effect.OBSERVE, NEVER)
         if self.is_pooling and (result := pooled_calls.before(self, function, args, keywords)):

@@ -19,6 +19,7 @@ from stadt.ir.pruning import prune
 from stadt.ir.traverse import blocks_of, calls_in, defined_in, free_values, is_one_of, rewrite, substitute, walk
 from stadt.ir.types import NEVER, Array, Record
 from stadt.rules.arrays.standard_draws import GENERATORS, SEEDED
+from stadt.rules.references import CLOCKS
 from stadt.runtime import language, structure
 from stadt.runtime.marks import evaluated
 from stadt.runtime.patches import require_unpatched
@@ -53,10 +54,11 @@ class Speculation:
         self.caught: dict[Value, tuple[Value, list[type]]] = {}  # the same for each exception taken from one
         self.stores: set[Value] = set()  # the results of the stores to open locations
 
-    def begin(self) -> bool:
+    def begin(self, is_cold: bool = False) -> bool:
         """Whether the function is a transaction. It cannot become one once it has had an effect."""
         if self.is_allowed and not self.has_begun and self.builder.is_unstaged:
-            self.has_begun = self.is_allowed = all(self.is_repeatable(s.operations) for s in self.builder.scopes)
+            scopes = self.builder.scopes[: -1 if is_cold else None]  # the last is about to raise
+            self.has_begun = self.is_allowed = all(self.is_repeatable(scope.operations) for scope in scopes)
         return self.has_begun
 
     def is_repeatable(self, operations: Sequence[Operation], but_for_stores: bool = False) -> bool:
@@ -75,7 +77,7 @@ class Speculation:
             return is_one_of(call, _FILLING) and subject in self.builder.made_at and is_plain_key
         if call.effect is Effect.LOOKUP:
             return call.function is source or (call.function is operator.getitem and isinstance(subject.type, Record))
-        is_check = call.function is require_unpatched
+        is_check = is_one_of(call, (require_unpatched, *CLOCKS))
         return call.effect is Effect.OBSERVE and (is_check or self._is_seeded_draw(call) or _only_looks(call))
 
     def _is_seeded_draw(self, call: Call) -> bool:

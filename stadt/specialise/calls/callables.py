@@ -19,7 +19,7 @@ from stadt.rules.tables.following import is_followed
 from stadt.runtime import language
 from stadt.runtime.origins import is_fixed, is_library, is_ours
 from stadt.specialise.builder import Keywords
-from stadt.specialise.calls import inlining
+from stadt.specialise.calls import inlining, installed
 from stadt.specialise.context import Context
 from stadt.specialise.heap.facts import HasType
 from stadt.specialise.heap.witnesses import python_function
@@ -47,25 +47,35 @@ def resolve(s: Context, callee: Value, args: Sequence[Value], keywords: Keywords
     if isinstance(method, python_types.FunctionType):
         return s.call(constant(method), [callee, *args], keywords)
     if callee.is_constant and isinstance(callee.constant, type) and _is_built_in_python(s, callee.constant):
+        if not s.frame.must_resolve and any(map(_is_installed, _constructors(callee.constant))):
+            installed.begin_trial(s)
         return s.inline_rule(objects.construct, [callee, *args], keywords)
     return None
 
 
+def _constructors(cls: type) -> list[Any]:
+    """Those that are written in Python."""
+    hooks = (references.class_attribute(cls, name) for name in ("__init__", "__new__"))
+    return [getattr(h, "__func__", h) for h in hooks if isinstance(h, (python_types.FunctionType, staticmethod))]
+
+
 def _is_built_in_python(s: Context, cls: type) -> bool:
-    hooks = [references.class_attribute(cls, name) for name in ("__init__", "__new__")]
-    written = [
-        getattr(hook, "__func__", hook) for hook in hooks if isinstance(hook, (python_types.FunctionType, staticmethod))
-    ]
-    if not written:
+    if not (written := _constructors(cls)):
+        hooks = [references.class_attribute(cls, name) for name in ("__init__", "__new__")]
         extends_container = not is_fixed(cls) and issubclass(cls, (list, tuple, dict, collections.deque))
         is_bare = hooks[1] is object.__new__ and hooks[0] is object.__init__
         return is_bare or (extends_container and s.frame.must_resolve)
-    return s.frame.must_resolve or (s.options.inline and not any(map(_is_installed, written)))
+    return s.frame.must_resolve or (s.options.inline and all(_may_inline(s, hook) for hook in written))
 
 
 def _is_installed(hook: Any) -> bool:
-    """Such a constructor is not inlined."""
-    return is_library(hook.__code__.co_filename) if type(hook) is python_types.FunctionType else _is_foreign(hook)
+    return type(hook) is python_types.FunctionType and is_library(hook.__code__.co_filename)
+
+
+def _may_inline(s: Context, hook: Any) -> bool:
+    if _is_installed(hook):
+        return installed.may_try(s, hook.__code__, hook.__globals__)
+    return type(hook) is python_types.FunctionType or not _is_foreign(hook)
 
 
 def _is_foreign(function: Any) -> bool:

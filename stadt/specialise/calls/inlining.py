@@ -20,6 +20,7 @@ from stadt.runtime.origins import is_fixed_module, is_generated, is_library, is_
 from stadt.runtime.package_state import note_compiled
 from stadt.runtime.structure import is_plain_class
 from stadt.specialise.builder import Keywords
+from stadt.specialise.calls import installed
 from stadt.specialise.context import Context
 from stadt.specialise.control import checked, exceptions
 from stadt.specialise.heap import containers
@@ -107,14 +108,14 @@ def _bind(s: Context, callee: _Callee, args: Sequence[Value], keywords: Keywords
     return [*filter(None, values), *rest, *([s.new_dict(others)] if has_stars else [])]
 
 
-def _is_worth_inlining(s: Context, code: python_types.CodeType, values: Sequence[Value]) -> bool:
+def _is_worth_inlining(s: Context, callee: _Callee, values: Sequence[Value]) -> bool:
     """A call that stays is compiled when its types are known, and not at all if it meets no active number."""
-    file = code.co_filename
+    code, file = callee.code, callee.code.co_filename
     if s.trusted:
         return True
     if (
         not (s.options.inline or is_ours(file))  # the compiler relies on the types of the rules that it calls
-        or (is_library(file) and not _is_accessor(code))
+        or (is_library(file) and not _is_accessor(code) and not installed.may_try(s, code, callee.variables))
         or (is_generated(file) and code.co_name != "__init__")
     ):
         return False
@@ -205,7 +206,7 @@ def inline(
         return None
     callee = _virtual_callee(s, virtual.parts) if virtual else _existing_callee(s, function)
     code, inputs = callee.code, [*args, *keywords.values()]
-    if not (always or is_rule or s.frame.must_resolve or _is_worth_inlining(s, code, inputs)):
+    if not (always or is_rule or s.frame.must_resolve or _is_worth_inlining(s, callee, inputs)):
         return None
     is_lone = not (callee.variables.get("__package__") or is_fixed_module(callee.variables))  # so merely a namesake
     if str(callee.variables.get("__name__")).partition(".")[0] in _CONCURRENCY and not is_lone:
@@ -228,6 +229,8 @@ def inline(
         return None
     if lowered.may_refuse and not (always or is_rule or s.frame.must_resolve):
         return None
+    if is_library(code.co_filename) and not (always or is_rule or s.frame.must_resolve):
+        installed.begin_trial(s)
     note_compiled(code, callee.variables)
     body = lowered.function.body if trap else exceptions.speculated(s, lowered.function.body)
     actual = [constant(namespace_of(callee.variables)), trap or NONE, *callee.cells(), *values]

@@ -64,8 +64,11 @@ def resolve(s: Context, function: Any, args: Sequence[Value], keywords: Keywords
         type_ = _type_of_class(references.OBSERVERS.get(function, str))
         if function in questions.METHODS and _may_ask_python(s, function, args):
             return _question(s, function, args, type_)
-        unchanging = function in (len, language.join_text, format) and all(types.is_inert(v.type) for v in args)
+        are_fixed = all(types.is_inert(v.type) or (isinstance(v.type, types.Scalar) and function is str) for v in args)
+        unchanging = function in (len, language.join_text, format, str) and are_fixed and not keywords
         return s.emit(function, args, Effect.PURE if unchanging else Effect.OBSERVE, type_, keywords)
+    if function in (operator.add, operator.iadd) and all(types.class_of(value.type) is str for value in args):
+        return s.emit(operator.add, args, Effect.PURE, Instance(str))
     if function in references.LOOKUPS:
         return s.emit(function, args, Effect.LOOKUP, UNKNOWN, keywords)
     return s.move(function, args, keywords) if only_moves(s, function, args, keywords) else None
@@ -113,4 +116,4 @@ def _type_of_class(cls: type | None) -> Type:
         return UNKNOWN
     if cls is type(None):
         return NONE.type
-    return types.scalar(cls) if cls in (int, bool) else Instance(cls)
+    return types.scalar(cls) if cls in (int, bool, float) else Instance(cls)

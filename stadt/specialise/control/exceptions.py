@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from types import ModuleType
 
+from stadt.ir import types
 from stadt.ir.nodes import FALSE, NONE, TRUE, Block, Call, If, Loop, Operation, Value, constant
 from stadt.ir.traverse import blocks_of, calls_in, is_one_of, rewrite_block, walk
 from stadt.runtime import language, traps
@@ -104,6 +105,13 @@ def speculated(s: Context, block: Block) -> Block:
         return block
     s.speculation.ignores_try = s.speculation.skips_handlers = True
     return optimistic
+
+
+def expect_raise(s: Context, function: object, values: Sequence[Value]) -> None:
+    """An exception that holds numbers would put them in the ledger at each step. A transaction leaves its path out."""
+    is_exception = isinstance(function, type) and issubclass(function, BaseException)
+    if is_exception and any(scope.repeats for scope in s.scopes) and not all(types.is_inert(v.type) for v in values):
+        s.speculation.begin(is_cold=True)
 
 
 def attempt(s: Context, args: Sequence[Value], keywords: Keywords) -> Value:
