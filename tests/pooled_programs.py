@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import copy
 import dataclasses
 import enum
 import heapq
@@ -298,3 +299,76 @@ def summary(node, x):
 @program(lambda: (family(),))
 def recursion_that_joins_its_results(x, root):
     return summary(root, x).sum()
+
+
+def in_order(node):
+    if node is not None:
+        yield from in_order(node.left)
+        yield node
+        for later in in_order(node.right):  # noqa: UP028
+            yield later
+
+
+@program(lambda: (planted(),))
+def walk_that_changes_the_tree_and_stops(x, root):
+    total, count = 0.0, 0
+    for node in in_order(root):
+        node.value *= x[count % len(x)]
+        total, count = 0.9 * total + node.value, count + 1
+        if count == 2:
+            node.right = Node(total, node.right)
+        if count == 9:
+            break
+    return total * sum(node.value**2 for node in in_order(root))
+
+
+def planted():
+    root = Node(0.5)
+    for value in np.random.default_rng(0).uniform(size=12).tolist():
+        root.insert(value)
+    return root
+
+
+class Branch:
+    def __init__(self, depth):
+        self.length, self.twigs = 1.0 + depth, [Branch(depth - 1) for _ in range(depth)]
+
+    def lengths(self, scale):
+        yield scale * self.length
+        for twig in self.twigs:
+            yield from twig.lengths(scale * scale)
+
+
+@program(lambda: (Branch(3),))
+def generator_that_is_a_method(x, trunk):
+    return sum(trunk.lengths(x[0])) + np.sum(np.array(list(trunk.lengths(x[1]))) ** 2)
+
+
+NEIGHBOURS = {k: {(5 * k + 3) % 40, (k * k) % 40, 39 - k} for k in range(40)}
+
+
+@program()
+def sets_of_neighbours(x):
+    total = 0.0
+    for k in NEIGHBOURS:
+        for other in NEIGHBOURS[k]:
+            total = 0.9 * total + x[k % 7] * x[other % 7]
+        total += sum(NEIGHBOURS[k]) * x[0]
+    return total
+
+
+class Walker:
+    def __init__(self, place):
+        self.place, self.name, self.visits = place, f"from {place}", []
+
+
+@program(lambda: ([Walker(0.1 * k) for k in range(12)],))
+def shallow_copies(x, walkers):
+    for value in x:
+        for k in range(len(walkers)):
+            trial = copy.copy(walkers[k])
+            trial.place = math.sin(trial.place + value)
+            trial.visits.append(k)
+            if trial.place > walkers[k].place:
+                walkers[k] = trial
+    return sum(walker.place for walker in walkers)

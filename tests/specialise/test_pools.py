@@ -8,7 +8,7 @@ import types
 import numpy as np
 import pytest
 from checking import check, slope
-from pooled_programs import PROGRAMS, Node, weighed
+from pooled_programs import PROGRAMS, Node, in_order, planted, weighed
 from random_state import assert_same, describe
 
 import stadt
@@ -193,3 +193,32 @@ def test_pooled_objects_as_auxiliary_results():
     (value, (rows, last)), gradient = stadt.value_and_grad(simulate, has_aux=True, **NUMPY)(X)
     assert (value, (rows, last)) == simulate(X) and last is rows[-1]
     assert gradient @ DIRECTION == pytest.approx(slope(lambda t: simulate(X + t * DIRECTION)[0]))
+
+
+def pairs_of_nodes(x, root):
+    return sum(a.value * b.value**2 * x[0] for a in in_order(root) for b in in_order(a.left))
+
+
+def depths(node):
+    if node is not None:
+        yield 0
+        for depth in depths(node.left):
+            yield depth + 1
+
+
+def items_changed_on_the_way(x, root):
+    return sum(x[depth] for depth in depths(root))
+
+
+def set_made_here(x, root):
+    members, total = set(), 0.0
+    for k in range(20):
+        members.add(37 * k % 101)
+    for member in members:
+        total = 0.5 * total + x[member % 7]
+    return total
+
+
+@pytest.mark.parametrize("function", [pairs_of_nodes, items_changed_on_the_way, set_made_here])
+def test_an_order_that_pools_cannot_follow_is_left_to_python(function):
+    assert_agrees(function, lambda: (planted(),), by_gradient(function, **NUMPY))

@@ -58,6 +58,7 @@ class Pool:
     cls: type
     forms: dict[Hashable, Form] = field(default_factory=dict)
     is_table: bool = False
+    is_copied: bool = False  # so every attribute of an instance is a field, even one that is never read
     written_keys: set[Hashable] = field(default_factory=set)  # other than to fill a new object
     key_orders: set[tuple[Any, ...]] = field(default_factory=set)  # of the records that the function makes
     dtype: np.dtype[Any] = INDEX  # of arrays

@@ -144,11 +144,20 @@ class Survey:
             raise Misfit
         if pool.lengths is not None:
             self._open_arrays(pool, members)
+        if pool.is_copied:
+            self._add_attributes(pool, members)
         for key, form in list(pool.forms.items()):
             values, first = list(_fetched(pool, key, members)), self._counts[pool, key]
             self._counts[pool, key] += len(values)
             if (wider := self._admit((pool, key), form, values, slice(first, first + len(values)))) is not form:
                 self.schema.widen(pool, key, wider)
+
+    def _add_attributes(self, pool: Pool, members: Sequence[Any]) -> None:
+        in_dicts = chain.from_iterable(map(vars, members)) if pool.cls.__dictoffset__ else ()
+        for name in dict.fromkeys(chain(slot_names(pool.cls), in_dicts)):
+            if name not in pool.forms:
+                self._require_learning()
+                self.schema.widen(pool, name, ())
 
     def _open_arrays(self, pool: Pool, arrays: Sequence[Any]) -> None:
         assert pool.lengths is not None

@@ -142,8 +142,8 @@ def _is_recursive(s: Context, code: python_types.CodeType, values: Sequence[Valu
     return depth > (1 if cls and others else 0)
 
 
-def _may_recurse(s: Context, code: python_types.CodeType) -> bool:
-    return s.is_pooling and not is_ours(code.co_filename) and not code.co_flags & inspect.CO_GENERATOR
+def _may_recurse(s: Context, code: python_types.CodeType, fused: bool = False) -> bool:
+    return s.is_pooling and not is_ours(code.co_filename) and (fused or not code.co_flags & inspect.CO_GENERATOR)
 
 
 def _is_accessor(code: python_types.CodeType) -> bool:
@@ -240,6 +240,6 @@ def inline(
             return s.run(body, dict(zip(body.parameters, values)))[0]
 
     is_nested = code.co_name.startswith("<") and code.co_name != "<lambda>"  # a comprehension
-    if not _may_recurse(s, code) or is_nested:
+    if not _may_recurse(s, code, fused) or is_nested:
         return run(actual)
     return recursion.call(s, code, actual, run, _is_recursive(s, code, inputs))

@@ -27,7 +27,7 @@ from stadt.rules.standard import pooled
 from stadt.runtime import language
 from stadt.runtime.generators import to_be_closed
 from stadt.runtime.packing import require_equal_lengths
-from stadt.runtime.pools.forms import DICTS, SEQUENCES
+from stadt.runtime.pools.forms import DICTS, SEQUENCES, TABLES
 from stadt.specialise import sizes
 from stadt.specialise.builder import PENDING, Keywords
 from stadt.specialise.calls import inlining
@@ -61,7 +61,7 @@ def _is_among(callee: Value, functions: Sequence[Any]) -> bool:
     return callee.is_constant and any(callee.constant is function for function in functions)
 
 
-def _code_of(s: Context, callee: Value) -> CodeType | None:
+def code_of(s: Context, callee: Value) -> CodeType | None:
     if virtual := s.made_by(callee, language.make_function):
         return virtual.parts[0].constant  # type: ignore[no-any-return]
     witness = s.witnesses.of(callee) if types.class_of(callee.type) is FunctionType else None
@@ -87,7 +87,7 @@ def spelled_out(s: Context, callee: Value, args: Sequence[Value], keywords: Keyw
 def _may_make_iterator(s: Context, callee: Value) -> bool:
     if method := s.made_by(callee, MethodType):
         callee = method.parts[0]
-    code = _code_of(s, callee)
+    code = code_of(s, callee)
     return bool(code.co_flags & inspect.CO_GENERATOR) if code else _is_among(callee, _SOURCES)
 
 
@@ -130,7 +130,7 @@ def is_read_once(s: Context, value: Value, block: Block, environment: Environmen
         return reader.positional[_CONSUMERS[callee.constant] :][:1] == (value,)
     if s.is_pooling and _is_among(callee, _LISTING):
         return reader.positional[:1] == (value,)
-    code = _code_of(s, callee)
+    code = code_of(s, callee)
     passes_on = _is_among(callee, (*_ADAPTERS, streams.counted)) or (code is not None and code.co_name == "<genexpr>")
     return passes_on and value in reader.positional and is_read_once(s, reader.result, block, environment)
 
@@ -219,13 +219,13 @@ def is_packed(s: Context, value: Value) -> bool:
 def is_pooled(s: Context, value: Value) -> bool:
     """Whether a loop over a container should go through its row."""
     cls = types.class_of(value.type)
-    if not s.is_pooling or cls not in (*SEQUENCES, str, *DICTS):
+    if not s.is_pooling or cls not in (*SEQUENCES, str, *TABLES):
         return False
     if cls is str:
         return filling.has_letters(s, value)
     if choices.is_held(s, value) or not filling.can_be_pooled(s, value):
         return choices.is_held(s, value)
-    if (filling.origin_of(s, value), cls) in s.pools.schema.sites:
+    if cls is set or (filling.origin_of(s, value), cls) in s.pools.schema.sites:
         return True
     if found := s.virtuals.get(value):
         return (
@@ -256,7 +256,7 @@ def _adapted(s: Context, callee: Value, args: list[Value], keywords: Keywords, i
     if len(args) != 1 or keywords:
         return []
     inner = s.made_by(args[0], PENDING)
-    is_reversible = inner is None or _is_among(inner.parts[0], _VIEWS)
+    is_reversible = types.class_of(args[0].type) is not set if inner is None else _is_among(inner.parts[0], _VIEWS)
     return args if callee.holds(iter) or (callee.holds(reversed) and is_reversible) else []
 
 
@@ -413,6 +413,13 @@ def _standard(s: Context, callee: Value, args: list[Value]) -> tuple[Any, list[V
     return (streams.mapped, args) if callee.holds(map) and not args[0].holds(next) else None
 
 
+def generator_in(s: Context, value: Value) -> Stream | None:
+    """The call of a generator function that `value` stands for, even if that is running already."""
+    found = s.made_by(value, PENDING)
+    is_generator = found and code_of(s, found.parts[0]) and not _is_among(found.parts[0], (*_SOURCES, language.apply))
+    return (found.parts[0], found.parts[1:], dict(found.entries)) if found and is_generator else None
+
+
 def stream_for(s: Context, value: Value) -> Callable[[], Stream] | None:
     """The generator that a pending iterator stands for, if all that it reads can be fused or subscripted too."""
     found = s.made_by(value, PENDING)
@@ -422,7 +429,7 @@ def stream_for(s: Context, value: Value) -> Callable[[], Stream] | None:
     if callee.holds(language.apply):
         return None
     if not _is_among(callee, _SOURCES):
-        depth = s.frame.running.count(_code_of(s, callee))
+        depth = s.frame.running.count(code_of(s, callee))
         is_ours = callee.is_constant and callee.constant.__module__ == streams.__name__
         return (lambda: (callee, args, keywords)) if depth <= (_DEEPEST if is_ours else 0) else None
     if _is_among(callee, _EAGER):

@@ -122,6 +122,8 @@ def _run_loop(s: Context, loop: Loop, environment: Environment) -> list[Value]:
         results = counting.subscripting(s, source, s.apply(range, source.length), carried, body, rejects)
         if results is None and s.is_pooling and types.class_of(iterable.type) is list:
             results = fusing.fuse(s, (constant(pooled.growing), [iterable], {}), carried, body, purpose)
+    elif s.is_pooling and fusing.is_relay(loop) and (relayed := iterators.generator_in(s, iterable)):
+        results = fusing.relay(s, relayed, carried, body)
     else:
         stream = iterators.stream_for(s, iterable) if not s.heap.forgotten or not could_learn else None
         results = stream and fusing.fuse(s, stream(), carried, body, purpose)

@@ -17,7 +17,7 @@ from stadt.specialise.builder import PACKED, Contents, Scope
 from stadt.specialise.context import Context
 from stadt.specialise.control import carrying
 from stadt.specialise.heap.layouts import Arrays, Tuples
-from stadt.specialise.pools import columns, records
+from stadt.specialise.pools import columns, fields, records
 from stadt.specialise.pools.sequences import Sequence
 from stadt.specialise.pools.state import Parts, site_of
 from stadt.specialise.pools.tables import Table
@@ -70,6 +70,23 @@ def _allocate(s: Context, value: Value, pool: Pool, room: Value) -> Parts:
     if pool.has_items:
         Sequence(s, pool, row).start(room)
     return parts
+
+
+def copy_of(s: Context, original: Value) -> Value:
+    """A shallow copy of an instance: its row is copied as it stands, so what it refers to is shared."""
+    pool, row = records.row_of(s, original)
+    if not pool.is_copied:
+        pool.is_copied = True
+        s.pools.schema.layouts += 1
+    s.pools.findings.survey()
+    made = new_object(s, pool.cls, constant(0))
+    for name in list(pool.forms):
+        for column in fields.columns_of((pool, name), fields.form_of(s, pool, name)):
+            numbers = s.pools.column(*column)
+            s.apply(operator.setitem, numbers, s.pools.held[made].row, s.apply(operator.getitem, numbers, row))
+    pool.key_orders = pool.key_orders or {tuple(pool.forms)}
+    s.pools.born.add(pool)
+    return made
 
 
 def _count(contents: Contents) -> Value:

@@ -46,6 +46,11 @@ def _reached(pools: Sequence[Pool]) -> list[Pool]:
     return found
 
 
+def _has_history(s: Context, sets: Pool) -> bool:
+    """The order of a set is known only if it came from outside, and has not changed since."""
+    return sets.is_written or (sets, Part.OBJECT) in s.pools.plan.room
+
+
 def _require_exportable(s: Context, pool: Pool) -> None:
     is_made = (pool, Part.OBJECT) in s.pools.plan.room
     options = [option for form in pool.forms.values() for option in options_in(form)]
@@ -53,12 +58,8 @@ def _require_exportable(s: Context, pool: Pool) -> None:
         raise Misfit
     if any(isinstance(option, Fixed) and isinstance(option.value, Name) for option in options):
         raise Misfit
-    if (
-        pool.cls is CellType
-        or (pool.cls in (tuple, str) and is_made)
-        or (pool.cls is set and (is_made or pool.is_written))
-    ):
-        raise Misfit  # a set's order depends on its history
+    if pool.cls is CellType or (pool.cls in (tuple, str) and is_made) or (pool.cls is set and _has_history(s, pool)):
+        raise Misfit
     if pool.cls is dict and not pool.is_table:
         added = [key for key in pool.written_keys if option_of(pool.forms.get(key, ()), Fixed(MISSING).kind)]
         if len(pool.key_orders) > 1 or len(added) > 1:  # only a table knows the order of its keys
@@ -164,6 +165,8 @@ def completed(s: Context, function: Function) -> Function:
     _require_unseen_copies(flow, copies, exported)
     for pool in exported:
         _require_exportable(s, pool)
+    if any(pool.cls is set and _has_history(s, pool.found) for pool in pools.swept):
+        raise Misfit
     read, changed = _also_by_name(s, flow)
     _take_over_clashes(s, survey, read, changed)
     if pools.schema.is_stale or not _repays_loading(s, survey):

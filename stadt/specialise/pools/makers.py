@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import copy
 import dataclasses
 import functools
 import operator
@@ -13,7 +14,7 @@ from typing import Any
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Value, constant
 from stadt.ir.types import Record
-from stadt.rules.standard import pooled
+from stadt.rules.standard import copies, pooled
 from stadt.runtime import language
 from stadt.runtime.pools.forms import DICTS, Part
 from stadt.specialise.context import Context
@@ -83,11 +84,18 @@ def _replaced_items(s: Context, record: Value, /, **changes: Value) -> Value | N
     return s.record([changes.get(name, item) for name, item in zip(names, items)], types.class_of(record.type) or tuple)
 
 
+def _copied(s: Context, value: Value, /) -> Value | None:
+    cls = types.class_of(value.type) or object
+    is_plain = copies.is_copied_by_attribute(cls) and not hasattr(cls, "__copy__")
+    return filling.copy_of(s, value) if is_plain and value not in s.virtuals and s.pool(value, None) else None
+
+
 _MAKERS: dict[Any, Callable[..., Value | None]] = {
     collections.Counter: lambda s: filling.new_object(s, collections.Counter, constant(0)),
     functools.lru_cache: _new_cache,
     functools.cache: lambda s, function: s.inline_rule(pooled.memoised, [NONE, function], {}),
     dataclasses.replace: _replaced_fields,
+    copy.copy: _copied,
     deque: _new_deque,
     collections.defaultdict: _new_defaultdict,
     set: _new_set,

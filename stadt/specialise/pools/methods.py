@@ -288,7 +288,7 @@ def _store_cell(s: Context, cell: Value, value: Value) -> Value | None:
     return records.put(s, cell, filling.CONTENTS, value) if cell in s.pools.held else None
 
 
-_by_rule((*SEQUENCES, *DICTS), None, list, dict.fromkeys, sum, math.prod, min, max)
+_by_rule((*SEQUENCES, *TABLES), None, list, dict.fromkeys, sum, math.prod, min, max)
 _by_rule((list,), rules.composite_for(list), list.copy)
 _by_rule(SEQUENCES, None, bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right)
 _by_rule((*SEQUENCES, *DICTS, str), pooled.in_order, sorted)
