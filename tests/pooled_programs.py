@@ -341,7 +341,7 @@ class Branch:
 
 @program(lambda: (Branch(3),))
 def generator_that_is_a_method(x, trunk):
-    return sum(trunk.lengths(x[0])) + np.sum(np.array(list(trunk.lengths(x[1]))) ** 2)
+    return max(trunk.lengths(x[0])) + np.sum(np.array(list(trunk.lengths(x[1]))) ** 2)
 
 
 NEIGHBOURS = {k: {(5 * k + 3) % 40, (k * k) % 40, 39 - k} for k in range(40)}

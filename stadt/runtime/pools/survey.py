@@ -123,11 +123,12 @@ class Survey:
         self.rows: defaultdict[Pool, dict[int, int]] = defaultdict(dict)  # by identity
         self.found: list[tuple[Column, Any, Sequence[Any], Positions]] = []  # a field, an option, its values or rows
         self._counts: defaultdict[Column, int] = defaultdict(int)
-        self._waiting: list[tuple[Pool, Sequence[Any]]] = []
+        self._waiting: dict[Pool, list[Any]] = {}  # all of a pool's together, so a tree is opened a level at a time
         for pool, root in roots:
             self._meet(pool.found, [root])
-        for pool, members in self._waiting:
-            self._open(pool, members)
+        while self._waiting:
+            pool = next(iter(self._waiting))
+            self._open(pool, self._waiting.pop(pool))
 
     def _meet(self, pool: Pool, objects: Sequence[Any]) -> list[int]:
         """Their rows. Each new one takes the next."""
@@ -136,7 +137,8 @@ class Survey:
         if len(known) - len(members) < len(objects):
             objects = list(map(dict(zip(rows, objects)).__getitem__, range(len(members), len(known))))
         members += objects
-        self._waiting += [(pool, objects)] if objects else []
+        if objects:
+            self._waiting.setdefault(pool, []).extend(objects)
         return rows
 
     def _open(self, pool: Pool, members: Sequence[Any]) -> None:

@@ -7,7 +7,7 @@ from types import CellType, CodeType
 
 from stadt.errors import Location
 from stadt.ir import traverse
-from stadt.ir.nodes import FALSE, NONE, Block, Call, If, Loop, Value
+from stadt.ir.nodes import FALSE, NONE, Block, Call, If, Loop, Value, constant
 from stadt.ir.types import Instance
 from stadt.runtime import language
 from stadt.runtime.pools.forms import Misfit
@@ -40,7 +40,9 @@ def _cell(s: Context, value: Value, name: str) -> Value:
 
 
 def _load(s: Context, cell: Value) -> Value:
-    return s.virtuals[cell].parts[0] if cell in s.virtuals else records.get(s, cell, filling.CONTENTS, lambda: None)
+    if cell in s.virtuals:
+        return s.virtuals[cell].parts[0]
+    return records.get(s, cell, filling.CONTENTS, lambda: constant(language.MISSING))  # as `max` begins with
 
 
 def _store(s: Context, cell: Value, value: Value) -> None:

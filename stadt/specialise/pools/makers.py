@@ -86,8 +86,11 @@ def _replaced_items(s: Context, record: Value, /, **changes: Value) -> Value | N
 
 def _copied(s: Context, value: Value, /) -> Value | None:
     cls = types.class_of(value.type) or object
-    is_plain = copies.is_copied_by_attribute(cls) and not hasattr(cls, "__copy__")
-    return filling.copy_of(s, value) if is_plain and value not in s.virtuals and s.pool(value, None) else None
+    if not copies.is_copied_by_attribute(cls) or hasattr(cls, "__copy__"):
+        return None
+    if made := s.virtuals.get(value):
+        return s.virtual(made.maker, value.type, made.parts, made.entries)
+    return filling.copy_of(s, value) if s.pool(value, None) else None
 
 
 _MAKERS: dict[Any, Callable[..., Value | None]] = {
