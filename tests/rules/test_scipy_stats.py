@@ -153,7 +153,7 @@ def test_multivariate():
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda v: special.jv(v, 1.0), "order of scipy.special.jv"),
+        (lambda v: special.jv(v, 1j).real, "order of scipy.special.jv"),
         (lambda a: special.gammainc(1e7 * a, 0.5), "shape parameter above"),
         (lambda c: stats.tukeylambda.logpdf(0.3, c), "shape parameters"),
         (lambda a: stats.gamma.rvs(a), "shape parameters"),

@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from stadt.rules.kinds import Array, Products, composite, elementwise, sample
-from stadt.rules.scipy._parameters import in_last_argument
+from stadt.rules.scipy._bessel_orders import IN_ORDER
+from stadt.rules.scipy._parameters import Rule, in_last_argument
 
 _AT = (1.5, 0.7)
+
+
+def _of_real_order(
+    function: Any, at: tuple[Any, ...], real_only: bool = False
+) -> Callable[[Rule], Callable[..., Array]]:
+    return in_last_argument(function, at, real_only=real_only, in_order=IN_ORDER[function])
 
 
 def _below(v: Array) -> Array:
     return v - 1.0  # an unsigned order must not wrap
 
 
-@in_last_argument(special.jv, _AT)
+@_of_real_order(special.jv, _AT)
 def jv(d: Array, out: Array, v: Array, z: Array) -> Products:
     return None, d * 0.5 * (jv(_below(v), z) - jv(v + 1, z))
 
 
-@in_last_argument(special.yv, _AT)
+@_of_real_order(special.yv, _AT)
 def yv(d: Array, out: Array, v: Array, z: Array) -> Products:
     return None, d * 0.5 * (yv(_below(v), z) - yv(v + 1, z))
 
@@ -32,27 +40,27 @@ def yn(d: Array, out: Array, n: Array, x: Array) -> Products:
     return None, d * 0.5 * (yv(np.trunc(n) - 1.0, x) - yv(np.trunc(n) + 1.0, x))
 
 
-@in_last_argument(special.hankel1, _AT)
+@_of_real_order(special.hankel1, _AT)
 def hankel1(d: Array, out: Array, v: Array, z: Array) -> Products:
     return None, d * 0.5 * (hankel1(_below(v), z) - hankel1(v + 1, z))
 
 
-@in_last_argument(special.hankel2, _AT)
+@_of_real_order(special.hankel2, _AT)
 def hankel2(d: Array, out: Array, v: Array, z: Array) -> Products:
     return None, d * 0.5 * (hankel2(_below(v), z) - hankel2(v + 1, z))
 
 
-@in_last_argument(special.iv, _AT)
+@_of_real_order(special.iv, _AT)
 def iv(d: Array, out: Array, v: Array, z: Array) -> Products:
     return None, d * 0.5 * (iv(_below(v), z) + iv(v + 1, z))
 
 
-@in_last_argument(special.ive, (2, -0.7), real_only=True)  # its scale is not analytic
+@_of_real_order(special.ive, (2, -0.7), real_only=True)  # its scale is not analytic
 def ive(d: Array, out: Array, v: Array, z: Array) -> Products:
     return None, d * (0.5 * (ive(_below(v), z) + ive(v + 1, z)) - np.sign(z) * out)
 
 
-@in_last_argument(special.kv, _AT)
+@_of_real_order(special.kv, _AT)
 def kv(d: Array, out: Array, v: Array, z: Array) -> Products:
     return None, d * -0.5 * (kv(_below(v), z) + kv(v + 1, z))
 
@@ -62,27 +70,27 @@ def kn(d: Array, out: Array, n: Array, x: Array) -> Products:
     return None, d * -0.5 * (kv(np.trunc(n) - 1.0, x) + kv(np.trunc(n) + 1.0, x))
 
 
-@in_last_argument(special.kve, _AT)
+@_of_real_order(special.kve, _AT)
 def kve(d: Array, out: Array, v: Array, z: Array) -> Products:
     return None, d * (out - 0.5 * (kve(_below(v), z) + kve(v + 1, z)))
 
 
-@in_last_argument(special.hankel1e, _AT)
+@_of_real_order(special.hankel1e, _AT)
 def hankel1e(d: Array, out: Array, v: Array, z: Array) -> Products:
     return None, d * (0.5 * (hankel1e(_below(v), z) - hankel1e(v + 1, z)) - 1j * out)
 
 
-@in_last_argument(special.hankel2e, _AT)
+@_of_real_order(special.hankel2e, _AT)
 def hankel2e(d: Array, out: Array, v: Array, z: Array) -> Products:
     return None, d * (0.5 * (hankel2e(_below(v), z) - hankel2e(v + 1, z)) + 1j * out)
 
 
-@in_last_argument(special.jve, _AT, real_only=True)  # its scale is 1 there
+@_of_real_order(special.jve, _AT, real_only=True)  # its scale is 1 there
 def jve(d: Array, out: Array, v: Array, z: Array) -> Products:
     return None, d * 0.5 * (jv(_below(v), z) - jv(v + 1, z))
 
 
-@in_last_argument(special.yve, _AT, real_only=True)
+@_of_real_order(special.yve, _AT, real_only=True)
 def yve(d: Array, out: Array, v: Array, z: Array) -> Products:
     return None, d * 0.5 * (yv(_below(v), z) - yv(v + 1, z))
 

@@ -10,7 +10,10 @@ from scipy import special
 
 from stadt.rules.kinds import Array, Products, composite, elementwise, sample
 from stadt.rules.scipy._parameters import in_last_argument
-from stadt.rules.standard.deferred import derivative_of, require_constant
+from stadt.rules.standard.deferred import Deferred, derivative_of, is_active, require_constant
+
+_ZETA_TERMS = 16
+_BERNOULLI = special.bernoulli(14) / special.factorial(np.arange(15))
 
 
 @elementwise(special.exp1, at=(0.3,))
@@ -90,10 +93,23 @@ def _zeta_slope(d: Array, out: Array, x: Array, q: Array) -> Products:
     return None, -d * x * hurwitz_zeta(x + 1, q)
 
 
+def _zeta_series(x: Array, q: Array) -> Array:
+    s, start = np.asarray(x), np.asarray(1.0 if q is None else q)
+    if np.iscomplexobj(s) or np.any(s < -1) or np.any(start <= 0):
+        require_constant("the exponent of scipy.special.zeta, unless it is at least -1 and `q` is positive", x)
+    far = start + _ZETA_TERMS
+    factor, tail = s / far, far / (s - 1) + 0.5
+    for k in range(2, 16, 2):  # Euler and Maclaurin's series for the rest
+        tail, factor = tail + _BERNOULLI[k] * factor, factor * (s + k - 1) * (s + k) / (far * far)
+    return np.sum((start[..., None] + np.arange(_ZETA_TERMS)) ** -s[..., None], -1) + far**-s * tail
+
+
+_in_exponent = Deferred(hurwitz_zeta, _zeta_series)  # compiled only if it is needed
+
+
 @derivative_of(special.zeta, samples=sample(0.7, before=(2,)))
 def zeta(x: Array, q: Array = None) -> Array:
-    require_constant("the exponent of scipy.special.zeta", x)
-    return hurwitz_zeta(x, q)
+    return _in_exponent(x, q) if is_active(x) else hurwitz_zeta(x, q)
 
 
 def lambert_branch(z: Array, k: Any, tol: Any) -> Array:

@@ -9,7 +9,7 @@ from scipy import special
 
 from stadt.rules import elementwise as basic
 from stadt.rules.kinds import SAMPLES, Array, Products, Shape, composite, constant, elementwise, sample
-from stadt.rules.scipy import _bessel, _incomplete, _integrals, _log_sums, _orthogonal  # noqa: F401
+from stadt.rules.scipy import _bessel, _elliptic, _incomplete, _integrals, _log_sums, _orthogonal  # noqa: F401
 from stadt.rules.scipy._limits import real_part
 from stadt.rules.standard.deferred import derivative_of
 from stadt.rules.standard.mathematics import polygamma
@@ -344,6 +344,16 @@ def inverse_box_cox_1p(d: Array, out: Array, y: Array, power: Array) -> Products
 @elementwise(special.exp10, at=(0.3,))
 def exp10(d: Array, out: Array, x: Array) -> Products:
     return (d * math.log(10) * out,)
+
+
+@elementwise(special.sindg, at=(20.0,))
+def sine_of_degrees(d: Array, out: Array, x: Array) -> Products:
+    return (d * (math.pi / 180) * special.cosdg(x),)
+
+
+@elementwise(special.cosdg, at=(20.0,))
+def cosine_of_degrees(d: Array, out: Array, x: Array) -> Products:
+    return (d * (-math.pi / 180) * special.sindg(x),)
 
 
 @elementwise(special.cosm1, at=(0.3,))
