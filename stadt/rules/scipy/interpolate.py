@@ -5,14 +5,15 @@ SciPy builds each object, and its public coefficients then get their derivative.
 
 from __future__ import annotations
 
-import itertools
 from typing import Any
 
 import numpy as np
 from scipy import interpolate
 
 from stadt.rules.kinds import Array
+from stadt.rules.scipy import _scattered, _surfaces  # noqa: F401
 from stadt.rules.scipy._sliding import basis
+from stadt.rules.scipy._stencils import pieces
 from stadt.rules.standard.deferred import derivative_of, held, matched, plainly, require_constant, when_active
 from stadt.rules.switches import past_knots, switches
 from stadt.runtime.language import refuse
@@ -35,14 +36,6 @@ def _times(matrix: Array, rows: Array) -> Array:
     return (matrix @ rows.reshape(len(rows), -1)).reshape(matrix.shape[:-1] + rows.shape[1:])
 
 
-def _pieces(knots: Array, points: Array, side: str = "right") -> Array:
-    sign = 1 if knots[-1] >= knots[0] else -1
-    return np.clip(np.searchsorted(sign * knots, sign * points, side) - 1, 0, len(knots) - 2)  # type: ignore[call-overload]
-
-
-switches(_pieces, counts=True, is_continuous=True)(past_knots)
-
-
 @derivative_of(_PPoly.__call__)
 def piecewise(self: Any, x: Array, nu: int = 0, extrapolate: Any = None) -> Array:
     if not isinstance(self, _PPoly):
@@ -50,7 +43,7 @@ def piecewise(self: Any, x: Array, nu: int = 0, extrapolate: Any = None) -> Arra
     knots, points = self.x, np.ravel(x)
     if (self.extrapolate if extrapolate is None else extrapolate) == "periodic":
         points = knots[0] + (points - knots[0]) % (knots[-1] - knots[0])
-    piece = plainly(_pieces, knots, points)
+    piece = plainly(pieces, knots, points)
     terms = self.c[:, piece]
     offset, total = _column(points - knots[piece], terms.ndim - 1), np.zeros(terms.shape[1:])
     for k in range(len(terms) - nu):
@@ -265,7 +258,7 @@ def looked_up(self: Any, x: Array) -> Array:
         refuse(f"there is no derivative rule for a {type(self).__name__}", "Use CubicSpline or interp1d.")
     knots, points, rows = self.x, np.ravel(x), np.moveaxis(self.y, self.axis, 0)
     if self._kind == "linear":
-        piece = plainly(_pieces, knots, points)
+        piece = plainly(pieces, knots, points)
         share = _column((points - knots[piece]) / (knots[piece + 1] - knots[piece]), rows.ndim)
         result = rows[piece] + share * (rows[piece + 1] - rows[piece])
     elif self._kind == "spline":
@@ -279,54 +272,3 @@ def looked_up(self: Any, x: Array) -> Array:
         places = _column(points, rows.ndim)
         result = np.where(places < knots[0], below, np.where(places > knots[-1], above, result))
     return _in_place_of_axis(result, np.shape(x), self.axis)
-
-
-@when_active(interpolate.RegularGridInterpolator)
-def new_grid(
-    points: Any, values: Array, method: str = "linear", bounds_error: bool = True, fill_value: Any = np.nan
-) -> Any:
-    require_constant("the grid of a RegularGridInterpolator", points)
-    if method != "linear":
-        refuse(f"there is no derivative rule for a grid with method={method!r}", 'Use method="linear".')
-    data = np.asarray(values)
-    grid = plainly(interpolate.RegularGridInterpolator, points, held(data), method, bounds_error, fill_value)
-    for axis in range(len(points)):
-        data = np.flip(data, axis) if points[axis][-1] < points[axis][0] else data
-    # Newer versions hide the array behind a property. It is a view, so that later writes show, as in SciPy.
-    setattr(grid, "values" if "values" in vars(grid) else "_values", data)
-    return grid
-
-
-@derivative_of(interpolate.RegularGridInterpolator.__call__)
-def on_grid(self: Any, xi: Any) -> Array:
-    if self.method != "linear":
-        refuse(f"there is no derivative rule for a grid with method={self.method!r}", 'Use method="linear".')
-    rank, values = len(self.grid), self.values
-    if isinstance(xi, tuple) and len(xi) == rank:
-        shape = np.broadcast_shapes(*[np.shape(part) for part in xi])
-        points = np.stack([np.full(shape, np.asarray(part)) for part in xi], -1)
-    else:
-        points = np.asarray(xi) if np.ndim(xi) > 1 else np.reshape(xi, (-1, rank))
-    columns, depth = points.reshape(-1, rank).T, values.ndim - rank + 1
-    pieces, shares, outside = [], [], np.zeros(columns.shape[1], bool)
-    for knots, column in zip(self.grid, columns):
-        piece = plainly(_pieces, knots, column)
-        pieces.append(piece)
-        shares.append(_column((column - knots[piece]) / (knots[piece + 1] - knots[piece]), depth))
-        outside = outside | (column < knots[0]) | (column > knots[-1])
-    total: Array = 0.0
-    for corner in itertools.product((0, 1), repeat=rank):
-        term = values[tuple([pieces[k] + corner[k] for k in range(rank)])]
-        for k in range(rank):
-            term = term * (shares[k] if corner[k] else 1 - shares[k])
-        total = total + term
-    if self.fill_value is not None:
-        total = np.where(_column(outside, depth), self.fill_value, total)
-    return np.reshape(total, points.shape[:-1] + values.shape[rank:])
-
-
-@derivative_of(interpolate.interpn)
-def on_new_grid(
-    points: Any, values: Array, xi: Any, method: str = "linear", bounds_error: bool = True, fill_value: Any = np.nan
-) -> Array:
-    return on_grid(new_grid(points, values, method, bounds_error, fill_value), xi)
