@@ -5,9 +5,6 @@ A chance is a polynomial in `p`, or nearly, so it has a slope at the edge of the
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 from scipy import special, stats
 
@@ -15,16 +12,6 @@ from stadt.rules.kinds import Array
 from stadt.rules.scipy._families import VALUES, formula
 from stadt.rules.scipy._limits import gamma_density, scaled_powers
 from stadt.rules.scipy._parameters import without_slopes
-
-# The mean and the variance.
-MOMENTS: dict[type, Callable[..., Any]] = {
-    type(stats.poisson): lambda mu: (mu, mu),
-    type(stats.bernoulli): lambda p: (p, p * (1 - p)),
-    type(stats.binom): lambda n, p: (n * p, n * p * (1 - p)),
-    type(stats.geom): lambda p: (1 / p, (1 - p) / (p * p)),
-    type(stats.nbinom): lambda n, p: (n * (1 - p) / p, n * (1 - p) / (p * p)),
-}
-
 
 # Logarithms of factorials cancel where counts are large, and SciPy's compiled code has none.
 for _law in (stats.binom, stats.nbinom):

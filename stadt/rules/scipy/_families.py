@@ -20,16 +20,14 @@ _READ = """
     beta betaprime betabinom chi chi2 f gamma geom gompertz halfnorm invgamma invgauss lognorm lomax nakagami
     nbinom pareto poisson t weibull_min weibull_max invweibull exponweib exponnorm foldnorm gennorm gengamma
     johnsonsb johnsonsu laplace_asymmetric loggamma loguniform norminvgauss powerlaw rice triang truncexpon
-    burr burr12 fisk
+    burr burr12 fisk argus betanbinom crystalball dgamma dlaplace jf_skew_t loglaplace logser mielke recipinvgauss
+    skewcauchy trapezoid truncpareto wrapcauchy
 """
 # The families whose hooks are one formula for all values of the shapes.
 SMOOTH_IN_SHAPES = frozenset(type(getattr(stats, name)) for name in _READ.split())
 FORMULAS: dict[tuple[type, str], Callable[..., Array]] = {}
 # Where a formula has fewer digits than SciPy's value: another that has them, or None.
-VALUES: dict[tuple[type, str], Callable[..., Array] | None] = {
-    (type(stats.skewnorm), "cdf"): None,
-    (type(stats.skewnorm), "sf"): None,
-}
+VALUES: dict[tuple[type, str], Callable[..., Array] | None] = {}
 
 
 def formula(law: Any, name: str, table: dict[tuple[type, str], Any] = FORMULAS) -> Callable[[_F], _F]:
@@ -38,6 +36,12 @@ def formula(law: Any, name: str, table: dict[tuple[type, str], Any] = FORMULAS) 
         return function
 
     return register
+
+
+def slopes_of(law: Any, name: str) -> Callable[[_F], _F]:
+    """Like `formula`, for one that never supplies the value."""
+    VALUES[type(law), name] = None
+    return formula(law, name)
 
 
 formula(stats.t, "logpdf")(student_log_density)
@@ -78,12 +82,12 @@ def _skew_normal(x: Array, a: Array) -> Array:
     return _or_impossible(math.log(2) + _normal(x) + special.log_ndtr(a * x))
 
 
-@formula(stats.skewnorm, "cdf")
+@slopes_of(stats.skewnorm, "cdf")
 def _skew_normal_distribution(x: Array, a: Array) -> Array:
     return special.ndtr(x) - 2 * special.owens_t(x, a)
 
 
-@formula(stats.skewnorm, "sf")
+@slopes_of(stats.skewnorm, "sf")
 def _skew_normal_survival(x: Array, a: Array) -> Array:
     return _skew_normal_distribution(-x, -a)
 
@@ -111,6 +115,10 @@ def _truncated_normal_distribution(x: Array, a: Array, b: Array) -> Array:
 @formula(stats.truncnorm, "sf")
 def _truncated_normal_survival(x: Array, a: Array, b: Array) -> Array:
     return np.exp(_log_normal_mass(x, b) - _log_normal_mass(a, b))
+
+
+slopes_of(stats.truncnorm, "logcdf")(lambda x, a, b: _log_normal_mass(a, x) - _log_normal_mass(a, b))
+slopes_of(stats.truncnorm, "logsf")(lambda x, a, b: _log_normal_mass(x, b) - _log_normal_mass(a, b))
 
 
 @formula(stats.beta, "logpdf")

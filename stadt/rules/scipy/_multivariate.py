@@ -16,6 +16,8 @@ from stadt.runtime.language import refuse
 _Normal: Any = type(stats.multivariate_normal)
 _FrozenNormal: Any = type(stats.multivariate_normal())
 _Student: Any = type(stats.multivariate_t)
+_InverseWishart: Any = type(stats.invwishart)
+_FrozenInverseWishart: Any = type(stats.invwishart(1, 1))
 _Dirichlet: Any = type(stats.dirichlet)
 _Multinomial: Any = type(stats.multinomial)
 
@@ -79,6 +81,12 @@ class NormalDensity:
     def pdf(self, x: Array) -> Array:
         return np.exp(self.logpdf(x))
 
+    def cdf(self, x: Array, *, lower_limit: Array = None) -> Array:
+        return stats.multivariate_normal.cdf(x, self.mean, self.cov, self.allow_singular, lower_limit=lower_limit)
+
+    def logcdf(self, x: Array, *, lower_limit: Array = None) -> Array:
+        return np.log(self.cdf(x, lower_limit=lower_limit))
+
     def entropy(self) -> Array:
         return 0.5 * self.dim - self.logpdf(self.mean)
 
@@ -87,7 +95,7 @@ class NormalDensity:
             raise AttributeError(name)
         refuse(
             f"there is no derivative rule for {name} of a multivariate normal with differentiated parameters",
-            "Use its pdf, logpdf or entropy. To draw from it, multiply by the Cholesky factor.",
+            "Use its pdf, logpdf, cdf, logcdf or entropy. To draw from it, multiply by the Cholesky factor.",
         )
 
 
@@ -109,6 +117,29 @@ def log_student(law: Any, x: Array, loc: Any = None, shape: Any = 1, df: Any = 1
     half = 0.5 * (df + size)
     constant = special.gammaln(half) - special.gammaln(0.5 * df) - 0.5 * size * np.log(df * math.pi)
     return constant - log_volume - half * np.log1p(squares / df)
+
+
+def _log_determinants(factors: Array) -> Array:
+    return 2 * np.sum(np.log(np.diagonal(factors, 0, -2, -1)), -1)
+
+
+@derivative_of(_InverseWishart.logpdf)
+def log_inverse_wishart(law: Any, x: Array, df: Any, scale: Any) -> Array:
+    """A number or a vector stands for a diagonal matrix, and several matrices lie along the last axis."""
+    spread, given = np.asarray(1.0 if scale is None else scale, float), np.asarray(x, float)
+    root = np.linalg.cholesky(spread if spread.ndim == 2 else np.diag(np.ravel(spread)))
+    size, freedom = len(root), len(root) if df is None else df
+    matrices = np.eye(size) * given if given.ndim < 2 and size > 1 else given
+    factors = np.linalg.cholesky(np.moveaxis(np.reshape(matrices, (size, size, -1)), -1, 0))
+    ratios = np.linalg.solve(factors, root)
+    constant = freedom * (_log_determinants(root) - size * math.log(2)) - 2 * special.multigammaln(freedom / 2, size)
+    varying = (freedom + size + 1) * _log_determinants(factors) + np.sum(ratios * ratios, (-2, -1))
+    return np.squeeze(0.5 * (constant - varying))
+
+
+@derivative_of(_FrozenInverseWishart.logpdf)
+def log_frozen_inverse_wishart(law: Any, x: Array) -> Array:
+    return log_inverse_wishart(law, x, law.df, law.scale)
 
 
 def _product_of_powers(log_factor: Array, x: Array, k: Array) -> Array:

@@ -17,6 +17,7 @@ from stadt.rules.kinds import Array
 from stadt.rules.scipy import _counts  # noqa: F401
 from stadt.rules.scipy._families import FORMULAS, SMOOTH_IN_SHAPES, VALUES
 from stadt.rules.scipy._hooks import arithmetic_in, chooses, is_inherited, is_scipys_family, is_unpatched
+from stadt.rules.standard.deferred import plainly, require_constant
 
 # A function and its first arguments. Unlike a closure, it is a constant through and through.
 Recipe = tuple[Any, ...]
@@ -133,3 +134,16 @@ def for_values(law: Any, name: str) -> Standard:
         both = None if tail.arithmetic is None or other.arithmetic is None else tail.arithmetic + other.arithmetic
         return Standard((_log_of_tail, tail.recipe, other.recipe), arithmetic=both)
     return _from_others(law, name, for_values)
+
+
+def standard(law: Any, name: str, z: Array, shapes: list[Array]) -> Array:
+    """The function for its derivatives, in a rule that is used only when something is active."""
+    recipe, is_smooth = plainly(_parts_of_standard, law, name)
+    if not is_smooth:
+        require_constant(f"the shape parameters of scipy.stats.{law.name}", shapes)
+    return computed(recipe, law, z, *shapes)
+
+
+def _parts_of_standard(law: Any, name: str) -> tuple[Recipe, bool]:
+    found = for_slopes(law, name)
+    return found.recipe, found.is_smooth

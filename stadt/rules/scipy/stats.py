@@ -15,20 +15,11 @@ from scipy import special, stats
 
 from stadt.rules.kinds import Array, sample
 from stadt.rules.references import MOVERS
-from stadt.rules.scipy import _distributions, _gaussians, _multivariate, _powers  # noqa: F401
-from stadt.rules.scipy._counts import MOMENTS
+from stadt.rules.scipy import _distributions, _gaussians, _multivariate, _noncentral, _orthants, _powers, _rarer  # noqa: F401
 from stadt.rules.scipy._limited_order import NEWTON_STEPS, to_limited_order
-from stadt.rules.scipy._standard import Recipe, computed, for_slopes, has_formula
-from stadt.rules.standard.deferred import (
-    derivative_of,
-    held,
-    is_active,
-    matched,
-    pinned,
-    plainly,
-    require_constant,
-    when_active,
-)
+from stadt.rules.scipy._moments import raw_moment, statistic
+from stadt.rules.scipy._standard import has_formula, standard
+from stadt.rules.standard.deferred import derivative_of, held, matched, pinned, plainly, require_constant, when_active
 from stadt.rules.switches import switches
 from stadt.runtime.language import refuse
 
@@ -42,18 +33,6 @@ def parsed(law: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
 
 
 MOVERS.add(parsed)
-
-
-def _standard(law: Any, name: str, z: Array, shapes: list[Array]) -> Array:
-    recipe, is_smooth = plainly(_parts_of_standard, law, name)
-    if not is_smooth:
-        require_constant(f"the shape parameters of scipy.stats.{law.name}", shapes)
-    return computed(recipe, law, z, *shapes)
-
-
-def _parts_of_standard(law: Any, name: str) -> tuple[Recipe, bool]:
-    found = for_slopes(law, name)
-    return found.recipe, found.is_smooth
 
 
 def _varying(law: Any, name: str, value: Array, x: Array, shapes: Any, loc: Array, scale: Array) -> Array:
@@ -98,7 +77,7 @@ def _evaluating(method: Callable[..., Array]) -> Callable[..., Array]:
         width = _chosen(scale, mask)
         z = (_chosen(x, mask) - _chosen(loc, mask)) / width
         point = np.floor(z) if isinstance(law, Discrete) else z
-        part = _standard(law, name, point, [_chosen(shape, mask) for shape in shapes])
+        part = standard(law, name, point, [_chosen(shape, mask) for shape in shapes])
         if name == "pdf":
             part = part / width
         if name == "logpdf":
@@ -121,7 +100,7 @@ def _inverting(method: Callable[..., Array], forward: str, sign: int) -> Callabl
             require_constant("a quantile at 0 or 1, other than in its location and scale", q, shapes, law)
         else:
             for _ in range(NEWTON_STEPS):
-                z = pinned(z - (_standard(law, forward, z, parameters) - levels) / slope, solution)
+                z = pinned(z - (standard(law, forward, z, parameters) - levels) / slope, solution)
         part = _chosen(loc, mask) + _chosen(scale, mask) * to_limited_order(z)
         return _scattered(part, mask, value, method.__name__)
 
@@ -141,31 +120,16 @@ def _placed(law: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[
     return [np.asarray(shape) for shape in shapes], np.asarray(loc), np.asarray(scale)
 
 
-# The families whose `_stats` and `_entropy` are closed forms in the shapes.
-_WITH_MOMENTS = tuple(type(law) for law in (stats.beta, stats.chi2, stats.gamma, stats.lognorm))
-
-
-def _standard_moment(law: Any, name: str, shapes: list[Array]) -> Array:
-    if type(law) in MOMENTS and name != "entropy":
-        return MOMENTS[type(law)](*shapes)[0 if name == "mean" else 1]
-    if type(law) in _WITH_MOMENTS and is_active(shapes):
-        if name != "entropy":
-            return law._stats(*shapes)[0 if name == "mean" else 1]
-        return np.vectorize(law._entropy, "d")(*shapes)
-    require_constant(f"the shape parameters in the {name} of scipy.stats.{law.name}", shapes, law)
-    return plainly(getattr(law, name), *shapes)
-
-
 @derivative_of(Continuous.mean)
 def mean(law: Any, /, *args: Any, **keywords: Any) -> Array:
     shapes, loc, scale = _placed(law, args, keywords)
-    return loc + scale * _standard_moment(law, "mean", shapes)
+    return loc + scale * statistic(law, "mean", shapes)
 
 
 @derivative_of(Continuous.var)
 def variance(law: Any, /, *args: Any, **keywords: Any) -> Array:
     shapes, loc, scale = _placed(law, args, keywords)
-    return np.zeros(loc.shape) + scale * scale * _standard_moment(law, "var", shapes)
+    return np.zeros(loc.shape) + scale * scale * statistic(law, "var", shapes)
 
 
 @derivative_of(Continuous.std)
@@ -178,12 +142,10 @@ def summary(law: Any, /, *args: Any, moments: str = "mv", **keywords: Any) -> An
     value = plainly(law.stats, *args, moments=moments, **keywords)
     found = [law.mean(*args, **keywords)] if "m" in moments else []
     found += [law.var(*args, **keywords)] if "v" in moments else []
-    if "s" in moments or "k" in moments:
-        shapes = parsed(law, args, keywords)[0]
-        require_constant(f"the shape parameters in the skew or kurtosis of scipy.stats.{law.name}", shapes, law)
-    if not isinstance(value, tuple):
-        return found[0] if found else value
-    return (*found, *value[len(found) :])
+    shapes, loc, scale = _placed(law, args, keywords)
+    for name in [name for name in ("skew", "kurtosis") if name[0] in moments]:
+        found.append(np.zeros(np.broadcast_shapes(loc.shape, scale.shape)) + statistic(law, name, shapes))
+    return matched(tuple(found) if isinstance(value, tuple) else found[0], value, "stats")
 
 
 @derivative_of(Continuous.moment)
@@ -191,22 +153,14 @@ def moment(law: Any, /, order: int, *args: Any, **keywords: Any) -> Array:
     shapes, loc, scale = _placed(law, args, keywords)
     total = np.zeros(np.broadcast_shapes(scale.shape, *[shape.shape for shape in shapes])) + loc**order
     for k in range(1, int(order) + 1):
-        total = total + math.comb(int(order), k) * loc ** (order - k) * scale**k * _raw_moment(law, k, shapes)
+        total = total + math.comb(int(order), k) * loc ** (order - k) * scale**k * raw_moment(law, k, shapes)
     return total
-
-
-def _raw_moment(law: Any, order: int, shapes: list[Array]) -> Array:
-    if order > 2 or not is_active(shapes):
-        require_constant(f"the shape parameters in a moment of scipy.stats.{law.name} above the second", shapes, law)
-        return plainly(law.moment, order, *shapes)
-    centre = _standard_moment(law, "mean", shapes)
-    return centre if order == 1 else centre * centre + _standard_moment(law, "var", shapes)
 
 
 @derivative_of(Continuous.entropy)
 def differential_entropy(law: Any, /, *args: Any, **keywords: Any) -> Array:
     shapes, loc, scale = _placed(law, args, keywords)
-    return np.zeros(loc.shape) + np.log(scale) + _standard_moment(law, "entropy", shapes)
+    return np.zeros(loc.shape) + np.log(scale) + statistic(law, "entropy", shapes)
 
 
 @when_active(Continuous.rvs)
