@@ -151,9 +151,8 @@ def test_program(function):
     check_program(function)
 
 
-def test_working_on_a_numpy_matrix_is_refused():
-    with pytest.raises(stadt.StadtError, match="asarray"):
-        stadt.grad(lambda values: built(values, sp.csr_matrix).sum(axis=0)[0, 0])(VALUES)
+def test_the_sums_of_a_sparse_matrix_are_a_numpy_matrix():
+    check(lambda values: built(values, sp.csr_matrix).sum(axis=0)[0, 0], VALUES, **QUICK)
 
 
 def test_dok_assembly_is_refused():
