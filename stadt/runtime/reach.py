@@ -29,6 +29,7 @@ from stadt.runtime.package_state import PackageState, assigned_in, note_called, 
 from stadt.runtime.packages import DEFINITIONS, is_in_large_package, is_in_package, package_name, scope_of
 from stadt.runtime.pointers import could_follow_pointers, may_have_kept_pointer, point_at_active
 from stadt.runtime.summaries import imported_by, summary_of
+from stadt.runtime.tables import extensions_of, holds_no_floats, is_table_code
 
 _NUMBERS = (float, complex, np.generic)
 CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
@@ -189,7 +190,7 @@ def neighbours(item: Any) -> Iterable[Any]:
 
 
 def _contents(item: Any) -> Iterable[Any]:
-    cls: type = type(item)
+    cls: Any = type(item)
     if cls in weakref.ProxyTypes:
         return [item.__repr__.__self__]
     if cls is PackageState:
@@ -211,7 +212,7 @@ def _contents(item: Any) -> Iterable[Any]:
         return [*item.iters]
     if issubclass(cls, types.FrameType) or getattr(cls, "_holds_only_code", False) or is_on_gpu(item):
         return ()
-    return gc.get_referents(item)
+    return () if holds_no_floats(cls) else gc.get_referents(item)
 
 
 def _own_parts(definition: Any) -> list[Any]:
@@ -222,6 +223,10 @@ def _own_parts(definition: Any) -> list[Any]:
 
 def _followed(definition: Any) -> list[Any]:
     """What a function, a class or a module leads to."""
+    if is_table_code(definition):
+        if type(definition) is types.FunctionType:
+            return _own_parts(definition)
+        return [*extensions_of(definition), *assigned_in(scope_of(definition)).values()]
     if is_fixed(definition):
         if type(definition) is not types.FunctionType:
             return list(assigned_in(scope_of(definition)).values())

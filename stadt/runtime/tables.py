@@ -6,11 +6,16 @@ import enum
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
+from stadt.runtime.introspection import instance_dict
+from stadt.runtime.origins import is_fixed
+
 LIBRARIES = ("pandas", "xarray")
+_INERT = frozenset({"Index", "Coordinates", "BaseStringArray", "BlockValuesRefs"})
 
 
 class Kind(enum.Enum):
@@ -36,6 +41,33 @@ def kind_of(value: object) -> Kind | None:
     """None for what is no table."""
     cls: Any = type(value)
     return kind_of_class(cls)
+
+
+@functools.lru_cache(maxsize=1024)
+def holds_no_floats(cls: type) -> bool:
+    """Whether it is for labels, text, or pandas' list of who shares some memory. None holds an active number."""
+    return any(base.__name__ in _INERT and library_of(base) for base in cls.__mro__)
+
+
+def is_table_code(definition: Any) -> bool:
+    """Whether it is a function or a class of either library. Never being compiled, it keeps no active number."""
+    if type(definition) is FunctionType:
+        return str(definition.__globals__.get("__name__")).partition(".")[0] in LIBRARIES
+    return issubclass(type(definition), type) and library_of(definition) is not None
+
+
+def extensions_of(cls: Any) -> list[Any]:
+    """The methods, properties and accessors that other code has added to one of their classes."""
+    return [extension for base in cls.__mro__ if library_of(base) for extension in _added_to(base, len(vars(base)))]
+
+
+@functools.lru_cache(maxsize=1024)
+def _added_to(cls: type, size: int) -> list[Any]:
+    members = [*vars(cls).values()]
+    members = [member.fget if type(member) is property else member for member in members]
+    members += [instance_dict(member).get("_accessor") for member in members]
+    definitions = (member for member in members if issubclass(type(member), (FunctionType, type)))
+    return [definition for definition in definitions if not (is_table_code(definition) or is_fixed(definition))]
 
 
 def _column(series: Any) -> Any:
@@ -94,6 +126,8 @@ def with_arrays(table: Any, arrays: Mapping[int, Any]) -> Any:
             columns = {k: _like(column, arrays.get(k)) for k, (_, column) in enumerate(table.items())}
             frame = type(table)(columns, index=table.index, copy=False)
             frame.columns, frame.attrs = table.columns, table.attrs
+            if "name" in vars(table):  # a group's key
+                object.__setattr__(frame, "name", table.name)
             return frame
         case Kind.DATASET:
             new = {name: arrays.get(k, table.variables[name].data) for k, name in enumerate(table.data_vars)}

@@ -22,7 +22,7 @@ def squares(table):
 def test_a_series_gets_a_gradient_with_its_labels():
     for given in (WEIGHTS, WEIGHTS.astype(int)):
         pd.testing.assert_series_equal(stadt.grad(squares, **NUMPY)(given), 2 * WEIGHTS)
-    np.testing.assert_allclose(stadt.hessian(squares, **NUMPY)(WEIGHTS), 2 * np.eye(2))
+    np.testing.assert_allclose(stadt.jacobian(lambda w: w * w, **NUMPY)(WEIGHTS), np.diag(2 * WEIGHTS))
     stadt.check_grad(squares, WEIGHTS)
 
 
@@ -80,6 +80,8 @@ REFUSED = [
     (lambda t, p: t.x.skew(), "Series.skew .* no derivative rule"),
     (lambda t, p: t.x.ewm(2).std(), "std .* no derivative rule"),
     (lambda t, p: t.x.quantile(0.3, interpolation="lower"), "with these arguments"),
+    (lambda t, p: pd.Series([1]).reindex([0, 1], fill_value=2 * p), "holds them as int64"),
+    (lambda t, p: t.round({"y": 1}).x, "DataFrame.round .* no derivative rule"),
     (lambda t, p: t.x.astype("Float64"), "holds them as Float64"),
     (lambda t, p: t.x * t.y.astype("Float64"), "holds them as Float64"),
     (lambda t, p: t.x * pd.Timedelta("1D"), "holds them as timedelta64"),
@@ -109,3 +111,17 @@ def test_the_way_out_for_keys():
 
 def test_neither_library_is_imported():
     run_python("-c", "import sys, stadt; stadt.grad(abs)(1.0); assert not {'pandas', 'xarray'} & sys.modules.keys()")
+
+
+def test_an_accessor_may_read_a_differentiated_global(monkeypatch):
+    settings = {}
+
+    def constant_looking(table):
+        return table.scaled.sum()
+
+    def loss(p):
+        settings["scale"] = p
+        return constant_looking(TABLE)
+
+    monkeypatch.setattr(pd.DataFrame, "scaled", property(lambda table: table.x * settings["scale"]), raising=False)
+    assert stadt.grad(loss, **NUMPY)(2.0) == TABLE.x.sum()

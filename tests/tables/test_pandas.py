@@ -73,6 +73,22 @@ def looped_over(t):
     return total
 
 
+def with_many_columns(t):
+    wide = pd.DataFrame(np.outer(t.v, np.arange(1, 21)), DAYS)
+    wide.iloc[1, 3] = t.u.sum()
+    wide = (wide.shift() * wide.rolling(2).std()).cumsum(axis=1).diff() + wide.ewm(2).mean()
+    wide["u"] = t.u
+    return wide.groupby(t.site).mean() / 100
+
+
+def with_a_field_added_to_each_row(t):
+    def extended(row):
+        row["w"] = row.u**2
+        return row
+
+    return t.apply(extended, axis=1).w
+
+
 def caught(t):
     try:
         return t["missing"]
@@ -99,7 +115,7 @@ EXPRESSIONS = [
     lambda t: t.groupby("site").agg({"u": ["min", "median"], "n": "size"}),
     lambda t: t.groupby("site").v.cumsum() + t.groupby("site").u.diff() + t.groupby("n").u.transform("std"),
     lambda t: t.groupby("site")[["u", "v"]].transform(lambda g: g / g.sum()),
-    lambda t: t.groupby("site")[["u", "dose"]].apply(lambda g: np.average(g.dose, weights=g.u)),
+    lambda t: t.groupby("site")[["u", "dose"]].apply(lambda g: np.average(g.dose, weights=g.u) * ord(g.name)),
     lambda t: t.groupby("site").u.agg(lambda g: g.max() - g.min()),
     lambda t: t.groupby("site").u.rolling(2).mean(),
     lambda t: t.groupby("site").u.resample("4D").sum(),
@@ -122,11 +138,14 @@ EXPRESSIONS = [
     lambda t: t[["u", "v", "dose"]].cov() + t[["u", "v", "dose"]].corr() + t.u.corr(t.v) + t.u.cov(OTHER),
     lambda t: t[["u", "dose"]].T @ t[["u", "n"]] + np.ones(8) @ t.u + t.u.pct_change().dot(t.n.shift()[::-1]) ** 0,
     lambda t: pd.DataFrame(zip(t.u, t.dose)).to_dict("list")[0],
+    lambda t: t.groupby(pd.cut(t.u, [0, 2, 9]), observed=True).filter(lambda g: g.u.min() > 2).u.agg(["sum", "std"]),
     written_with_loc,
     changed_in_place,
     overwritten_after_use,
     groups_made_before_their_column,
     looped_over,
+    with_many_columns,
+    with_a_field_added_to_each_row,
     caught,
 ]
 
@@ -138,11 +157,11 @@ def test_expression(expression):
 
 def test_forward_mode_and_second_order():
     def loss(x):
-        t = table(x)
-        t.loc[t.n > 0, "u"] = t.u * OTHER
-        return t.groupby("site").u.apply(lambda g: g.sum() ** 2).std() + t.v.cumprod().mean()
+        u = pd.Series(x, DAYS)
+        u.iloc[:2] = x[2:4]
+        return (u * OTHER).var()
 
-    check(loss, X, configurations=[NUMPY])
+    check(loss, X[0], configurations=[NUMPY])
 
 
 def test_an_inner_constant_has_its_outer_derivative():

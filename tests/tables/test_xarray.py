@@ -31,7 +31,7 @@ def written(a):
     b.values[2] += a.data[3]
     data = xr.Dataset({"b": b})
     data["c"] = data.b * OBSERVED
-    return data.c
+    return sum(data[name] for name in data)
 
 
 EXPRESSIONS = [
@@ -51,6 +51,8 @@ EXPRESSIONS = [
     lambda a: (xr.Dataset({"a": a, "b": OBSERVED}).assign(c=lambda d: d.a * d.b) ** 2).mean("time").to_dataarray(),
     lambda a: a.to_series().groupby("lat").sum().to_xarray(),
     lambda a: sum(float(row.max()) * row[0].item() for row in a),
+    lambda a: xr.apply_ufunc(lambda x: x[..., 0] * x[..., 1], a, input_core_dims=[["time"]]) + a.quantile(0.3, "time"),
+    lambda a: xr.DataArray(a.values**2, a.coords).pad(time=1, mode="edge").rolling(time=2).construct("lag"),
     written,
 ]
 

@@ -12,10 +12,10 @@ import numpy as np
 from stadt.rules.kinds import Array
 from stadt.rules.tables import formulas
 from stadt.rules.tables.calls import Call, Rewrite, handle
-from stadt.rules.tables.leaves import Label, is_discrete, is_number, is_real
+from stadt.rules.tables.leaves import Label, Tree, are_alike, is_discrete, is_number, is_real
 from stadt.rules.tables.moving import derivative_of
 from stadt.rules.tables.plans import NOT_FOLLOWED, Plan
-from stadt.runtime.tables import Kind, arrays_of, kind_of
+from stadt.runtime.tables import Kind, kind_of
 
 BINARY = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
@@ -24,15 +24,16 @@ BINARY = {
 _UNARY = {"__neg__": np.negative, "__pos__": np.positive, "__abs__ abs": np.abs}
 
 
-def _laid_out(operand: Any, result: Any) -> Array | None:
-    """The operand as NumPy would broadcast it against the result's array, unless it has had to be aligned."""
-    kind = kind_of(operand)
+def _laid_out(tree: Tree, like: Tree) -> Array | None:
+    """An operand as NumPy would broadcast it against the result's one array, unless it has had to be aligned."""
+    operand, result, kind = tree.value, like.value, kind_of(tree.value)
     if kind is None:
-        return operand if is_number(operand) else None
-    if kind is not kind_of(result) or not is_number(array := arrays_of(operand)[0]):
+        return operand if is_number(operand) and (kind_of(result) is not Kind.FRAME or not np.ndim(operand)) else None
+    if kind is not kind_of(result) or kind is Kind.DATASET or not is_number(array := tree.leaves[0]):
         return None
-    if kind is Kind.SERIES:
-        return array if operand.index.equals(result.index) else None
+    if kind in (Kind.SERIES, Kind.FRAME):
+        is_alike = len(tree.leaves) == len(like.leaves) and all(map(are_alike, like.leaves[1:], tree.leaves[1:]))
+        return array if is_alike else None
     indexes = result.xindexes if kind is Kind.ARRAY else {}
     if indexes and not all(name in indexes and index.equals(indexes[name]) for name, index in operand.xindexes.items()):
         return None
@@ -54,8 +55,8 @@ def pointwise(call: Call, function: Any, operands: Sequence[Any], add: Callable[
             raise plan.unreal(leaf)
     if not any(wanted := plan.are_new(result.leaves)):
         return plan
-    if kind_of(plan.result) in (Kind.SERIES, Kind.ARRAY, Kind.VARIABLE) and arrays_of(plan.result)[0].dtype != object:
-        arrays = [_laid_out(operand, plan.result) for operand in operands]
+    if type(result.leaves[0]) is np.ndarray and all(type(leaf) is Label for leaf in result.leaves[1:]):
+        arrays = [_laid_out(tree, result) for tree in trees]
         if all(array is not None for array in arrays):
             return plan.overwrite(result.leaves[0], formulas.pointwise_into, function, *arrays)
     zeros = [tree.rebuilt([*map(_zero, tree.leaves)]) for tree in trees] if len(trees) > 1 else []

@@ -6,6 +6,7 @@ the library is given those answers, and puts them together. Its two runs only mo
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +20,13 @@ from stadt.runtime.tables import Kind, kind_of
 
 
 def _calling(function: Any, args: tuple[Any, ...], keywords: dict[str, Any], callback: Callable[..., Any]) -> Any:
+    if function.__name__ == "apply_ufunc":
+        return function(callback, *args, **keywords)
     return function(args[0], callback, *args[1:], **keywords)
+
+
+class _Enough(Exception):
+    """Ends a run that makes one call, and would check the shape of its answer."""
 
 
 @wrapper(moving)
@@ -31,9 +38,12 @@ def _pieces(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> l
         kind = kind_of(piece)
         is_reused = kind is Kind.SERIES or type(piece) is np.ndarray  # pandas refills one row again and again
         calls.append((copy.copy(piece) if is_reused else piece, more, named))
-        return piece if kind in (Kind.ARRAY, Kind.DATASET) else 0.0
+        if function.__name__ in ("apply_ufunc", "reduce"):
+            raise _Enough
+        return piece if kind in (Kind.ARRAY, Kind.DATASET) else False if function.__name__ == "filter" else 0.0
 
-    _calling(function, args, keywords, note)
+    with contextlib.suppress(_Enough):
+        _calling(function, args, keywords, note)
     return calls
 
 
@@ -64,6 +74,8 @@ def callback_of(call: Call) -> Any:
 
 def calling_back(call: Call) -> Rewrite:
     """For a method whose first argument is the function."""
+    if call.name == "apply_ufunc":
+        return Rewrite((_by_pieces, call.function, call.args[0], call.args[1:], call.keywords))
     keywords = {k: v for k, v in call.keywords.items() if len(call.args) > 1 or k not in ("func", "arg")}
     return Rewrite((_by_pieces, call.function, callback_of(call), (call.subject, *call.args[2:]), keywords))
 

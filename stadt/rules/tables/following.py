@@ -16,7 +16,7 @@ from stadt.rules.tables.moving import if_discrete
 from stadt.rules.tables.plans import Plan
 from stadt.runtime.ledger import Ledger, Target, no_pullback
 from stadt.runtime.process import uninterrupted
-from stadt.runtime.tables import LIBRARIES, library_of
+from stadt.runtime.tables import LIBRARIES, is_table_code
 
 observes(Plan.settle)
 observes(Plan.finish)
@@ -25,10 +25,8 @@ observes(Plan.finish)
 def is_followed(function: Any) -> bool:
     """Whether `function` is left to `follow`, and is never compiled."""
     function = function.__func__ if type(function) is MethodType else function
-    if type(function) is FunctionType:
-        home = str(function.__globals__.get("__name__"))
-        return home.partition(".")[0] in LIBRARIES or function in WRAPPERS or function is _planned
-    return issubclass(type(function), type) and library_of(function) is not None
+    is_own = type(function) is FunctionType and (function in WRAPPERS or function is _planned)
+    return is_own or is_table_code(function)
 
 
 @functools.cache

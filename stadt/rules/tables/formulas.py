@@ -42,6 +42,11 @@ def roots_into(out: Array, variances: Array, places: Array) -> None:
     out[places] = np.sqrt(variances[places])
 
 
+def ranges_into(out: Array, function: Any, members: Array, starts: Array, stops: Array, factors: Array) -> None:
+    for k in range(len(out)):
+        out[k] = function(members[starts[k] : stops[k]]) * factors[k]
+
+
 def running_into(out: Array, function: Any, members: Array, is_first: Array) -> None:
     """Accumulate `function` along each of the chains that lie end to end in `members`."""
     for k in range(len(members)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from stadt.runtime import structure
-from stadt.runtime.tables import are_equal, arrays_of, kind_of, kind_of_class, labels_of, library_of, with_arrays
+from stadt.runtime.memory import owner
+from stadt.runtime.tables import Kind, are_equal, arrays_of, kind_of, kind_of_class, labels_of, library_of, with_arrays
 
+_MOST_COLUMNS = 16
 _PLAIN = frozenset({str, int, bool, type(None)})
 # Where groups, windows and indexers keep their table. If one keeps it elsewhere, its numbers are hidden and refused.
 _HOLDING = ("obj", "_obj", "_original_obj", "_groupby", "data_array", "dataset", "_dataset")
@@ -64,6 +67,17 @@ def _table_with(table: Any, old: Sequence[Any], new: Sequence[Any]) -> Any:
     return with_arrays(table, {k: array for k, array in enumerate(new) if array is not old[k]})
 
 
+def _is_one_wide_block(frame: Any) -> bool:
+    """Whether its many columns are one array of floats, which is much quicker to handle whole."""
+    if frame.shape[1] <= _MOST_COLUMNS or {*frame.dtypes} not in ({np.dtype(float)}, {np.dtype(np.float32)}):
+        return False
+    return owner(frame.to_numpy()) is owner(frame.iloc[:, 0].to_numpy())
+
+
+def _frame_of(like: Any, parts: Sequence[Any]) -> Any:
+    return type(like)(parts[0].T, index=like.index, columns=like.columns, copy=False)
+
+
 def _opened(value: Any) -> tuple[list[Any], Callable[[list[Any]], Any]] | None:
     """The parts of a container, and what makes one like it from other parts."""
     cls: Any = type(value)
@@ -74,8 +88,8 @@ def _opened(value: Any) -> tuple[list[Any], Callable[[list[Any]], Any]] | None:
         return ([*value.flat], functools.partial(_object_array, value)) if is_container else None
     if cls in (list, tuple) or (issubclass(cls, tuple) and hasattr(cls, "_make")):
         return [*value], getattr(cls, "_make", cls)
-    if cls is dict:
-        return [*value.values(), *map(Label, value)], lambda parts: dict(zip(value, parts))
+    if cls in (dict, collections.OrderedDict, collections.defaultdict):
+        return [*value.values(), *map(Label, value)], lambda parts: value | dict(zip(value, parts))
     if kind_of(value):
         arrays = arrays_of(value)
         return [*arrays, *map(Label, labels_of(value))], lambda parts: _table_with(value, arrays, parts[: len(arrays)])
@@ -87,16 +101,28 @@ def _opened(value: Any) -> tuple[list[Any], Callable[[list[Any]], Any]] | None:
 class Tree:
     """A value that has been taken apart."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Any, like: Tree | None = None, by_columns: bool = False) -> None:
+        """A wide frame may be one leaf, with a row for each column. Trees that are `like` each other agree on that."""
         self.value = value
         self.leaves: list[Any] = []
+        self._are_whole: list[bool] = []  # of each frame
+        self._given: Iterator[bool] | None = iter(like._are_whole) if like else iter(()) if by_columns else None
         self._root = self._enter(value)
 
     def _enter(self, value: Any) -> Any:
-        if (opened := _opened(value)) is None:
+        if (opened := self._opened_frame(value) if kind_of(value) is Kind.FRAME else _opened(value)) is None:
             self.leaves.append(value)
             return value, None, ()
         return value, opened[1], [self._enter(part) for part in opened[0]]
+
+    def _opened_frame(self, frame: Any) -> tuple[list[Any], Callable[[list[Any]], Any]] | None:
+        self._are_whole.append(_is_one_wide_block(frame) if self._given is None else next(self._given, False))
+        if not self._are_whole[-1]:
+            return _opened(frame)
+        return [frame.to_numpy().T, *map(Label, frame.axes)], functools.partial(_frame_of, frame)
+
+    def floats(self, wanted: Sequence[bool]) -> Any:
+        return flattened([leaf for leaf, is_wanted in zip(self.leaves, wanted) if is_wanted])
 
     def rebuilt(self, leaves: Sequence[Any]) -> Any:
         """The value with other leaves. What has none that differ is the very same object."""
@@ -111,6 +137,13 @@ def _rebuilt(node: Any, leaves: Iterator[Any]) -> Any:
     return value if all(part is child[0] for part, child in zip(parts, children)) else make(parts)
 
 
+def flattened(leaves: Sequence[Any]) -> Any:
+    """Numbers and arrays, end to end in a new array of doubles."""
+    if all(type(leaf) is not np.ndarray for leaf in leaves):
+        return np.array(leaves, float)
+    return np.concatenate([np.ravel(leaf) for leaf in leaves], dtype=float)
+
+
 def is_real(leaf: Any) -> bool:
     """Whether it is a float, or an array of them."""
     return leaf.dtype.kind == "f" if type(leaf) is np.ndarray else issubclass(type(leaf), (float, np.floating))
@@ -120,6 +153,10 @@ def is_number(leaf: Any) -> bool:
     if type(leaf) is np.ndarray or issubclass(type(leaf), np.generic):
         return leaf.dtype.kind in "biuf"
     return issubclass(type(leaf), (int, float))
+
+
+def is_integer(leaf: Any) -> bool:
+    return is_number(leaf) and np.result_type(leaf).kind in "iu" if type(leaf) is not int else True
 
 
 def is_discrete(leaf: Any) -> bool:

@@ -9,8 +9,19 @@ import numpy as np
 
 from stadt.rules.objects import AUGMENTED
 from stadt.rules.tables.calls import Call, Handler, Rewrite, fits, wrapper
-from stadt.rules.tables.leaves import Label, Tree, held_by, holding, is_discrete, is_real
-from stadt.rules.tables.plans import AS_LABELS, NOT_FOLLOWED, Plan, flattened
+from stadt.rules.tables.leaves import (
+    Label,
+    Tree,
+    are_alike,
+    flattened,
+    held_by,
+    holding,
+    is_discrete,
+    is_integer,
+    is_real,
+)
+from stadt.rules.tables.plans import AS_LABELS, NOT_FOLLOWED, Plan
+from stadt.runtime.memory import owner
 from stadt.runtime.tables import Kind, kind_of
 
 _AUGMENTED = {name for name, _ in AUGMENTED.values()}
@@ -21,17 +32,30 @@ def as_it_is(call: Call) -> Plan:
     return Plan(call, call.run())
 
 
+def is_given_active(call: Call) -> bool:
+    """Besides its subject."""
+    return any(map(call.is_active, Tree((call.args[1:], call.keywords)).leaves))
+
+
+def _may_hide_floats(call: Call, result: Tree) -> bool:
+    """pandas turns a whole number into an integer, where that lets a column keep its dtype."""
+    return any(map(is_integer, result.leaves)) and is_given_active(call)
+
+
 def if_discrete(call: Call) -> Plan:
     """For a function that is not listed. A method is safe if it answers with whole numbers, text or dates."""
-    if kind_of(call.subject) or held_by(call.subject):
-        Plan(call).take_apart((call.args, call.keywords))
-        result = None if call.is_in_place else call.run()
-        if result is not None and all(type(leaf) is Label or is_discrete(leaf) for leaf in Tree(result).leaves):
-            known = [leaf.value for leaf in Tree(call.subject).leaves if type(leaf) is Label]
-            labels = [leaf.value for leaf in Tree(result).leaves if type(leaf) is Label and not is_discrete(leaf)]
-            if all(any(np.array_equal(label, other) for other in known) for label in labels):
-                return Plan(call, result)
-    refusing(call)
+    if call.is_in_place or not (kind_of(call.subject) or held_by(call.subject)):
+        refusing(call)
+    plan = Plan(call)
+    given = plan.take_apart((call.args, call.keywords)).leaves
+    result, known = plan.run(), [leaf for leaf in given if type(leaf) is Label]
+    are_safe = (is_discrete(leaf) or any(are_alike(label, leaf) for label in known) for leaf in result.leaves)
+    return plan if plan.result is not None and all(are_safe) and not _may_hide_floats(call, result) else refusing(call)
+
+
+def rounding(call: Call) -> Plan:
+    """Given some columns, it leaves the others as they are."""
+    return as_it_is(call) if is_integer(call.options().get("decimals", 0)) else refusing(call)
 
 
 def refusing(call: Call) -> NoReturn:
@@ -59,7 +83,8 @@ def moving(call: Call, is_exact: bool = True) -> Plan | Rewrite:
     arguments = plan.take_apart((call.args, call.keywords))
     result = plan.run()
     wanted = plan.are_new(result.leaves)
-    if not any(wanted) and all(is_real(leaf) or is_discrete(leaf) for leaf in result.leaves):
+    is_plain = not any(wanted) and all(is_real(leaf) or is_discrete(leaf) for leaf in result.leaves)
+    if is_plain and not _may_hide_floats(call, result):
         return plan
     args, keywords = plan.tagged(arguments)
     if not plan.sources:
@@ -69,18 +94,18 @@ def moving(call: Call, is_exact: bool = True) -> Plan | Rewrite:
 
 
 def _deliver(plan: Plan, result: Tree, wanted: list[bool], probed: Any, is_exact: bool = True) -> Plan:
-    values = flattened([leaf for leaf, is_wanted in zip(result.leaves, wanted) if is_wanted])
+    values = result.floats(wanted)
     probed = np.where(np.isnan(values), np.nan, probed)
     if not is_exact:
         probed = np.where(plan.values(probed) == values, probed, values)
     is_followed = plan.positions(probed) >= 0
     if not np.all(is_followed | np.isnan(values) | np.isclose(probed, values, rtol=1e-6, atol=0.0)):
-        raise plan.call.refusal(*AS_LABELS)
+        raise plan.call.refusal(NOT_FOLLOWED)
     return plan.deliver(result, wanted, plan.fetched(probed), is_followed)
 
 
 def replacing(call: Call) -> Plan | Rewrite:
-    if call.is_in_place or any(map(call.is_active, Tree((call.args[1:], call.keywords)).leaves)):
+    if call.is_in_place or is_given_active(call):
         raise call.refusal("works in place, or puts them in", "Assign the result of .mask(condition, value).")
     return moving(call, is_exact=False)
 
@@ -96,18 +121,21 @@ def changing(call: Call) -> Plan:
     """For a call that moves numbers into its subject, or about in it, and returns none."""
     plan = Plan(call)
     before = plan.take_apart(call.subject)
-    tagged = Tree(_own_copy(plan.tagged(before)))  # pandas warns of a write to a table that nothing else refers to
+    # The tree also keeps pandas from warning of a write to a table that nothing refers to.
+    tagged = Tree(_own_copy(plan.tagged(before)), like=before)
     tags = {_place(leaf): np.copy(tag) for leaf, tag in zip(before.leaves, tagged.leaves) if call.is_active(leaf)}
     args, keywords = plan.tagged(plan.take_apart((call.args[1:], call.keywords)))
     after, plan.checks = plan.run(is_in_place=True), False
     plan.probe(call.function, tagged.value, *args, **keywords)
 
+    own = {id(owner(leaf)) for leaf in before.leaves if type(leaf) is np.ndarray}
+
     def has_changed(leaf: Any, tag: Any, is_new: bool) -> bool:
-        if type(leaf) is not np.ndarray or not is_real(leaf):
+        if type(leaf) is not np.ndarray or not is_real(leaf) or id(owner(leaf)) not in own:
             return is_new
         return _place(leaf) not in tags or not np.array_equal(tags[_place(leaf)], tag, equal_nan=True)
 
-    wanted = [*map(has_changed, after.leaves, Tree(tagged.value).leaves, plan.are_new(after.leaves))]
+    wanted = [*map(has_changed, after.leaves, Tree(tagged.value, like=after).leaves, plan.are_new(after.leaves))]
     return _deliver(plan, after, wanted, plan.matched(after, tagged.value, wanted))
 
 
@@ -139,11 +167,11 @@ def _adopting(wrapping: Call) -> Plan:
         equivalent = equivalent.transpose(*result.value.dims)
     wanted = [*map(is_real, result.leaves)] if is_in_place else plan.are_new(result.leaves)
     own = [(leaf, is_wanted) for leaf, is_wanted in zip(result.leaves, wanted) if type(leaf) is not Label]
-    given = [leaf for leaf in Tree(equivalent).leaves if type(leaf) is not Label]
+    given = [leaf for leaf in Tree(equivalent, like=result).leaves if type(leaf) is not Label]
     if [np.shape(leaf) for leaf, _ in own] != [*map(np.shape, given)]:
         raise call.refusal(NOT_FOLLOWED)
-    for leaf, _ in own:
-        if not (is_real(leaf) or is_discrete(leaf)):
+    for (leaf, _), other in zip(own, given):
+        if not is_real(leaf) and (call.is_active(other) or not is_discrete(leaf)):
             raise plan.unreal(leaf)
     tags = [plan.tag(leaf) if call.is_active(leaf) else leaf for leaf, (_, is_wanted) in zip(given, own) if is_wanted]
     return _deliver(plan, result, wanted, flattened(tags))
@@ -176,10 +204,10 @@ def derivative_of(equivalent: Callable[..., Any]) -> Handler:
 
 def grouping(call: Call) -> Plan | Rewrite:
     """For a call that makes groups or windows. It may not choose them by active numbers."""
-    keys = Tree((call.args[1:], call.keywords)).leaves
+    keys = Tree([value for name, value in call.options().items() if name in ("by", "group")]).leaves
     if kind_of(call.subject) in (Kind.FRAME, Kind.DATASET):
         names = [getattr(key, "key", key) for key in keys if type(key) is not np.ndarray]
         keys += Tree([call.subject[name] for name in names if type(name) in (str, int) and name in call.subject]).leaves
-    if any(map(call.is_active, keys)):
+    if is_given_active(call) or any(map(call.is_active, keys)):
         raise call.refusal(*AS_LABELS)
     return moving(call)

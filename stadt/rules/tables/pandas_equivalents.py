@@ -42,8 +42,8 @@ def relative_change(table: Any, periods: int = 1, fill_method: Any = _FILLING) -
 
 
 def clipped(table: Any, lower: Any = None, upper: Any = None, *, out: None = None) -> Any:
-    raised = table if lower is None else np.maximum(table, lower)
-    return raised if upper is None else np.minimum(raised, upper)
+    raised = table if lower is None else np.fmax(table, lower)
+    return raised if upper is None else np.fmin(raised, upper)
 
 
 def filling(method: Any) -> Callable[..., Any]:
@@ -128,7 +128,8 @@ def smoothed(window: Any) -> Any:
     _require(type(window).__name__ == "ExponentialMovingWindow" and window.times is None, "ewm by groups or times")
     table, alpha = window.obj, float(_smoothing_constant(window))
     columns = [table] if table.ndim == 1 else [table.iloc[:, k] for k in range(table.shape[1])]
-    return [formulas.smoothed(np.asarray(column, float), alpha, window.adjust, window.ignore_na) for column in columns]
+    means = [formulas.smoothed(np.asarray(column, float), alpha, window.adjust, window.ignore_na) for column in columns]
+    return means[0] if table.ndim == 1 else pd.DataFrame(np.stack(means, axis=1))
 
 
 def _taking(rows: Array) -> Callable[..., Any]:

@@ -13,6 +13,7 @@ from pandas.api.typing import DataFrameGroupBy, Expanding, ExponentialMovingWind
 from stadt.rules.tables import arithmetic, callbacks, moving, pandas_equivalents, pandas_statistics
 from stadt.rules.tables.calls import Call, Rewrite, handle, rewriting
 from stadt.rules.tables.moving import as_it_is, derivative_of
+from stadt.rules.tables.plans import AS_LABELS, NOT_FOLLOWED
 from stadt.rules.tables.statistics import RUNNING, STATISTICS
 
 _TABLES = (pd.Series, pd.DataFrame)
@@ -62,6 +63,8 @@ def _aggregating(call: Call) -> Any:
     function = pandas_statistics.as_named(callbacks.callback_of(call))
     if isinstance(function, str):
         return Rewrite((_by_name, call.subject, function, call.args[2:], _without_function(call)))
+    if isinstance(call.subject, _WINDOWS):
+        raise call.refusal(NOT_FOLLOWED, "Call each statistic by itself.")
     if callable(function) and not isinstance(call.subject, _TABLES):
         return callbacks.calling_back(call)
     return pandas_statistics.aggregating(call)
@@ -90,6 +93,14 @@ def _transforming(call: Call) -> Any:
     raise call.refusal(f"there is no derivative rule for {function!r}")
 
 
+def _cutting(call: Call) -> Any:
+    """A count of bins would make their edges from the numbers."""
+    has_edges = np.ndim(call.options().get("bins", 0)) and not moving.is_given_active(call)
+    if not (has_edges and call.args):
+        raise call.refusal(*AS_LABELS)
+    return as_it_is(call)
+
+
 def _flexible(function: Any, prefix: str, call: Call) -> Any:
     options = {name: value for name, value in call.options().items() if name in ("axis", "level", "fill_value")}
     if options.pop("fill_value", None) is not None:
@@ -100,7 +111,7 @@ def _flexible(function: Any, prefix: str, call: Call) -> Any:
 handle(as_it_is, _ALL, """
     __len__ __repr__ __str__ __contains__ __bool__ __dir__ __lt__ __le__ __gt__ __ge__ __eq__ __ne__ lt le gt ge eq ne
     shape ndim size empty dtype dtypes name axes keys attrs flags loc iloc at iat isna isnull notna notnull count rank
-    round __round__ idxmin idxmax argmin argmax groups indices ngroups ngroup cumcount ewm
+    searchsorted idxmin idxmax argmin argmax groups indices ngroups ngroup cumcount ewm
     info to_string to_csv to_json to_html to_latex to_markdown hist boxplot plot
 """)  # fmt: skip
 handle(as_it_is, [pd], "isna isnull notna notnull")
@@ -108,13 +119,14 @@ handle(as_it_is, [pd.DataFrame], "__iter__")
 handle(as_it_is, [type(vars(pd.DataFrame)["plot"])], "__get__")
 handle(as_it_is, [pd.plotting.PlotAccessor], "__call__ line bar barh hist box kde area pie scatter hexbin")
 
-handle(moving.moving, [pd], "Series DataFrame concat merge merge_asof merge_ordered pivot melt wide_to_long to_numeric")
+handle(moving.moving, [pd], "Series DataFrame concat merge merge_asof merge_ordered pivot melt wide_to_long")
+handle(moving.moving, [pd], "get_dummies to_numeric")
 handle(moving.moving, _TABLES, """
     __getattr__ __array__ __copy__ __deepcopy__ __float__ values to_numpy tolist to_list to_dict to_frame to_xarray item
     from_dict from_records copy astype infer_objects T transpose squeeze get head tail take xs filter truncate repeat
     drop droplevel dropna select_dtypes reindex reindex_like align rename rename_axis set_axis add_prefix add_suffix
     set_index reset_index sort_index swaplevel reorder_levels stack unstack pivot melt explode merge join combine_first
-    fillna ffill bfill shift asfreq asof at_time between_time to_period to_timestamp tz_convert tz_localize
+    case_when fillna ffill bfill shift asfreq asof at_time between_time to_period to_timestamp tz_convert tz_localize
 """)  # fmt: skip
 handle(moving.moving, (*_GROUPS, Resampler), """
     __getitem__ __getattr__ get_group first last head tail shift ffill bfill nearest asfreq take
@@ -123,9 +135,12 @@ handle(moving.moving, (*_WINDOWS, ExponentialMovingWindow), "__getitem__ __getat
 handle(callbacks.resolving(moving.moving), (*_TABLES, *_INDEXERS), "__getitem__ where mask")
 handle(callbacks.resolving(moving.changing), (*_TABLES, *_INDEXERS), "__setitem__")
 handle(moving.changing, _TABLES, "__setattr__ __delitem__ insert isetitem update")
-handle(moving.refusing, _TABLES, "eval")
+handle(moving.refusing, _TABLES, "__init__ eval convert_dtypes")
+handle(moving.rounding, _TABLES, "round __round__")
+handle(_cutting, [pd], "cut")
 handle(moving.replacing, _TABLES, "replace")
 handle(moving.grouping, (*_TABLES, *_GROUPS), "groupby resample rolling expanding")
+handle(callbacks.calling_back, _GROUPS, "filter")
 handle(rewriting(moving.pop), _TABLES, "pop")
 handle(rewriting(moving.iterate), _TABLES, "items iterrows itertuples")
 handle(rewriting(moving.iterate), (*_GROUPS, *_WINDOWS, Resampler), "__iter__")
@@ -134,7 +149,7 @@ handle(rewriting(_assign), [pd.DataFrame], "assign")
 handle(rewriting(callbacks.pipe), _ALL, "pipe")
 
 handle(_mapping, (*_TABLES, *_GROUPS, *_WINDOWS), "apply map")
-handle(_aggregating, (*_TABLES, *_GROUPS, Resampler), "aggregate")
+handle(_aggregating, (*_TABLES, *_GROUPS, *_WINDOWS, Resampler), "aggregate")
 handle(_transforming, (*_GROUPS, Resampler), "transform")
 handle(pandas_statistics.pivoting, (pd, pd.DataFrame), "pivot_table")
 handle(pandas_statistics.of_table, _TABLES, STATISTICS)

@@ -6,14 +6,27 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.typing import Expanding, Rolling
 
 from stadt.rules.kinds import Array
+from stadt.rules.tables import formulas
 from stadt.rules.tables.calls import Call
-from stadt.rules.tables.leaves import Tree, held_by, is_number
-from stadt.rules.tables.plans import NOT_FOLLOWED, Plan, flattened
-from stadt.rules.tables.statistics import RUNNING, STATISTICS, Recorder, deliver_tags, evaluated, running, statistic_of
+from stadt.rules.tables.leaves import Tree, flattened, held_by, is_number
+from stadt.rules.tables.plans import NOT_FOLLOWED, Plan
+from stadt.rules.tables.statistics import (
+    RUNNING,
+    STATISTICS,
+    Recorder,
+    Statistic,
+    deliver_at,
+    deliver_tags,
+    evaluated,
+    running,
+    statistic_of,
+)
 
 IS_PANDAS_2 = pd.__version__.startswith("2.")
+_OF_RANGES = {"sum": np.sum, "mean": np.mean, "var": np.var, "std": np.std}
 _TAKING_NO_SUM = ("first", "last", "count", "size", "nunique", "any", "all")
 
 
@@ -25,7 +38,7 @@ def as_named(function: Any) -> Any:
 
 
 def _numbers(table: Any) -> Array:
-    return flattened([leaf for leaf in Tree(table).leaves if is_number(leaf)])
+    return flattened([leaf for leaf in Tree(table, by_columns=True).leaves if is_number(leaf)])
 
 
 def of_table(call: Call) -> Plan:
@@ -63,8 +76,27 @@ def of_groups(call: Call, transform: str | None = None) -> Plan:
     return deliver_tags(plan, recorder.result, recorder.wanted, probed)
 
 
+def _of_ranges(recorder: Recorder, statistic: Statistic) -> Plan:
+    """A window that is not in groups has all the tags from its least to its greatest, so they need not be listed."""
+    plan, result, wanted, windows = recorder.plan, recorder.result, recorder.wanted, recorder.subject
+    first, last = (plan.positions(plan.matched(result, plan.probe(end), wanted)) for end in (windows.min, windows.max))
+    places = np.flatnonzero((first >= 0) & ~np.isnan(result.floats(wanted)))
+    tags = plan.tags(0, plan.count)
+    present = np.flatnonzero(~np.isnan(plan.values(tags)))
+    starts, stops = np.searchsorted(present, first[places]), np.searchsorted(present, last[places], side="right")
+    counts = stops - starts
+    power = {"var": 1.0, "std": 0.5}.get(statistic.name, 0.0)
+    factors = (counts / np.where(counts > statistic.ddof, counts - statistic.ddof, 1)) ** power
+    ranges = plan.fetched(tags[present]), starts, stops, factors
+    found = plan.computed(formulas.ranges_into, len(places), _OF_RANGES[statistic.name], *ranges)
+    return deliver_at(plan, result, wanted, found, places)
+
+
 def of_windows(call: Call) -> Plan:
     statistic, recorder = statistic_of(call, call.name, call.options()), Recorder(call)
+
+    if call.name in _OF_RANGES and type(call.subject) in (Rolling, Expanding):
+        return _of_ranges(recorder, statistic)
 
     def note(window: Array) -> float:
         return recorder.plan.tag_numbered(recorder.record(statistic, window))
@@ -82,10 +114,7 @@ def accumulating(call: Call) -> Plan:
     members, chains = (plan.matched(result, plan.probe(f, **options), wanted) for f in (subject.cummax, subject.cummin))
     places = np.flatnonzero(plan.positions(members) >= 0)
     totals, order = running(plan, RUNNING[call.name], members[places], plan.positions(chains[places]))
-    probed = np.full(len(members), np.nan)
-    probed[places[order]] = plan.tags(plan.count, len(order))
-    plan.add_source(totals)
-    return deliver_tags(plan, result, wanted, probed)
+    return deliver_at(plan, result, wanted, totals, places[order])
 
 
 def _recording(recorder: Recorder, request: Any, options: dict[str, Any] | None = None) -> Any:
@@ -105,10 +134,11 @@ def _recording(recorder: Recorder, request: Any, options: dict[str, Any] | None 
         )
 
     def note(piece: Any) -> Any:
-        members = piece.to_numpy()
-        if members.dtype.kind not in "fO" or not (recorder.plan.positions(_numbers(members)) >= 0).any():
+        members = piece.values  # pandas 2 first tries each element of a Series, and this tells it not to
+        has_floats = members.dtype.kind == "f" or (members.dtype == object and all(map(is_number, members)))
+        if not has_floats or np.isnan(members := np.array(members, float)).all():
             return getattr(piece, name)()
-        return recorder.plan.tag_numbered(recorder.record(statistic, members.astype(float)))
+        return recorder.plan.tag_numbered(recorder.record(statistic, members))
 
     statistic, note.__name__ = statistic_of(recorder.plan.call, name, options or {}), name
     return note
@@ -118,7 +148,7 @@ def aggregating(call: Call) -> Plan:
     """For `agg` with a list, a dict or keywords."""
     recorder, keywords = Recorder(call), dict(call.keywords)
     request = call.args[1] if len(call.args) == 2 else keywords.pop("func", None)
-    if len(call.args) > 2 or (request is not None and keywords) or isinstance(call.subject, pd.Series):
+    if len(call.args) > 2 or (request is not None and keywords):
         raise call.refusal(NOT_FOLLOWED)
     args = () if request is None else (_recording(recorder, request),)
     return recorder.finish(recorder.plan.probe(recorder.subject.agg, *args, **_recording(recorder, keywords)))

@@ -16,9 +16,10 @@ from stadt.errors import StadtError
 from stadt.rules.kinds import Array
 from stadt.rules.tables import formulas
 from stadt.rules.tables.calls import Call
-from stadt.rules.tables.leaves import Label, Tree, are_alike, is_discrete, is_number, is_real
-from stadt.runtime.memory import owner
+from stadt.rules.tables.leaves import Label, Tree, are_alike, held_by, is_discrete, is_integer, is_number, is_real
+from stadt.runtime.memory import overlaps_itself, owner
 from stadt.runtime.reach import reaches_active
+from stadt.runtime.tables import arrays_of
 
 _UNIT, _FIRST = 2.0**-120, 9_000_001
 _AGREEMENT = 1e-5  # of the largest number. The libraries' running sums lose far more than rounding
@@ -40,10 +41,15 @@ def _writable(array: Array) -> Array:
     return view
 
 
-def flattened(leaves: Sequence[Any]) -> Array:
-    if all(type(leaf) is not np.ndarray for leaf in leaves):
-        return np.array(leaves, float)
-    return np.concatenate([np.ravel(leaf) for leaf in leaves], dtype=float)
+def _is_strided(array: Array) -> bool:
+    """A broadcast or a sliding window cannot be written to."""
+    return overlaps_itself(array) or not owner(array).flags.writeable or not isinstance(array.base, np.ndarray | None)
+
+
+def _run_of(positions: Array) -> Any:
+    """A slice where that will do, since it is far quicker."""
+    is_run = positions[-1] - positions[0] == len(positions) - 1 and bool(np.all(positions[1:] > positions[:-1]))
+    return slice(int(positions[0]), int(positions[-1]) + 1) if is_run else positions
 
 
 class Plan:
@@ -125,9 +131,10 @@ class Plan:
     def positions(self, probed: Array) -> Array:
         """The number of each tag, and -1 for a constant."""
         with np.errstate(all="ignore"):
-            numbers = probed / _UNIT - _FIRST
-        is_tag = (numbers >= 0) & (numbers < self.count) & (numbers == np.rint(numbers))
-        return np.where(is_tag, numbers, -1).astype(np.intp)
+            scaled = probed * (1 / _UNIT)
+            numbers = scaled.astype(np.intp)
+        is_tag = (numbers == scaled) & (numbers >= _FIRST) & (numbers < _FIRST + self.count)
+        return np.where(is_tag, numbers - _FIRST, -1)
 
     def _by_source(self, positions: Array) -> list[tuple[Any, Array, Array]]:
         """Each source, the places in `positions` that name it, and its own positions for those."""
@@ -153,7 +160,7 @@ class Plan:
         out = self.new(probed.copy()) if found else probed
         for source, places, positions in found:
             if type(source) is np.ndarray:
-                self.formulas.append((formulas.gather_into, out, places, source, positions))
+                self.formulas.append((formulas.gather_into, out, _run_of(places), source, _run_of(positions)))
             else:
                 self.formulas.append((formulas.fill_into, out, places, source))
         return out
@@ -179,25 +186,28 @@ class Plan:
 
     def matched(self, result: Tree, probe: Any, wanted: Sequence[bool]) -> Array:
         """What the probe has in place of the `wanted` leaves, as one flat array. The rest must agree."""
-        probed = Tree(probe).leaves
+        tree = Tree(probe, like=result)
+        probed = tree.leaves
         if len(probed) != len(result.leaves):
             raise self.call.refusal(*AS_LABELS)
         for leaf, other, is_wanted in zip(result.leaves, probed, wanted):
             if is_wanted and not (is_number(other) and np.shape(other) == np.shape(leaf)):
                 raise self.call.refusal(*AS_LABELS)
+            if is_integer(leaf) and is_real(other) and (self.positions(np.asarray(other, float)) >= 0).any():
+                raise self.unreal(leaf)  # pandas keeps a column of integers so, if what it is given happens to be whole
             if not is_real(leaf) and not are_alike(leaf, other):
                 raise self.call.refusal(*AS_LABELS) if type(leaf) is Label else self.unreal(leaf)
-        return flattened([other for other, is_wanted in zip(probed, wanted) if is_wanted])
+        return tree.floats(wanted)
 
     def unreal(self, leaf: Any) -> StadtError:
         return self.call.refusal(
             f"its result holds them as {getattr(leaf, 'dtype', type(leaf).__name__)}, which has no derivative here",
-            "Keep them in plain floats: convert the other operands first, with .astype(float).",
+            "Keep them in plain floats: convert the other columns or operands first, with .astype(float).",
         )
 
     def deliver(self, result: Tree, wanted: Sequence[bool], flat: Array, is_followed: Array) -> Plan:
         """`flat` will have the derivatives of the `wanted` leaves, end to end, and their values where `is_followed`."""
-        self._settling.append((flat, flattened([leaf for leaf, w in zip(result.leaves, wanted) if w]), is_followed))
+        self._settling.append((flat, result.floats(wanted), is_followed))
         spans, start = {}, 0
         for k in np.flatnonzero(wanted).tolist():
             span = slice(start, start := start + np.size(result.leaves[k]))
@@ -209,21 +219,21 @@ class Plan:
             if type(leaf := result.leaves[k]) is np.ndarray:
                 out = self.new(_writable(leaf)) if is_fresh else _writable(leaf)
                 self.deliveries.append((formulas.copy_into, out, flat[span].reshape(leaf.shape)))
-            elif is_fresh:
+            else:
                 self._scalars[k] = len(self.deliveries)
                 self.deliveries.append((formulas.element, flat, span.start, type(leaf)))
-            else:
-                raise self.unreal(np.empty(0, object))
         return self
 
     def _set_apart(self, result: Tree, followed: dict[int, slice]) -> Tree:
         """Memory is active as a whole, so constant columns that shared it could no longer serve as keys."""
         arrays = {k: leaf for k, leaf in enumerate(result.leaves) if type(leaf) is np.ndarray}
         constant = {_memory(array) for k, array in arrays.items() if k not in followed}
-        shared = {k for k, array in arrays.items() if k in followed and _memory(array) in constant}
+        shared = {
+            k for k, array in arrays.items() if k in followed and (_memory(array) in constant or _is_strided(array))
+        }
         if shared:
             self.result = result.rebuilt([leaf.copy() if k in shared else leaf for k, leaf in enumerate(result.leaves)])
-        return Tree(self.result) if shared else result
+        return Tree(self.result, like=result) if shared else result
 
     def overwrite(self, out: Array, formula: Callable[..., None], *args: Any) -> Plan:
         """For a new array of the result's, which one formula gives whole."""
@@ -247,9 +257,14 @@ class Plan:
             out[...] = values
 
     def finish(self, delivered: Sequence[Any]) -> Any:
+        """A float has its derivative by its identity, so the result is given those that were `delivered`."""
         if not self._scalars:
             return self.result
-        leaves = self._tree.leaves
-        return self._tree.rebuilt(
-            [delivered[self._scalars[k]] if k in self._scalars else v for k, v in enumerate(leaves)]
-        )
+        tree, scalars = self._tree, self._scalars
+        made = tree.rebuilt([delivered[scalars[k]] if k in scalars else leaf for k, leaf in enumerate(tree.leaves)])
+        if not self._is_in_place:
+            return made
+        for old, new in zip(*(arrays_of(next(iter(held_by(value).values()), value)) for value in (tree.value, made))):
+            if old.dtype == object:
+                _writable(old)[...] = new
+        return self.result

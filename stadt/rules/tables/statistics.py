@@ -16,7 +16,7 @@ from stadt.rules.kinds import Array
 from stadt.rules.tables import formulas
 from stadt.rules.tables.calls import Call
 from stadt.rules.tables.leaves import Tree
-from stadt.rules.tables.plans import NOT_FOLLOWED, Plan, flattened
+from stadt.rules.tables.plans import NOT_FOLLOWED, Plan
 
 STATISTICS = "sum mean prod product min max median quantile var std sem"
 RUNNING = {"cumsum": operator.add, "cumprod": operator.mul, "cummax": np.maximum, "cummin": np.minimum}
@@ -31,7 +31,10 @@ class Statistic:
 
 def statistic_of(call: Call, name: str, options: dict[str, Any], ddof: int = 1) -> Statistic:
     level = options.get("q", 0.5)
-    is_linear = options.get("interpolation", "linear") == "linear" and options.get("method", "single") == "single"
+    is_linear = options.get("interpolation", "linear") == "linear" and options.get("method", "single") in (
+        "single",
+        "linear",
+    )
     if np.ndim(level) or not is_linear or call.is_active(level) or options.get("out") is not None:
         raise call.refusal(NOT_FOLLOWED)
     return Statistic(name, options.get("ddof", ddof), level)
@@ -103,9 +106,17 @@ def evaluated(plan: Plan, statistic: Statistic, members: Array, groups: Array, s
 
 def deliver_tags(plan: Plan, result: Tree, wanted: list[bool], probed: Array) -> Plan:
     """Where `probed` has no tag, the result is constant, whatever it is."""
-    values = flattened([leaf for leaf, is_wanted in zip(result.leaves, wanted) if is_wanted])
+    values = result.floats(wanted)
     probed = np.where(np.isnan(values), np.nan, probed)
     return plan.deliver(result, wanted, plan.fetched(probed), plan.positions(probed) >= 0)
+
+
+def deliver_at(plan: Plan, result: Tree, wanted: list[bool], computed: Array, places: Array) -> Plan:
+    """The `computed` numbers are those at these `places` in the result, and the rest are constant."""
+    probed = np.full(len(result.floats(wanted)), np.nan)
+    probed[places] = plan.tags(plan.count, len(places))
+    plan.add_source(computed)
+    return deliver_tags(plan, result, wanted, probed)
 
 
 class Recorder:

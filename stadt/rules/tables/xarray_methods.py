@@ -13,7 +13,6 @@ import xarray as xr
 from stadt.rules.references import observes
 from stadt.rules.tables import arithmetic, callbacks, moving
 from stadt.rules.tables.calls import Call, handle, rewriting
-from stadt.rules.tables.leaves import Tree
 from stadt.rules.tables.moving import as_it_is, derivative_of
 from stadt.rules.tables.plans import NOT_FOLLOWED, Plan
 from stadt.rules.tables.statistics import Recorder, statistic_of
@@ -25,6 +24,7 @@ _TABLES = (xr.DataArray, xr.Dataset, xr.Variable)
 _GROUPS = tuple(type(made) for table in _SAMPLES for made in (table.groupby("time"), table.resample(time="D")))
 _WINDOWS = tuple(type(made) for table in _SAMPLES for made in (table.rolling(time=1), table.coarsen(time=1)))
 _WEIGHTED = tuple(type(table.weighted(_ARRAY)) for table in _SAMPLES)
+_VARIABLES = type(_SAMPLES[1].data_vars)
 _INDEXERS = tuple(type(table.loc) for table in _SAMPLES)
 
 
@@ -38,7 +38,14 @@ def _reducing(call: Call) -> Plan:
     def note(array: Any, axis: Any = None, **ignored: Any) -> Any:
         return recorder.along(statistic, array, axis)
 
-    return recorder.finish(recorder.plan.probe(recorder.subject.reduce, note, **choice))
+    probe = recorder.plan.probe(recorder.subject.reduce, note, **choice)
+    return recorder.finish(probe.assign_coords(quantile=statistic.level) if call.name == "quantile" else probe)
+
+
+def _padding(call: Call) -> Any:
+    options = call.options()
+    is_moving = options.get("mode", "constant") in ("constant", "edge", "reflect", "symmetric", "wrap")
+    return moving.moving(call) if is_moving and options.get("reflect_type") != "odd" else moving.refusing(call)
 
 
 def _running_total(
@@ -139,7 +146,7 @@ def _blend(corners: list[tuple[dict[Any, Any], Any]], array: Any, /, *args: Any,
 
 def _interpolating(call: Call) -> Any:
     options = call.options()
-    if any(map(call.is_active, Tree((call.args[1:], call.keywords)).leaves)):
+    if moving.is_given_active(call):
         raise call.refusal("they would become its coordinates, which have no derivative", "Use np.interp on .values.")
     if options.get("method") == "nearest":
         return moving.moving(call)
@@ -160,7 +167,7 @@ handle(as_it_is, (*_TABLES, *_GROUPS, *_WINDOWS), """
     keys isnull notnull count round idxmin idxmax argmin argmax groups weighted
 """)  # fmt: skip
 handle(as_it_is, [xr], "zeros_like ones_like")
-handle(as_it_is, [xr.Dataset], "__iter__")
+handle(as_it_is, [_VARIABLES], "__getitem__")
 
 handle(moving.moving, [xr], "DataArray Dataset Variable concat merge align broadcast where full_like")
 handle(moving.moving, _TABLES, """
@@ -168,17 +175,21 @@ handle(moving.moving, _TABLES, """
     to_dataset to_dataarray to_array to_series to_pandas to_dataframe from_series from_dataframe load compute get
     isel sel head tail thin squeeze transpose expand_dims stack unstack rename rename_dims rename_vars swap_dims
     assign_coords assign_attrs reset_coords set_index reset_index drop_vars drop_sel drop_isel drop_dims dropna merge
-    reindex reindex_like broadcast_like sortby shift roll fillna ffill bfill combine_first
+    reindex reindex_like broadcast_like sortby shift roll fillna ffill bfill combine_first real
 """)  # fmt: skip
 handle(moving.moving, (*_GROUPS, *_WINDOWS, *_INDEXERS), "__getitem__ first last construct")
 handle(callbacks.resolving(moving.moving), _TABLES, "where assign")
-handle(moving.changing, (*_TABLES, *_INDEXERS), "__setitem__ __setattr__ __delitem__")
+handle(moving.changing, (*_TABLES, *_INDEXERS), "__setitem__ __setattr__ __delitem__ update")
+handle(_padding, _TABLES, "pad")
+handle(moving.refusing, _TABLES, "__init__")
 handle(moving.grouping, _TABLES, "groupby groupby_bins resample rolling coarsen")
-handle(rewriting(moving.iterate), (xr.DataArray, *_GROUPS), "__iter__")
+handle(rewriting(moving.iterate), (xr.DataArray, xr.Dataset, _VARIABLES, *_GROUPS), "__iter__")
 handle(rewriting(moving.iterate), [xr.Dataset], "items values")
 handle(rewriting(callbacks.pipe), _TABLES, "pipe")
 handle(callbacks.calling_back, (xr.Dataset, *_GROUPS), "map")
-handle(_reducing, (*_TABLES, *_GROUPS, *_WINDOWS), "sum mean prod min max median var std")
+handle(_reducing, (*_TABLES, *_GROUPS, *_WINDOWS), "sum mean prod min max median quantile var std")
+handle(callbacks.calling_back, [xr], "apply_ufunc")
+handle(callbacks.calling_back, [xr.DataArray], "reduce")
 handle(_interpolating, _TABLES, "interp")
 arithmetic.handle_operators(_TABLES, _GROUPS)
 
