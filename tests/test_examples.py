@@ -58,6 +58,14 @@ def test_kalman_recovers_the_truth_within_its_errors(example, tmp_path):
     assert np.all(abs(fitted - truth) < 3 * errors) and np.all(errors < 0.1)
 
 
+def test_water_main_recovers_the_truth_within_its_errors(example, tmp_path):
+    output, _ = example("water_main.py", "--readings", 200, "--plot", tmp_path / "fit.png")
+    fitted, errors, truth = table_in(output)
+    assert len(truth) == 3
+    assert np.all(abs(fitted - truth) < 3 * errors) and np.all(errors < 0.1 * truth)
+    assert "finite differences take" in output and (tmp_path / "fit.png").stat().st_size
+
+
 def test_digits_reaches_97_percent(example, tmp_path):
     output, _ = example("digits.py", "--plot", tmp_path / "loss.png")
     assert float(re.search(r"([\d.]+)%", output)[1]) >= 97
