@@ -1,5 +1,7 @@
 """k-d trees and rotations."""
 
+import copy
+
 import numpy as np
 import pytest
 from checking import CONFIGURATIONS, check, score
@@ -84,6 +86,8 @@ def test_curvature_at_the_identity():
     ("function", "cause"),
     [
         (lambda x: cKDTree(x).maxes[0], "maxes"),
+        (lambda x: KDTree(x, leafsize=1).tree.split, "nodes"),
+        (lambda x: copy.deepcopy(cKDTree(x)).data[0, 0], "copied"),
         (lambda x: cKDTree(x).count_neighbors(cKDTree(x), 0.5, weights=x[:, 0]), "weights"),
         (lambda x: cKDTree(x).sparse_distance_matrix(cKDTree(x), 0.5).sum(), "coo_matrix"),
         (lambda x: Rotation.from_euler("z", x[0, 0]).as_euler("zxz", suppress_warnings=True)[0], "gimbal lock"),

@@ -51,6 +51,14 @@ def new_tree(*args: Any, **keywords: Any) -> Any:
     return tree
 
 
+@when_active(_Tree.__getstate__, spatial.KDTree.tree.fget)
+def taken_apart(tree: Any) -> Any:
+    refuse(
+        "a k-d tree of differentiated points cannot be copied, nor its nodes read, without losing their derivative",
+        "Build another tree, or read its `data`.",
+    )
+
+
 def _distances(tree: Any, u: Array, v: Array, p: Any) -> Array:
     if tree.boxsize is not None:
         period = np.where(np.isfinite(tree.boxsize), tree.boxsize, 0)

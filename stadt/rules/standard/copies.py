@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.rules.kinds import Array, composite, static
+from stadt.rules.kinds import Array, composite, has_rule, static
 from stadt.rules.references import MOVERS
 from stadt.runtime import structure
 from stadt.runtime.language import refuse
@@ -41,7 +41,11 @@ def is_copied_by_attribute(cls: type) -> bool:
     return structure.is_plain_class(cls) and not any(has_own(cls, name) for name in hooks)
 
 
-static(has_own, is_copied_by_attribute, structure.is_plain_class)
+def _has_rule_for_state(cls: type) -> bool:
+    return has_rule(cls.__getstate__)
+
+
+static(has_own, _has_rule_for_state, is_copied_by_attribute, structure.is_plain_class)
 
 
 @composite(copy.copy)
@@ -70,7 +74,7 @@ def reduce_for_copying(value: Any, protocol: int, /) -> Any:
         return cls.__reduce__(value)
     if has_own(cls, "__getnewargs_ex__") or isinstance(value, (float, complex)):
         refuse(f"a {cls.__name__} that holds a differentiated value cannot be copied", "Define __deepcopy__.")
-    if not (has_own(cls, "__getstate__") or has_own(cls, "__getnewargs__")):
+    if not (has_own(cls, "__getstate__") or _has_rule_for_state(cls) or has_own(cls, "__getnewargs__")):
         return taken_apart(value, protocol)
     args = value.__getnewargs__() if hasattr(cls, "__getnewargs__") else ()
     items = iter(value) if isinstance(value, list) else None
