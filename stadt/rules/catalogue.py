@@ -29,7 +29,6 @@ NAMESPACES = """
 
 # A derivative exists, but a differentiated argument is refused: why, and what to do instead.
 REFUSED = {
-    "matrix asmatrix bmat": ("a matrix changes the meaning of operators", "Use plain arrays and @."),
     "nditer nested_iters broadcast": (
         "its operands alias in ways that are not followed",
         "Loop over np.ndindex or np.broadcast_arrays.",
@@ -38,7 +37,7 @@ REFUSED = {
     "ndarray.resize": ("it moves memory that other arrays may view", "Use np.resize or np.pad."),
 }
 _RAW_MEMORY = """
-    frombuffer from_dlpack memmap ndarray recarray record void save savez savez_compressed
+    frombuffer from_dlpack memmap ndarray record void save savez savez_compressed
     ndarray.byteswap ndarray.dump ndarray.dumps ndarray.getfield ndarray.setfield
     ndarray.tobytes ndarray.tofile ndarray.tostring
 """
