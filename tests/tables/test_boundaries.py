@@ -80,7 +80,7 @@ REFUSED = [
     (lambda t, p: t.x.skew(), "Series.skew .* no derivative rule"),
     (lambda t, p: t.x.ewm(2).std(), "std .* no derivative rule"),
     (lambda t, p: t.x.quantile(0.3, interpolation="lower"), "with these arguments"),
-    (lambda t, p: pd.Series([1]).reindex([0, 1], fill_value=2 * p), "holds them as int64"),
+    (lambda t, p: pd.Series([1, 2]).where([True, False], 2 * p), "holds them as int64"),
     (lambda t, p: t.round({"y": 1}).x, "DataFrame.round .* no derivative rule"),
     (lambda t, p: t.x.astype("Float64"), "holds them as Float64"),
     (lambda t, p: t.x * t.y.astype("Float64"), "holds them as Float64"),

@@ -134,6 +134,7 @@ EXPRESSIONS = [
     lambda t: t.sort_values(["site", "u"], ignore_index=True).nlargest(5, "v").u,
     lambda t: t.query("u > 2").loc[lambda d: d.n > 0, "u"],
     lambda t: t.v.interpolate() + t.v.ffill() + t.v.fillna(t.u) + t.v.where(t.u > 2, lambda v: v * v),
+    lambda t: t.n.where(t.n > 0, t.u) * t.n.mask(t.n > 1, t.u.max()),
     lambda t: (t.u / (t.n > 0)).replace(np.inf, 0.0),
     lambda t: t[["u", "v", "dose"]].cov() + t[["u", "v", "dose"]].corr() + t.u.corr(t.v) + t.u.cov(OTHER),
     lambda t: t[["u", "dose"]].T @ t[["u", "n"]] + np.ones(8) @ t.u + t.u.pct_change().dot(t.n.shift()[::-1]) ** 0,

@@ -73,6 +73,11 @@ def _is_lazy(value: Any) -> bool:
     return issubclass(type(value), (Iterator, MappingView))
 
 
+def _in_floats(leaf: Any) -> Any:
+    """pandas 2 would round a tag to 0, to keep a column of integers as it is."""
+    return leaf.astype(float) if type(leaf) is np.ndarray and is_integer(leaf) else leaf
+
+
 def moving(call: Call, is_exact: bool = True) -> Plan | Rewrite:
     """Unless it `is_exact`, some numbers may be replaced by constants, according to their values."""
     if any(map(_is_lazy, (*call.args, *call.keywords.values()))):
@@ -86,7 +91,7 @@ def moving(call: Call, is_exact: bool = True) -> Plan | Rewrite:
     is_plain = not any(wanted) and all(is_real(leaf) or is_discrete(leaf) for leaf in result.leaves)
     if is_plain and not _may_hide_floats(call, result):
         return plan
-    args, keywords = plan.tagged(arguments)
+    args, keywords = plan.tagged(arguments, _in_floats) if call.name in ("where", "mask") else plan.tagged(arguments)
     if not plan.sources:
         return plan
     probed = plan.matched(result, plan.probe(call.function, *args, **keywords), wanted)
@@ -122,7 +127,7 @@ def changing(call: Call) -> Plan:
     plan = Plan(call)
     before = plan.take_apart(call.subject)
     # The tree also keeps pandas from warning of a write to a table that nothing refers to.
-    tagged = Tree(_own_copy(plan.tagged(before)), like=before)
+    tagged = Tree(_own_copy(plan.tagged(before, _in_floats)), like=before)
     tags = {_place(leaf): np.copy(tag) for leaf, tag in zip(before.leaves, tagged.leaves) if call.is_active(leaf)}
     args, keywords = plan.tagged(plan.take_apart((call.args[1:], call.keywords)))
     after, plan.checks = plan.run(is_in_place=True), False

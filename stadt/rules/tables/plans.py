@@ -1,7 +1,8 @@
 """The steps that give a library's result its derivative.
 
-A tag is a float that names one active number. Tags rise in the order of the leaves, are exact in single precision, and
-are too small and too regular for data to be taken for one. NaN is missing, so it keeps its value and has no derivative.
+A tag is a float that names one active number. Tags rise in the order of the leaves, and are exact in single precision.
+They are too small and too regular for data to be taken for one. NaN is missing, so it keeps its value
+and has no derivative.
 """
 
 from __future__ import annotations
@@ -44,6 +45,10 @@ def _writable(array: Array) -> Array:
 def _is_strided(array: Array) -> bool:
     """A broadcast or a sliding window cannot be written to."""
     return overlaps_itself(array) or not owner(array).flags.writeable or not isinstance(array.base, np.ndarray | None)
+
+
+def _largest(numbers: Array) -> Any:
+    return np.max(np.abs(numbers), initial=0.0, where=np.isfinite(numbers))
 
 
 def _run_of(positions: Array) -> Any:
@@ -247,12 +252,9 @@ class Plan:
         for out, values, is_followed in self._settling:
             is_checked = is_followed & np.isfinite(values) & (out != values)
             if self.checks and is_checked.any():
-                scale = max(
-                    np.abs(part[np.isfinite(part)]).max(initial=0.0) for part in map(np.ravel, [values, *self.sources])
-                )
-                if not np.all(
-                    np.abs(out - values)[is_checked] <= max(_AGREEMENT, np.finfo(values.dtype).eps * 1e3) * scale
-                ):
+                scale = max(map(_largest, [values, *self.sources]))
+                tolerance = max(_AGREEMENT, 1e3 * np.finfo(values.dtype).eps) * scale
+                if not np.all(np.abs(out - values)[is_checked] <= tolerance):
                     raise self.call.refusal(NOT_FOLLOWED)
             out[...] = values
 
