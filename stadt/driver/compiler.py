@@ -108,7 +108,7 @@ def _settled(
         s.leaf_count = private
         s.copies.refused = real if may_pack else None
         function = build(s)
-        if function and (failed := installed.failed_trials(s, function)):
+        if function and (failed := installed.failed_trials(s, function) - options.failed_trials):
             options, real = replace(options, failed_trials=options.failed_trials | failed), frozenset()
             continue
         finished = s.speculation.finish(function, s.heap.is_opened) if function and s.speculation.has_begun else None
