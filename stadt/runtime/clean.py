@@ -114,7 +114,7 @@ def holds_active(roots: Iterable[Any], is_active: IsActive) -> bool:
     """A quick look, which finds only what a walk would. It keeps to the ends of containers, where items are added."""
     pending = list(roots)
     for item in pending:
-        cls: type = type(item)
+        cls: Any = type(item)
         if cls in FLOATS or issubclass(cls, np.ndarray):
             if is_active(item):
                 return True
