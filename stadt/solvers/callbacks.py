@@ -24,7 +24,7 @@ from stadt.rules.standard.deferred import when_active
 from stadt.rules.stopping import detached
 from stadt.runtime import structure
 from stadt.runtime.structure import LEAF
-from stadt.solvers.overwriting import only_overwrites
+from stadt.solvers.overwriting import has_room, only_overwrites
 from stadt.specialise.builder import PACKED, PENDING, Keywords, Scope
 from stadt.specialise.calls import inlining
 from stadt.specialise.calls.custom_rules import is_differentiated_once, set_typed_solver
@@ -149,7 +149,7 @@ def compiled(function: Any, *examples: Any) -> Any:
 def _compile(s: Specialiser, function: Value, *examples: Value) -> Value:
     found = staged_on(s, function, examples, scope := Scope(rehearses=True))
     changes = s.undo_changes(scope)
-    if found is None or (changes and not only_overwrites(s, function, found[0].inputs, changes)):
+    if found is None or (changes and not (has_room(s) and only_overwrites(s, function, found[0].inputs, changes))):
         return NONE
     staged, varies = found[0], any(types.is_inexact(value.type) for value in found[1])
     seed, frozen = Value(seed_type(staged.inputs[-1].type)), frozen_captures(s, staged)

@@ -9,9 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from stadt.ir.nodes import Value
 from stadt.ir.traverse import free_values
+from stadt.runtime.ledger import Ledger
 from stadt.specialise.builder import PACKED, Contents, Scope
 from stadt.specialise.specialiser import Specialiser
 from stadt.transforms.staging import call_inline
+
+_MOST_COPIES = 6
 
 
 def _held_by(s: Specialiser, values: Iterable[Value]) -> Iterator[Value]:
@@ -25,6 +28,12 @@ def _held_by(s: Specialiser, values: Iterable[Value]) -> Iterator[Value]:
         pending += parts
 
 
+def has_room(s: Specialiser) -> bool:
+    """Scratch lists tend to grow between searches, as a bootstrap's do, and each length takes seconds to compile."""
+    versions = s.ledger.versions.values() if isinstance(s.ledger, Ledger) else ()
+    return max([s.storing_searches, *map(len, versions)]) < _MOST_COPIES
+
+
 def only_overwrites(
     s: Specialiser, function: Value, args: Sequence[Value], changes: Mapping[Value, tuple[Contents, Contents]]
 ) -> bool:
@@ -34,6 +43,7 @@ def only_overwrites(
     """
     if not all(before.has_form_of(after) and before.maker is not PACKED for before, after in changes.values()):
         return False
+    s.storing_searches += 1
     stale, was = set[Value](), (s.heap.forgotten, s.is_stuck, s.obstacle)
     with s.inside(Scope(rehearses=True)) as scope:
         for holder, (before, after) in changes.items():

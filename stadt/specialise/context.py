@@ -86,6 +86,7 @@ class Context(Builder, abc.ABC):
         self.ranks: dict[Any, int] = {}  # the sizes and ints that have been pinned as numbers of axes
         self.positions: dict[Value, list[Any]] = {}  # constants that depend on where unrolled loops are
         self.unrolled = 0  # iterations of the user's loops
+        self.storing_searches = 0  # the typed solvers whose functions store to objects
         self.has_outlined = False
         self.recursive: set[python_types.CodeType] = set()  # the functions whose calls of themselves are dispatched
         self.trials: dict[Location, int] = {}  # the calls of installed code that are inlined, and `emitted` by then
