@@ -117,7 +117,8 @@ def take_apart(values: Sequence[Any], positions: tuple[int, ...], chosen: bool =
             skeletons.append(LEAF)
             leaves.append(value)
             continue
-        skeleton, more_leaves, more_fixed = flatten(_as_typed(value) if reads_ints else value, chosen)
+        is_table = chosen and kind_of(value) is not None  # one inside a tree is a model's data
+        skeleton, more_leaves, more_fixed = flatten(_as_typed(value) if reads_ints else value, is_table)
         if chosen and skeleton == FIXED:
             kind = f"an array of {value.dtype}" if is_array(value) else f"a {type(value).__name__}"
             raise StadtError(

@@ -29,7 +29,7 @@ from stadt.runtime.package_state import PackageState, assigned_in, note_called, 
 from stadt.runtime.packages import DEFINITIONS, is_in_large_package, is_in_package, package_name, scope_of
 from stadt.runtime.pointers import could_follow_pointers, may_have_kept_pointer, point_at_active
 from stadt.runtime.summaries import imported_by, summary_of
-from stadt.runtime.tables import extensions_of, holds_no_floats, is_table_code
+from stadt.runtime.tables import extensions_of, floats_in_inert, inert_base, is_table_code
 
 _NUMBERS = (float, complex, np.generic)
 CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
@@ -212,7 +212,7 @@ def _contents(item: Any) -> Iterable[Any]:
         return [*item.iters]
     if issubclass(cls, types.FrameType) or getattr(cls, "_holds_only_code", False) or is_on_gpu(item):
         return ()
-    return () if holds_no_floats(cls) else gc.get_referents(item)
+    return floats_in_inert(item) if inert_base(cls) else gc.get_referents(item)
 
 
 def _own_parts(definition: Any) -> list[Any]:

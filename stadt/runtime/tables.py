@@ -44,9 +44,16 @@ def kind_of(value: object) -> Kind | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def holds_no_floats(cls: type) -> bool:
-    """Whether it is for labels, text, or pandas' list of who shares some memory. None holds an active number."""
-    return any(base.__name__ in _INERT and library_of(base) for base in cls.__mro__)
+def inert_base(cls: type) -> str | None:
+    """Its name, if the class is for labels, text, or pandas' list of who shares some memory."""
+    return next((base.__name__ for base in cls.__mro__ if base.__name__ in _INERT and library_of(base)), None)
+
+
+def floats_in_inert(item: Any) -> list[Any]:
+    """Labels are never given active numbers, but may view an array that is written later."""
+    if inert_base(type(item)) == "Coordinates":
+        return [variable.data for variable in item.variables.values()]
+    return [item.values] if inert_base(type(item)) == "Index" and item.dtype.kind in "fc" else []
 
 
 def is_table_code(definition: Any) -> bool:

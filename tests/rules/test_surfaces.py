@@ -102,3 +102,11 @@ def test_resampling_reproduces_scipys_values(mode):
 def test_refusals(function, cause):
     with pytest.raises(stadt.StadtError, match=cause):
         stadt.grad(function, **NUMPY)(HEIGHTS)
+
+
+def test_the_scale_of_scattered_sites_has_its_derivative():
+    def f(sites):
+        made = interpolate.LinearNDInterpolator(sites, np.arange(8.0) ** 2, rescale=True)
+        return np.sum(made.offset + 2 * made.scale) + made([[0.5, 0.5]])[0]
+
+    stadt.check_grad(f, np.random.default_rng(0).random((8, 2)), backend="numpy")

@@ -27,16 +27,32 @@ def test_a_series_gets_a_gradient_with_its_labels():
 
 
 def test_a_frame_gets_a_gradient_with_its_labels_and_is_left_as_it_was():
-    def loss(given):
-        table = given["table"]
+    def loss(table, weights):
         table.loc[7, ["x", "site"]] = 0.0, "b"
-        return (table.x * table.site.map(given["weights"])).sum()
+        return (table.x * table.site.map(weights)).sum()
 
     table = TABLE.copy()
-    gradient = stadt.grad(loss, **NUMPY)({"table": table, "weights": WEIGHTS})
+    gradient = stadt.grad(loss, (0, 1), **NUMPY)(table, WEIGHTS)
     pd.testing.assert_frame_equal(table, TABLE)
-    pd.testing.assert_frame_equal(gradient["table"], TABLE.assign(x=[0.0, 2.0, 3.0], site=np.nan, y=0.0))
-    assert gradient["weights"].to_dict() == {"b": 2.0, "a": 4.0}
+    pd.testing.assert_frame_equal(gradient[0], TABLE.assign(x=[0.0, 2.0, 3.0], site=np.nan, y=0.0))
+    assert gradient[1].to_dict() == {"b": 2.0, "a": 4.0}
+
+
+def test_a_table_inside_a_tree_is_data():
+    gradient = stadt.grad(lambda p: p["k"] * p["data"].groupby("x").y.sum().sum(), **NUMPY)({"k": 1.0, "data": TABLE})
+    assert gradient == {"k": pytest.approx(TABLE.y.sum()), "data": None}
+
+
+def test_labels_that_come_to_hold_differentiated_numbers_are_refused():
+    labels = np.array([1.0, 2.0])
+    series = pd.Series([1.0, 1.0], index=pd.Index(labels, copy=False))
+
+    def f(x):
+        labels[:] = x
+        return series.reset_index().iloc[0, 0]
+
+    with pytest.raises(stadt.StadtError):
+        stadt.grad(f, **NUMPY)(np.array([3.0, 4.0]))
 
 
 def test_arrays_and_datasets_get_gradients_with_their_labels():

@@ -17,6 +17,7 @@ from stadt.rules.standard.deferred import (
     held,
     is_active,
     matched,
+    pinned,
     plainly,
     require_constant,
     when_active,
@@ -45,8 +46,14 @@ _FROM_NODES = np.linalg.inv(_monomials(_NODES, _EXPONENTS))
 
 
 def _rescaled(self: Any, points: Array) -> Array:
-    """The scale changes only the triangulation, so it needs no derivative."""
     return points if self.scale is None else (points - self.offset) / self.scale
+
+
+def _keep_sites(self: Any, sites: Array, title: str) -> None:
+    if self.scale is not None:
+        self.offset, extents = matched(np.mean(sites, 0), self.offset, title), np.ptp(sites, 0)
+        self.scale = matched(np.where(extents > 0, extents, 1.0), self.scale, title)
+    self.points = matched(_rescaled(self, sites), self.points, title)
 
 
 def _keep(self: Any, values: Array) -> None:
@@ -61,7 +68,10 @@ def new_linear(self: Any, points: Any, values: Array, fill_value: Any = np.nan, 
     else:
         sites = query_points(points, 1)
         plainly(_Linear.__init__, self, held(sites), held(values), fill_value, rescale)
-        self.points = matched(_rescaled(self, sites), self.points, "LinearNDInterpolator")
+        _keep_sites(self, sites, "LinearNDInterpolator")
+        tri = self.tri  # which then leads to active numbers, so that its own methods are refused
+        tri._points, tri.min_bound, tri.max_bound = self.points, np.min(self.points, 0), np.max(self.points, 0)
+        tri.equations = pinned(np.sum(self.points) * np.full(tri.equations.shape, np.nan), tri.equations)
     _keep(self, values)
     self.fill_value = fill_value
 
@@ -140,7 +150,8 @@ def triangulated(self: Any, *xi: Array) -> Array:
 def new_nearest(self: Any, x: Array, y: Array, rescale: bool = False, tree_options: Any = None) -> None:
     sites = query_points(x, 1)
     plainly(_Nearest.__init__, self, held(sites), held(y), rescale, tree_options)
-    self.points, self.values = matched(_rescaled(self, sites), self.points, "NearestNDInterpolator"), np.asarray(y)
+    _keep_sites(self, sites, "NearestNDInterpolator")
+    self.values = np.asarray(y)
 
 
 def _nearest_sites(self: Any, xi: Any, options: Any) -> Array:
