@@ -51,9 +51,9 @@ def inert_base(cls: type) -> str | None:
 
 def floats_in_inert(item: Any) -> list[Any]:
     """Labels are never given active numbers, but may view an array that is written later."""
-    if inert_base(type(item)) == "Coordinates":
-        return [variable.data for variable in item.variables.values()]
-    return [item.values] if inert_base(type(item)) == "Index" and item.dtype.kind in "fc" else []
+    cls: Any = type(item)
+    labels = {"Index": [item], "Coordinates": getattr(item, "variables", {}).values()}.get(inert_base(cls) or "", ())
+    return [part.values for part in labels if hasattr(part, "dtype") and part.dtype.kind in "fc"]
 
 
 def is_table_code(definition: Any) -> bool:

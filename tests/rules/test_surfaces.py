@@ -109,4 +109,4 @@ def test_the_scale_of_scattered_sites_has_its_derivative():
         made = interpolate.LinearNDInterpolator(sites, np.arange(8.0) ** 2, rescale=True)
         return np.sum(made.offset + 2 * made.scale) + made([[0.5, 0.5]])[0]
 
-    stadt.check_grad(f, np.random.default_rng(0).random((8, 2)), backend="numpy")
+    stadt.check_grad(f, np.random.default_rng(0).random((8, 2)))

@@ -12,6 +12,7 @@ import numpy as np
 
 from stadt.rules.references import observes
 from stadt.rules.tables.calls import HANDLERS, WRAPPERS, Call, Rewrite
+from stadt.rules.tables.leaves import Label, Tree
 from stadt.rules.tables.moving import if_discrete
 from stadt.rules.tables.plans import Plan
 from stadt.runtime.ledger import Ledger, Target, no_pullback
@@ -34,15 +35,24 @@ def _load_methods(library: str) -> None:
     uninterrupted(functools.partial(importlib.import_module, f"{__package__}.{library}_methods"))
 
 
+def _require_constant_labels(call: Call, values: tuple[Any, ...]) -> None:
+    """They may view an array that has been written since."""
+    labels = (leaf.value for leaf in Tree(values).leaves if type(leaf) is Label)
+    arrays = (np.asarray(label) for label in labels if hasattr(label, "dtype") and label.dtype.kind in "fc")
+    if any(map(call.is_active, arrays)):
+        raise call.refusal("they have been written to the array that its labels view", "Make the labels from a copy.")
+
+
 def _planned(ledgers: tuple[Ledger, ...], function: Any, values: tuple[Any, ...], names: tuple[str, ...]) -> Any:
     for library in filter(sys.modules.__contains__, LIBRARIES):
         _load_methods(library)
     if type(function) is MethodType:
         function, values = function.__func__, (function.__self__, *values)
     count = len(values) - len(names)
-    return HANDLERS.get(function, if_discrete)(
-        Call(function, values[:count], dict(zip(names, values[count:])), ledgers)
-    )
+    call = Call(function, values[:count], dict(zip(names, values[count:])), ledgers)
+    if any(ledger.stores.has_overwritten(ledger.is_active) or not ledger.stores.is_complete for ledger in ledgers):
+        _require_constant_labels(call, values)
+    return HANDLERS.get(function, if_discrete)(call)
 
 
 def _carry_out(ledger: Ledger, steps: list[tuple[Any, ...]], pullbacks: list[Any] | None) -> list[Any]:
