@@ -85,7 +85,7 @@ def arrays_of(table: Any) -> list[Any]:
     """The memory of each column or variable, and never a copy. One that NumPy cannot hold is the library's array."""
     match kind_of(table):
         case Kind.SERIES:
-            return [_column(table)]
+            return [_column(table.copy(deep=False))]  # or pandas would fill caches in the caller's object
         case Kind.FRAME:
             return [_column(column) for _, column in table.items()]
         case Kind.DATASET:
