@@ -23,8 +23,8 @@ NO_FLOAT_ARGUMENTS = """
     getbufsize setbufsize printoptions get_printoptions set_printoptions get_include info show_config
     show_runtime test __array_namespace_info__ ndarray.setflags ufunc.resolve_dtypes linalg.LinAlgError
 """
-# These are classes, or deprecated, and are compiled from their source.
-FROM_SOURCE = "poly1d vectorize row_stack"
+# These are classes, make one, or are deprecated, and are compiled from their source.
+FROM_SOURCE = "poly1d vectorize row_stack matrix asmatrix bmat recarray"
 
 
 def public_callables():
