@@ -103,6 +103,11 @@ class Watched(np.ndarray):
         self.writes.append(index)
         super().__setitem__(index, value)
 
+    def __iadd__(self, other):
+        """At a fixed point of the sum, no element shows the write."""
+        self.writes.append(...)
+        return super().__iadd__(other)
+
 
 class World:
     """A fresh state for one call. There is one at a time, since it includes the module's globals."""

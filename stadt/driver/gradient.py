@@ -195,13 +195,15 @@ def compile_gradient(
     stages = compiler.without_unused_parameters(stages, keep=wrt)
     aliases = Aliases(replace(stages.optimised, apart=frozenset()), wrt)
     touched = aliases.escaping | {value for value in stages.optimised.body.yields[1 : 1 + has_aux]}
+    taken = stages.optimised.body.parameters
+    uses_ledger = bool(taken) and taken[0].type == Instance(Ledger) and taken[0] not in parameters
+    # A number may reach the ledger under the name of a merge, and its second names would then be active too.
+    touched |= {leaf for leaf in wrt if uses_ledger and isinstance(leaf.type, types.Scalar)}
     copied = [
         k
         for k, leaf in enumerate(wrt)
         if leaf in touched or aliases.has_identity(leaf) or (aliases.writes_outside and types.shape_of(leaf.type))
     ]
-    taken = stages.optimised.body.parameters
-    uses_ledger = bool(taken) and taken[0].type == Instance(Ledger) and taken[0] not in parameters
     inputs = tuple(parameters.index(parameter) for parameter in taken[uses_ledger:])
     could_tell = asks or altered or (uses.written and (uses.loaded or len(wrt) > 1 or trees.fixed))
     if uses_ledger and not settings.is_nested:

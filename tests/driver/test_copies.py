@@ -293,3 +293,12 @@ def test_a_write_that_changes_only_a_derivative(mode):
 
     with pytest.raises(stadt.StadtError, match="another name"):
         mode(f, STATE)
+
+
+def test_a_float_that_reaches_the_ledger_through_a_merge_leaves_its_second_name_constant():
+    def f(s, held, items):
+        p = np.sin(s) if s > 1 else s
+        return items.pop() * p + held.pop() * 10
+
+    s = float("0.4")
+    assert stadt.grad(f, backend="numpy")(s, [s], [2.0]) == 2.0
