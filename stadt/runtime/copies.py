@@ -138,6 +138,12 @@ def _keys(value: Any) -> Iterator[int]:
         yield id(attributes)
 
 
+def _names_of(original: Any) -> list[Any]:
+    """Under another derivative an array is itself a copy, and the second names are those of what that was made from."""
+    earlier = _originals.get(id(original)) if is_array(original) else None
+    return [original] if earlier is None else [original, *_names_of(earlier)]
+
+
 def _refusal() -> StadtError:
     return StadtError(
         "the function changes an array or object that a differentiated argument shares with another name: "
@@ -167,7 +173,8 @@ class Copies:
             self._name(part)
 
     def _enter(self, part: _Part) -> None:
-        for key in _keys(part.original) if not is_instance(part.original, tuple) else ():
+        names = () if is_instance(part.original, tuple) else _names_of(part.original)
+        for key in {key for name in names for key in _keys(name)}:
             self.by_original.setdefault(key, []).append(part)
 
     def _name(self, part: _Part) -> None:
@@ -190,7 +197,8 @@ class Copies:
             if not is_array(value):
                 found += self.by_original.get(id(value), ())
             elif parts := self.by_original.get(id(value if value.base is None else owner(value))):
-                found += [part for part in parts if part.original is value or shares_memory(part.original, value)]
+                pairs = ((part, name) for part in parts for name in _names_of(part.original))
+                found += {part: None for part, name in pairs if name is value or shares_memory(name, value)}
         return found
 
     def _copy_of(self, value: Any) -> _Part | None:

@@ -302,3 +302,18 @@ def test_a_float_that_reaches_the_ledger_through_a_merge_leaves_its_second_name_
 
     s = float("0.4")
     assert stadt.grad(f, backend="numpy")(s, [s], [2.0]) == 2.0
+
+
+@pytest.mark.parametrize("transform", [stadt.grad, stadt.jacfwd])
+def test_a_second_name_is_found_under_another_derivative(transform):
+    x = np.array([1.0, 2.0])
+    backwards = x[::-1]
+
+    def f(x):
+        x[0] = x[1] * x[1]
+        return np.sum(x * backwards)
+
+    derivative = transform(lambda x: stadt.grad(f, backend="numpy")(x)[1], backend="numpy")
+    with pytest.raises(stadt.StadtError, match="shares with another name"):
+        derivative(x)
+    np.testing.assert_allclose(derivative(x.copy()), [0, 4])
