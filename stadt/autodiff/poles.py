@@ -32,9 +32,11 @@ class PoleMarks:
         self._counting = self._paths.doubted | {call for call, _ in self._paths.counted}
 
     def counts_in(self, region: Operation) -> bool:
+        if not (self._counting or self._paths.exits):
+            return False
         return any(call in self._counting or call.result in self._paths.exits for call in calls_in([region]))
 
-    def _add_to_count(self, cotangent: Value, x: Value) -> None:
+    def _add_to_count(self, x: Value, cotangent: Value) -> None:
         self._terms[self.count].append(Term(self._sweep.rule(singular.count_infinite, [x, cotangent])))
 
     def without_marks(self, call: Call, read: Call, term: Term) -> Term:
@@ -45,7 +47,7 @@ class PoleMarks:
         cotangent = masked(sweep.s, term).value
         unmarked = sweep.rule(singular.unless_faint, [cotangent, read.result])
         if is_exit:
-            self._add_to_count(sweep.s.apply(operator.sub, cotangent, unmarked), read.result)
+            self._add_to_count(read.result, sweep.s.apply(operator.sub, cotangent, unmarked))
         return term.settled_as(unmarked)
 
     def with_marks(self, call: Call, read: Call, position: int, given: Term, part: Term) -> Term:
@@ -58,7 +60,7 @@ class PoleMarks:
             doubt = [part.value, count.value, read.result, operand, is_off_zero(traits)]
             part = replace(part, value=sweep.rule(singular.unknown_if_counted, doubt))
         if (call, position) in paths.counted:
-            self._add_to_count(self._use_of(call, read, position, given), operand)
+            self._add_to_count(operand, self._use_of(call, read, position, given))
         if paths.marks(call, position):
             part, use = masked(s, part), self._use_of(call, read, position, given)
             part = replace(part, value=sweep.rule(singular.faint_if_infinite, [part.value, operand, use]))

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from stadt.frontend.caches.flow import Flow, Step
+from stadt.frontend.caches.flow import INEQUALITIES, Flow, Step
 from stadt.frontend.caches.stores import Module
 from stadt.ir.nodes import NONE, Block, If, Loop, Value
 from stadt.ir.traverse import merges, walk
@@ -136,7 +136,7 @@ def _signed_terms(flow: Flow, value: Value, sign: int) -> Iterator[tuple[Value, 
 
 def _margin(flow: Flow, step: Step) -> dict[int, tuple[Value, int]]:
     """The terms of the sum that a test of order finds positive, by their numbers."""
-    if not (step.is_syntax and step.name in ("lt", "le", "gt", "ge")):
+    if not (step.is_syntax and step.name in INEQUALITIES):
         return {}
     signs = (-1, 1) if step.name in ("lt", "le") else (1, -1)
     terms = (term for side, sign in zip(step.args, signs) for term in _signed_terms(flow, side, sign))

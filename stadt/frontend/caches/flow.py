@@ -18,7 +18,8 @@ ANY_ITEM, FIXED_ITEM = "[*]", "[]"
 ATTRIBUTES = "__dict__"  # the name of those whose own names are not known
 PARAMETER = "$"  # tells `x` from `self.x`
 _SIZES = frozenset({"len", "shape", "size", "ndim", "dtype", "type", "isinstance", "__class__", "hasattr", "range"})
-_CHOICES = frozenset({"lt", "le", "gt", "ge", "sign", "argmax", "argmin", "argsort", "searchsorted", "digitize"})
+INEQUALITIES = frozenset({"lt", "le", "gt", "ge"})
+_CHOICES = frozenset({*INEQUALITIES, "sign", "argmax", "argmin", "argsort", "searchsorted", "digitize"})
 _ITERATING = frozenset({"iter", "advance", "enumerate", "reversed", "zip", "items", "values", "keys"})
 _COPYING = frozenset({
     "copy", "deepcopy", "array", "asarray", "asanyarray", "float", "tuple", "list", "astype", "atleast_1d", "ravel",

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from stadt.errors import Location
 from stadt.frontend.caches.comparisons import Comparison, Consequences, consequences
 from stadt.frontend.caches.digests import makes_a_digest, own_steps
-from stadt.frontend.caches.flow import ANY_ITEM, PARAMETER, Flow, Place, Step
+from stadt.frontend.caches.flow import ANY_ITEM, INEQUALITIES, PARAMETER, Flow, Place, Step
 from stadt.frontend.caches.influence import Influence, Spread
 from stadt.frontend.caches.keys import KEEPING, Keys, kept, keys_of, uses_old_key
 from stadt.frontend.caches.program import reachable
@@ -70,7 +70,7 @@ def _is_dirty_flag(module: Module, name: str) -> bool:
 
 def _is_ranked(flow: Flow, found: Consequences) -> bool:
     """Whether an entry that was found is compared by size, as the best so far is."""
-    orders = (step for step in flow.steps.values() if step.name in ("lt", "le", "gt", "ge"))
+    orders = (step for step in flow.steps.values() if step.name in INEQUALITIES)
     return any(not found.signs.keys().isdisjoint(step.args) for step in orders)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from stadt.errors import Location
 from stadt.frontend.caches.comparisons import Comparison, difference, is_coarse
-from stadt.frontend.caches.flow import Flow, Step
+from stadt.frontend.caches.flow import INEQUALITIES, Flow, Step
 from stadt.frontend.caches.guards import Guard
 from stadt.ir.nodes import Value
 from stadt.runtime.caches.marks import LOOSEST, Verdict
@@ -19,7 +19,6 @@ _MATCHING = frozenset({
     "issubset", "issuperset", "isdisjoint", "startswith", "endswith", "bisect_left", "assert_allclose", "assert_equal",
     "assert_almost_equal", "assert_approx_equal", "assert_array_almost_equal", "assert_array_equal",
 })  # fmt: skip
-_ORDERS = ("lt", "le", "gt", "ge")
 
 
 class Suspicion(Guard):
@@ -47,7 +46,7 @@ def _has_a_tight_bound(flow: Flow, size: Value, bound: Value) -> bool:
 
 
 def _may_match(flow: Flow, step: Step) -> bool:
-    if not (step.is_syntax and step.name in _ORDERS):
+    if not (step.is_syntax and step.name in INEQUALITIES):
         return step.name in _MATCHING
     makers = (flow.steps.get(flow.plain(part)) for part in step.args)
     are_sets = all(maker and maker.name in ("set", "frozenset") for maker in makers)

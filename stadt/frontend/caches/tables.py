@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stadt.frontend.caches.digests import DIGESTS, hidden_sources, makes_a_digest, own_steps
-from stadt.frontend.caches.flow import Flow, Step
+from stadt.frontend.caches.flow import INEQUALITIES, Flow, Step
 from stadt.frontend.caches.stores import Kind, Module
 from stadt.ir.nodes import If, Loop, Value
 
@@ -89,7 +89,7 @@ def _accumulates(flow: Flow, writes: list[Step], lookups: list[Access]) -> bool:
     values = {flow.number(step.operands[-1]) for step in writes if flow.plain(step.operands[-1]) not in entries}
     for step in flow.steps.values():
         operands = [*map(flow.plain, step.operands)]
-        is_order = step.name in ("lt", "le", "gt", "ge") and not entries.isdisjoint(operands)
+        is_order = step.name in INEQUALITIES and not entries.isdisjoint(operands)
         if is_order and values.intersection(map(flow.number, operands)):
             return True
         if step.name in ("append", "extend", "add") and step.receiver and operands[0] in entries:
