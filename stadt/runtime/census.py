@@ -73,12 +73,6 @@ def _holds_definition(cell: types.CellType) -> bool:
     return any(issubclass(type(value), DEFINITIONS) for value in gc.get_referents(cell))
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for part in code.co_consts:
-        yield from _names_in(part) if type(part) is types.CodeType else [part] if type(part) is str else ()
-
-
 class _Walk:
     """What lies under `roots`, apart from what is `known`."""
 
@@ -159,9 +153,6 @@ class Census:
     def __init__(self, definitions: Iterable[Any], packages: Container[str]) -> None:
         self._packages, self._whole = packages, _Walk(definitions, packages)
         self._changes = _Changes(self._whole.holders)
-        functions = (item for item in self._whole.found.values() if type(item) is types.FunctionType)
-        has_modules = any(issubclass(type(item), types.ModuleType) for item in self._whole.foreign)
-        self._names = {name for function in functions if has_modules for name in _names_in(function.__code__)}
         self.is_outgrown = False
 
     def look_up(self, identities: set[int]) -> list[Any]:
@@ -171,10 +162,4 @@ class Census:
         recent = _Walk(roots, self._packages, whole.found)
         self.is_outgrown = len(recent.found) > _MOST_RECENT
         held = [walk.found[key] for walk in (whole, recent) for key in walk.found.keys() & identities]
-        return [*held, *itertools.chain.from_iterable(map(self._within_reach, whole.foreign)), *recent.foreign]
-
-    def _within_reach(self, definition: Any) -> Iterable[Any]:
-        """Packages that pickle hold on to `__main__`, which leads to everything. Their code names little of it."""
-        if not issubclass(type(definition), types.ModuleType):
-            return [definition]
-        return [value for name, value in scope_of(definition).items() if name in self._names and name[:2] != "__"]
+        return [*held, *whole.foreign, *recent.foreign]

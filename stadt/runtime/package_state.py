@@ -204,6 +204,7 @@ class PackageState:
         self._unlisted: dict[object, list[Variable]] = {}
         followed = (self.packages[name] for name in self._whole if not self.packages[name].is_large)
         self._room = _OBJECTS_PER_FUNCTION * sum(len(package.functions) for package in followed)
+        self._script = [sys.modules["__main__"]] if any(p.names_script for p in self.packages.values()) else []
         self._is_listed_whole = True
         self._snapshot = self._first_snapshot()
         self._census: Census | None = None
@@ -280,7 +281,7 @@ class PackageState:
         """What this call has stored to under the unlisted variables, and the user's code there."""
         stores = ledger.stores
         if self._is_listed_whole:
-            return []
+            return self._script
         log, (start, found) = stores.read(ledger.is_active), stores.looked_up.setdefault(self._name, (0, {}))
         if start < len(log):
             if (census := self._census) is None or census.is_outgrown:

@@ -103,14 +103,22 @@ class Package:
         return (function for function in self.functions if opcode in function.__code__.co_code[::2])
 
     @functools.cached_property
-    def dependencies(self) -> set[str]:
-        """The loaded packages that it names, at the top of a module or in a function."""
+    def _named(self) -> set[str]:
+        """The loaded modules that it names, at the top of a module or in a function."""
         loaded = {name for name in sys.modules.copy() if "." not in name} - sys.stdlib_module_names - {self.name}
         found = set(self.imports)
         for function in self._using(_IMPORT_NAME):
             if any(name.partition(".")[0] in loaded - found for name in function.__code__.co_names):
                 found.update(loaded.intersection(imported_by(function)))
-        return {name for name in found & loaded if not is_fixed(sys.modules[name])} - {"__main__"}
+        return {name for name in found & loaded if not is_fixed(sys.modules[name])}
+
+    @property
+    def dependencies(self) -> set[str]:
+        return self._named - {"__main__"}
+
+    @property
+    def names_script(self) -> bool:
+        return "__main__" in self._named
 
     @functools.cached_property
     def rebound(self) -> list[Variable]:
