@@ -25,6 +25,7 @@ from stadt.rules.array_likes import has_hook
 from stadt.rules.iteration import largest, smallest, sorting_order
 from stadt.rules.references import moves
 from stadt.rules.standard import containers
+from stadt.rules.standard.deferred import Deferred
 from stadt.runtime.language import is_in
 from stadt.runtime.ledger import Ledger, is_inexact
 from stadt.runtime.origins import is_fixed
@@ -112,11 +113,6 @@ def _heapify(heap: list[Any]) -> None:
 def _is_written_by_hand(cls: Any, name: str) -> bool:
     code = getattr(getattr(cls, name), "__code__", None)
     return code is not None and code.co_filename != "<string>" and not hasattr(getattr(cls, name), "__wrapped__")
-
-
-def watching(function: Any, /, *args: Any, **keywords: Any) -> Any:
-    """The real function. The dispatcher refuses if a method that it called has kept a new number."""
-    return function(*args, **keywords)
 
 
 def _repr(value: Any, /) -> Any:
@@ -281,3 +277,8 @@ def call_watching(function: Any, /, *args: Any, **keywords: Any) -> Any:
             "Compute that number (read the cached property, say) on a line before this one.",
         )
     return result
+
+
+# `watching(function, *args)` makes the real call, and refuses if a method that it ran has kept a new number.
+# Inlined, it would be that call again, and be watched without end.
+watching = Deferred(operator.call, call_watching)
