@@ -6,11 +6,14 @@ That code may compute and keep an active number, as a cached property does, so i
 from __future__ import annotations
 
 import operator
-from types import FunctionType
+from types import FunctionType, WrapperDescriptorType
 from typing import Any
 
 from stadt.rules.references import OBSERVERS, class_attribute
-from stadt.runtime.language import is_in
+from stadt.rules.standard.deferred import is_active
+from stadt.runtime.language import is_in, refuse
+from stadt.runtime.origins import is_fixed
+from stadt.runtime.tables import library_of
 
 COMPARISONS: dict[Any, tuple[str, ...]] = {
     operator.lt: ("__lt__", "__gt__"),
@@ -37,8 +40,19 @@ def python_method(cls: type, name: str) -> FunctionType | None:
     return method if isinstance(method, FunctionType) and method.__code__.co_filename != "<string>" else None
 
 
+def compares_in_extension(cls: type, name: str) -> bool:
+    """Such a comparison may build an expression, such as a solver's constraint, that keeps its operands."""
+    method = class_attribute(cls, name)
+    if type(method) is WrapperDescriptorType:
+        return not (is_fixed(method.__objclass__) or library_of(method.__objclass__))
+    return callable(method) and type(method) is not FunctionType and not (is_fixed(cls) or library_of(cls))
+
+
 def answers_in_python(cls: type, question: Any) -> bool:
-    return any(python_method(cls, name) for name in METHODS[question])
+    """Or in other code that may do more than look."""
+    names = METHODS[question]
+    is_foreign = question in COMPARISONS and any(compares_in_extension(cls, name) for name in names)
+    return is_foreign or any(python_method(cls, name) for name in names)
 
 
 def is_in_python(cls: type, name: str) -> bool:
@@ -49,7 +63,21 @@ def ask_in_c(subject: Any, name: str, other: Any) -> Any:
     return getattr(type(subject), name)(subject, other)
 
 
-OBSERVERS.update({is_in_python: bool, ask_in_c: None})
+def is_truth(answer: Any) -> bool:
+    return answer is NotImplemented or type(answer) in (bool, int) or "bool" in str(getattr(answer, "dtype", ""))
+
+
+def refuse_expression(cls: type, answer: Any) -> None:
+    refuse(
+        f"a {cls.__name__} is compared with a differentiated value in compiled code, which answers with a "
+        f"{type(answer).__name__} that may keep it",
+        "Pass the value through stadt.stop_gradient, or call the library from a function of your own, and give that "
+        "a rule with stadt.vjp_rule.",
+    )
+
+
+OBSERVERS.update({is_in_python: bool, ask_in_c: None, compares_in_extension: bool, is_truth: bool})
+OBSERVERS[refuse_expression] = type(None)
 
 
 def _ask(subject: Any, name: str, other: Any) -> Any:
@@ -57,7 +85,12 @@ def _ask(subject: Any, name: str, other: Any) -> Any:
     if name == "__ne__" and cls.__ne__ is object.__ne__:
         equal = _ask(subject, "__eq__", other)
         return equal if equal is NotImplemented else not equal
-    return getattr(cls, name)(subject, other) if is_in_python(cls, name) else ask_in_c(subject, name, other)
+    if is_in_python(cls, name):
+        return getattr(cls, name)(subject, other)
+    answer = ask_in_c(subject, name, other)
+    if compares_in_extension(cls, name) and not is_truth(answer) and is_active(other):
+        refuse_expression(cls, answer)
+    return answer
 
 
 def compare(name: str, reflected: str, a: Any, b: Any) -> Any:
