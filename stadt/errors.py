@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 
@@ -51,6 +52,7 @@ class StadtError(Exception):
     def __init__(self, cause: str, remedy: str = "", location: Location | None = None) -> None:
         super().__init__(cause, remedy, location)
         self._cause, self._remedy, self._location = cause, remedy, location
+        self._inside: tuple[Location, ...] = ()
 
     def __str__(self) -> str:
         if self._location is None:
@@ -58,15 +60,30 @@ class StadtError(Exception):
         here, *callers = self._location.chain()
         lines = [f"{here.file}:{here.line}: {self._cause}"]
         lines += [f"    {part}" for part in (here.text(), here.carets()) if part]
-        for caller in callers:
-            lines.append(f"  called from {caller.file}:{caller.line}, in {caller.function}")
-            lines += [f"    {caller.text()}"] if caller.text() else []
+        others = [*(("called from", line) for line in callers), *(("inside", line) for line in self._inside)]
+        for relation, line in others:
+            lines.append(f"  {relation} {line.file}:{line.line}, in {line.function}")
+            lines += [f"    {line.text()}"] if line.text() else []
         return "\n".join([*lines, self._remedy]).rstrip()
 
 
-def locate(error: StadtError, location: Location | None, inside: Location | None = None) -> None:
-    """Give a line to a refusal that was raised where none was known. `inside` is a library's line that it led to."""
-    if error._location is None:
-        error._cause += f" (inside {inside.function}, at {inside.file}:{inside.line})" if inside else ""
-        error._location = location
-        error.args = (error._cause, error._remedy, location)
+def is_located(error: StadtError) -> bool:
+    return error._location is not None
+
+
+def locate(error: StadtError, location: Location | None) -> None:
+    """Give a line to a refusal that was raised where none was known."""
+    if not is_located(error):
+        relocate(error, location, ())
+
+
+def relocate(error: StadtError, location: Location | None, inside: Sequence[Location]) -> None:
+    """`inside` are the libraries' lines that `location` led to, outermost first."""
+    error._location, error._inside = location, tuple(inside)
+    error.args = (error._cause, error._remedy, location)
+
+
+def advise(error: StadtError, remedy: str) -> None:
+    """Add another way out."""
+    error._remedy = f"{error._remedy}\n{remedy}".strip()
+    error.args = (error._cause, error._remedy, error._location)

@@ -97,7 +97,7 @@ class _Report:
     def refusal(self, error: StadtError, kind: str) -> None:
         cause, remedy, location = error.args
         text, line = f"{cause}.\n{remedy}".strip(), _line(location)
-        if ("refused", text) not in self.notes[line]:
+        if not any(known == "refused" and note.startswith(f"{cause}.") for known, note in self.notes[line]):
             self.note(line, kind, text)
 
     def _why_not(self, loop: Loop, partition: Partition | None) -> str:

@@ -20,14 +20,14 @@ from stadt.inspect.refusals import Foresight, Stop, stop_at, written_refusals
 from stadt.ir import types
 from stadt.ir.nodes import Value
 from stadt.ir.printer import describe_type
-from stadt.runtime.contexts import leave_contexts_of
 from stadt.runtime.introspection import is_instance
 from stadt.runtime.ledger import Ledger, Target, is_inexact
 from stadt.runtime.memory import fresh
-from stadt.runtime.origins import attribute_to_user, chain_of, is_generated, origin_of, users_lines
+from stadt.runtime.origins import chain_of, is_generated, origin_of, users_lines
 from stadt.runtime.shadows import require_real_scalar
 from stadt.specialise.control.outlining import Outlined
 from stadt.specialise.inference import run_quietly, samples_of
+from stadt.transforms.reporting import report
 
 _EACH_CALL = "its types are found at run time, at a few microseconds a call"
 _OUTLINED = {
@@ -133,8 +133,7 @@ def _run(function: Any, run: Callable[[], object], survey: Survey) -> None:
     try:
         run()
     except StadtError as refusal:
-        leave_contexts_of(refusal)
-        attribute_to_user(refusal, location_of(function))
+        report(refusal, function)
         survey.refusals.append(refusal)
         survey.is_complete = False
 

@@ -5,18 +5,26 @@ from __future__ import annotations
 import enum
 import functools
 import importlib
+import itertools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
 from stadt import rules
 from stadt.errors import StadtError
+from stadt.rules.import_paths import import_path
 from stadt.rules.kinds import COMPOSITES, SAMPLES, Constant, Static, can_have_rule
 from stadt.rules.references import OBSERVERS
+from stadt.rules.suggestions import nearest_offer, offer_for, offer_for_own_function, path_of
+from stadt.runtime.call_stack import calls_around
+from stadt.runtime.introspection import has_name, is_instance, name_of
+from stadt.runtime.origins import is_third_party
 from stadt.runtime.subclasses import holds_subclass
+from stadt.runtime.tables import kind_of, library_of
 
 # Modules, and after a colon classes, whose public members are listed.
 NAMESPACES = """
@@ -45,6 +53,11 @@ _AS_BYTES = ("numbers would leave as bytes, without their derivative", "Pass the
 _REASONS = {
     f"numpy.{name}": reason for names, reason in {**REFUSED, _RAW_MEMORY: _AS_BYTES}.items() for name in names.split()
 }
+
+_SERIALISERS = ("pickle.dump", "pickle.dumps", "marshal.dump", "marshal.dumps", "struct.pack", "struct.pack_into")
+_REASONS |= dict.fromkeys(_SERIALISERS, (_AS_BYTES[0], "Keep it a float, or pass it through stadt.stop_gradient."))
+_FROM_TABLE = "Take the numbers out of the table first, with .to_numpy()"
+_FROM_SUBCLASS = "Convert the subclass of ndarray first, with np.asarray, or .filled for a masked array"
 
 
 class Status(enum.Enum):
@@ -130,31 +143,69 @@ def _describe(value: Any) -> str:
     return f"{value.dtype} array" if type(value) is np.ndarray else type(value).__name__
 
 
-def _remedy(function: Any, name: str | None, args: Sequence[Any]) -> str:
-    homes = [str(getattr(function, "__module__", "")), *(type(value).__module__ for value in args)]
-    if any(home.startswith("pandas") for home in homes):
-        return "Take the numbers out of the table first, with .to_numpy()."
-    if holds_subclass(args):
-        return "Convert the subclass of ndarray first, with np.asarray, or .filled for a masked array."
+def _describe_option(name: str, value: Any) -> str:
+    if is_instance(value, (type, np.dtype)):
+        return f"{name}={getattr(value, '__name__', value)}"
+    return f"{name}={value!r}" if type(value) in (bool, int, str, type(None)) else f"{name}=..."
+
+
+def _title(function: Any, args: Sequence[Any]) -> str:
+    if name := public_name(function):
+        return name
+    if path := import_path(function, *args[:1]):
+        return str(path)
+    is_named = has_name(function) and not is_instance(function, np.vectorize)  # which borrows its function's name
+    return name_of(function) if is_named else f"{type(function).__name__}.__call__"
+
+
+def _is_other_kind_of_array(value: Any) -> bool:
+    return kind_of(value) is not None or library_of(type(value)) is not None or holds_subclass([value])
+
+
+def _remedy(function: Any, args: Sequence[Any], options: dict[str, Any]) -> str:
+    calls = calls_around(sys._getframe())
+    # The outermost is the call as it was written: a rule may since have taken the numbers out of its arguments.
+    written = next((call for call in reversed(calls) if call.function is function), None)
+    given = [*args, *(written.args if written else ())]
+    is_in_package = any(call.site and is_third_party(call.site.file) for call in calls)
+    if any(map(_is_other_kind_of_array, given)) and not is_in_package:
+        advice = _FROM_SUBCLASS if holds_subclass(given) else _FROM_TABLE
+        if written and not rules.has_rule(function) and (path := path_of(written)) and path.is_public:
+            return f"{advice}, and {offer_for(path, written)}"
+        return f"{advice}."
+    if rules.has_rule(function) and _is_object_dtype(options.get("dtype")):
+        return "Leave out the dtype, and convert the argument or the result with astype(object)."
     opening = "Its rule does not take these arguments. Change them" if rules.has_rule(function) else "Avoid it"
-    is_public = name is not None and "._" not in name
-    return (
-        f"{opening}, pass what goes into it through stadt.stop_gradient, or give it a rule:\n"
-        f"    @stadt.vjp_rule({name if is_public else 'function'})\n"
-        "    def _(*args):\n"
-        f"        return {name if is_public else 'function'}(*args), lambda g: (...,)  # a cotangent for each argument"
+    offer = nearest_offer(calls, function) or offer_for_own_function()
+    return f"{opening}, pass what goes into it through stadt.stop_gradient, or {offer}"
+
+
+def _is_object_dtype(dtype: Any) -> bool:
+    return dtype is object or (is_instance(dtype, (str, np.dtype)) and dtype in ("O", "object"))
+
+
+def _uncompiled(generator: Any) -> StadtError:
+    """Its frame is Python's own, and cannot be resumed in compiled form."""
+    code = generator.gi_code
+    return StadtError(
+        f"the generator {code.co_qualname} ({code.co_filename}:{code.co_firstlineno}) can reach a "
+        "differentiated value, but was made where it could not, and so was not compiled",
+        "Call it inside the differentiated function, after that value is in place, or take all its items first, "
+        "with list().",
     )
 
 
 def missing_rule(function: Any, args: Sequence[Any], names: Sequence[str]) -> StadtError:
     """The refusal of a call. `names` are those of the last of its `args`."""
-    name = public_name(function)
-    title = name or getattr(function, "__name__", None) or f"a {type(function).__name__} object"
-    given = [*map(_describe, args[: len(args) - len(names)]), *(f"{keyword}=..." for keyword in names)]
+    if args and type(args[0]) is GeneratorType and getattr(function, "__objclass__", None) is GeneratorType:
+        return _uncompiled(args[0])
+    count = len(args) - len(names)
+    title, options = _title(function, args), dict(zip(names, args[count:]))
+    given = [*map(_describe, args[:count]), *itertools.starmap(_describe_option, options.items())]
     cause = f"there is no derivative rule for {title}({', '.join(given)}), and it is given a differentiated value"
-    if name in _REASONS:
-        return StadtError(f"{cause}: {_REASONS[name][0]}", _REASONS[name][1])
-    return StadtError(cause, _remedy(function, name, args))
+    if title in _REASONS:
+        return StadtError(f"{cause}: {_REASONS[title][0]}", _REASONS[title][1])
+    return StadtError(cause, _remedy(function, args, options))
 
 
 def missing_attribute(subject: Any, name: str) -> StadtError:

@@ -10,9 +10,10 @@ import sys
 import sysconfig
 import types
 from collections.abc import Iterable
+from traceback import walk_stack
 from typing import Any, TypeVar
 
-from stadt.errors import Location, StadtError, locate
+from stadt.errors import Location, StadtError, is_located, relocate
 from stadt.runtime.generators import escaped
 
 _Error = TypeVar("_Error", bound=BaseException)
@@ -34,8 +35,18 @@ def is_ours(file: str) -> bool:
     return file.startswith((_PACKAGE, _GENERATED))
 
 
+def _installed_package(file: str) -> str | None:
+    pairs = itertools.pairwise(file.split(os.sep))
+    return next((name for folder, name in pairs if folder in ("site-packages", "dist-packages")), None)
+
+
 def _is_installed(file: str) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
+    return _installed_package(file) is not None
+
+
+def is_third_party(file: str) -> bool:
+    """Whether `file` is installed, and is not of a package that stadt's own rules are for."""
+    return _is_installed(file) and _installed_package(file) not in _NUMERIC_PACKAGES
 
 
 @functools.cache
@@ -178,21 +189,51 @@ def _in_place_of_stop(entries: list[types.TracebackType]) -> Exception | None:
     )
 
 
-def attribute_to_user(error: BaseException, fallback: Location | None) -> None:
-    """Put the user's lines into a refusal's message, or into any other exception's traceback.
+def _one_for_each_package(lines: list[Location]) -> list[Location]:
+    """Of lines that are innermost first, the first in each package, outermost first."""
+    firsts: dict[str | None, Location] = {}
+    for line in lines:
+        firsts.setdefault(_installed_package(line.file), line)
+    return [*firsts.values()][::-1]
+
+
+def _running_users_line() -> list[Location]:
+    places = (Location(f.f_code.co_filename, line, f.f_code.co_name) for f, line in walk_stack(None))
+    lines = (line for place in places for line in users_lines(place) if not is_library(line.file))
+    return [*itertools.islice(lines, 1)]
+
+
+def locate_refusal(error: StadtError, fallback: Location | None, entered: Location | None) -> list[Location]:
+    """Give it the user's lines, and return those of libraries that ran below them, innermost first.
+
+    `entered` is the line of a library's function that was refused before it ran.
+    """
+    entries = list(_entries(error.__traceback__))
+    _hide_driver(entries, everywhere=True)
+    known = error.args[2].chain() if is_located(error) else []
+    if not all(is_library(line.file) for line in known):
+        return []
+    lines = known + [line for entry in reversed(entries) for line in users_lines(_location(entry))]
+    inside = list(itertools.takewhile(lambda line: is_library(line.file), lines))
+    if own := lines[len(inside) :]:
+        shown = _one_for_each_package([entered, *inside] if entered else inside)
+        relocate(error, chain_of(own[:_LONGEST_CHAIN]), shown)
+    else:  # the function is itself a library's, or has not begun
+        own = lines[: _LONGEST_CHAIN - 1] or ([fallback] if fallback else [])
+        caller = _running_users_line() if own and is_library(own[0].file) else []
+        relocate(error, chain_of(own + caller), [entered] if entered and lines else [])
+    return inside
+
+
+def attribute_to_user(error: BaseException) -> None:
+    """Put the user's lines into the traceback of an exception that is no refusal.
 
     For a StopIteration that a generator would not have let out, this raises another error.
     """
     entries = list(_entries(error.__traceback__))
     if isinstance(error, StopIteration) and (other := _in_place_of_stop(entries)):
         raise other from error
-    _hide_driver(entries, everywhere=isinstance(error, StadtError))
-    if isinstance(error, StadtError):
-        lines = [line for entry in reversed(entries) for line in users_lines(_location(entry))]
-        own = list(itertools.dropwhile(lambda line: is_library(line.file), lines)) or lines
-        inside = lines[0] if len(own) < len(lines) else None
-        locate(error, chain_of(own[:_LONGEST_CHAIN]) or fallback, inside)
-        return
+    _hide_driver(entries, everywhere=False)
     for entry in list(_entries(error.__traceback__)):
         if is_generated(entry.tb_frame.f_code.co_filename) and not _is_stand_in(entry.tb_next):
             for line in users_lines(_location(entry)):

@@ -166,8 +166,9 @@ def _flatten(
         is_plain = type(value) in (float, complex) or is_plain_array(value)
         if not is_plain and type(value) is not np.asarray(value).dtype.type:
             raise StadtError(
-                f"a {type(value).__name__} cannot be differentiated, since it changes what operators mean",
-                "Pass np.asarray(...) or float(...) of it.",
+                f"a {type(value).__name__} cannot be differentiated as an argument or a result, since it changes what "
+                "operators mean",
+                "Pass or return np.asarray(...) or float(...) of it.",
             )
         leaves.append(value)
         return LEAF

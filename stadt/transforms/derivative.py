@@ -12,17 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from stadt.driver import compiler
-from stadt.driver.arguments import (
-    Placement,
-    Trees,
-    Wrt,
-    check_wrt,
-    location_of,
-    mirrored,
-    place,
-    take_apart,
-    with_own_integers,
-)
+from stadt.driver.arguments import Placement, Trees, Wrt, check_wrt, mirrored, place, take_apart, with_own_integers
 from stadt.driver.copying import attach, call_on, copies_of, has_links
 from stadt.driver.gradient import Gradient, can_compile, compile_gradient, inputs_of
 from stadt.driver.guards import Fetcher, make_fetcher
@@ -32,16 +22,15 @@ from stadt.driver.sweeps import new_ledger, reverse_sweep
 from stadt.driver.variants import Variant, Variants, code_of, variants_for
 from stadt.rules.kinds import composite
 from stadt.rules.references import moves, observes
-from stadt.runtime.contexts import leave_contexts_of
 from stadt.runtime.copies import Copies
 from stadt.runtime.generators import cleanups, require_cleanups_since
 from stadt.runtime.introspection import name_of
 from stadt.runtime.memory import fresh
-from stadt.runtime.origins import attribute_to_user
 from stadt.runtime.shadows import require_real_scalar
 from stadt.runtime.stack import room
 from stadt.runtime.transactions import attempted, warnings_may_raise
 from stadt.specialise.heap.witnesses import python_function
+from stadt.transforms.reporting import report
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 moves(inputs_of)
@@ -70,8 +59,7 @@ def entry_point(body: _F) -> _F:
             require_cleanups_since(missed)
             return result
         except BaseException as error:
-            leave_contexts_of(error)
-            attribute_to_user(error, location_of(args[0]) if args else None)
+            report(error, args[0] if args else None)
             raise
 
     composite(shell)(body)
@@ -107,8 +95,7 @@ class Derivative:
             result = None if keywords else self._shortcut(self._target, args)
             return evaluate(self, args, keywords) if result is None else result
         except BaseException as error:
-            leave_contexts_of(error)
-            attribute_to_user(error, location_of(self._target))
+            report(error, self._target)
             raise
 
 

@@ -24,14 +24,13 @@ from stadt.passes.segmenting import without_marks
 from stadt.passes.unread import drop_unread_writes
 from stadt.rules.kinds import composite
 from stadt.rules.references import moves
-from stadt.runtime.contexts import leave_contexts_of
 from stadt.runtime.introspection import name_of
-from stadt.runtime.origins import attribute_to_user
 from stadt.runtime.stack import room
 from stadt.specialise.builder import Keywords as NamedValues
 from stadt.specialise.context import Options
 from stadt.specialise.heap.witnesses import python_function
 from stadt.specialise.specialiser import Specialiser
+from stadt.transforms.reporting import report
 from stadt.transforms.staging import tentatively
 
 Keywords = dict[str, Any]
@@ -161,8 +160,7 @@ class Transformed:
             with room:
                 return self._recipe.run(self._target, args, keywords)
         except BaseException as error:
-            leave_contexts_of(error)
-            attribute_to_user(error, location_of(self._target))
+            report(error, self._target)
             raise
 
 

@@ -142,7 +142,16 @@ def _cotangent_leaves(written: _Written, cotangents: Any, trees: Trees, count: i
             "Return a tuple with one entry for each argument, and None for one that has no derivative.",
         )
     what, pairs = f"cotangent from the {written.title}", zip(trees.positions, trees.skeletons)
-    leaves = [leaf for k, skeleton in pairs for leaf in matching_leaves(skeleton, cotangents[k], what)]
+    leaves: list[Any] = []
+    for k, skeleton in pairs:
+        size = leaf_count(skeleton)
+        is_needed = any(shadow is not None for shadow in shadows[len(leaves) : len(leaves) + size])
+        if is_needed and cotangents[k] is Ellipsis:
+            raise written.error(
+                f"still has dots for the cotangent of argument {k + 1}, which is differentiated",
+                "Write it in their place, or None for zero.",
+            )
+        leaves += matching_leaves(skeleton, cotangents[k], what) if is_needed else [None] * size
     return [None if shadow is None else leaf for leaf, shadow in zip(leaves, shadows)]
 
 

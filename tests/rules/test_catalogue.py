@@ -1,5 +1,6 @@
 """Every public callable of NumPy is accounted for, and what is missing is refused with a way out."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,7 @@ def test_a_missing_rule_names_the_function_and_the_line_and_shows_a_rule(tmp_pat
     [
         (lambda x: sum(np.nditer(x)), "np.ndindex"),
         (lambda x: np.frombuffer(x.tobytes())[0], "stop_gradient"),
+        (lambda x: pickle.loads(pickle.dumps(x))[0], "Keep it a float"),
         (lambda x: special.erf(x, order="F")[0], "does not take these arguments"),
         (lambda x: np.vectorize(float)(np.ma.array(x, mask=[0, 1]))[0], "filled"),
     ],

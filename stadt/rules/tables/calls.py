@@ -9,12 +9,16 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from stadt.errors import StadtError
-from stadt.rules.tables.leaves import held_by
+from stadt.rules.import_paths import import_path
+from stadt.rules.tables.leaves import held_by, is_indexer
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.tables import kind_of
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-TO_ARRAYS = "Take the numbers out with .to_numpy() and use NumPy, or pass the table through stadt.stop_gradient."
+TO_ARRAYS = (
+    "Compute it with NumPy or SciPy, on the .to_numpy() of each column or variable, or pass its arguments through "
+    "stadt.stop_gradient."
+)
 _signature = functools.lru_cache(maxsize=1024)(inspect.signature)
 
 
@@ -68,9 +72,16 @@ class Call:
     def refusal(self, problem: str, remedy: str = TO_ARRAYS) -> StadtError:
         if self.function in WRAPPERS:
             return self.wrapped().refusal(problem, remedy)
-        is_method = hasattr(type(self.subject), self.name) and (kind_of(self.subject) or held_by(self.subject))
-        owner = f"{type(self.subject).__name__}." if is_method else ""
-        return StadtError(f"{owner}{self.name} is given differentiated values, and {problem}", remedy)
+        return StadtError(f"{self._title()} is given differentiated values, and {problem}", remedy)
+
+    def _title(self) -> str:
+        """The function as a user knows it."""
+        subject = self.subject
+        if held_by(subject) and is_indexer(subject):
+            return f"{type(subject.obj).__name__}.{subject.name}"
+        if hasattr(type(subject), self.name) and (kind_of(subject) or held_by(subject)):
+            return f"{type(subject).__name__}.{self.name}".removesuffix(".__init__")
+        return str(import_path(self.function) or self.name)
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def _may_hold_table(cls: type) -> bool:
     return library_of(cls) is not None and structure.is_heap_class(cls) and kind_of_class(cls) is None
 
 
-def _is_indexer(value: Any) -> bool:
+def is_indexer(value: Any) -> bool:
     """Those of pandas keep their fields in C."""
     return type(value).__name__.endswith("Indexer") and hasattr(value, "obj")
 
@@ -43,14 +43,14 @@ def held_by(value: Any) -> dict[str, Any]:
     cls: Any = type(value)
     if not _may_hold_table(cls):
         return {}
-    attributes = {"obj": value.obj} if _is_indexer(value) else structure.attributes_of(value)
+    attributes = {"obj": value.obj} if is_indexer(value) else structure.attributes_of(value)
     found = {name: attributes[name] for name in _HOLDING if name in attributes}
     return {name: part for name, part in found.items() if kind_of(part) or held_by(part)}
 
 
 def holding(holder: Any, tables: dict[str, Any]) -> Any:
     """One like `holder`, for other tables. What it has worked out from its own is left behind."""
-    if _is_indexer(holder):
+    if is_indexer(holder):
         indexer = getattr(tables["obj"], holder.name)
         return indexer if getattr(holder, "axis", None) is None else indexer(holder.axis)
     copy = structure.new_instance(type(holder))

@@ -22,7 +22,7 @@ from stadt.rules.tables.leaves import (
 )
 from stadt.rules.tables.plans import AS_LABELS, NOT_FOLLOWED, Plan
 from stadt.runtime.memory import owner
-from stadt.runtime.tables import Kind, kind_of
+from stadt.runtime.tables import Kind, kind_of, library_of
 
 _AUGMENTED = {name for name, _ in AUGMENTED.values()}
 
@@ -60,6 +60,12 @@ def rounding(call: Call) -> Plan:
 
 def refusing(call: Call) -> NoReturn:
     raise call.refusal("there is no derivative rule for it")
+
+
+def constructing(call: Call) -> NoReturn:
+    """Only a subclass's `__init__` is called by itself."""
+    base = next(cls.__name__ for cls in type(call.subject).__mro__ if library_of(cls))
+    raise call.refusal(f"a subclass of {base} cannot be built from them", f"Build a plain {base}.")
 
 
 def _listed(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -111,7 +117,8 @@ def _deliver(plan: Plan, result: Tree, wanted: list[bool], probed: Any, is_exact
 
 def replacing(call: Call) -> Plan | Rewrite:
     if call.is_in_place or is_given_active(call):
-        raise call.refusal("works in place, or puts them in", "Assign the result of .mask(condition, value).")
+        problem = "is not followed in place" if call.is_in_place else "cannot search for them or put them in"
+        raise call.refusal(problem, "Assign the result of .mask(condition, value).")
     return moving(call, is_exact=False)
 
 

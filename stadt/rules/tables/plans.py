@@ -29,6 +29,10 @@ AS_LABELS = (
     "its labels or its order depend on them",
     "Labels have no derivative. Keep these numbers in a column, or pass the keys through stadt.stop_gradient.",
 )
+_IN_FLOATS = "Keep them in plain floats: convert the other columns or operands first, with .astype(float)."
+_IN_PARTS = "Keep complex numbers in NumPy arrays, and put their .real and .imag in columns of their own."
+_IN_SECONDS = "Count time in floats: take .dt.total_seconds() of a duration, or divide it by np.timedelta64(1, 's')."
+_BY_DTYPE = {"c": _IN_PARTS, "m": _IN_SECONDS, "M": _IN_SECONDS}
 
 
 def _memory(array: Array) -> int:
@@ -83,10 +87,12 @@ class Plan:
                     raise self.call.refusal(*AS_LABELS)
             elif issubclass(type(leaf), (np.ndarray, np.generic, float, complex)):
                 if not is_real(leaf) and self.call.is_active(leaf):
-                    raise self.call.refusal("only plain real numbers are followed through tables")
+                    remedy = _IN_PARTS if np.iscomplexobj(leaf) else "Pass np.asarray of it, in floats."
+                    raise self.call.refusal("only plain real numbers are followed through tables", remedy)
             elif not is_discrete(leaf) and any(reaches_active(ledger, [leaf]) for ledger in self.call.ledgers):
                 if issubclass(type(leaf), (types.FunctionType, types.MethodType)):
-                    raise self.call.refusal("a function that reads them", "Call it first, and pass its result.")
+                    problem = "cannot follow a function that reads them"
+                    raise self.call.refusal(problem, "Call it first, and pass its result.")
                 raise self.call.refusal(f"cannot follow those in a {type(leaf).__name__}", "Pass a list or an array.")
         return tree
 
@@ -207,7 +213,7 @@ class Plan:
     def unreal(self, leaf: Any) -> StadtError:
         return self.call.refusal(
             f"its result holds them as {getattr(leaf, 'dtype', type(leaf).__name__)}, which has no derivative here",
-            "Keep them in plain floats: convert the other columns or operands first, with .astype(float).",
+            _BY_DTYPE.get(getattr(getattr(leaf, "dtype", None), "kind", ""), _IN_FLOATS),
         )
 
     def deliver(self, result: Tree, wanted: Sequence[bool], flat: Array, is_followed: Array) -> Plan:

@@ -150,8 +150,10 @@ def _interpolating(call: Call) -> Any:
         raise call.refusal("they would become its coordinates, which have no derivative", "Use np.interp on .values.")
     if options.get("method") == "nearest":
         return moving.moving(call)
-    if options.get("method", "linear") != "linear" or kind_of(call.subject) is not Kind.ARRAY:
-        raise call.refusal(NOT_FOLLOWED, "Interpolate each DataArray by itself, linearly.")
+    if (method := options.get("method", "linear")) != "linear":
+        raise call.refusal(f"there is no derivative rule for {method!r}", "Use scipy.interpolate on .values.")
+    if kind_of(call.subject) is not Kind.ARRAY:
+        raise call.refusal(NOT_FOLLOWED, "Interpolate each DataArray by itself.")
     targets = options.get("coords") or {dim: options[dim] for dim in call.subject.dims if dim in options}
     sides = [_neighbours(call.subject, dim, target) for dim, target in targets.items()]
     corners = [
@@ -181,7 +183,7 @@ handle(moving.moving, (*_GROUPS, *_WINDOWS, *_INDEXERS), "__getitem__ first last
 handle(callbacks.resolving(moving.moving), _TABLES, "where assign")
 handle(moving.changing, (*_TABLES, *_INDEXERS), "__setitem__ __setattr__ __delitem__ update")
 handle(_padding, _TABLES, "pad")
-handle(moving.refusing, _TABLES, "__init__")
+handle(moving.constructing, _TABLES, "__init__")
 handle(moving.grouping, _TABLES, "groupby groupby_bins resample rolling coarsen")
 handle(rewriting(moving.iterate), (xr.DataArray, xr.Dataset, _VARIABLES, *_GROUPS), "__iter__")
 handle(rewriting(moving.iterate), [xr.Dataset], "items values")
