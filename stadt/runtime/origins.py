@@ -215,13 +215,12 @@ def locate_refusal(error: StadtError, fallback: Location | None, entered: Locati
         return []
     lines = known + [line for entry in reversed(entries) for line in users_lines(_location(entry))]
     inside = list(itertools.takewhile(lambda line: is_library(line.file), lines))
-    if own := lines[len(inside) :]:
+    if own := lines[len(inside) :] or ([fallback] if fallback and not is_library(fallback.file) else []):
         shown = _one_for_each_package([entered, *inside] if entered else inside)
         relocate(error, chain_of(own[:_LONGEST_CHAIN]), shown)
-    else:  # the function is itself a library's, or has not begun
+    else:  # the function is itself a library's
         own = lines[: _LONGEST_CHAIN - 1] or ([fallback] if fallback else [])
-        caller = _running_users_line() if own and is_library(own[0].file) else []
-        relocate(error, chain_of(own + caller), [entered] if entered and lines else [])
+        relocate(error, chain_of(own + _running_users_line()) if own else None, [entered] if entered and lines else [])
     return inside
 
 

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import types
 
 import numpy as np
 import pytest
@@ -100,6 +101,16 @@ PURE = """
 
     def rows(array):
         yield from array
+
+    class Records:
+        def __init__(self, column):
+            self.column = column
+
+        def __del__(self):
+            self.column.array = self.column.array.copy()
+
+    def opened(column):
+        return Records(column)
 
     exec("def generated(x):\\n    return x * x")
 """
@@ -272,6 +283,22 @@ def test_a_generator_that_started_too_early(pure):
     assert f"the generator rows ({pure.__file__}:" in message
     assert "after that value is in place" in message
     check_gradient(late, like=early)
+
+
+def test_a_finaliser_counts_only_if_the_function_may_make_its_object(pure):
+    def given(w):
+        return np.sum(np.array(records.column.array) * w)
+
+    def making(w):
+        return np.sum(pure.opened(column).column.array * w)
+
+    column = types.SimpleNamespace(array=np.array([2.0]))
+    records = pure.Records(column)
+    message = refusal_of(making)
+    check_users_line(message, making, "def making")
+    assert library_lines(message) == {pure.__name__: "self.column.array = self.column.array.copy()"}
+    assert "outside the differentiated function" in message
+    check_gradient(given, like=making)
 
 
 def test_a_key_whose_hash_stores_something():
