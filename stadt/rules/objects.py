@@ -62,6 +62,11 @@ def augment(method: Any, fallback: Any, a: Any, b: Any) -> Any:
     return fallback(a, b) if result is NotImplemented else result
 
 
+def augment_reflected(reflected: Any, fallback: Any, a: Any, b: Any) -> Any:
+    result = reflected(b, a)
+    return fallback(a, b) if result is NotImplemented else result
+
+
 def require_real_power(base: float, exponent: float) -> None:
     if base < 0 and exponent % 1 > 0:
         _refuse_complex_power(base, exponent)
@@ -76,8 +81,13 @@ def _refuse_complex_power(base: float, exponent: float) -> None:
         )
 
 
-def extend_in_place(items: list[Any], more: Any) -> list[Any]:
-    list.extend(items, more)
+def extend_in_place(items: Any, more: Any) -> Any:
+    (list.extend if isinstance(items, list) else collections.deque.extend)(items, more)
+    return items
+
+
+def repeat_in_place(items: Any, count: Any) -> Any:
+    items *= operator.index(count)
     return items
 
 

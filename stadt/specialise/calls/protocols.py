@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import collections
 import enum
 import functools
 import inspect
@@ -355,6 +356,20 @@ def _binary(s: Context, function: Any, a: Value, b: Value) -> Value | None:
     return s.inline_rule(objects.first_implemented, [*[*methods, NONE][:2], order, a, b], {})
 
 
+def _augment_sequence(s: Context, function: Any, cls: type, items: Value, other: Value) -> Value | None:
+    """Python lets the right operand answer first, so `items += array` is a sum. Only a subclass's `+=` does not."""
+    is_sum, binary = function is operator.iadd, objects.AUGMENTED[function][1]
+    if cls in (list, collections.deque) or not is_sum:
+        if (classes := classes_of(other)) is None:
+            return None
+        if any(issubclass(each, (np.ndarray, np.number) if is_sum else np.ndarray) for each in classes):
+            return s.resolve(constant(binary), [items, other], {})
+        if reflected := _python_method(s, other, objects.BINARY_METHODS[binary][1]):
+            own = objects.extend_in_place if is_sum else objects.repeat_in_place
+            return s.inline_rule(objects.augment_reflected, [reflected, constant(own), items, other], {})
+    return s.inline_rule(objects.extend_in_place, [items, other], {}) if is_sum else None
+
+
 def special_method(s: Context, function: Any, args: Sequence[Value], keywords: Keywords) -> Value | None:
     """An operator or builtin, applied to an object whose class implements it in Python."""
     if function in objects.BINARY_METHODS and len(args) == 2:
@@ -363,8 +378,8 @@ def special_method(s: Context, function: Any, args: Sequence[Value], keywords: K
         name, fallback = objects.AUGMENTED[function]
         if method := _python_method(s, args[0], name):
             return s.inline_rule(objects.augment, [method, constant(fallback), *args], {})
-        if issubclass(cls, list) and function is operator.iadd:
-            return s.inline_rule(objects.extend_in_place, args, {})
+        if issubclass(cls, (list, collections.deque)) and function in (operator.iadd, operator.imul):
+            return _augment_sequence(s, function, cls, *args)
         return None if hasattr(cls, name) else s.resolve(constant(fallback), args, {})
     if (
         function in objects.SPECIAL_METHODS
