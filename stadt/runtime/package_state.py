@@ -204,7 +204,6 @@ class PackageState:
         self._unlisted: dict[object, list[Variable]] = {}
         followed = (self.packages[name] for name in self._whole if not self.packages[name].is_large)
         self._room = _OBJECTS_PER_FUNCTION * sum(len(package.functions) for package in followed)
-        self._script = [sys.modules["__main__"]] if any(p.names_script for p in self.packages.values()) else []
         self._is_listed_whole = True
         self._snapshot = self._first_snapshot()
         self._census: Census | None = None
@@ -276,12 +275,13 @@ class PackageState:
         for name in names:
             names += sorted(self.packages[name].imports.intersection(self._whole).difference(names))
             yield from self.packages[name].definitions.values()
+            yield from self.packages[name].held_modules
 
     def stored_to(self, ledger: Ledger, listed: Snapshot) -> list[Any]:
         """What this call has stored to under the unlisted variables, and the user's code there."""
         stores = ledger.stores
         if self._is_listed_whole:
-            return self._script
+            return [module for package in self.packages.values() for module in package.held_modules]
         log, (start, found) = stores.read(ledger.is_active), stores.looked_up.setdefault(self._name, (0, {}))
         if start < len(log):
             if (census := self._census) is None or census.is_outgrown:

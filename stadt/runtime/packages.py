@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from stadt.runtime.introspection import instance_dict
-from stadt.runtime.origins import globals_of, is_fixed, is_library
-from stadt.runtime.summaries import imported_by, summary_of
+from stadt.runtime.origins import globals_of, is_fixed, is_library, is_users
+from stadt.runtime.summaries import MODULE_FINDERS, imported_by, reads_any_module, summary_of
 
 DEFINITIONS = (types.FunctionType, type, types.ModuleType)
 _WRAPPERS = (staticmethod, classmethod, property, functools.cached_property, functools.partialmethod)
@@ -46,6 +46,16 @@ def package_name(definition: Any) -> str:
 def _modules_of(package: str) -> list[Any]:
     loaded = (module for name, module in sys.modules.copy().items() if name.partition(".")[0] == package)
     return [module for module in loaded if issubclass(type(module), types.ModuleType)]
+
+
+def users_modules() -> list[Any]:
+    return _users_modules(len(sys.modules))
+
+
+@functools.lru_cache(maxsize=1)
+def _users_modules(loaded: int) -> list[Any]:
+    modules = (module for module in sys.modules.copy().values() if issubclass(type(module), types.ModuleType))
+    return [module for module in modules if is_users(module) and not is_fixed(module)]
 
 
 class Package:
@@ -116,9 +126,14 @@ class Package:
     def dependencies(self) -> set[str]:
         return self._named - {"__main__"}
 
-    @property
-    def names_script(self) -> bool:
-        return "__main__" in self._named
+    @functools.cached_property
+    def held_modules(self) -> list[Any]:
+        """Those of the user's that its code may read. Nearly every large package has a loader that could read any."""
+        finders = [f.__code__ for f in self.functions if not MODULE_FINDERS.isdisjoint(f.__code__.co_names)]
+        if not self.is_large and any(map(reads_any_module, finders)):
+            return users_modules()
+        names_script = "__main__" in self._named or any("__main__" in code.co_consts for code in finders)
+        return [sys.modules["__main__"]] if names_script else []
 
     @functools.cached_property
     def rebound(self) -> list[Variable]:

@@ -26,9 +26,9 @@ from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import EXPORTERS, owner
 from stadt.runtime.origins import globals_of, is_fixed, is_generated
 from stadt.runtime.package_state import PackageState, assigned_in, note_called, state_of
-from stadt.runtime.packages import DEFINITIONS, is_in_large_package, is_in_package, package_name, scope_of
+from stadt.runtime.packages import DEFINITIONS, is_in_large_package, is_in_package, package_name, scope_of, users_modules
 from stadt.runtime.pointers import could_follow_pointers, may_have_kept_pointer, point_at_active
-from stadt.runtime.summaries import imported_by, summary_of
+from stadt.runtime.summaries import MODULE_FINDERS, imported_by, reads_any_module, summary_of
 from stadt.runtime.tables import extensions_of, floats_in_inert, inert_base, is_table_code
 
 _NUMBERS = (float, complex, np.generic)
@@ -218,7 +218,8 @@ def _contents(item: Any) -> Iterable[Any]:
 def _own_parts(definition: Any) -> list[Any]:
     if type(definition) is not types.FunctionType:
         return []
-    return [definition.__closure__, definition.__defaults__, definition.__kwdefaults__, *_variables(vars(definition))]
+    parts = [definition.__closure__, definition.__defaults__, definition.__kwdefaults__, *_variables(vars(definition))]
+    return [*parts, *users_modules()] if reads_any_module(definition.__code__) else parts
 
 
 def _followed(definition: Any) -> list[Any]:
@@ -246,11 +247,13 @@ def _named_by(function: types.FunctionType) -> list[Any]:
     found += [_BUILTINS.get(name) for name in summary.globals - _STANDARD_BUILTINS if name not in own]
     is_open = "globals" in names or "modules" in names
     values = _variables(own) if is_open else [own[name] for name in summary.globals if name in own]
-    passed_on = {id(own.get(name)) for name in summary.passed_on}
+    passed_on = {id(own.get(name)) for name in summary.passed_on & summary.globals}
     if summary.imports:
         values += map(sys.modules.get, imported_by(function))
-    if not names.isdisjoint(("modules", "import_module", "__import__")):
+        passed_on.update(id(sys.modules.get(name)) for name in summary.passed_on & {*imported_by(function)})
+    if not names.isdisjoint(MODULE_FINDERS):
         found += map(sys.modules.get, summary.texts)
+        values += users_modules()
     visited = set()
     for value in values:
         if not issubclass(type(value), types.ModuleType) or id(value) in passed_on or value is ctypes:
@@ -259,6 +262,7 @@ def _named_by(function: types.FunctionType) -> list[Any]:
             visited.add(id(value))
             scope = assigned_in(scope_of(value)) if is_fixed(value) else scope_of(value)
             values += [scope[name] for name in names if name in scope] if scope else ()
+            found += [scope[name] for name in summary.passed_on & summary.attributes if name in scope]
             found.append(scope.get("__getattr__"))
     return found
 

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+_ALL_ATTRIBUTES = ("__dict__", "__getattribute__")
+MODULE_FINDERS = frozenset({"modules", "import_module", "__import__"})
 _ITEM_STORES = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE")
 _STORING_CALLS = frozenset({
     "append", "appendleft", "extend", "insert", "add", "update", "setdefault", "setattr", "__setattr__", "__setitem__",
@@ -20,7 +22,7 @@ _STORING_CALLS = frozenset({
 @dataclass(frozen=True)
 class Summary:
     globals: frozenset[str]  # that it loads
-    passed_on: frozenset[str]  # the globals that it loads for more than one attribute of them
+    passed_on: frozenset[str]  # the globals, attributes and imports that it uses for more than one attribute of them
     attributes: frozenset[str]  # that it loads, from any object
     imports: frozenset[str]  # modules, with a dot for each level of a relative import
     texts: frozenset[str]  # its constants that could name a module or a variable
@@ -54,17 +56,35 @@ def _start(step: dis.Instruction) -> object:
     return step.positions and (step.positions.lineno, step.positions.col_offset)
 
 
+def _locals_in(step: dis.Instruction) -> tuple[str, ...]:
+    """One instruction may name two."""
+    return step.argval if type(step.argval) is tuple else (step.argval,)
+
+
+def _passed_on(code: types.CodeType, steps: list[dis.Instruction]) -> Iterator[str]:
+    whole, imported = {*code.co_cellvars}, []
+    for step, following in itertools.pairwise(steps):
+        takes_one = following.opname.endswith(("_ATTR", "_METHOD")) and following.argval not in _ALL_ATTRIBUTES
+        if step.opname.startswith("IMPORT_"):
+            if following.opname.startswith("STORE_"):
+                imported.append((step.argval.partition(".")[0], following))
+        elif "LOAD_FAST" in step.opname:
+            whole.update(_locals_in(step)[: -1 if takes_one else None])
+        elif not takes_one and (step.opname == "LOAD_GLOBAL" or step.opname in _ATTRIBUTE_LOADS):
+            yield step.argval
+    yield from (name for name, store in imported if "_FAST" not in store.opname or _locals_in(store)[0] in whole)
+
+
 def _own_summary(code: types.CodeType) -> Summary:
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     loads = [step for step in steps if step.opname == "LOAD_GLOBAL" or step.opname in _ATTRIBUTE_LOADS]
     stores = [s for s in steps if s.opname in _ITEM_STORES] + [s for s in loads if s.argval in _STORING_CALLS]
     rebindings = [step for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")]
     targets = set(map(_start, stores))
-    uses = [(a.argval, b.opname) for a, b in itertools.pairwise(steps) if a.opname == "LOAD_GLOBAL"]
     imports = [(level.argval, step.argval) for level, step in zip(steps, steps[2:]) if step.opname == "IMPORT_NAME"]
     return Summary(
-        globals=frozenset(name for name, _ in uses),
-        passed_on=frozenset(name for name, use in uses if not use.endswith(("_ATTR", "_METHOD"))),
+        globals=frozenset(step.argval for step in loads if step.opname == "LOAD_GLOBAL"),
+        passed_on=frozenset(_passed_on(code, steps)),
         attributes=frozenset(step.argval for step in loads if step.opname != "LOAD_GLOBAL"),
         imports=frozenset("." * level + name for level, name in imports),
         texts=frozenset(c for c in code.co_consts if type(c) is str and c.replace(".", "_").isidentifier()),
@@ -72,6 +92,15 @@ def _own_summary(code: types.CodeType) -> Summary:
         changed=frozenset(step.argval for step in loads if _start(step) in targets),
         stores=frozenset(step.positions and step.positions.lineno for step in (*stores, *rebindings)),
     )
+
+
+def reads_any_module(code: types.CodeType) -> bool:
+    """Whether it finds a module and a variable of it by texts, unless as a package does that loads its parts late."""
+    if MODULE_FINDERS.isdisjoint(code.co_names) or code.co_name == "__getattr__":
+        return False
+    summary = summary_of(code)
+    is_own = not summary.globals.isdisjoint(("__name__", "__package__"))
+    return not is_own and not summary.names.isdisjoint(("getattr", "vars", "attrgetter", *_ALL_ATTRIBUTES))
 
 
 def imported_by(function: types.FunctionType) -> Iterator[str]:
