@@ -80,4 +80,5 @@ def _choices(result: Any, *arguments: Any) -> Array:
 
 # A choice for which no levels are declared. Its result is watched, which has no slope, so its jump is refused.
 WITHOUT_LEVELS = Switching(_choices, counts=True, takes_objects=True)
+CAUGHT = Switching(_choices, takes_objects=True)  # of whether a `try` has failed. Its operand does not show why
 TRUNCATION = Switching(rounded_down, counts=True)  # also of a cast to an integer dtype, whichever function makes it

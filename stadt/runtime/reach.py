@@ -26,7 +26,14 @@ from stadt.runtime.ledger import Ledger
 from stadt.runtime.memory import EXPORTERS, owner
 from stadt.runtime.origins import globals_of, is_fixed, is_generated
 from stadt.runtime.package_state import PackageState, assigned_in, note_called, state_of
-from stadt.runtime.packages import DEFINITIONS, is_in_large_package, is_in_package, package_name, scope_of, users_modules
+from stadt.runtime.packages import (
+    DEFINITIONS,
+    is_in_large_package,
+    is_in_package,
+    package_name,
+    scope_of,
+    users_modules,
+)
 from stadt.runtime.pointers import could_follow_pointers, may_have_kept_pointer, point_at_active
 from stadt.runtime.summaries import MODULE_FINDERS, imported_by, reads_any_module, summary_of
 from stadt.runtime.tables import extensions_of, floats_in_inert, inert_base, is_table_code

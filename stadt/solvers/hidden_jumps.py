@@ -1,6 +1,6 @@
-"""Jumps that no noted switch makes, such as those of a caught exception or inside a user's rule.
+"""Jumps whose motion no level gives, so that they are accepted only if they stand still.
 
-They are found from the values alone. Nothing says how fast one moves, so it is accepted only if it stands still.
+A caught exception is noted where it happens. A jump inside a user's rule, or of arithmetic, is found from the values.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import numpy as np
 from stadt.rules.kinds import Array
 from stadt.solvers import keeping_stopped
 from stadt.solvers.probes import Probe
+from stadt.solvers.samples import SLIGHT
 
 HIDDEN = "at a place that moves, and by no comparison or rounding that stadt can see"
 NOTICEABLE = 1e-5  # a smaller relative jump passes for noise
@@ -135,7 +136,7 @@ def jump_moves(probe: Probe, jets_at: Callable[[int, float], Array], is_noted: b
 
     before = np.nan_to_num(ends(0.0))
     jumps = np.abs(before[1] - before[0])
-    counted = jumps > least_jump(probe) / 2 * np.abs(before).max(0)
+    counted = jumps > (SLIGHT if is_noted else least_jump(probe)) / 2 * np.abs(before).max(0)
 
     def has_left(share: float, least: float) -> Array | None:
         with _nudged(probe.numbers, share, least):

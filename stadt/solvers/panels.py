@@ -234,7 +234,7 @@ class Survey:
             self.moving.append((low.at, place, high.at, bool(jumps[:-1].max() <= SLIGHT)))
         else:
             self._cut_at(_from_nearer_end(place))
-            self.standing += [(low.at, high.at, True)] * bool(jumps[:-1].max() > least_jump(self._probe))
+            self.standing += [(low.at, high.at, True)] * bool(jumps[:-1].max() > SLIGHT)
         (self._watch.trust if jumps.max() >= SLIGHT else self._watch.blame)(sites)
         for sample in (low, high):
             sample.at = _from_nearer_end(sample.at)

@@ -257,7 +257,7 @@ class _Planner:
                 high = self._sample(high.at, jets)
             elif jumps[:-1].max() > SLIGHT and not is_first:
                 refuse(f"the right-hand side jumps at t = {low.at:.6g}, {found}", APART if found is MEETING else _SPLIT)
-        elif jumps[:-1].max() > least_jump(self._probe):
+        elif jumps[:-1].max() > SLIGHT:
             self._require_standing(((low.at, self._jets), (high.at, jets)), True)
         if jumps[0] > SLIGHT:
             self._bounces += 1

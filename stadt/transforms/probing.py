@@ -30,11 +30,12 @@ from stadt.ops.record import op_for
 from stadt.ops.traits import Switching, Trait
 from stadt.rules import elementwise, kinds
 from stadt.rules.kinds import Linear
-from stadt.rules.levels import TRUNCATION, WITHOUT_LEVELS
+from stadt.rules.levels import CAUGHT, TRUNCATION, WITHOUT_LEVELS
 from stadt.rules.references import moves, observes, unbound_method
 from stadt.rules.standard import deferred
 from stadt.rules.stopping import detached
 from stadt.rules.switches import BRANCH_CUT
+from stadt.runtime import traps
 from stadt.runtime.ledger import Ledger, Target, no_pullback
 from stadt.runtime.memory import fresh
 from stadt.runtime.origins import users_lines
@@ -107,6 +108,8 @@ def switch_in(call: Call) -> tuple[Switching | None, Sequence[Value]]:
     if any(map(call.callee.holds, _PLAINLY)):
         declared = _switching(first.constant) if first.is_constant else None
         return (declared, rest) if declared else (WITHOUT_LEVELS, [call.result, *rest])
+    if call.function is traps.sprung:
+        return CAUGHT, [call.result]
     if call.effect is Effect.UNKNOWN:  # the dispatcher sees it
         return None, ()
     is_cast = isinstance(call.op.rule, Linear)
@@ -127,7 +130,7 @@ def _with_notes(function: Function, ledger: Value) -> Function:
             return [replace(operation, callee=constant(_stopped), arguments=arguments)]
         switching, operands = switch_in(operation)
         may_vary = (not v.is_constant and (types.is_inexact(v.type) or not types.is_numeric(v.type)) for v in operands)
-        if switching is None or not any(may_vary):
+        if switching is None or not (switching is CAUGHT or any(may_vary)):
             return [operation]
         where = operation.location
         copies = {

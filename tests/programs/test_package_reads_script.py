@@ -15,7 +15,7 @@ PACKAGES = {
     "by_its_dict": "import __main__ as script\ndef read(name):\n    return script.__dict__[name][0]\n",
     "imported_inside": "def read(name):\n    import __main__ as script\n    return vars(script)[name][0]\n",
     "in_a_closure": "def read(name):\n    import __main__\n    return (lambda: getattr(__main__, name)[0])()\n",
-    "looked_up": f"{FIND}def read(name):\n    return far()\ndef far():\n    return import_module('__main__').workspace[0]\n",
+    "looked_up": f"{FIND}def far():\n    return import_module('__main__').workspace[0]\nread = lambda name: far()\n",
     "computed": f"{FIND}def read(name):\n    return getattr(import_module('__MAIN__'.lower()), name)[0]\n",
 }
 SCRIPT = """

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import integrate
+from scipy import integrate, optimize
 
 import stadt
 from stadt.solvers.hidden_jumps import bracketed
@@ -122,3 +122,26 @@ def test_a_staircase_of_rounding_errors_is_no_jump():
 
     assert found(lambda x: (1 - np.cos(x / 200)) / (x / 200) ** 2) is None
     assert found(lambda x: 1.0 * (x > 2e-6))[:2] == pytest.approx((2e-6, 2e-6), rel=1e-10, abs=0)
+
+
+def test_a_caught_exception_is_seen_where_its_jump_would_pass_for_noise():
+    def faint(x, place):
+        return np.cos(x) + 1e-6 * caught(x, place)
+
+    def beside_a_solver(x, place):
+        return optimize.brentq(lambda y: y**3 + y - place - x, 0, 2) + 1e-4 * caught(x, place)
+
+    for function, step in [(area, faint), (reached, faint), (area, beside_a_solver)]:
+        with pytest.raises(stadt.StadtError, match=MOVES):
+            slope(function, 0.37, step)
+
+
+def test_a_caught_exception_that_makes_no_jump_is_accepted():
+    def above(x, place):
+        try:
+            return math.sqrt(x - place)
+        except ValueError:
+            return 0.0
+
+    assert slope(area, 0.37, above) == pytest.approx(-math.sqrt(0.63), rel=1e-5)
+    assert slope(reached, 0.37, lambda t, place: above(t, place) ** 3) == pytest.approx(-(0.63**1.5), rel=1e-6)
