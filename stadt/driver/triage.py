@@ -19,7 +19,7 @@ from stadt.ops.record import op_for
 from stadt.ops.traits import Trait
 from stadt.rules import questions, references
 from stadt.rules.arrays.rehearsal import only_passes_attributes_on
-from stadt.rules.asking import ASKING, call_watching, may_keep, watching
+from stadt.rules.asking import ASKING, may_keep, watching
 from stadt.rules.catalogue import missing_attribute, missing_rule
 from stadt.rules.iteration import LAZY
 from stadt.rules.kinds import Constant, Static, can_have_rule
@@ -37,8 +37,9 @@ from stadt.runtime.origins import is_fixed, is_library, is_ours
 from stadt.runtime.package_state import note_assigned
 from stadt.runtime.packages import DEFINITIONS, is_in_large_package, is_in_package
 from stadt.runtime.pointers import kept_pointer, may_have_kept_pointer
-from stadt.runtime.reach import call_reaches_active, reaches_active
+from stadt.runtime.reach import call_reaches_active
 from stadt.runtime.subclasses import is_array_subclass
+from stadt.runtime.tables import is_table_code
 from stadt.specialise.control.outlining import Outlined
 
 _REPORTING = (
@@ -51,6 +52,7 @@ _MEASURING = {
     "phase_spectrum", "get_data", "get_xdata", "get_ydata", "get_xydata", "get_array",
 }  # fmt: skip
 _CONTEXT_FACTORY = contextlib.contextmanager(iter).__code__
+_managers: set[types.CodeType] = set()  # of the generators that `contextmanager` has been seen to start
 _OPERATORS = ("add", "sub", "mul", "truediv", "pow", "matmul")
 _ARITHMETIC = frozenset(id(getattr(operator, prefix + name)) for name in _OPERATORS for prefix in ("", "i"))
 _NUMBERS = frozenset({int, float, np.float64, np.ndarray})
@@ -149,9 +151,7 @@ def _without_rule(
     names = tuple(keywords)
     if function is cached_results:
         return ledgers_results(reverse)
-    if function is watching and reaches_active(ledger, args):
-        return through(call_watching, names)
-    if function is not watching and not needs_no_rule(function, args, keywords):
+    if not needs_no_rule(function, args, keywords):
         return None
     if function in ASKING and may_keep(ledger, ASKING[function], args):
         equivalent = ASKING[function].equivalent
@@ -315,24 +315,28 @@ def must_compile(function: Any, args: tuple[Any, ...]) -> bool:
     if is_instance(function, types.MethodType):
         function, args = function.__func__, (function.__self__, *args)
     if generator := _context_generator(function, args):
+        _managers.add(generator.__code__)
         return (
             not hasattr(function, "__wrapped__")
             or bool(generator.__closure__)
             or not all(is_instance(v, (str, int, float)) for v in args)
         )
     is_generator = is_instance(function, types.FunctionType) and function.__code__.co_flags & inspect.CO_GENERATOR
-    return bool(is_generator) and _is_compiled_ahead(function)
+    return bool(is_generator) and (function.__code__ in _managers or _is_compiled_ahead(function))
 
 
 def _context_generator(function: Any, args: tuple[Any, ...]) -> Any:
-    """The user's generator function, if this call is one of the steps by which `contextmanager` starts it."""
+    """The generator function, if this call is one of the steps by which `contextmanager` starts it.
+
+    A large package's counts too, since the body of a `with` often stores into what the manager was given.
+    """
     if is_instance(function, types.FunctionType) and function.__code__ is _CONTEXT_FACTORY:
         found = vars(function)["__wrapped__"]
     elif function is contextlib._GeneratorContextManager or function is contextlib._GeneratorContextManager.__init__:
         found = args[-3]
     else:
         return None
-    return found if is_instance(found, types.FunctionType) and _is_compiled_ahead(found) else None
+    return found if type(found) is types.FunctionType and not (is_fixed(found) or is_table_code(found)) else None
 
 
 def is_operator(function: Any) -> bool:

@@ -324,12 +324,12 @@ def test_generators_see_what_becomes_active_later(lib):
             box[0] = x
         return box[0]
 
-    for f, expected in (iterated, 3.0), (managed, 2.0):
-        if is_in_large_package(lib):  # its generators start untouched
-            with pytest.raises(stadt.StadtError):
-                slope(f)
-        else:
-            assert slope(f) == expected
+    assert slope(managed) == 2.0
+    if is_in_large_package(lib):  # its other generators start untouched
+        with pytest.raises(stadt.StadtError):
+            slope(iterated)
+    else:
+        assert slope(iterated) == 3.0
 
 
 @pytest.mark.parametrize("ask", [sorted, repr, lambda points: hash(points[0])])

@@ -211,8 +211,9 @@ def inline(
     is_lone = not (callee.variables.get("__package__") or is_fixed_module(callee.variables))  # so merely a namesake
     if str(callee.variables.get("__name__")).partition(".")[0] in _CONCURRENCY and not is_lone:
         s.obstacle = StadtError(
-            f"{code.co_qualname} would hand a differentiated value to another thread or process",
-            "Use a loop here, or take a gradient in each worker and add them up.",
+            f"{code.co_qualname} can reach a differentiated value, and is not followed, since the code of "
+            f"{callee.variables['__name__']} may hand it to another thread or process",
+            "Call your function directly, in a loop, or take a gradient in each worker and add them up.",
         )
         return None
     values = _bind(s, callee, args, keywords)
