@@ -17,7 +17,7 @@ from stadt.rules.arrays.trimming import TRIMMED, any_trimmed
 from stadt.runtime.introspection import is_instance
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.packages import scope_of
-from stadt.runtime.process import compiling
+from stadt.runtime.process import collecting_later, compiling
 from stadt.runtime.stack import in_one_block, room
 from stadt.specialise.heap.facts import Argument, Attribute, Fact, HasType, IsActive, Known, Path
 from stadt.specialise.heap.witnesses import Witnesses
@@ -59,7 +59,7 @@ class Variants(Generic[_Code]):
         self, key: Hashable, values: Sequence[Any], ledger: Ledger | None, compile_: Callable[[bool], Variant[_Code]]
     ) -> Variant[_Code]:
         """`compile_` is told whether it may look into the arguments."""
-        with compiling, room:
+        with compiling, room, collecting_later():
             known = self.table.get(key, [])
             if found := next((variant for variant in known if variant.guard(values, ledger)), None):
                 return found  # another thread was compiling it

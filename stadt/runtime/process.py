@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import _thread
 import atexit
+import contextlib
+import gc
 import importlib
 import logging  # noqa: F401  (a fork must take its lock after ours, so its hook has to be registered first)
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 _Result = TypeVar("_Result")
@@ -20,6 +22,18 @@ _STACK_BYTES = 1 << 24
 
 compiling = threading.RLock()
 _working = threading.RLock()  # held by the thread of an uninterrupted call, which may outlast its caller's wait
+
+
+@contextlib.contextmanager
+def collecting_later() -> Iterator[None]:
+    """Compiling makes so many objects that it would have the whole heap searched for cycles again and again."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Job(Generic[_Result]):

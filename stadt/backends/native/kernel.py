@@ -21,7 +21,7 @@ from stadt.errors import StadtError, locate
 from stadt.ir import types
 from stadt.ir.types import Array, Const, Record, Scalar, Type
 from stadt.runtime.origins import chain_of, users_lines, with_users_line
-from stadt.runtime.process import compiling, uninterrupted
+from stadt.runtime.process import collecting_later, compiling, uninterrupted
 
 _MOST_WITH_SIZES, _MOST_WITH_ASSUMPTIONS = 3, 8  # variants, after which the next is more general
 _FAST_CALL = 0x80
@@ -105,7 +105,9 @@ class Kernel:
                 is_new = tried == len(self.variants)
                 if is_new and (obstacle := jit.obstacle()):  # it has arisen since the kernel was chosen
                     break
-                self.variants += (_loaded(self.variant_for(examples)),) if is_new else ()
+                if is_new:
+                    with collecting_later():
+                        self.variants += (_loaded(self.variant_for(examples)),)
             if (result := self.variants[tried](*memory, *inputs)) is not NotImplemented:
                 return result
             if is_new:  # it rejects the inputs that it was made for, so the last resort assumes nothing

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,7 +44,7 @@ class Task:
     outputs: tuple[Value, ...]
     context: Context
 
-    @property
+    @functools.cached_property
     def has_shared_stacks(self) -> bool:
         return any(value in self.context.stacks for value in self.inputs)
 
