@@ -13,7 +13,7 @@ from stadt.runtime.language import Marker, cached_results
 
 SEEN = Marker("caches")  # the ledger keeps a table for it, as for an `lru_cache`
 
-MOVERS.update([marks.digest, provenance.numbers_in, keys.doubts, tables.doubts, tables.entries])
+MOVERS.update([marks.digest, provenance.numbers_in, keys.doubts, tables.doubts, tables.entries, tables.hits])
 MOVERS.update([keys.note_miss, keys.note_refreshed, tables.note_asked, tables.evict, tables.require_same_entries])
 MOVERS.add(keys.require_no_cache)
 OBSERVERS.update(dict.fromkeys([keys.must_miss, keys.is_tie, tables.is_point, keys.is_first_use], bool))
@@ -76,10 +76,11 @@ def looking_up(site: Any, holder: Any, key: Any, *sources: Any) -> None:
 
 
 def _look_up(seen: Any, site: Any, is_moving: bool, holder: Any, key: Any, sources: tuple[Any, ...]) -> None:
-    for table, one in tables.entries(seen, is_moving, holder, key):
+    found = tables.entries(seen, is_moving, holder, key)
+    for table, one in tables.hits(found):
         if _is_in_doubt(tables.doubts(seen, site, table, one, *sources)):
             tables.evict(seen, site, table, one)
-        tables.note_asked(seen, table, is_moving, one, *sources)
+    tables.note_asked(seen, found, is_moving, *sources)
 
 
 def looking_up_exactly(site: Any, holder: Any, key: Any) -> None:

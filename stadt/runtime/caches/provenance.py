@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from stadt.runtime.caches.marks import LOOSEST
+from stadt.runtime.clean import ATOMS
 from stadt.runtime.ledger import is_inexact
 from stadt.runtime.memory import address, holder
 from stadt.runtime.structure import contents_of
@@ -28,12 +29,20 @@ def _parts(value: Any) -> list[Any]:
 
 def numbers_in(value: Any, by_value: bool = False, depth: int = DEEPEST, apart_from: Any = None) -> list[Any]:
     """Its floats and arrays of them. If `by_value`, only those that `==` looks at."""
-    if is_inexact(value):
-        return [value]
-    cls: Any = type(value)
-    if not depth or value is apart_from or (by_value and cls.__eq__ is object.__eq__):
-        return []
-    return [number for part in _parts(value) for number in numbers_in(part, by_value, depth - 1, apart_from)]
+    known: dict[tuple[int, int], list[Any]] = {}  # objects that refer to each other are met many times
+
+    def under(item: Any, depth: int) -> list[Any]:
+        if is_inexact(item):
+            return [item]
+        cls: Any = type(item)
+        if not depth or item is apart_from or (by_value and cls.__eq__ is object.__eq__):
+            return []
+        if (id(item), depth) not in known:
+            parts = (part for part in _parts(item) if type(part) not in ATOMS)
+            known[id(item), depth] = [number for part in parts for number in under(part, depth - 1)]
+        return known[id(item), depth]
+
+    return under(value, depth)
 
 
 def names_a_point(key: Any) -> bool:

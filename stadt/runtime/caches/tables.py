@@ -91,7 +91,7 @@ def entries(seen: Seen, is_active: bool, holder: Any, key: Any) -> list[tuple[An
     """Each table and key that a lookup could mean. A constant key matters only where an active one has been."""
     if not (_is_hashable(key) or isinstance(key, set) or isinstance(holder, (list, deque))):
         return []
-    keys, found = list(key) if isinstance(key, set) else [key], list(_tables(holder))
+    keys, found = list(key) if isinstance(key, set) else [key], [*{id(t): t for t in _tables(holder)}.values()]
     if isinstance(key, str) and not isinstance(holder, (dict, type)) and hasattr(holder, "__dict__"):
         found.append(vars(holder))
     return [(table, one) for table in found for one in keys if is_active or _entry(table, one) in seen]
@@ -138,12 +138,18 @@ def doubts(seen: Seen, site: Lookup, table: Any, key: Any, *sources: Any) -> lis
     return sorted([*by_sources, *by_key, *by_entry], key=len)
 
 
-def note_asked(seen: Seen, table: Any, is_active: bool, key: Any, *sources: Any) -> None:
+def hits(found: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    return [(table, key) for table, key in found if _has(table, key)]
+
+
+def note_asked(seen: Seen, found: list[tuple[Any, Any]], is_active: bool, *sources: Any) -> None:
     """A callee that is handed the key knows less of it than its caller has noted."""
-    asked = seen.get(_entry(table, key))
-    if sources or asked is None or asked.key is not key:
-        behind = Provenance(*sources or [key], apart_from=table)
-        seen[_entry(table, key)] = _Asked(table, key, Provenance(key), behind, is_active)
+    whole = Provenance(*sources) if sources and len(found) > 1 else None  # an object may have hundreds of tables
+    for table, key in found:
+        asked = seen.get(_entry(table, key))
+        if sources or asked is None or asked.key is not key:
+            behind = whole if whole and not numbers_in(table) else Provenance(*sources or [key], apart_from=table)
+            seen[_entry(table, key)] = _Asked(table, key, Provenance(key), behind, is_active)
 
 
 def _keys_before(table: dict[Any, Any], key: Any) -> set[Any] | None:
