@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import bisect
 import collections
+import contextvars
 import enum
 import heapq
+import inspect
 import logging
 import operator
+import types
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +19,7 @@ from stadt.rules import primitive_for, references
 from stadt.rules.iteration import next_index, next_position
 from stadt.rules.kinds import Constant, Static, can_have_rule
 from stadt.runtime import copies, generators, language, patches, shadows, structure, subclasses, traps
+from stadt.runtime.caches import keys, provenance, tables
 from stadt.runtime.ledger import Ledger
 
 
@@ -33,22 +37,27 @@ def _methods(owners: tuple[Any, ...], names: str) -> list[Any]:
 _CONTAINERS = (list, tuple, dict, set, collections.deque, collections.OrderedDict)
 _READING = "get keys values items copy pop popitem popleft remove discard clear reverse rotate sort move_to_end"
 _NOWHERE = {
-    *_methods(_CONTAINERS, f"{_READING} __getitem__ __delitem__ __iter__ __new__"),
+    *_methods((*_CONTAINERS, types.MappingProxyType), f"{_READING} __getitem__ __delitem__ __iter__ __new__"),
+    *_methods(_CONTAINERS, "__add__ __mul__ __rmul__ __or__ __reversed__ __copy__ __reduce__"),
+    # What the marks on caches note goes into the ledger's own table, where no other code looks.
+    *_methods((keys,), "doubts note_miss note_refreshed require_no_cache"),
+    *_methods((tables,), "doubts entries hits note_asked evict require_same_entries"),
     *_methods((operator,), "getitem delitem add mul mod or_ and_ sub xor"),
-    *_methods((language,), "advance unpack unpack_starred iterate_from load_global load_cell clear_cell"),
+    *_methods((language,), "advance unpack unpack_starred iterate_from load_global load_cell clear_cell import_module"),
     *_methods((shadows,), "push pop new_stack replay"),
     *_methods((Ledger,), "shadow target every_shadow results_of"),
     getattr, object.__getattribute__, object.__new__, object.__init__, iter, next, sorted, min, max, vars, str.join,
     heapq.heappop, heapq.heapify, bisect.bisect_left, bisect.bisect_right, next_index, next_position,
     structure.new_instance, traps.caught, patches.require_unpatched, generators.last_missed_cleanup,
     copies.note_copy, copies.compare_originals, copies.compare_held, *references.BUILDERS,
-    subclasses.bare, subclasses.blank_view,
+    subclasses.bare, subclasses.blank_view, provenance.numbers_in, generators.to_be_closed, copies.other_name,
+    contextvars.ContextVar.get, inspect.getattr_static, structure.attributes_of, references.unbound_method,
 }  # fmt: skip
 _IN_FIRST = {
     *_methods(_CONTAINERS, "append appendleft extend extendleft insert add update setdefault __setitem__"),
     *_methods((heapq,), "heappush heapreplace heappushpop"),
     operator.setitem, operator.iadd, setattr, bisect.insort_left, bisect.insort_right,
-    language.store_cell, structure.store_attribute,
+    language.store_cell, language.add_keywords, structure.store_attribute,
 }  # fmt: skip
 LOGGING = _methods((logging, logging.Logger), "debug info warning error exception critical log")
 HANDING_ON = {*LOGGING, warnings.warn, traps.spring}  # observers that give their arguments to other code

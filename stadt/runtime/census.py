@@ -74,9 +74,9 @@ def _holds_definition(cell: types.CellType) -> bool:
 
 
 class _Walk:
-    """What lies under `roots`, apart from what is `known`."""
+    """What lies under `roots`, apart from what is `known`. With no `packages`, it enters only the user's code."""
 
-    def __init__(self, roots: Iterable[Any], packages: Container[str], known: Container[int] = ()) -> None:
+    def __init__(self, roots: Iterable[Any], packages: Container[str] | None, known: Container[int] = ()) -> None:
         self.packages = packages
         self.found: dict[int, Any] = {id(sys.modules): None, id(vars(builtins)): None}
         self.holders: list[Any] = []
@@ -114,15 +114,23 @@ class _Walk:
         if is_end or is_on_gpu(item):
             return ()
         self.holders.append(item)
-        return gc.get_referents(item)
+        return self.contents(item)
+
+    def contents(self, item: Any) -> list[Any]:
+        """A pickler that has put itself into the standard library's tables keeps `__main__`, but only to copy it."""
+        parts = gc.get_referents(item)
+        is_globals = type(item) is dict and "__spec__" in item and self.packages is not None
+        if is_globals and str(item.get("__name__")).partition(".")[0] not in (self.packages or ()):
+            return [part for part in parts if part is not sys.modules["__main__"]]
+        return parts
 
     def _enter_definition(self, item: Any) -> Iterable[Any]:
         is_function, parts = type(item) is types.FunctionType, list[Any]()
         if is_function:
             parts += item.__closure__, item.__defaults__, item.__kwdefaults__
-        if is_fixed(item):
+        if is_fixed(item) or (self.packages is None and not is_users(item)):
             return parts
-        if is_users(item) and package_name(item) not in self.packages:
+        if self.packages is not None and is_users(item) and package_name(item) not in self.packages:
             self.foreign.append(item)
             return ()
         return [*parts, scope_of(item), item.__globals__ if is_function else None]
@@ -150,7 +158,7 @@ class _Changes:
 
 
 class Census:
-    def __init__(self, definitions: Iterable[Any], packages: Container[str]) -> None:
+    def __init__(self, definitions: Iterable[Any], packages: Container[str] | None) -> None:
         self._packages, self._whole = packages, _Walk(definitions, packages)
         self._changes = _Changes(self._whole.holders)
         self.is_outgrown = False
@@ -158,7 +166,7 @@ class Census:
     def look_up(self, identities: set[int]) -> list[Any]:
         """Those of these objects that the variables hold or once held, and the user's definitions that they hold."""
         whole = self._whole
-        roots = [*gc.get_referents(*self._changes.changed()), *itertools.chain(*map(_hidden_contents, whole.unwatched))]
+        roots = itertools.chain(*map(whole.contents, self._changes.changed()), *map(_hidden_contents, whole.unwatched))
         recent = _Walk(roots, self._packages, whole.found)
         self.is_outgrown = len(recent.found) > _MOST_RECENT
         held = [walk.found[key] for walk in (whole, recent) for key in walk.found.keys() & identities]

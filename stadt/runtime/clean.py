@@ -13,7 +13,7 @@ import gc
 import itertools
 import types
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -64,10 +64,8 @@ class CleanSet:
                 return False
         return True
 
-    def note_store(self, holder: Any, values: Sequence[Any], is_active: IsActive) -> None:
+    def note_store(self, holder: Any, is_active: IsActive) -> None:
         """No member leads to a holder that has an active number already."""
-        if values and self.has_all(values, is_active):
-            return
         if not (_is_walked_whole(holder) and holds_active([holder], is_active)):
             self.forget()
 

@@ -137,9 +137,12 @@ class Ledger:
 
     def note_store(self, holder: Any, *values: Any) -> None:
         """`values` are about to be stored in `holder`. Without them it may be anything, and in None anywhere."""
+        clean = self.clean
+        if values and clean and clean.has_all(values, self.is_active):
+            return
         self.stores.note(holder, self.is_active)
-        if self.clean is not None and self.clean.objects:
-            self.clean.note_store(holder, values, self.is_active)
+        if clean and clean.objects:
+            clean.note_store(holder, self.is_active)
 
     def note_new(self, array: Array) -> None:
         self.stores.note_new(array)

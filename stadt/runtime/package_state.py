@@ -38,6 +38,7 @@ from stadt.runtime.packages import (
     scope_of,
 )
 from stadt.runtime.pointers import is_foreign, may_keep_pointers
+from stadt.runtime.script_state import SCRIPT
 from stadt.runtime.summaries import summary_of
 
 _ENDS = frozenset({int, bool, str, bytes, type(None), range, types.CodeType, types.FrameType, np.ufunc})
@@ -142,7 +143,7 @@ class _Listing:
             return item.__closure__, item.__defaults__, item.__kwdefaults__, item.__globals__
         elif issubclass(cls, DEFINITIONS):
             if not (is_fixed(item) or package_name(item) in packages):
-                self.loose.append(item)
+                self.loose.append(SCRIPT if item is sys.modules["__main__"] else item)
             elif cls is types.FunctionType:
                 return item.__closure__, item.__defaults__, item.__kwdefaults__
         elif is_foreign(cls):
@@ -204,8 +205,11 @@ class PackageState:
         self._unlisted: dict[object, list[Variable]] = {}
         followed = (self.packages[name] for name in self._whole if not self.packages[name].is_large)
         self._room = _OBJECTS_PER_FUNCTION * sum(len(package.functions) for package in followed)
-        self._is_listed_whole = True
+        self._is_listed_whole, self._essential = True, self._essential_packages()
+        self._counted = {id(scope_of(item)) for n in self._essential for item in self.packages[n].definitions.values()}
         self._snapshot = self._first_snapshot()
+        holders = self.packages.values() if self._is_listed_whole else [self.packages[name]]
+        self._script = [SCRIPT] if any(package.may_read_script for package in holders) else []
         self._census: Census | None = None
 
     def _listing(self, variable: Variable, limit: float) -> _Listing:
@@ -251,7 +255,9 @@ class PackageState:
             is_changed = _uses.get(key) == _CHANGED
             if len(variables) > _MOST_NAMESAKES and (variables[0].code or (type(key) is str and not is_changed)):
                 continue
-            wanted += [(variable, _ANY if is_changed else _MOST_WHEN_LARGE) for variable in variables]
+            for variable in variables:  # the census finds a store in what it counts, however large that is
+                is_needed = is_changed and id(variable.scope) not in self._counted
+                wanted.append((variable, _ANY if is_needed else _MOST_WHEN_LARGE))
         for variable, limit in sorted(wanted, key=operator.itemgetter(1)):
             if (tried := snapshot.tried.get((id(variable.scope), variable.name))) is None or limit > tried.limit:
                 yield self._listing(variable, limit)
@@ -269,29 +275,27 @@ class PackageState:
         self._snapshot = snapshot if self.is_partial or snapshot.size <= 2 * self._room + _MOST_WHEN_LARGE else None
         return snapshot
 
-    def _essential_definitions(self) -> Iterator[Any]:
+    def _essential_packages(self) -> list[str]:
         """Many packages import a shell or a test runner inside some function, and those lead to everything."""
         names = [self._name]
         for name in names:
             names += sorted(self.packages[name].imports.intersection(self._whole).difference(names))
-            yield from self.packages[name].definitions.values()
-            yield from self.packages[name].held_modules
+        return names
+
+    def _look_up(self, wanted: set[int]) -> list[Any]:
+        if (census := self._census) is None or census.is_outgrown:
+            definitions = (item for name in self._essential for item in self.packages[name].definitions.values())
+            census = self._census = Census(definitions, self.packages)
+        # The variables that compiled code assigns are listed by name.
+        found = (item for item in census.look_up(wanted) if id(item) not in self.scopes or id(item) not in _assigned)
+        return [SCRIPT if item is sys.modules["__main__"] else item for item in found]
 
     def stored_to(self, ledger: Ledger, listed: Snapshot) -> list[Any]:
         """What this call has stored to under the unlisted variables, and the user's code there."""
-        stores = ledger.stores
         if self._is_listed_whole:
-            return [module for package in self.packages.values() for module in package.held_modules]
-        log, (start, found) = stores.read(ledger.is_active), stores.looked_up.setdefault(self._name, (0, {}))
-        if start < len(log):
-            if (census := self._census) is None or census.is_outgrown:
-                census = self._census = Census(self._essential_definitions(), self.packages)
-            wanted = {key for key in log[start:] if key is not None}
-            for item in census.look_up(wanted | ledger.active if None in log[start:] else wanted):
-                if id(item) not in self.scopes or id(item) not in _assigned:  # which are listed by name
-                    found[id(item)] = item
-            stores.looked_up[self._name] = len(log), found
-        return [item for key, item in found.items() if key not in listed.keys]
+            return self._script
+        found = ledger.stores.found_by(self._name, self._look_up, ledger.is_active, ledger.active)
+        return [*self._script, *(item for key, item in found.items() if key not in listed.keys)]
 
     def may_have_kept_pointer(self, ledger: Ledger, listed: Snapshot) -> bool:
         if not ledger.stores.has_overwritten(ledger.is_active):

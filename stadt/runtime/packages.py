@@ -127,13 +127,11 @@ class Package:
         return self._named - {"__main__"}
 
     @functools.cached_property
-    def held_modules(self) -> list[Any]:
-        """Those of the user's that its code may read. Nearly every large package has a loader that could read any."""
+    def may_read_script(self) -> bool:
+        """Whether it imports `__main__`, or may find it or another of the user's modules by a text."""
         finders = [f.__code__ for f in self.functions if not MODULE_FINDERS.isdisjoint(f.__code__.co_names)]
-        if not self.is_large and any(map(reads_any_module, finders)):
-            return users_modules()
-        names_script = "__main__" in self._named or any("__main__" in code.co_consts for code in finders)
-        return [sys.modules["__main__"]] if names_script else []
+        is_named = "__main__" in self._named or any("__main__" in code.co_consts for code in finders)
+        return is_named or (not self.is_large and any(map(reads_any_module, finders)))
 
     @functools.cached_property
     def rebound(self) -> list[Variable]:

@@ -9,6 +9,8 @@ import functools
 import gc
 import itertools
 import logging
+import math
+import operator
 import sys
 import threading
 import types
@@ -19,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.runtime.clean import ATOMS, CleanSet
+from stadt.runtime.clean import ATOMS, FLOATS, CleanSet
 from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.introspection import instance_dict
 from stadt.runtime.ledger import Ledger
@@ -35,6 +37,7 @@ from stadt.runtime.packages import (
     users_modules,
 )
 from stadt.runtime.pointers import could_follow_pointers, may_have_kept_pointer, point_at_active
+from stadt.runtime.script_state import SCRIPT, stored_in_script
 from stadt.runtime.summaries import MODULE_FINDERS, imported_by, reads_any_module, summary_of
 from stadt.runtime.tables import extensions_of, floats_in_inert, inert_base, is_table_code
 
@@ -46,6 +49,12 @@ _NEAREST = 3
 _BUILTINS = vars(builtins)
 _STANDARD_BUILTINS = frozenset(name for name, value in _BUILTINS.items() if isinstance(value, (type, type(len))))
 _IN_C = (types.BuiltinFunctionType, np.ufunc, type(np.sum))
+_LEADING_NOWHERE = {id(value): value for value in (len, bool, int, float, np.float64)} | {
+    id(value): value
+    for owner in (operator, math, np, np.ndarray)
+    for value in vars(owner).values()
+    if type(value) in (types.BuiltinFunctionType, types.MethodDescriptorType)
+}
 _NARROW = 40  # objects: code that leads to no more is quicker to follow than its package's state is to check
 # The standard library's own state that may hold the user's objects, by the name that leads to it.
 _AMBIENT: dict[str, Callable[[], Any]] = {
@@ -69,7 +78,34 @@ def call_reaches_active(ledger: Ledger, values: Sequence[Any], budget: float = f
     """The same for a call that is being dispatched. Its caller announces its stores, so the clean set holds."""
     if (clean := ledger.clean) and clean.has_all(values, ledger.is_active):
         return False
-    return _walk(ledger, values, budget, clean)
+    if (arrays := _arrays_among_plain(ledger, values)) is None or _may_have_original(ledger, arrays):
+        return _walk(ledger, values, budget, clean)
+    if any(map(ledger.is_active, arrays)):
+        return True
+    if ledger.stores.unseen:
+        ledger.stores.show(() if _keeps_no_pointer(values[0]) else arrays)
+    return False
+
+
+def _arrays_among_plain(ledger: Ledger, values: Sequence[Any]) -> list[Any] | None:
+    """None unless the rest are constant numbers, subscripts and NumPy's functions in C, which need no walk."""
+    pending, arrays = [*values], []
+    for item in pending:
+        cls = type(item)
+        if cls is np.ndarray and not item.dtype.hasobject:
+            arrays.append(item)
+        elif cls is tuple and len(item) < _NARROW:
+            pending += item
+        elif cls is slice:
+            pending += item.start, item.stop, item.step
+        elif cls is types.BuiltinMethodType and type(item.__self__) is np.ndarray:
+            pending.append(item.__self__)
+        elif cls in FLOATS:
+            if id(item) in ledger.active:
+                return None
+        elif not (cls in ATOMS or cls is np.int64 or id(item) in _LEADING_NOWHERE):
+            return None
+    return arrays
 
 
 def _walk(ledger: Ledger, given: Sequence[Any], budget: float, clean: CleanSet | None) -> bool:
@@ -77,6 +113,9 @@ def _walk(ledger: Ledger, given: Sequence[Any], budget: float, clean: CleanSet |
     if _reaches(ledger, met, budget, seen, packages, clean.objects if clean else {}):
         return True
     ledger.stores.hand_over(seen)
+    if packages and ledger.clean is not None:
+        length = len(ledger.stores.read(ledger.is_active))
+        ledger.stores.clean_at.update((package, length) for package, scopes in packages.items() if scopes)
     if ledger.stores.unseen:
         ledger.stores.show(met[len(given) :] if _keeps_no_pointer(given[0]) else met)
     meets_original = _may_have_original(ledger, met)
@@ -108,7 +147,7 @@ def _reaches(
     wide, start = [], 0
     while start < len(pending):
         for item in itertools.islice(pending, start, None):  # breadth first: an active argument is found early
-            if type(item) in ATOMS or id(item) in seen or id(item) in clean:
+            if type(item) in ATOMS or id(item) in seen or id(item) in clean or id(item) in _LEADING_NOWHERE:
                 continue
             if issubclass(type(item), _NUMBERS) or (type(item) is np.ndarray and item.dtype != object):
                 if ledger.is_active(item):
@@ -122,7 +161,7 @@ def _reaches(
             if type(item) in (list, tuple, dict) and len(item) > budget:
                 return True
             if not issubclass(type(item), DEFINITIONS):
-                pending += _contents(item)
+                pending += stored_in_script(ledger) if item is SCRIPT else _contents(item)
             elif package := _package_to_ask(item):
                 wide.append((item, package))
                 pending += _own_parts(item)
@@ -144,8 +183,13 @@ def _reaches(
 
 def _clean_scopes(ledger: Ledger, package: str, seen: dict[int, Any], known: _Clean) -> Container[object]:
     """All of its scopes if no variable there holds an active number or an argument's original, and otherwise none."""
-    if package not in known:
-        now = (state := state_of(package, ledger.keeping)).snapshot()
+    if package in known:
+        return known[package]
+    state, stores = state_of(package, ledger.keeping), ledger.stores
+    if ledger.clean is not None and stores.clean_at.get(package) == len(stores.read(ledger.is_active)):
+        known[package] = state.scopes
+    else:
+        now = state.snapshot()
         assumed = {**known, package: state.scopes}
         is_clean = (
             now is not None
@@ -226,7 +270,7 @@ def _own_parts(definition: Any) -> list[Any]:
     if type(definition) is not types.FunctionType:
         return []
     parts = [definition.__closure__, definition.__defaults__, definition.__kwdefaults__, *_variables(vars(definition))]
-    return [*parts, *users_modules()] if reads_any_module(definition.__code__) else parts
+    return [*parts, SCRIPT] if reads_any_module(definition.__code__) else parts
 
 
 def _followed(definition: Any) -> list[Any]:

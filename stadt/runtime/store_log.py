@@ -9,11 +9,12 @@ import contextvars
 import gc
 import types
 import weakref
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Callable, Iterable, MutableMapping
 from typing import Any
 
 import numpy as np
 
+from stadt.runtime.census import Census
 from stadt.runtime.clean import ATOMS, IsActive, holds_active
 from stadt.runtime.generators import CleaningGenerator, cleanups
 from stadt.runtime.introspection import instance_dict
@@ -69,11 +70,13 @@ def _is_borrowed(memory: Any) -> bool:
 class StoreLog:
     _holds_only_code = True
     is_complete = False  # the code that runs announces its stores. Otherwise any may have been made
+    script: Census | None = None
     has_overwritten_borrowed = _has_overwritten = False
     _has_any_target = False  # a store since the log was last read is not among the recent ones
 
     def __init__(self) -> None:
         self.looked_up: dict[str, tuple[int, dict[int, Any]]] = {}  # by package: how much of the log, and what is there
+        self.clean_at: dict[str, int] = {}  # by package: how long the log was when its state was last found constant
         self._arrays: list[Any] = []  # memory that held constants when a write to it was announced
         self.unseen: MutableMapping[int, Any] = {}  # arrays made during this call, which only compiled code has had
         self._log: list[int | None] = []  # identities, and None for a store that may have been anywhere
@@ -136,6 +139,17 @@ class StoreLog:
             if holds_active([target], is_active):  # so no untouched call gets it before a walk has looked into it
                 self._logged[id(target)] = target
         return self._log
+
+    def found_by(
+        self, name: str, look_up: Callable[[set[int]], Iterable[Any]], is_active: IsActive, active: set[int]
+    ) -> dict[int, Any]:
+        """By identity, the targets that some state has. It is asked only for those that are new to it."""
+        log, (start, found) = self.read(is_active), self.looked_up.setdefault(name, (0, {}))
+        if start < len(log):
+            wanted = {key for key in log[start:] if key is not None}
+            found.update((id(item), item) for item in look_up(wanted | active if None in log[start:] else wanted))
+            self.looked_up[name] = len(log), found
+        return found
 
     def hand_over(self, identities: Iterable[int]) -> None:
         """Other code is about to get these objects, and may keep them anywhere."""
