@@ -59,12 +59,16 @@ def own_steps(flow: Flow, value: Value) -> list[Step]:
 def hidden_sources(module: Module, flow: Flow, key: Value) -> list[Value]:
     """What leads to the numbers of a digest that is made elsewhere: the object that keeps it, or its maker."""
     found = [step.callee for step in own_steps(flow, key) if not step.inputs and makes_a_digest(module, step)]
-    for place in (place for place in flow.places_in(key) if place.is_named):
-        for other in module.mentioning(place.name):
-            stored = (store.value for store in module.own_stores(other) if store.name == place.name and store.value)
-            if any(makes_a_digest(module, step) for value in stored for step in own_steps(other, value)):
-                found.append(place.root)
-    return found
+    places = (place for place in flow.places_in(key) if place.is_named)
+    return [*found, *(place.root for place in places if _keeps_a_digest(module, place.name))]
+
+
+def _keeps_a_digest(module: Module, name: str) -> bool:
+    if name not in module.digest_names:
+        stores = ((flow, store) for flow in module.mentioning(name) for store in module.own_stores(flow))
+        steps = (step for flow, s in stores if s.name == name and s.value for step in own_steps(flow, s.value))
+        module.digest_names[name] = any(makes_a_digest(module, step) for step in steps)
+    return module.digest_names[name]
 
 
 def is_digest(flow: Flow, key: Value) -> bool:

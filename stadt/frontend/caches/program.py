@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import sys
 import traceback
 import types
@@ -64,6 +65,7 @@ class Program(Module):
         super().__init__({}, lower)
         self._classes = classes
         self._calls: dict[Flow, tuple[bool, list[Flow]]] = {}  # whether each calls what is passed in, and its callees
+        self._stored: dict[str, bool] = {}
         self.verdicts: dict[Hashable, Verdict | None] = {}
         ordered = sorted(definitions, key=lambda own: (own.code.co_filename, own.code.co_firstlineno))
         self._reached = {
@@ -108,9 +110,13 @@ class Program(Module):
 
     def may_store(self, name: str) -> bool:
         """By that name, or by one that is computed or belongs to a parameter."""
-        flows = [*self.writers(name)]
-        stored = {store.name for flow in flows for store in self.stores(flow, flow.function.body.operations)}
-        return name in stored or ATTRIBUTES in stored or name == ATTRIBUTES
+        if name not in self._stored:
+            flows = [*self.writers(name)]
+            own = (store for flow in flows for store in self.own_stores(flow))
+            further = (store for flow in flows for store in self.stores(flow, flow.function.body.operations))
+            stores = itertools.chain(own, further)
+            self._stored[name] = name == ATTRIBUTES or any(store.name in (name, ATTRIBUTES) for store in stores)
+        return self._stored[name]
 
     def generators_around(self, flow: Flow) -> list[str]:
         """A generator's body may be lowered as a function of another name."""

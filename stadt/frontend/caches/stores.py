@@ -87,6 +87,17 @@ def mentions(code: types.CodeType, name: str) -> bool:
     return name in (*code.co_names, *code.co_freevars, *code.co_consts)
 
 
+def _new_flow(function: Function, variables: dict[str, Any]) -> Flow:
+    return Flow(function, lambda name: type(variables.get(name)) is types.ModuleType)
+
+
+_flows: dict[Function, Flow] = {}  # a package's functions are asked about again for each one that is compiled
+
+
+def _shared_flow(function: Function, variables: dict[str, Any]) -> Flow:
+    return _flows.get(function) or _flows.setdefault(function, _new_flow(function, variables))
+
+
 class Module:
     """The functions that code with these globals is likely to call."""
 
@@ -98,10 +109,12 @@ class Module:
         self._flows: dict[int, Flow | None] = {}
         self._callees: dict[Step, list[Flow]] = {}
         self._stores: dict[tuple[Flow, int], list[Store]] = {}
+        self._by_step: dict[tuple[Step, int], list[Store]] = {}
+        self._unfinished = 0  # functions whose stores are being listed, and so are known only in part
+        self.digest_names: dict[str, bool] = {}  # whether some function keeps a digest under each
 
-    def flow_of(self, function: Function, variables: dict[str, Any] | None = None) -> Flow:
-        scope = self.variables if variables is None else variables
-        return Flow(function, lambda name: type(scope.get(name)) is types.ModuleType)
+    def flow_of(self, function: Function) -> Flow:
+        return _new_flow(function, self.variables)
 
     @functools.cached_property
     def _codes(self) -> Codes:
@@ -125,7 +138,7 @@ class Module:
         for code, variables in codes:
             if id(code) not in self._flows and len(self._flows) < self.most_functions:
                 function = self.lower(code, variables)
-                self._flows[id(code)] = self.flow_of(function, variables) if function else None
+                self._flows[id(code)] = _shared_flow(function, variables) if function else None
             if flow := self._flows.get(id(code)):
                 yield flow
 
@@ -157,17 +170,22 @@ class Module:
         return self.stores(flow, flow.function.body.operations, 0)
 
     def stores(self, flow: Flow, operations: Iterable[Operation], depth: int | None = None) -> list[Store]:
-        found: list[Store] = []
         depth = self.deepest if depth is None else depth
-        for step in flow.steps_in(operations):
-            found += _own_stores(flow, step, self.is_thorough)
-            for callee in self.callees(flow, step) if depth else ():
-                given = {Place(own).name: flow.place(value) for own, value in callee.bound(step).items()}
-                for store in self.seen_by_callers(callee, depth - 1):
-                    if not store.name.startswith(PARAMETER):
-                        found.append(replace(store, step=step))
-                    elif place := given.get(store.name):
-                        found.append(replace(store, name=place.name, step=step))
+        return [store for step in flow.steps_in(operations) for store in self._stores_of(flow, step, depth)]
+
+    def _stores_of(self, flow: Flow, step: Step, depth: int) -> list[Store]:
+        if (found := self._by_step.get((step, depth))) is not None:
+            return found
+        found = [*_own_stores(flow, step, self.is_thorough)]
+        for callee in self.callees(flow, step) if depth else ():
+            given = {Place(own).name: flow.place(value) for own, value in callee.bound(step).items()}
+            for store in self.seen_by_callers(callee, depth - 1):
+                if not store.name.startswith(PARAMETER):
+                    found.append(replace(store, step=step))
+                elif place := given.get(store.name):
+                    found.append(replace(store, name=place.name, step=step))
+        if not (depth and self._unfinished):
+            self._by_step[step, depth] = found
         return found
 
     def seen_by_callers(self, flow: Flow, depth: int = 0) -> list[Store]:
@@ -175,9 +193,12 @@ class Module:
         if key not in self._stores:
             self._stores[key] = []  # for a recursion
             given = {Place(parameter).name for parameter in flow.parameters}
+            self._unfinished += 1
+            inner = self.stores(flow, flow.function.body.operations, depth)
+            self._unfinished -= 1
             stores = (
                 replace(store, value=None, is_passed_in=store.is_passed_in or not given.isdisjoint(store.inputs))
-                for store in self.stores(flow, flow.function.body.operations, depth)
+                for store in inner
                 if self.is_thorough or not (store.name.startswith(PARAMETER) or store.is_on_a_result)
             )
             self._stores[key] = list({(s.name, s.kind, s.inputs, s.is_passed_in): s for s in stores}.values())
