@@ -18,10 +18,12 @@ from stadt.analysis.activity import ALWAYS, Activity, Sources, operands
 from stadt.analysis.aliases import Aliases, may_be_array
 from stadt.analysis.lineage import Lineage
 from stadt.analysis.singularities import Singularities
+from stadt.analysis.texts import has_parser, kept_texts, parses
 from stadt.ir import types
-from stadt.ir.nodes import Block, Call, Effect, Function, If, Loop, Operation, Value, constant
+from stadt.ir.nodes import NONE, Block, Call, Effect, Function, If, Loop, Operation, Value, constant
 from stadt.ir.traverse import calls_in, definitions, merges
 from stadt.ir.types import UNKNOWN, Array, Instance, Record, Scalar, Type
+from stadt.rules.texts import note_text
 from stadt.runtime import traps
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.shadows import cast
@@ -88,6 +90,8 @@ class Sweep:
         self.scope_of = {function.body.tag: self.s.scope}  # the blocks that are open
         self.defined: set[Value] = set()
         self.marked_groups: set[Value] | None = None  # inside a loop whose writes were announced before it
+        may_parse = self.activity.uses_ledger or has_parser(function.body.operations)
+        self._texts = kept_texts(function) if may_parse else set()
 
     @functools.cached_property
     def singularities(self) -> Singularities:
@@ -192,7 +196,9 @@ class Sweep:
         return result
 
     def is_dispatched(self, call: Call) -> bool:
-        return call.effect is Effect.UNKNOWN and (self.activity.uses_ledger or isinstance(call.function, Outlined))
+        if call.effect is not Effect.UNKNOWN:
+            return False
+        return self.activity.uses_ledger or isinstance(call.function, Outlined) or (bool(self._texts) and parses(call))
 
     def dispatch(self, call: Call, *extra_results: Value) -> None:
         is_attempt = call.function is traps.attempt
@@ -215,6 +221,22 @@ class Sweep:
         if self.marked_groups is None and self._writes_to_ledger(write):
             root = self.aliases.root(write.arguments[0])
             self.look_up(root, self._activating(write) or frozenset({root}))
+
+    def _written(self, values: Iterable[Value], writer: Call) -> Iterator[Value]:
+        """The sources of the numbers that `writer` turns into text, and the objects that may hold some."""
+        for value in values:
+            maker = self.aliases.order.definition.get(value)
+            if isinstance(maker, Call) and maker.effect is Effect.BUILD:
+                yield from self._written(maker.arguments, writer)
+            if types.is_numeric(value.type):
+                yield from self.activity.sources(value, writer)
+            elif not (value.is_constant or types.is_inert(value.type)):
+                yield value
+
+    def _note_text(self, writer: Call) -> None:
+        if sources := list(dict.fromkeys(self._written(writer.arguments, writer))):
+            asked = sources if all(map(self._is_visible, sources)) else []
+            self.s.emit(note_text, [self.ledger, writer.result, *asked], Effect.OBSERVE, NONE.type)
 
     @contextmanager
     def _announcing_first(self, loop: Loop) -> Iterator[None]:
@@ -266,6 +288,8 @@ class Sweep:
             self.s.location = operation.location
             if isinstance(operation, Call):
                 self.call(operation)
+                if operation in self._texts:
+                    self._note_text(operation)
             elif isinstance(operation, Loop):
                 with self._announcing_first(operation):
                     self._copy_loop(operation)

@@ -27,6 +27,7 @@ from stadt.rules.objects import AUGMENTED, BINARY_METHODS, SPECIAL_METHODS
 from stadt.rules.references import observes, unbound_method
 from stadt.rules.routes import SCALARS, admitting_moves, admitting_scalars
 from stadt.rules.stores import LOGGING, announce, stores_of
+from stadt.rules.texts import WRITERS, is_parser, note_text, require_constant_text
 from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.files import note_file, opens_a_file
 from stadt.runtime.generators import Generator
@@ -84,6 +85,7 @@ def triage(
         if direct is not untouched(names, reverse):
             return through_class(names) if unbound else direct
         announce(ledger, stores_of(callee, operands), (*operands, *keywords.values()))
+        direct = noting_the_text(names, reverse) if callee in WRITERS else direct
         if ledger.routes is not None and not keywords and (admits := admitting_moves(function, callee, operands)):
             _add_route(ledger, (function, *args), names, admits, direct)
         return direct
@@ -95,7 +97,9 @@ def triage(
         if not call_reaches_active(ledger, values := (function, *args, *keywords.values()), budget):
             if opens_a_file(function):
                 return noting_the_result(note_file, names, reverse)
-            if ledger.routes is not None and function is not setattr:
+            if is_parser(function):
+                require_constant_text(ledger, values[1:])
+            elif ledger.routes is not None and function is not setattr:
                 admits = admitting_scalars(function, values[1:]) or _admitting_constants(function, operands, budget)
                 _add_route(ledger, values, names, admits, untouched(names, reverse))
             return untouched(names, reverse)
@@ -180,6 +184,17 @@ def noting_the_result(note: Callable[[Ledger, Any], None], names: tuple[str, ...
     def run(ledger: Ledger, trap: Any, function: Any, *args: Any) -> Any:
         result = call(ledger, trap, function, *args)
         note(ledger, result[0] if with_pullback else result)
+        return result
+
+    call = untouched(names, with_pullback)
+    return run
+
+
+@functools.cache
+def noting_the_text(names: tuple[str, ...], with_pullback: bool) -> Target:
+    def run(ledger: Ledger, trap: Any, function: Any, *args: Any) -> Any:
+        result = call(ledger, trap, function, *args)
+        note_text(ledger, result[0] if with_pullback else result, function, *args)
         return result
 
     call = untouched(names, with_pullback)

@@ -1,0 +1,47 @@
+"""Which calls write numbers as text that may be read again. What is only printed, logged or raised cannot be."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from stadt.ir import types
+from stadt.ir.nodes import NONE, Call, Effect, Function, Operation, Value
+from stadt.ir.traverse import blocks_of, calls_in, is_one_of, operands_of, walk
+from stadt.rules.references import NEVER_RETURN
+from stadt.rules.texts import WRITERS, is_parser
+from stadt.runtime import traps
+
+
+def _makes_text(operation: Operation) -> bool:
+    is_known = isinstance(operation, Call) and operation.effect in (Effect.PURE, Effect.OBSERVE)
+    return is_known and types.class_of(operation.results[0].type) is str
+
+
+def _only_shows(operation: Operation) -> bool:
+    if not isinstance(operation, Call):
+        return False
+    is_error = isinstance(operation.function, type) and issubclass(operation.function, BaseException)
+    is_output = operation.effect is Effect.OBSERVE and operation.result.type == NONE.type
+    return is_error or is_output or is_one_of(operation, NEVER_RETURN)
+
+
+def kept_texts(function: Function) -> set[Call]:
+    operations = list(walk(function.body.operations))
+    writing = [call for call in operations if isinstance(call, Call) and _makes_text(call) and is_one_of(call, WRITERS)]
+    if not writing:
+        return set()
+    kept: set[Value] = set(function.body.yields)
+    kept.update(value for operation in operations for block in blocks_of(operation) for value in block.yields)
+    for operation in reversed(operations):
+        if operation.results[0] in kept if _makes_text(operation) else not _only_shows(operation):
+            kept.update(operands_of(operation))
+    return {call for call in writing if call.result in kept}
+
+
+def parses(call: Call) -> bool:
+    callee = call.arguments[1] if call.function is traps.attempt else call.callee
+    return callee.is_constant and is_parser(callee.constant)
+
+
+def has_parser(operations: Sequence[Operation]) -> bool:
+    return any(call.effect is Effect.UNKNOWN and parses(call) for call in calls_in(operations))

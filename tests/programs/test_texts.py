@@ -1,0 +1,96 @@
+"""A differentiated number may be written as text, but that text may not be parsed or evaluated."""
+
+import ast
+import json
+import math
+
+import numpy as np
+import pytest
+from checking import CONFIGURATIONS, NATIVE, check, load_module
+
+import stadt
+
+X = np.array([1.0, 0.25])
+NAMES = {"sin": math.sin, "np": np}
+
+
+def evaluated(x):
+    return eval(f"sin({x[0]})", NAMES)
+
+
+def evaluated_list(x):
+    return eval("sum(" + str(list(2 * x)) + ")", NAMES)
+
+
+def by_percent(x):
+    return ast.literal_eval("(%r, %r)" % (float(x[0]), float(-x[1])))[1]  # noqa: UP031
+
+
+def by_template(x, template=("{} * 2",)):
+    return eval(template[0].format(1e-7 * x[0]), {})
+
+
+def copied_as_json(x):
+    return json.loads(json.dumps({"rate": float(x[0]) / 3}))["rate"]
+
+
+def joined(x):
+    return np.fromstring(" ".join(map(str, x)), sep=" ").sum()
+
+
+def behind_a_handler(x):
+    try:
+        return eval(format(x[0] + 1), {})
+    except ValueError:
+        return 0.0
+
+
+def after_constant_text(x):
+    total = 0.0
+    for text in ["0.125", "0.75", str(x[1])]:
+        total += x[0] * eval(text, {})
+    return total
+
+
+@pytest.mark.parametrize(
+    "function",
+    [evaluated, evaluated_list, by_percent, by_template, copied_as_json, joined, behind_a_handler, after_constant_text],
+)
+def test_reading_back_is_refused(function):
+    message = r"test_texts\.py:\d+: a differentiated number was written as text"
+    with pytest.raises(stadt.StadtError, match=message):
+        stadt.grad(function)(X)
+    with pytest.raises(stadt.StadtError, match=message):
+        stadt.jvp(function, (X,), (X,))
+
+
+def test_a_package_that_is_given_only_the_text(tmp_path):
+    (folder := tmp_path / "site-packages").mkdir()
+    formulas = load_module(folder, "def evaluate(text):\n    return eval(text, {})\n", "formulas")
+    with pytest.raises(stadt.StadtError, match="written as text"):
+        stadt.grad(lambda x: formulas.evaluate(f"2 * {x[0]}"))(X)
+
+
+def test_the_advice_works():
+    gradient = stadt.grad(lambda x: x[1] * eval(f"sin({stadt.stop_gradient(x[0])})", NAMES))(X)
+    np.testing.assert_allclose(gradient, [0.0, math.sin(1.0)])
+
+
+def test_other_text_may_be_parsed():
+    def loss(x, settings):
+        print(f"{x[0]}")
+        history, total = [], json.loads(json.dumps(settings))["scale"] * x[0]
+        for k in range(3):
+            total = np.sin(total) + x[1]
+            history.append(f"{k}: {total}")
+        return total * eval(f"1.0 + {len(history)} * {settings['scale']}", {})
+
+    check(loss, X, {"scale": 0.25}, configurations=[CONFIGURATIONS[0], NATIVE])
+
+
+def test_a_table_may_select_by_text_but_not_compute():
+    table = pytest.importorskip("pandas").DataFrame({"a": [0.5, 2.0, 3.0]})
+    gradient = stadt.grad(lambda x: x[1] * table.query(f"a > {x[0]}")["a"].sum())(X)
+    np.testing.assert_allclose(gradient, [0.0, 5.0])
+    with pytest.raises(stadt.StadtError, match="written as text"):
+        stadt.grad(lambda x: table.eval(f"a * {x[0]}").sum())(X)
