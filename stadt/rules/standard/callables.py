@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from stadt.rules.kinds import composite
-from stadt.rules.objects import CALLERS
+from stadt.rules.objects import CALLERS, extend_in_place
 from stadt.rules.references import MOVERS, OBSERVERS
 from stadt.rules.standard.deferred import is_active
 from stadt.runtime.language import MISSING, cached_results
@@ -70,10 +70,8 @@ def concat(a: Any, b: Any, /) -> Any:
 
 @composite(operator.iconcat)
 def concat_in_place(a: Any, b: Any, /) -> Any:
-    if not isinstance(a, (list, tuple)):
-        return NotImplemented
-    a += b
-    return a
+    """Unlike `+=`, it does not ask `b`."""
+    return extend_in_place(a, b) if isinstance(a, list) else concat(a, b)
 
 
 @composite(operator.countOf)
