@@ -7,7 +7,7 @@ import types as python_types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,14 @@ from stadt.specialise.speculation import Speculation
 Action = Callable[[], list[Value]]
 Environment = dict[Value, Value]  # the typed value of each one in the source
 LONGEST = 32  # containers of the user's that are longer than this are not looked into
+
+
+class Trial(NamedTuple):
+    """Where one began: the count of operations by then, the depth of its scope, and the length of that."""
+
+    emitted: int
+    depth: int
+    position: int
 
 
 @dataclass(frozen=True)
@@ -89,7 +97,7 @@ class Context(Builder, abc.ABC):
         self.storing_searches = 0  # the typed solvers whose functions store to objects
         self.has_outlined = False
         self.recursive: set[python_types.CodeType] = set()  # the functions whose calls of themselves are dispatched
-        self.trials: dict[Location, int] = {}  # the calls of installed code that are inlined, and `emitted` by then
+        self.trials: dict[Location, Trial] = {}  # the calls of installed code that are inlined
         self.obstacle: StadtError | None = None
         self.is_stuck = False  # the call being dispatched led only to one that is no better known
 
