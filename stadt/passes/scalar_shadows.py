@@ -1,10 +1,11 @@
 """Writes out the helpers that a small dispatched derivative calls, since each call costs more than its work.
 
-Its pullback also computes on Python's floats where they give the same bits, in a third of the time.
+Its pullback also computes on Python's floats where that can only change the rounding, in a third of the time.
 """
 
 from __future__ import annotations
 
+import math
 import operator
 from dataclasses import replace
 
@@ -19,6 +20,7 @@ from stadt.runtime.language import make_tuple
 from stadt.runtime.shadows import accumulate, if_used, take
 
 _ALIKE_ON_FLOATS = (operator.add, operator.sub, operator.mul, operator.neg, if_used)
+_OF_ANGLES = {np.sin: math.sin, np.cos: math.cos}  # for a number that `math` has already accepted
 
 
 def _is_double(value: Value) -> bool:
@@ -42,7 +44,7 @@ def _free_to_be_floats(function: Function) -> set[Value]:
     return found
 
 
-def _written_out(call: Operation, floats: set[Value]) -> list[Operation]:
+def _written_out(call: Operation, floats: set[Value], angles: set[Value]) -> list[Operation]:
     if not isinstance(call, Call):
         return [call]
     shadow, *cotangent = call.arguments or [NONE]
@@ -58,6 +60,8 @@ def _written_out(call: Operation, floats: set[Value]) -> list[Operation]:
         zeroing = shadow, whole, constant(0.0)
         clear = replace(call, results=(Value(NONE.type),), callee=constant(operator.setitem), arguments=zeroing)
         return [index, read, clear]
+    if call.result in floats and is_one_of(call, _OF_ANGLES) and call.arguments[0] in angles:
+        return [replace(call, callee=constant(_OF_ANGLES[call.function]))]
     if call.result in floats and isinstance(call.function, np.ufunc):
         found = Value(call.result.type)
         return [replace(call, results=(found,)), replace(call, callee=constant(float), arguments=(found,))]
@@ -67,4 +71,6 @@ def _written_out(call: Operation, floats: set[Value]) -> list[Operation]:
 def with_shadows_subscripted(function: Function) -> Function:
     """For a function that runs in NumPy: a scalar's shadow is read, zeroed and added to as `shadow[()]`."""
     floats = _free_to_be_floats(function)
-    return rewrite(function, lambda operation: _written_out(operation, floats))
+    calls = (operation for operation in function.body.operations if isinstance(operation, Call))
+    angles = {call.arguments[0] for call in calls if is_one_of(call, _OF_ANGLES.values())}
+    return rewrite(function, lambda operation: _written_out(operation, floats, angles))

@@ -243,6 +243,8 @@ def may_keep(ledger: Ledger, asking: Asking, args: Sequence[Any]) -> bool:
     """Whether, by their summaries, the methods that this call runs may store a number that they compute."""
     if _PLAIN.issuperset(map(type, asked := args[asking.span])):
         return False
+    if len(asked) == 1 and type(asked[0]) is tuple and _PLAIN.issuperset(map(type, asked[0])):
+        return False  # the usual key of a grid or a graph
     for example in _examples(asked, asking.is_logarithmic):
         key = type(example), asking.methods
         if key not in ledger.keeping:

@@ -20,6 +20,7 @@ from stadt.rules.stores import LOGGING, Stores, announce, stores_of
 from stadt.runtime import language
 from stadt.runtime.copies import Copies, original_of
 from stadt.runtime.ledger import Admits, Ledger
+from stadt.runtime.memory import owner
 from stadt.runtime.packages import DEFINITIONS, scope_of
 from stadt.runtime.structure import is_heap_class
 
@@ -39,9 +40,11 @@ _Binding = tuple[dict[str, Any], str, Any]  # a class's dictionary, a name, and 
 
 
 def may_be_among(values: Iterable[Any], keys: Container[int], copies: Copies) -> bool:
-    """Whether one of `values` has one of these identities, or is a view, which goes by its owner's."""
+    """Whether one of `values` has one of these identities. A view goes by its owner's."""
     for value in values:
-        if id(value) in keys or (issubclass(type(value), copies.array_classes) and value.base is not None):
+        if id(value) in keys:
+            return True
+        if issubclass(type(value), copies.array_classes) and value.base is not None and id(owner(value)) in keys:
             return True
     return False
 
@@ -60,7 +63,8 @@ def _is_bound(function: Any) -> bool:
 
 def _bindings(callee: Any, operands: Sequence[Any]) -> list[_Binding] | None:
     """What triage has seen in classes that can be changed."""
-    if callee in references.MOVERS or callee in references.BUILDERS:
+    is_blind = callee in references.OBSERVERS or callee in references.LOOKUPS
+    if callee in references.MOVERS or callee in references.BUILDERS or (is_blind and callee not in _CONSULTED):
         return []
     if any(type(value) is super or type(value) in references.ADAPTERS for value in operands):
         return None

@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.runtime.clean import ATOMS, FLOATS, CleanSet
+from stadt.runtime.clean import ATOMS, FLOATS, CleanSet, holds_active
 from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.introspection import instance_dict
 from stadt.runtime.ledger import Ledger
@@ -45,7 +45,7 @@ _NUMBERS = (float, complex, np.generic)
 CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
 _READS_EVERY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__", "deepcopy", "asdict", "astuple", "attrgetter"})
 _MOST_OBJECTS, _MOST_ITEMS = 2000, 200
-_NEAREST = 3
+_NEAREST, _BROAD = 3, 64
 _BUILTINS = vars(builtins)
 _STANDARD_BUILTINS = frozenset(name for name, value in _BUILTINS.items() if isinstance(value, (type, type(len))))
 _IN_C = (types.BuiltinFunctionType, np.ufunc, type(np.sum))
@@ -144,7 +144,7 @@ def _may_have_original(ledger: Ledger, met: list[Any]) -> bool:
 def _reaches(
     ledger: Ledger, pending: list[Any], budget: float, seen: dict[int, Any], packages: _Clean, clean: Container[int]
 ) -> bool:
-    wide, start = [], 0
+    wide, start, next_dive = [], 0, _BROAD
     while start < len(pending):
         for item in itertools.islice(pending, start, None):  # breadth first: an active argument is found early
             if type(item) in ATOMS or id(item) in seen or id(item) in clean or id(item) in _LEADING_NOWHERE:
@@ -169,6 +169,10 @@ def _reaches(
                 pending += _followed(item)
             if len(pending) > budget:
                 return True
+            if len(pending) > next_dive:  # in a graph or a table, the numbers all lie in the last level
+                next_dive = 2 * len(pending)
+                if holds_active(pending[-3:], ledger.is_active):
+                    return True
         start = len(pending)
         for item, package in wide:
             if _scope_key(item) not in _clean_scopes(ledger, package, seen, packages):
