@@ -10,8 +10,9 @@ from stadt.errors import StadtError
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.reach import reaches_active
 from stadt.runtime.structure import FIXED, LEAF, Fixed, Node, Skeleton, flatten, matching_leaves
+from stadt.runtime.tables import LIBRARIES
 
-_NUMERIC_PACKAGES = ("numpy", "pandas", "xarray", "scipy")
+_NUMERIC_PACKAGES = ("numpy", "scipy", *LIBRARIES)
 
 
 def _is_opaque(ledger: Ledger, part: Any) -> bool:

@@ -5,27 +5,17 @@ The first kind can be searched without its stores, since its last call leaves al
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from stadt.ir.nodes import Value
 from stadt.ir.traverse import free_values
 from stadt.runtime.ledger import Ledger
 from stadt.specialise.builder import PACKED, Contents, Scope
+from stadt.specialise.control.outlining import reachable
 from stadt.specialise.specialiser import Specialiser
 from stadt.transforms.staging import call_inline
 
 _MOST_COPIES = 6
-
-
-def _held_by(s: Specialiser, values: Iterable[Value]) -> Iterator[Value]:
-    """These values, and all that is inside the virtual ones."""
-    pending = list(dict.fromkeys(values))
-    seen = set(pending)
-    for value in pending:
-        yield value
-        parts = [part for part in s.virtuals[value].contents.values if part not in seen] if value in s.virtuals else []
-        seen.update(parts)
-        pending += parts
 
 
 def has_room(s: Specialiser) -> bool:
@@ -51,7 +41,7 @@ def only_overwrites(
             stale.update(set(items).difference(before.values))
             s.hold(holder, before.with_values(items))
         result = call_inline(s, function, args, {})
-        used = {*free_values(tuple(scope.operations)), *_held_by(s, [result, *scope.saved])}
+        used = {*free_values(tuple(scope.operations)), *reachable(s, [result, *scope.saved])}
     again = s.undo_changes(scope)
     s.heap.forgotten, s.is_stuck, s.obstacle = was
     return stale.isdisjoint(used) and again.keys() == changes.keys()

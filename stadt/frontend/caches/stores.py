@@ -17,6 +17,7 @@ from stadt.ir.nodes import Function, Operation, Value
 from stadt.runtime import language
 from stadt.runtime.caches.marks import fills_itself
 from stadt.runtime.origins import is_ours
+from stadt.runtime.tables import LIBRARIES
 
 Lowering = Callable[[types.CodeType, dict[str, Any]], Function | None]
 Codes = dict[str, dict[types.CodeType, dict[str, Any]]]  # by name, each with its globals
@@ -65,7 +66,7 @@ def can_hold_caches(code: types.CodeType, variables: dict[str, Any]) -> bool:
     """What the standard library, NumPy, pandas and xarray cache either has a rule, or holds no float."""
     package = str(variables.get("__name__")).partition(".")[0]
     is_standard = package in sys.stdlib_module_names and code.co_filename.startswith((sys.base_prefix, "<frozen "))
-    return not (is_ours(code.co_filename) or is_standard or package in ("numpy", "pandas", "xarray"))
+    return not (is_ours(code.co_filename) or is_standard or package in ("numpy", *LIBRARIES))
 
 
 def can_recompute(function: Any) -> bool:
