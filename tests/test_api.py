@@ -246,7 +246,7 @@ def test_check_grad_names_the_worst_element(size):
         return np.sum(np.sin(p["w"])) * p["b"]
 
     def leaky(p):
-        return honest(p) + float(repr(float(p["w"][2]))) ** 2
+        return honest(p) + float(f"{p['w'][2]:.8e}") ** 2
 
     p = {"b": np.float32(2.0), "w": 1 + normal(size) ** 2}
     stadt.check_grad(honest, p)

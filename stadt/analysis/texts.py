@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from stadt.ir import types
-from stadt.ir.nodes import NONE, Call, Effect, Function, Operation, Value
+from stadt.ir.nodes import NONE, Call, Effect, Function, Loop, Operation, Value
 from stadt.ir.traverse import blocks_of, calls_in, is_one_of, operands_of, walk
 from stadt.rules.references import NEVER_RETURN
-from stadt.rules.texts import WRITERS, is_parser
+from stadt.rules.texts import FILE_WRITERS, WRITERS, is_parser
 from stadt.runtime import traps
 
 
@@ -26,22 +26,26 @@ def _only_shows(operation: Operation) -> bool:
 
 
 def kept_texts(function: Function) -> set[Call]:
+    """A loop that saves its progress to a file is left out, so that it may stay native."""
     operations = list(walk(function.body.operations))
     writing = [call for call in operations if isinstance(call, Call) and _makes_text(call) and is_one_of(call, WRITERS)]
+    saving = {call for call in calls_in(function.body.operations) if is_one_of(call, FILE_WRITERS)}
+    saving -= {call for loop in operations if saving and isinstance(loop, Loop) for call in calls_in([loop])}
     if not writing:
-        return set()
+        return saving
     kept: set[Value] = set(function.body.yields)
     kept.update(value for operation in operations for block in blocks_of(operation) for value in block.yields)
     for operation in reversed(operations):
         if operation.results[0] in kept if _makes_text(operation) else not _only_shows(operation):
             kept.update(operands_of(operation))
-    return {call for call in writing if call.result in kept}
+    return saving | {call for call in writing if call.result in kept}
 
 
 def parses(call: Call) -> bool:
-    callee = call.arguments[1] if call.function is traps.attempt else call.callee
-    return callee.is_constant and is_parser(callee.constant)
+    callee, *args = call.arguments[1:] if call.function is traps.attempt else (call.callee, *call.arguments)
+    classes = [None if value.is_constant else types.class_of(value.type) for value in args]
+    return callee.is_constant and is_parser(callee.constant, classes)
 
 
 def has_parser(operations: Sequence[Operation]) -> bool:
-    return any(call.effect is Effect.UNKNOWN and parses(call) for call in calls_in(operations))
+    return any(map(parses, calls_in(operations)))

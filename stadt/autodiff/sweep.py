@@ -23,7 +23,7 @@ from stadt.ir import types
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, If, Loop, Operation, Value, constant
 from stadt.ir.traverse import calls_in, definitions, merges
 from stadt.ir.types import UNKNOWN, Array, Instance, Record, Scalar, Type
-from stadt.rules.texts import note_text
+from stadt.rules.texts import ACTIVE, note_text, require_constant_text
 from stadt.runtime import traps
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.shadows import cast
@@ -235,8 +235,16 @@ class Sweep:
 
     def _note_text(self, writer: Call) -> None:
         if sources := list(dict.fromkeys(self._written(writer.arguments, writer))):
-            asked = sources if all(map(self._is_visible, sources)) else []
-            self.s.emit(note_text, [self.ledger, writer.result, *asked], Effect.OBSERVE, NONE.type)
+            asked = sources if all(map(self._is_visible, sources)) else [constant(ACTIVE)]
+            others = [value for value in writer.arguments if not types.is_numeric(value.type)]
+            self.s.emit(
+                note_text, [self.ledger, writer.result, writer.callee, *others, *asked], Effect.OBSERVE, NONE.type
+            )
+
+    def _check_text(self, call: Call) -> None:
+        """The dispatcher checks the calls that it is given."""
+        if call.effect is not Effect.UNKNOWN and (self._texts or self.activity.uses_ledger) and parses(call):
+            self.s.emit(require_constant_text, [self.ledger, call.callee, call.arguments[0]], Effect.OBSERVE, NONE.type)
 
     @contextmanager
     def _announcing_first(self, loop: Loop) -> Iterator[None]:
@@ -287,8 +295,9 @@ class Sweep:
         for operation in operations:
             self.s.location = operation.location
             if isinstance(operation, Call):
+                self._check_text(operation)
                 self.call(operation)
-                if operation in self._texts:
+                if operation in self._texts and not self.is_dispatched(operation):
                     self._note_text(operation)
             elif isinstance(operation, Loop):
                 with self._announcing_first(operation):

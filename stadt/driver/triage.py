@@ -97,8 +97,8 @@ def triage(
         if not call_reaches_active(ledger, values := (function, *args, *keywords.values()), budget):
             if opens_a_file(function):
                 return noting_the_result(note_file, names, reverse)
-            if is_parser(function):
-                require_constant_text(ledger, values[1:])
+            if is_parser(function, [*map(type, args)]):
+                require_constant_text(ledger, *values)
             elif ledger.routes is not None and function is not setattr:
                 admits = admitting_scalars(function, values[1:]) or _admitting_constants(function, operands, budget)
                 _add_route(ledger, values, names, admits, untouched(names, reverse))

@@ -1,6 +1,8 @@
 """A differentiated number may be written as text, but that text may not be parsed or evaluated."""
 
 import ast
+import decimal
+import io
 import json
 import math
 
@@ -94,3 +96,52 @@ def test_a_table_may_select_by_text_but_not_compute():
     np.testing.assert_allclose(gradient, [0.0, 5.0])
     with pytest.raises(stadt.StadtError, match="written as text"):
         stadt.grad(lambda x: table.eval(f"a * {x[0]}").sum())(X)
+
+
+def through_a_file(x, form="%.18e"):
+    file = io.StringIO()
+    np.savetxt(file, x, fmt=form)
+    file.seek(0)
+    return np.loadtxt(file) @ x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: float(repr(float(x[0]))) * x[0],
+        lambda x: float(f"{x[0]:.17g}") * x[0],
+        lambda x: np.float64("%.12f" % x[1]) * x[0],  # noqa: UP031
+        lambda x: complex(str(x[0])).real * x[0],
+        lambda x: np.array(str(x[0]), float) * x[0],
+        lambda x: float(decimal.Decimal(str(x[0]))) * x[0],
+        lambda x: sum([float(word) for word in f"{x[0]} {x[1]}".split()]) * x[0],
+        lambda x: np.loadtxt(io.StringIO(f"{x[0]} {x[1]}")) @ x,
+        through_a_file,
+    ],
+)
+def test_converting_a_number_written_in_full_is_refused(function):
+    with pytest.raises(stadt.StadtError, match="written as text"):
+        stadt.grad(function)(X)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.array([float(f"{x[0]:.2f}"), float(f"{x[1]:g}")]) @ x,
+        lambda x: np.array([float("%.3e" % x[0]), float("{0:.4f}".format(x[1]))]) @ x,  # noqa: UP030, UP031, UP032
+        lambda x: through_a_file(x, "%.3f"),
+    ],
+)
+def test_rounded_text_is_constant(function):
+    np.testing.assert_allclose(stadt.grad(function)(X), X)
+
+
+def test_a_file_is_known_by_its_path(tmp_path):
+    def loss(x, written, read):
+        np.savetxt(written, x)
+        return np.loadtxt(read) @ x
+
+    np.savetxt(data := tmp_path / "data.txt", X)
+    np.testing.assert_allclose(stadt.grad(loss)(X, tmp_path / "log.txt", data), X)
+    with pytest.raises(stadt.StadtError, match="written as text"):
+        stadt.grad(loss)(X, str(data), data)
