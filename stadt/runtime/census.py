@@ -136,7 +136,7 @@ class _Walk:
         return [*parts, scope_of(item), item.__globals__ if is_function else None]
 
 
-class _Changes:
+class Changes:
     """Finds the holders that no longer hold what they did."""
 
     def __init__(self, holders: Sequence[Any]) -> None:
@@ -160,7 +160,7 @@ class _Changes:
 class Census:
     def __init__(self, definitions: Iterable[Any], packages: Container[str] | None) -> None:
         self._packages, self._whole = packages, _Walk(definitions, packages)
-        self._changes = _Changes(self._whole.holders)
+        self._changes = Changes(self._whole.holders)
         self.is_outgrown = False
 
     def look_up(self, identities: set[int]) -> list[Any]:

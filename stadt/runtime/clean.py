@@ -43,17 +43,18 @@ class CleanSet:
     def forget(self) -> None:
         self.objects, self._bytes = {}, 0
 
-    def add(self, seen: dict[int, Any], met: list[Any], was_costly: bool) -> None:
-        """A walk found nothing active. It looked into those `seen`, among all that it `met`."""
+    def add(self, seen: dict[int, Any], met: list[Any], was_costly: bool) -> bool:
+        """A walk found nothing active. It looked into those `seen`, among all that it `met`. True if all are kept."""
         if not (was_costly or len(met) > _COSTLY) or _has_watched_lifetime(seen):
             self.objects.update({key: item for key, item in seen.items() if _is_lasting(item)})
-            return
+            return False
         size = _BYTES_EACH * len(met) + sum(item.nbytes for item in met if type(item) is np.ndarray)
         self._largest = max(self._largest, size)
         if self._bytes > _MOST_BYTES + 2 * self._largest:  # temporaries would otherwise pile up
             self.forget()
         self.objects.update(seen)
         self._bytes += size
+        return True
 
     def has_all(self, values: Iterable[Any], is_active: IsActive) -> bool:
         for value in values:

@@ -100,7 +100,7 @@ def may_keep_pointers(item: Any) -> bool:
     return ffi.typeof(item).kind == "function" and not _is_in_system_library(int(ffi.cast("uintptr_t", item)))
 
 
-def _extension_named(name: object) -> dict[str, Any] | None:
+def extension_named(name: object) -> dict[str, Any] | None:
     """The globals of an extension module, unless it is fixed."""
     variables = getattr(sys.modules.get(name), "__dict__", {}) if type(name) is str else {}
     return variables if is_extension(variables) and not is_fixed_module(variables) else None
@@ -112,8 +112,8 @@ def _extension_of(item: Any, is_function: bool) -> dict[str, Any] | None:
     if cls.__name__ == "fortran":  # f2py's routines do not say
         return {}
     if is_function:
-        return _extension_named((item.__objclass__ if cls is types.MethodDescriptorType else item).__module__)
-    return next(filter(None, (_extension_named(base.__module__) for base in cls.__mro__)), None)
+        return extension_named((item.__objclass__ if cls is types.MethodDescriptorType else item).__module__)
+    return next(filter(None, (extension_named(base.__module__) for base in cls.__mro__)), None)
 
 
 def _is_arrows_view(item: Any) -> bool:

@@ -40,6 +40,7 @@ from stadt.runtime.pointers import could_follow_pointers, may_have_kept_pointer,
 from stadt.runtime.script_state import SCRIPT, stored_in_script
 from stadt.runtime.summaries import MODULE_FINDERS, imported_by, reads_any_module, summary_of
 from stadt.runtime.tables import extensions_of, floats_in_inert, inert_base, is_table_code
+from stadt.runtime.walked import LARGE, Walked
 
 _NUMBERS = (float, complex, np.generic)
 CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
@@ -110,22 +111,30 @@ def _arrays_among_plain(ledger: Ledger, values: Sequence[Any]) -> list[Any] | No
 
 def _walk(ledger: Ledger, given: Sequence[Any], budget: float, clean: CleanSet | None) -> bool:
     met, seen, packages = list(given), dict[int, Any](), dict[str, Container[object]]()
-    if _reaches(ledger, met, budget, seen, packages, clean.objects if clean else {}):
-        return True
-    ledger.stores.hand_over(seen)
+    stores, compared = ledger.stores, list[Walked]()
+    may_compare = clean is not None and budget == float("inf")
+    # A part that is compared may hold more than this call reaches, so only a no is certain.
+    if _reaches(ledger, met, budget, seen, packages, clean.objects if clean else {}, compared if may_compare else None):
+        stores.walked = [part for part in stores.walked if part not in compared]
+        return not compared or _walk(ledger, given, budget, clean)
+    for objects in (seen, *(part.inside for part in compared)):
+        stores.hand_over(objects)
     if packages and ledger.clean is not None:
-        length = len(ledger.stores.read(ledger.is_active))
-        ledger.stores.clean_at.update((package, length) for package, scopes in packages.items() if scopes)
-    if ledger.stores.unseen:
-        ledger.stores.show(met[len(given) :] if _keeps_no_pointer(given[0]) else met)
+        length = len(stores.read(ledger.is_active))
+        stores.clean_at.update((package, length) for package, scopes in packages.items() if scopes)
+    if stores.unseen:
+        stores.show(met[len(given) :] if _keeps_no_pointer(given[0]) else met)
     meets_original = _may_have_original(ledger, met)
     if clean and (meets_original or could_follow_pointers(seen)):  # these turn active with no store
         had_members = bool(clean.objects)
         clean.forget()
-        if had_members:
+        if had_members or compared:
             return _walk(ledger, given, budget, None)
-    elif clean:
-        clean.add(seen, met, was_costly=bool(packages))
+    elif clean and clean.add(seen, met, was_costly=bool(packages or compared)):
+        if compared:
+            clean.objects.update(compared[0].inside)
+        elif len(seen) > LARGE:
+            stores.walked = [Walked(seen), *stores.walked[:1]]
     return bool(meets_original and ledger.copies and ledger.copies.meets_parted(met))
 
 
@@ -142,12 +151,21 @@ def _may_have_original(ledger: Ledger, met: list[Any]) -> bool:
 
 
 def _reaches(
-    ledger: Ledger, pending: list[Any], budget: float, seen: dict[int, Any], packages: _Clean, clean: Container[int]
+    ledger: Ledger,
+    pending: list[Any],
+    budget: float,
+    seen: dict[int, Any],
+    packages: _Clean,
+    clean: Container[int],
+    compared: list[Walked] | None = None,
 ) -> bool:
-    wide, start, next_dive = [], 0, _BROAD
+    """Given a list to note it in, this may compare one large part of the heap in place of walking it."""
+    wide, start, next_dive, skipped = [], 0, _BROAD, dict[int, Any]()
     while start < len(pending):
         for item in itertools.islice(pending, start, None):  # breadth first: an active argument is found early
             if type(item) in ATOMS or id(item) in seen or id(item) in clean or id(item) in _LEADING_NOWHERE:
+                continue
+            if id(item) in skipped:
                 continue
             if issubclass(type(item), _NUMBERS) or (type(item) is np.ndarray and item.dtype != object):
                 if ledger.is_active(item):
@@ -173,6 +191,11 @@ def _reaches(
                 next_dive = 2 * len(pending)
                 if holds_active(pending[-3:], ledger.is_active):
                     return True
+                for part in ledger.stores.walked if compared is not None else ():
+                    if compared == [] and part.is_worth_comparing(item, len(pending)):
+                        compared.append(part)
+                        pending += part.exits(ledger.active)
+                        skipped = part.inside
         start = len(pending)
         for item, package in wide:
             if _scope_key(item) not in _clean_scopes(ledger, package, seen, packages):

@@ -10,7 +10,7 @@ import gc
 import types
 import weakref
 from collections.abc import Callable, Iterable, MutableMapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from stadt.runtime.introspection import instance_dict
 from stadt.runtime.memory import holder
 from stadt.runtime.origins import is_users
 from stadt.runtime.packages import DEFINITIONS, scope_of
+
+if TYPE_CHECKING:
+    from stadt.runtime.walked import Walked
 
 _INDIRECT: tuple[Any, ...] = (
     weakref.ref,
@@ -77,6 +80,7 @@ class StoreLog:
     def __init__(self) -> None:
         self.looked_up: dict[str, tuple[int, dict[int, Any]]] = {}  # by package: how much of the log, and what is there
         self.clean_at: dict[str, int] = {}  # by package: how long the log was when its state was last found constant
+        self.walked: list[Walked] = []  # the latest large walks that found nothing
         self._arrays: list[Any] = []  # memory that held constants when a write to it was announced
         self.unseen: MutableMapping[int, Any] = {}  # arrays made during this call, which only compiled code has had
         self._log: list[int | None] = []  # identities, and None for a store that may have been anywhere

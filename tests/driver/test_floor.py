@@ -13,7 +13,7 @@ from checking import load_module
 
 import stadt
 from stadt.driver import dispatch
-from stadt.runtime import reach
+from stadt.runtime import reach, walked
 
 QUICK = {"backend": "numpy", "pipeline": "O0"}
 
@@ -265,6 +265,27 @@ def test_a_store_into_constant_data_is_seen(lib, store):
     assert contextvars.copy_context().run(gradient, 1.5, *arguments()) == (2 + 2 * 2.25, 6.0)
     if store in (appended, written):
         assert stadt.jvp(lambda x: before_and_after(x, *arguments()), (1.5,), (1.0,))[1] == 6.0
+
+
+def among_other_stores(x, lib, table, store, boxes):
+    total = 0.0
+    for k, box in enumerate(boxes):
+        table.product()
+        box[0] = x
+        if k == 9:
+            store(lib, table, x * x)
+        total = total + table.product()
+    return total
+
+
+@pytest.mark.parametrize("store", [appended, by_key, written, assigned, into_a_new_part, into_an_adopted_list])
+def test_large_data_is_compared_after_a_store_and_a_change_is_seen(lib, monkeypatch, store):
+    table = lib.Table()
+    lib.SCALE, table.padding = 1.0, [[float(k)] for k in range(3000)]
+    compared = counted(monkeypatch, walked.Walked, "exits")
+    boxes = collections.deque([0.0] for _ in range(12))
+    assert stadt.value_and_grad(among_other_stores, **QUICK)(1.5, lib, table, store, boxes) == (9 + 3 * 2.25, 9.0)
+    assert len(compared) > 5
 
 
 def test_constant_data_is_not_kept_alive_where_that_would_show(lib):

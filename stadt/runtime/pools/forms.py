@@ -28,6 +28,8 @@ class Misfit(Exception):
 class Part(enum.Enum):
     """The columns that are no named field, and the regions that rows are allocated in."""
 
+    __hash__ = object.__hash__  # each call looks up thousands of columns, and an enum's own is in Python
+
     OBJECT = enum.auto()
     START = enum.auto()  # of a sequence's items, a table's entries in order, or an array's elements
     LENGTH = enum.auto()
