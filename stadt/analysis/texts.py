@@ -8,7 +8,7 @@ from stadt.ir import types
 from stadt.ir.nodes import NONE, Call, Effect, Function, Loop, Operation, Value
 from stadt.ir.traverse import blocks_of, calls_in, is_one_of, operands_of, walk
 from stadt.rules.references import NEVER_RETURN
-from stadt.rules.texts import FILE_WRITERS, WRITERS, is_parser
+from stadt.rules.texts import WRITERS, is_parser, may_be_a_parser, only_writes, saves
 from stadt.runtime import traps
 
 
@@ -25,11 +25,15 @@ def _only_shows(operation: Operation) -> bool:
     return is_error or is_output or is_one_of(operation, NEVER_RETURN)
 
 
+def is_saving(call: Call) -> bool:
+    return saves(call.function, call.keywords)
+
+
 def kept_texts(function: Function) -> set[Call]:
-    """A loop that saves its progress to a file is left out, so that it may stay native."""
+    """A loop that saves its progress to a file is noted only before it starts, so that it may stay native."""
     operations = list(walk(function.body.operations))
     writing = [call for call in operations if isinstance(call, Call) and _makes_text(call) and is_one_of(call, WRITERS)]
-    saving = {call for call in calls_in(function.body.operations) if is_one_of(call, FILE_WRITERS)}
+    saving = set(filter(is_saving, calls_in(function.body.operations)))
     saving -= {call for loop in operations if saving and isinstance(loop, Loop) for call in calls_in([loop])}
     if not writing:
         return saving
@@ -43,8 +47,13 @@ def kept_texts(function: Function) -> set[Call]:
 
 def parses(call: Call) -> bool:
     callee, *args = call.arguments[1:] if call.function is traps.attempt else (call.callee, *call.arguments)
-    classes = [None if value.is_constant else types.class_of(value.type) for value in args]
-    return callee.is_constant and is_parser(callee.constant, classes)
+    texts = (str, list, tuple, None) if call.effect is Effect.UNKNOWN else (str,)
+    may_be_text = any(not value.is_constant and types.class_of(value.type) in texts for value in args[:1])
+    is_writing = only_writes(call.function, [value.constant if value.is_constant else None for value in args])
+    if callee.is_constant and not is_writing and is_parser(callee.constant, may_be_text, call.keywords):
+        return True
+    has_text = call.effect is Effect.UNKNOWN and any(types.class_of(v.type) is str and not v.is_constant for v in args)
+    return has_text and (not callee.is_constant or may_be_a_parser(callee.constant))
 
 
 def has_parser(operations: Sequence[Operation]) -> bool:

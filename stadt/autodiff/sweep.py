@@ -18,12 +18,12 @@ from stadt.analysis.activity import ALWAYS, Activity, Sources, operands
 from stadt.analysis.aliases import Aliases, may_be_array
 from stadt.analysis.lineage import Lineage
 from stadt.analysis.singularities import Singularities
-from stadt.analysis.texts import has_parser, kept_texts, parses
+from stadt.analysis.texts import has_parser, is_saving, kept_texts, parses
 from stadt.ir import types
 from stadt.ir.nodes import NONE, Block, Call, Effect, Function, If, Loop, Operation, Value, constant
 from stadt.ir.traverse import calls_in, definitions, merges
 from stadt.ir.types import UNKNOWN, Array, Instance, Record, Scalar, Type
-from stadt.rules.texts import ACTIVE, note_text, require_constant_text
+from stadt.rules.texts import ACTIVE, note_saved, note_text, require_constant_text
 from stadt.runtime import traps
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.shadows import cast
@@ -90,8 +90,9 @@ class Sweep:
         self.scope_of = {function.body.tag: self.s.scope}  # the blocks that are open
         self.defined: set[Value] = set()
         self.marked_groups: set[Value] | None = None  # inside a loop whose writes were announced before it
-        may_parse = self.activity.uses_ledger or has_parser(function.body.operations)
-        self._texts = kept_texts(function) if may_parse else set()
+        self._may_parse = self.activity.uses_ledger or has_parser(function.body.operations)
+        self._texts = kept_texts(function) if self._may_parse else set()
+        self._has_saved = False
 
     @functools.cached_property
     def singularities(self) -> Singularities:
@@ -198,7 +199,11 @@ class Sweep:
     def is_dispatched(self, call: Call) -> bool:
         if call.effect is not Effect.UNKNOWN:
             return False
-        return self.activity.uses_ledger or isinstance(call.function, Outlined) or (bool(self._texts) and parses(call))
+        return (
+            self.activity.uses_ledger
+            or isinstance(call.function, Outlined)
+            or ((bool(self._texts) or self._has_saved) and parses(call))
+        )
 
     def dispatch(self, call: Call, *extra_results: Value) -> None:
         is_attempt = call.function is traps.attempt
@@ -226,7 +231,8 @@ class Sweep:
         """The sources of the numbers that `writer` turns into text, and the objects that may hold some."""
         for value in values:
             maker = self.aliases.order.definition.get(value)
-            if isinstance(maker, Call) and maker.effect is Effect.BUILD:
+            is_shown = is_saving(writer) and types.class_of(value.type) is str
+            if isinstance(maker, Call) and (maker.effect is Effect.BUILD or is_shown):
                 yield from self._written(maker.arguments, writer)
             if types.is_numeric(value.type):
                 yield from self.activity.sources(value, writer)
@@ -240,6 +246,12 @@ class Sweep:
             self.s.emit(
                 note_text, [self.ledger, writer.result, writer.callee, *others, *asked], Effect.OBSERVE, NONE.type
             )
+
+    def _note_saves(self, loop: Loop) -> None:
+        writers = filter(is_saving, calls_in([loop])) if self._may_parse and self.marked_groups is None else ()
+        if any(next(self._written(writer.arguments, writer), None) for writer in writers):
+            self._has_saved = True
+            self.s.emit(note_saved, [self.ledger], Effect.OBSERVE, NONE.type)
 
     def _check_text(self, call: Call) -> None:
         """The dispatcher checks the calls that it is given."""
@@ -300,6 +312,7 @@ class Sweep:
                 if operation in self._texts and not self.is_dispatched(operation):
                     self._note_text(operation)
             elif isinstance(operation, Loop):
+                self._note_saves(operation)
                 with self._announcing_first(operation):
                     self._copy_loop(operation)
             else:

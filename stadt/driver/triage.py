@@ -27,7 +27,17 @@ from stadt.rules.objects import AUGMENTED, BINARY_METHODS, SPECIAL_METHODS
 from stadt.rules.references import observes, unbound_method
 from stadt.rules.routes import SCALARS, admitting_moves, admitting_scalars
 from stadt.rules.stores import LOGGING, announce, stores_of
-from stadt.rules.texts import WRITERS, is_parser, note_text, require_constant_text
+from stadt.rules.texts import (
+    WRITERS,
+    is_parser,
+    may_be_a_parser,
+    note_text,
+    require_constant_text,
+    require_no_numbers,
+    saves,
+    spells_active,
+    texts_in,
+)
 from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.files import note_file, opens_a_file
 from stadt.runtime.generators import Generator
@@ -85,7 +95,7 @@ def triage(
         if direct is not untouched(names, reverse):
             return through_class(names) if unbound else direct
         announce(ledger, stores_of(callee, operands), (*operands, *keywords.values()))
-        direct = noting_the_text(names, reverse) if callee in WRITERS else direct
+        direct = noting_the_text(names, reverse) if callee in WRITERS or saves(callee, keywords) else direct
         if ledger.routes is not None and not keywords and (admits := admitting_moves(function, callee, operands)):
             _add_route(ledger, (function, *args), names, admits, direct)
         return direct
@@ -95,11 +105,13 @@ def triage(
     if not must_compile(function, args) and not any(map(ledger.is_active, args)):
         budget = _LONGEST_WALK if is_cheap_to_compile(function) else float("inf")
         if not call_reaches_active(ledger, values := (function, *args, *keywords.values()), budget):
+            if reads_text := is_parser(function, bool(args) and next(texts_in(args[0]), None) is not None, keywords):
+                require_constant_text(ledger, *values)
+            elif spells_active(ledger, values[1:]) and may_be_a_parser(function):
+                return None if is_cheap_to_compile(function) else noting_the_result(require_no_numbers, names, reverse)
             if opens_a_file(function):
                 return noting_the_result(note_file, names, reverse)
-            if is_parser(function, [*map(type, args)]):
-                require_constant_text(ledger, *values)
-            elif ledger.routes is not None and function is not setattr:
+            if not reads_text and ledger.routes is not None and function is not setattr:
                 admits = admitting_scalars(function, values[1:]) or _admitting_constants(function, operands, budget)
                 _add_route(ledger, values, names, admits, untouched(names, reverse))
             return untouched(names, reverse)
@@ -113,6 +125,8 @@ def _admitting_constants(function: Any, operands: tuple[Any, ...], budget: float
 
     def admits(values: tuple[Any, ...], ledger: Ledger) -> bool:
         if not ledger.active.isdisjoint(map(id, values)) or (may_rename and ledger.copies):
+            return False
+        if ledger.numerals and spells_active(ledger, values[1:]):
             return False
         return not must_compile(values[0], values[1:]) and not call_reaches_active(ledger, values, budget)
 

@@ -7,16 +7,21 @@ may meet none. A number that was written with few digits is rounded, and may be 
 from __future__ import annotations
 
 import ast
+import csv
 import decimal
 import fractions
 import io
 import json
+import math
 import operator
 import os
+import pathlib
 import pprint
 import re
+import subprocess
+import time
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,10 +32,14 @@ from stadt.runtime.frames import FromFrame
 from stadt.runtime.introspection import is_instance
 from stadt.runtime.ledger import Ledger
 from stadt.runtime.origins import is_fixed
+from stadt.runtime.packages import DEFINITIONS
+from stadt.runtime.pointers import extension_named
 from stadt.runtime.reach import reaches_active
 from stadt.runtime.summaries import summary_of
+from stadt.runtime.tables import is_table_code
 
-FILE_WRITERS = (np.savetxt, json.dump)
+_CsvWriter: Any = type(csv.writer(io.StringIO()))
+FILE_WRITERS = (np.savetxt, json.dump, _CsvWriter.writerow, _CsvWriter.writerows)
 WRITERS = (
     str, repr, ascii, format, operator.mod, str.format, str.format_map, float.__repr__, float.__format__,
     json.dumps, pprint.pformat, np.array2string, np.array_str, np.array_repr, *FILE_WRITERS,
@@ -41,6 +50,12 @@ _CONVERTERS = frozenset(
 )
 _FILE_READERS = frozenset({"loadtxt", "genfromtxt", "read_csv", "read_table"})
 _PARSERS = frozenset(map(id, (eval, exec, compile, ast.parse, ast.literal_eval, json.loads, json.load, np.fromstring)))
+_OPENERS = frozenset(map(id, (open, pathlib.Path.open, pathlib.Path.read_text)))
+_RUNNERS = frozenset(
+    map(id, (subprocess.run, subprocess.Popen, subprocess.check_output, subprocess.getoutput, os.popen))
+)
+_WRITING = re.compile("[wax][bt]?")
+_CLOCK_LAG = 0.02  # seconds by which a file's time may be early
 _PARSING_GLOBALS = frozenset({"eval", "exec", "literal_eval"})
 _NUMERAL = re.compile(r"(?<![\w.])\d+(?:\.\d*)?(?:e[-+]?\d+)?")
 _DROPS_THE_POINT = re.compile(r"\.(?:9|\d\d)[gG]")  # under any other format, a whole number is an int or is rounded
@@ -72,8 +87,8 @@ def _file_names(values: Sequence[Any]) -> Iterator[str]:
 
 def note_text(ledger: Ledger, text: Any, writer: Any, *arguments: Any) -> None:
     """`writer` has made `text` of `arguments`, or has written them to the file among them."""
-    if writer is np.savetxt or writer is json.dump:
-        written = [*_file_names(arguments)][:1]
+    if saves(writer, ["file"]) or type(getattr(writer, "__self__", None)) is _CsvWriter:
+        written = [*_file_names(arguments[::-1] if writer is print else arguments), "a file"][:1]
     else:
         has_wholes = any(map(_DROPS_THE_POINT.search, _templates(writer, arguments)))
         numerals = _NUMERAL.findall(text) if type(text) is str else []
@@ -82,16 +97,26 @@ def note_text(ledger: Ledger, text: Any, writer: Any, *arguments: Any) -> None:
     if written and (is_told or reaches_active(ledger, (writer, *arguments))):
         is_in_full = _is_in_full(writer, arguments)
         ledger.numerals.update({each: is_in_full or ledger.numerals.get(each, False) for each in written})
+        if is_in_full:
+            note_saved(ledger)
 
 
-def is_parser(function: Any, classes: Sequence[type | None]) -> bool:
-    """Whether `function` makes numbers or code of text, given arguments of these classes, or wraps one that does."""
+def note_saved(ledger: Ledger) -> None:
+    ledger.saved_at = min(ledger.saved_at, time.time())
+
+
+def saves(function: Any, keywords: Container[str]) -> bool:
+    return any(function is writer for writer in FILE_WRITERS) or (function is print and "file" in keywords)
+
+
+def is_parser(function: Any, is_given_text: bool, keywords: Container[str]) -> bool:
+    """Whether `function` makes numbers or code of text, reads it from outside, or wraps one that does."""
     function = function.function if type(function) is FromFrame else function
     if id(function) in _CONVERTERS:
-        return bool(classes) and classes[0] is str
-    if id(function) in _PARSERS:
-        return True
+        return is_given_text
     function = function.__func__ if is_instance(function, types.MethodType) else function
+    if id(function) in _PARSERS or id(function) in _OPENERS or captures_output(function, keywords):
+        return True
     if not is_instance(function, types.FunctionType):
         return False
     if function.__name__ == "eval" or function.__name__ in _FILE_READERS:  # a table's library is known only by name
@@ -101,11 +126,68 @@ def is_parser(function: Any, classes: Sequence[type | None]) -> bool:
     return calls_one and not is_fixed(function)
 
 
+def only_writes(function: Any, arguments: Sequence[Any]) -> bool:
+    return id(function) in _OPENERS and any(type(mode) is str and _WRITING.fullmatch(mode) for mode in arguments[1:])
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Itself, or its items if it is a list that starts with a text, or rows of those."""
+    if type(value) is str:
+        yield value
+    elif type(value) in (list, tuple) and value and next(texts_in(value[0]), None) is not None:
+        for item in value:
+            yield from texts_in(item)
+
+
+def spells_active(ledger: Ledger, values: Sequence[Any]) -> bool:
+    """Whether one of them is text that has a differentiated number in full."""
+    texts = (text for value in values for text in texts_in(value)) if ledger.numerals else ()
+    return any(ledger.numerals.get(numeral) for text in texts for numeral in _NUMERAL.findall(text))
+
+
+def may_be_a_parser(function: Any) -> bool:
+    """Whether it is the user's or a package's. The parsers of the standard library, NumPy and the tables are known."""
+    function = function.__func__ if is_instance(function, types.MethodType) else function
+    if is_instance(function, (types.BuiltinFunctionType, types.MethodDescriptorType)):
+        return extension_named(getattr(function, "__module__", None)) is not None
+    definition = function if is_instance(function, DEFINITIONS) else type(function)
+    return not (is_fixed(definition) or is_table_code(definition))
+
+
+def require_no_numbers(ledger: Ledger, result: Any) -> None:
+    if type(result) not in (type(None), str, bytes, bool, int):
+        raise StadtError(
+            "a differentiated number was written as text, and this call's result may hold it as a constant",
+            "Hand over the number itself. If it is only for show, round it (f'{x:.6g}') or use stadt.stop_gradient(x).",
+        )
+
+
+def captures_output(function: Any, keywords: Container[str]) -> bool:
+    is_asked = "stdout" in keywords or "capture_output" in keywords
+    return id(function) in _RUNNERS and (is_asked or function not in (subprocess.run, subprocess.Popen))
+
+
+def _require_unsaved(ledger: Ledger, reader: Any, values: Sequence[Any]) -> None:
+    """Another program may have made the file, or its output, from what was saved."""
+    if is_instance(reader, types.MethodType):
+        reader, values = reader.__func__, (reader.__self__, *values)
+    is_reading = id(reader) in _OPENERS or reader is json.load or getattr(reader, "__name__", "") in _FILE_READERS
+    paths = _file_names(values[:1]) if is_reading and not only_writes(reader, values) else ()
+    changed = (path for path in paths if os.path.isfile(path) and os.path.getmtime(path) > ledger.saved_at - _CLOCK_LAG)
+    if what := "another program's output" if id(reader) in _RUNNERS else next(changed, None):
+        raise StadtError(
+            f"a differentiated number was written as text, and {what}, which may depend on it, would be a constant",
+            "Put the writing and the reading in one function and give that a rule, or write stadt.stop_gradient(x).",
+        )
+
+
 def require_constant_text(ledger: Ledger, parser: Any, *values: Any) -> None:
-    if not ledger.numerals:
+    if ledger.saved_at < math.inf:
+        _require_unsaved(ledger, parser, values)
+    if not ledger.numerals or id(parser) in _OPENERS:
         return
     texts = (value.getvalue() if type(value) is io.StringIO else value for value in values)
-    read = [numeral for text in texts if type(text) is str for numeral in _NUMERAL.findall(text)]
+    read = [numeral for part in texts for text in texts_in(part) for numeral in _NUMERAL.findall(text)]
     may_round = id(parser) in _CONVERTERS or getattr(parser, "__name__", "") in _FILE_READERS
     for each in (*read, *_file_names(values[:1])):
         if each in ledger.numerals and (ledger.numerals[each] or not may_round):
@@ -115,4 +197,4 @@ def require_constant_text(ledger: Ledger, parser: Any, *values: Any) -> None:
             )
 
 
-OBSERVERS.update(dict.fromkeys([note_text, require_constant_text], type(None)))
+OBSERVERS.update(dict.fromkeys([note_text, note_saved, require_no_numbers, require_constant_text], type(None)))

@@ -59,6 +59,7 @@ class Ledger:
         self.keeping: dict[Any, bool] = {}  # what the dispatcher has found out about classes during this call
         self.files: list[Any] = []  # weak references to those that this call has opened for writing
         self.numerals: dict[str, bool] = {}  # what active numbers have been written as or to, and whether in full
+        self.saved_at = float("inf")  # when the first was written in full. Any file that has changed since may have it
         self.calls = 0  # of compiled code
         self.copies: Copies | None = None  # of the differentiated arguments, if they have arrays or containers
         self.large_saves = 0  # that transactions have made, to be able to put arrays back

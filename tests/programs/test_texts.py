@@ -1,10 +1,14 @@
 """A differentiated number may be written as text, but that text may not be parsed or evaluated."""
 
 import ast
+import csv
 import decimal
 import io
 import json
 import math
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -142,6 +146,89 @@ def test_a_file_is_known_by_its_path(tmp_path):
         return np.loadtxt(read) @ x
 
     np.savetxt(data := tmp_path / "data.txt", X)
+    os.utime(data, (0, 0))
     np.testing.assert_allclose(stadt.grad(loss)(X, tmp_path / "log.txt", data), X)
     with pytest.raises(stadt.StadtError, match="written as text"):
         stadt.grad(loss)(X, str(data), data)
+
+
+def by_write(x, file):
+    file.write(f"{x[0]} {x[1]}\n")
+
+
+def by_print(x, file):
+    print(x[0], f"{x[1]}", file=file)
+
+
+def by_print_of_text(x, file):
+    print(f"{x[0]} {x[1]}", file=file)
+
+
+def by_csv(x, file):
+    csv.writer(file, delimiter=" ").writerow([x[0], x[1]])
+
+
+def by_a_loop(x, file):
+    for k in range(len(x)):
+        print(x[k], file=file)
+
+
+def saved_and_read(x, save, read, path):
+    with open(path, "w") as file:
+        save(x, file)
+    return read(path) @ x
+
+
+def words_of(path):
+    return np.array(path.read_text().split(), float)
+
+
+def by_another_program(path):
+    script = "import sys; print(*(2 * float(word) for word in open(sys.argv[1]).read().split()))"
+    return np.array(subprocess.check_output([sys.executable, "-c", script, path]).split(), float)
+
+
+@pytest.mark.parametrize("save", [by_write, by_print, by_print_of_text, by_csv, by_a_loop])
+def test_a_file_that_may_hold_a_differentiated_number_is_not_read(tmp_path, save):
+    gradient = stadt.grad(saved_and_read, backend="numpy")
+    for read in np.loadtxt, words_of, by_another_program:
+        with pytest.raises(stadt.StadtError, match="written as text"):
+            gradient(X, save, read, tmp_path / "input.txt")
+    stopped = gradient(X, lambda x, file: save(stadt.stop_gradient(x), file), np.loadtxt, tmp_path / "input.txt")
+    np.testing.assert_allclose(stopped, X)
+    np.savetxt(data := tmp_path / "data.txt", X)
+    os.utime(data, (0, 0))
+    np.testing.assert_allclose(gradient(X, save, lambda log: np.loadtxt(data), tmp_path / "log.txt"), X)
+
+
+def test_a_list_of_texts_is_not_converted():
+    for convert in lambda x: np.array([str(x[0]), str(x[1])], float), lambda x: np.array(f"{x[0]} 2".split(), float):
+        with pytest.raises(stadt.StadtError, match="written as text"):
+            stadt.grad(lambda x, convert: convert(x) @ x)(X, convert)
+
+
+def test_a_parser_of_a_package_or_of_the_users_is_not_given_the_text(tmp_path):
+    (folder := tmp_path / "site-packages").mkdir()
+    text = "def length(text):\n    return [float(word) for word in text.split()[:1]][0]\nshown = []\n"
+    units = load_module(folder, f"{text}def show(text):\n    shown.append(text)\n", "spelt_units")
+    own = load_module(tmp_path, text, "own_units")
+    for module in units, own:
+        for options in {}, {"pipeline": "O0"}:
+            with pytest.raises(stadt.StadtError, match="written as text"):
+                stadt.grad(lambda x, module: module.length(f"{x[0]} m") * x[1], **options)(X, module)
+
+    def loss(x):
+        units.show(f"now {x[0]}")
+        return units.length(f"{x[0]:.6g} m") * x[1]
+
+    np.testing.assert_allclose(stadt.grad(loss)(X), [0.0, 1.0])
+
+
+def test_a_program_may_be_run_if_its_output_is_not_taken():
+    def loss(x, **options):
+        subprocess.run([sys.executable, "-c", "", str(x[0])], check=True, **options)
+        return x[0] * x[1]
+
+    np.testing.assert_allclose(stadt.grad(loss)(X), X[::-1])
+    with pytest.raises(stadt.StadtError, match="another program's output"):
+        stadt.grad(loss)(X, capture_output=True)
