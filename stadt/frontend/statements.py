@@ -292,10 +292,23 @@ def _try_finally(frame: Frame, node: Node) -> None:
     )
 
 
+def _with_file(frame: Frame, file: Value, entered: str, body: list[Node]) -> None:
+    frame.call(contexts.hold_file, file)
+    execute(frame, [gast.copy_location(syntax.assign(syntax.name(entered), _given(file)), body[0]), *body])
+    frame.call(contexts.close_file, file)
+
+
 def _with(frame: Frame, node: Node) -> None:
     hidden = {name: frame.temporary(name) for name in ("manager", "leave", "entered", "clean", "error")}
     context, body = peeled_with(node, hidden["entered"])
     builtins = {name: _given(value) for name, value in BUILTINS.items()}
+    if frame.trap is None and isinstance(context, gast.Call) and getattr(context.func, "id", None) == "open":
+        opener = evaluate(frame, context.func)
+        file = evaluate(frame, gast.copy_location(gast.Call(_given(opener), context.args, context.keywords), context))
+        guarded = syntax.template(WITH, node, context=_given(file), body=body, **hidden, **builtins)
+        unguarded = partial(_with_file, frame, file, hidden["entered"], body)
+        frame.branch(frame.call(contexts.is_open, opener), unguarded, lambda: execute(frame, guarded))
+        return
     is_literal = (
         isinstance(context, gast.Call)
         and not context.args

@@ -53,7 +53,7 @@ _COMPARISONS = frozenset({operator.eq, operator.ne, operator.lt, operator.le, op
 _IDENTITIES = {operator.is_: True, operator.eq: True, operator.is_not: False, operator.ne: False}
 _FOLDABLE = _COMPARISONS | {
     operator.add, operator.mul, operator.not_, operator.getitem, operator.or_, language.is_in, language.join_text,
-    len, bool, str, ord, chr, format, min, max, issubclass, callable, contexts.is_passive,
+    len, bool, str, ord, chr, format, min, max, issubclass, callable, contexts.is_passive, contexts.is_open,
     str.startswith, str.endswith, str.lower, str.upper, str.strip, str.lstrip, str.rstrip, str.replace, str.isdigit,
 }  # fmt: skip
 
