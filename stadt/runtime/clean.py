@@ -11,6 +11,8 @@ import collections
 import functools
 import gc
 import itertools
+import math
+import operator
 import types
 import weakref
 from collections.abc import Callable, Iterable
@@ -23,6 +25,12 @@ from stadt.runtime.origins import globals_of, is_library
 IsActive = Callable[[Any], bool]
 ATOMS = frozenset({int, bool, str, bytes, type(None), range, type(...), types.CodeType, np.ufunc})
 FLOATS = frozenset({float, complex, np.float64, np.float32})
+LEADING_NOWHERE = {id(value): value for value in (len, bool, int, float, np.float64)} | {
+    id(value): value
+    for owner in (operator, math, np, np.ndarray)
+    for value in vars(owner).values()
+    if type(value) in (types.BuiltinFunctionType, types.MethodDescriptorType)
+}
 _DEFINITIONS = (types.FunctionType, type, types.ModuleType)
 _SEQUENCES = frozenset({list, tuple, collections.deque})
 _MAPPINGS = frozenset({dict, collections.defaultdict, collections.OrderedDict})
@@ -60,6 +68,8 @@ class CleanSet:
         for value in values:
             cls = type(value)
             if cls in ATOMS or id(value) in self.objects or (cls in FLOATS and not is_active(value)):
+                continue
+            if id(value) in LEADING_NOWHERE:
                 continue
             if cls is not types.MethodType or not self.has_all((value.__func__, value.__self__), is_active):
                 return False

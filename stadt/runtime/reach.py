@@ -9,8 +9,6 @@ import functools
 import gc
 import itertools
 import logging
-import math
-import operator
 import sys
 import threading
 import types
@@ -21,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from stadt.runtime.clean import ATOMS, FLOATS, CleanSet, holds_active
+from stadt.runtime.clean import ATOMS, FLOATS, LEADING_NOWHERE, CleanSet, holds_active
 from stadt.runtime.devices import is_array, is_on_gpu
 from stadt.runtime.introspection import instance_dict
 from stadt.runtime.ledger import Ledger
@@ -50,12 +48,6 @@ _NEAREST, _BROAD = 3, 64
 _BUILTINS = vars(builtins)
 _STANDARD_BUILTINS = frozenset(name for name, value in _BUILTINS.items() if isinstance(value, (type, type(len))))
 _IN_C = (types.BuiltinFunctionType, np.ufunc, type(np.sum))
-_LEADING_NOWHERE = {id(value): value for value in (len, bool, int, float, np.float64)} | {
-    id(value): value
-    for owner in (operator, math, np, np.ndarray)
-    for value in vars(owner).values()
-    if type(value) in (types.BuiltinFunctionType, types.MethodDescriptorType)
-}
 _NARROW = 40  # objects: code that leads to no more is quicker to follow than its package's state is to check
 # The standard library's own state that may hold the user's objects, by the name that leads to it.
 _AMBIENT: dict[str, Callable[[], Any]] = {
@@ -104,7 +96,7 @@ def _arrays_among_plain(ledger: Ledger, values: Sequence[Any]) -> list[Any] | No
         elif cls in FLOATS:
             if id(item) in ledger.active:
                 return None
-        elif not (cls in ATOMS or cls is np.int64 or id(item) in _LEADING_NOWHERE):
+        elif not (cls in ATOMS or cls is np.int64 or id(item) in LEADING_NOWHERE):
             return None
     return arrays
 
@@ -163,7 +155,7 @@ def _reaches(
     wide, start, next_dive, skipped = [], 0, _BROAD, dict[int, Any]()
     while start < len(pending):
         for item in itertools.islice(pending, start, None):  # breadth first: an active argument is found early
-            if type(item) in ATOMS or id(item) in seen or id(item) in clean or id(item) in _LEADING_NOWHERE:
+            if type(item) in ATOMS or id(item) in seen or id(item) in clean or id(item) in LEADING_NOWHERE:
                 continue
             if id(item) in skipped:
                 continue
@@ -217,7 +209,7 @@ def _clean_scopes(ledger: Ledger, package: str, seen: dict[int, Any], known: _Cl
         known[package] = state.scopes
     else:
         now = state.snapshot()
-        assumed = {**known, package: state.scopes}
+        assumed, inner = {**known, package: state.scopes}, dict(seen)
         is_clean = (
             now is not None
             and ledger.active.isdisjoint(now.keys)
@@ -225,10 +217,13 @@ def _clean_scopes(ledger: Ledger, package: str, seen: dict[int, Any], known: _Cl
             and not state.may_have_kept_pointer(ledger, now)
             and not (
                 (loose := [*now.loose, *state.stored_to(ledger, now)])
-                and _reaches(ledger, loose, float("inf"), dict(seen), assumed, ())
+                and _reaches(ledger, loose, float("inf"), inner, assumed, ())
             )
         )
         known[package] = state.scopes if is_clean else ()
+        if now is not None and is_clean:  # the next store to any of these must be logged again
+            stores.hand_over(now.keys)
+            stores.hand_over(inner)
     return known[package]
 
 

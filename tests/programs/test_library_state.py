@@ -384,3 +384,18 @@ def test_the_standard_librarys_state_may_hold_a_number(store, monkeypatch):
     for owner in math, builtins, threading.current_thread():
         monkeypatch.setattr(owner, "stadt_test", 0.0, raising=False)
     assert stadt.grad(lambda x: x + 2 * store(x)(), backend="numpy", pipeline="O0")(1.5) == 3.0
+
+
+def test_a_variable_that_is_stored_to_again_after_it_was_found_constant(lib):
+    alias = lib.BURIED[0]
+
+    def f(x):
+        total = 0.0
+        for _ in range(4):
+            total = total + 0 * lib.constant()
+            alias.insert(0, x)
+            total = total + lib.buried()
+            alias.pop(0)
+        return total
+
+    assert stadt.grad(f, backend="numpy", pipeline="O0")(1.5) == 4.0
