@@ -15,12 +15,14 @@ from stadt.ir import types
 from stadt.ir.nodes import NONE, Call, Effect, Function, Operation, Pullback, Value, constant
 from stadt.ir.traverse import is_one_of, rewrite, uses_in
 from stadt.ir.types import Array, Record, Scalar, widen
+from stadt.ops.record import op_for
 from stadt.rules.indexing import add_at
 from stadt.runtime.language import make_tuple
 from stadt.runtime.shadows import accumulate, if_used, take
 
 _ALIKE_ON_FLOATS = (operator.add, operator.sub, operator.mul, operator.neg, if_used)
-_OF_ANGLES = {np.sin: math.sin, np.cos: math.cos}  # for a number that `math` has already accepted
+# By their forms for arrays. Both take any number that either has taken.
+_OF_ANGLES = {op_for(function).array_form: function for function in (math.sin, math.cos)}
 
 
 def _is_double(value: Value) -> bool:

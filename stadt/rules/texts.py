@@ -101,8 +101,10 @@ def note_text(ledger: Ledger, text: Any, writer: Any, *arguments: Any) -> None:
             note_saved(ledger)
 
 
-def note_saved(ledger: Ledger) -> None:
-    ledger.saved_at = min(ledger.saved_at, time.time())
+def note_saved(ledger: Ledger, *objects: Any) -> None:
+    """Given `objects`, it has happened only if they hold an active number."""
+    if not objects or reaches_active(ledger, objects):
+        ledger.saved_at = min(ledger.saved_at, time.time())
 
 
 def saves(function: Any, keywords: Container[str]) -> bool:
