@@ -12,6 +12,8 @@ import pytest
 from checking import normal, slope
 
 import stadt
+from stadt.specialise.calls.custom_rules import _rules
+from stadt.transforms.user_rules import _UserRule
 
 X = np.array([0.7, 1.3, 2.1, 0.4])
 
@@ -60,8 +62,11 @@ def installed(folder, name, modules):
         file = folder / "site-packages" / name / f"{module}.py"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(textwrap.dedent(source))
+    before = set(_rules)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder / "site-packages")
         yield importlib.import_module(name)
     for module in [module for module in sys.modules if module.partition(".")[0] == name]:
         del sys.modules[module]
+    for key in [key for key, (_, rule) in _rules.items() if key not in before and isinstance(rule, _UserRule)]:
+        del _rules[key]  # a cluster is sent the rules of every installed function, and this package is gone
