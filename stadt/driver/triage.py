@@ -95,7 +95,8 @@ def triage(
         if direct is not untouched(names, reverse):
             return through_class(names) if unbound else direct
         announce(ledger, stores_of(callee, operands), (*operands, *keywords.values()))
-        direct = noting_the_text(names, reverse) if callee in WRITERS or saves(callee, keywords) else direct
+        if callee in WRITERS or saves(callee, keywords):
+            direct = noting_the_result(note_text, names, reverse, with_call=True)
         if ledger.routes is not None and not keywords and (admits := admitting_moves(function, callee, operands)):
             _add_route(ledger, (function, *args), names, admits, direct)
         return direct
@@ -194,21 +195,12 @@ observes(note_file)
 
 
 @functools.cache
-def noting_the_result(note: Callable[[Ledger, Any], None], names: tuple[str, ...], with_pullback: bool) -> Target:
+def noting_the_result(
+    note: Callable[..., None], names: tuple[str, ...], with_pullback: bool, with_call: bool = False
+) -> Target:
     def run(ledger: Ledger, trap: Any, function: Any, *args: Any) -> Any:
         result = call(ledger, trap, function, *args)
-        note(ledger, result[0] if with_pullback else result)
-        return result
-
-    call = untouched(names, with_pullback)
-    return run
-
-
-@functools.cache
-def noting_the_text(names: tuple[str, ...], with_pullback: bool) -> Target:
-    def run(ledger: Ledger, trap: Any, function: Any, *args: Any) -> Any:
-        result = call(ledger, trap, function, *args)
-        note_text(ledger, result[0] if with_pullback else result, function, *args)
+        note(ledger, result[0] if with_pullback else result, *((function, *args) if with_call else ()))
         return result
 
     call = untouched(names, with_pullback)

@@ -64,7 +64,7 @@ _ARRAY_FACTS = (
     "device",
     "__array_priority__",
 )
-_CsvWriter: Any = type(csv.writer(io.StringIO()))
+CsvWriter: Any = type(csv.writer(io.StringIO()))
 _LEVELS = ("debug", "info", "warning", "error", "exception", "critical", "log")
 CLOCKS = (time.time, time.monotonic, time.perf_counter, time.process_time)
 
@@ -93,7 +93,7 @@ OBSERVERS: dict[Any, type | None] = {
     **dict.fromkeys([operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne], None),
     **dict.fromkeys([time.sleep, np.savetxt, json.dump, pprint.pprint, pprint.pp], type(None)),
     **dict.fromkeys([json.dumps, pprint.pformat, str.format_map, np.array_str, np.array_repr], str),
-    **dict.fromkeys([_CsvWriter.writerow, _CsvWriter.writerows, sys.getsizeof], None),
+    **dict.fromkeys([CsvWriter.writerow, CsvWriter.writerows, sys.getsizeof], None),
     **dict.fromkeys([np.float64.is_integer, np.float32.is_integer], bool),
     float.hex: str,
     **dict.fromkeys(CLOCKS, float),

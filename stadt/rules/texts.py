@@ -7,7 +7,6 @@ may meet none. A number that was written with few digits is rounded, and may be 
 from __future__ import annotations
 
 import ast
-import csv
 import decimal
 import fractions
 import io
@@ -27,7 +26,7 @@ from typing import Any
 import numpy as np
 
 from stadt.errors import StadtError
-from stadt.rules.references import OBSERVERS
+from stadt.rules.references import OBSERVERS, CsvWriter
 from stadt.runtime.frames import FromFrame
 from stadt.runtime.introspection import is_instance
 from stadt.runtime.ledger import Ledger
@@ -38,8 +37,7 @@ from stadt.runtime.reach import reaches_active
 from stadt.runtime.summaries import summary_of
 from stadt.runtime.tables import is_table_code
 
-_CsvWriter: Any = type(csv.writer(io.StringIO()))
-FILE_WRITERS = (np.savetxt, json.dump, _CsvWriter.writerow, _CsvWriter.writerows)
+FILE_WRITERS = (np.savetxt, json.dump, CsvWriter.writerow, CsvWriter.writerows)
 WRITERS = (
     str, repr, ascii, format, operator.mod, str.format, str.format_map, float.__repr__, float.__format__,
     json.dumps, pprint.pformat, np.array2string, np.array_str, np.array_repr, *FILE_WRITERS,
@@ -87,7 +85,7 @@ def _file_names(values: Sequence[Any]) -> Iterator[str]:
 
 def note_text(ledger: Ledger, text: Any, writer: Any, *arguments: Any) -> None:
     """`writer` has made `text` of `arguments`, or has written them to the file among them."""
-    if saves(writer, ["file"]) or type(getattr(writer, "__self__", None)) is _CsvWriter:
+    if saves(writer, ["file"]) or type(getattr(writer, "__self__", None)) is CsvWriter:
         written = [*_file_names(arguments[::-1] if writer is print else arguments), "a file"][:1]
     else:
         has_wholes = any(map(_DROPS_THE_POINT.search, _templates(writer, arguments)))

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import contextvars
 import ctypes
+import functools
 import gc
 import logging
 import operator
@@ -205,8 +206,7 @@ class PackageState:
         self._unlisted: dict[object, list[Variable]] = {}
         followed = (self.packages[name] for name in self._whole if not self.packages[name].is_large)
         self._room = _OBJECTS_PER_FUNCTION * sum(len(package.functions) for package in followed)
-        self._is_listed_whole, self._essential = True, self._essential_packages()
-        self._counted = {id(scope_of(item)) for n in self._essential for item in self.packages[n].definitions.values()}
+        self._is_listed_whole = True
         self._snapshot = self._first_snapshot()
         holders = self.packages.values() if self._is_listed_whole else [self.packages[name]]
         self._script = [SCRIPT] if any(package.may_read_script for package in holders) else []
@@ -275,17 +275,21 @@ class PackageState:
         self._snapshot = snapshot if self.is_partial or snapshot.size <= 2 * self._room + _MOST_WHEN_LARGE else None
         return snapshot
 
-    def _essential_packages(self) -> list[str]:
+    def _essential_definitions(self) -> Iterator[Any]:
         """Many packages import a shell or a test runner inside some function, and those lead to everything."""
         names = [self._name]
         for name in names:
             names += sorted(self.packages[name].imports.intersection(self._whole).difference(names))
-        return names
+            yield from self.packages[name].definitions.values()
+
+    @functools.cached_property
+    def _counted(self) -> set[int]:
+        """The scopes that the census takes in."""
+        return set(map(id, map(scope_of, self._essential_definitions())))
 
     def _look_up(self, wanted: set[int]) -> list[Any]:
         if (census := self._census) is None or census.is_outgrown:
-            definitions = (item for name in self._essential for item in self.packages[name].definitions.values())
-            census = self._census = Census(definitions, self.packages)
+            census = self._census = Census(self._essential_definitions(), self.packages)
         # The variables that compiled code assigns are listed by name.
         found = (item for item in census.look_up(wanted) if id(item) not in self.scopes or id(item) not in _assigned)
         return [SCRIPT if item is sys.modules["__main__"] else item for item in found]
