@@ -251,8 +251,9 @@ class Sweep:
         writers = filter(is_saving, calls_in([loop])) if self._may_parse and self.marked_groups is None else ()
         if sources := {source: None for writer in writers for source in self._written(writer.arguments, writer)}:
             self._has_saved = True
-            are_objects = all(self._is_visible(value) and not types.is_numeric(value.type) for value in sources)
-            self.s.emit(note_saved, [self.ledger, *(sources if are_objects else ())], Effect.OBSERVE, NONE.type)
+            objects = [value for value in sources if self._is_visible(value) and not types.is_numeric(value.type)]
+            told = [constant(ACTIVE)] * (len(objects) < len(sources))
+            self.s.emit(note_saved, [self.ledger, *objects, *told], Effect.OBSERVE, NONE.type)
 
     def _check_text(self, call: Call) -> None:
         """The dispatcher checks the calls that it is given."""

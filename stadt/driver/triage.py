@@ -127,7 +127,7 @@ def _admitting_constants(function: Any, operands: tuple[Any, ...], budget: float
     def admits(values: tuple[Any, ...], ledger: Ledger) -> bool:
         if not ledger.active.isdisjoint(map(id, values)) or (may_rename and ledger.copies):
             return False
-        if ledger.numerals and spells_active(ledger, values[1:]):
+        if (ledger.numerals or ledger.in_memory) and spells_active(ledger, values[1:]):
             return False
         return not must_compile(values[0], values[1:]) and not call_reaches_active(ledger, values, budget)
 

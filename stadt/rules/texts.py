@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import decimal
 import fractions
+import gc
 import io
 import json
 import math
@@ -96,13 +97,22 @@ def note_text(ledger: Ledger, text: Any, writer: Any, *arguments: Any) -> None:
         is_in_full = _is_in_full(writer, arguments)
         ledger.numerals.update({each: is_in_full or ledger.numerals.get(each, False) for each in written})
         if is_in_full:
-            note_saved(ledger)
+            note_saved(ledger, ACTIVE, getattr(writer, "__self__", None), *arguments)
 
 
 def note_saved(ledger: Ledger, *objects: Any) -> None:
-    """Given `objects`, it has happened only if they hold an active number."""
-    if not objects or reaches_active(ledger, objects):
+    """It has happened if `objects` have `ACTIVE` or hold an active number. The file may be among them."""
+    if ACTIVE in _templates(None, objects) or reaches_active(ledger, objects):
         ledger.saved_at = min(ledger.saved_at, time.time())
+        writes = gc.get_referents(*(value for value in objects if type(value) is CsvWriter))
+        files = (*objects, *(write.__self__ for write in writes if is_instance(write, types.BuiltinMethodType)))
+        ledger.in_memory.update({id(file): file for file in files if type(file) is io.StringIO})
+
+
+def _may_be_in_memory(ledger: Ledger, numeral: str) -> bool:
+    """Nothing says which numerals there are the differentiated ones, or what a closed file held."""
+    files = () if numeral.isdigit() else ledger.in_memory.values()
+    return any(file.closed or numeral in file.getvalue() for file in files)
 
 
 def saves(function: Any, keywords: Container[str]) -> bool:
@@ -141,8 +151,9 @@ def texts_in(value: Any) -> Iterator[str]:
 
 def spells_active(ledger: Ledger, values: Sequence[Any]) -> bool:
     """Whether one of them is text that has a differentiated number in full."""
-    texts = (text for value in values for text in texts_in(value)) if ledger.numerals else ()
-    return any(ledger.numerals.get(numeral) for text in texts for numeral in _NUMERAL.findall(text))
+    texts = (text for value in values for text in texts_in(value)) if ledger.numerals or ledger.in_memory else ()
+    numerals = (numeral for text in texts for numeral in _NUMERAL.findall(text))
+    return any(ledger.numerals.get(numeral) or _may_be_in_memory(ledger, numeral) for numeral in numerals)
 
 
 def may_be_a_parser(function: Any) -> bool:
@@ -184,13 +195,14 @@ def _require_unsaved(ledger: Ledger, reader: Any, values: Sequence[Any]) -> None
 def require_constant_text(ledger: Ledger, parser: Any, *values: Any) -> None:
     if ledger.saved_at < math.inf:
         _require_unsaved(ledger, parser, values)
-    if not ledger.numerals or id(parser) in _OPENERS:
+    if not (ledger.numerals or ledger.in_memory) or id(parser) in _OPENERS:
         return
     texts = (value.getvalue() if type(value) is io.StringIO else value for value in values)
     read = [numeral for part in texts for text in texts_in(part) for numeral in _NUMERAL.findall(text)]
     may_round = id(parser) in _CONVERTERS or getattr(parser, "__name__", "") in _FILE_READERS
     for each in (*read, *_file_names(values[:1])):
-        if each in ledger.numerals and (ledger.numerals[each] or not may_round):
+        is_noted = each in ledger.numerals and (ledger.numerals[each] or not may_round)
+        if is_noted or (_NUMERAL.fullmatch(each) and _may_be_in_memory(ledger, each)):
             raise StadtError(
                 f"a differentiated number was written as text ({each}), and this call would read it back as a constant",
                 "Hand the number itself to the code that uses it, or write stadt.stop_gradient(x) into the text.",

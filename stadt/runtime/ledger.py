@@ -60,6 +60,7 @@ class Ledger:
         self.files: list[Any] = []  # weak references to those that this call has opened for writing
         self.numerals: dict[str, bool] = {}  # what active numbers have been written as or to, and whether in full
         self.saved_at = float("inf")  # when the first was written in full. Any file that has changed since may have it
+        self.in_memory: dict[int, Any] = {}  # each `StringIO` that one may have been written to in full
         self.calls = 0  # of compiled code
         self.copies: Copies | None = None  # of the differentiated arguments, if they have arrays or containers
         self.large_saves = 0  # that transactions have made, to be able to put arrays back

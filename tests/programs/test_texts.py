@@ -232,3 +232,30 @@ def test_a_program_may_be_run_if_its_output_is_not_taken():
     np.testing.assert_allclose(stadt.grad(loss)(X), X[::-1])
     with pytest.raises(stadt.StadtError, match="another program's output"):
         stadt.grad(loss)(X, capture_output=True)
+
+
+def words_in_memory(x, save):
+    save(x, file := io.StringIO())
+    return np.array([float(word) for word in file.getvalue().split()]) @ x
+
+
+def words_after_closing(x, save):
+    with io.StringIO() as file:
+        save(x, file)
+        text = file.getvalue()
+    return np.array(text.split(), float) @ x
+
+
+def rows_in_memory(x, save):
+    save(x, file := io.StringIO())
+    file.seek(0)
+    return np.array([float(word) for line in file for word in line.split()]) @ x
+
+
+@pytest.mark.parametrize("read", [words_in_memory, words_after_closing, rows_in_memory])
+@pytest.mark.parametrize("save", [by_write, by_print, by_print_of_text, by_csv, by_a_loop])
+def test_text_that_was_saved_in_memory_is_not_converted(save, read):
+    gradient = stadt.grad(read, backend="numpy")
+    with pytest.raises(stadt.StadtError, match="written as text"):
+        gradient(X, save)
+    np.testing.assert_allclose(gradient(X, lambda x, file: save(stadt.stop_gradient(x), file)), X)
